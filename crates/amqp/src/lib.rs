@@ -1,0 +1,18 @@
+//! AMQP 0-9-1 as RabbitMQ speaks it.
+//!
+//! Everything is read in place: decoding borrows from the frame and allocates nothing. Names are bytes, not `str`,
+//! because RabbitMQ delivers routing keys, header names and properties that are not UTF-8.
+
+pub mod frame;
+pub mod method;
+pub mod properties;
+mod reply;
+pub mod table;
+pub mod wire;
+
+pub use frame::Frame;
+pub use method::Method;
+pub use properties::Properties;
+pub use reply::ReplyCode;
+pub use table::{Array, Table, TableBuf, Value};
+pub use wire::DecodeError;

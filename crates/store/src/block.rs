@@ -1,0 +1,76 @@
+//! A chunk as it stands in a cold file: its entries in order of deadline, each with its own checksum, so that the
+//! next few that fall due can be read without the rest.
+
+use crate::chunk::Entry;
+use crate::codec::Decoder;
+use crate::time::Timestamp;
+
+pub const HEADER_BYTES: usize = 26;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Block {
+    pub file: u64,
+    pub offset: u64,
+    pub length: u32,
+}
+
+/// One entry of a block.
+pub struct Stored<'a> {
+    /// The entry's index in its chunk.
+    pub index: usize,
+    pub entry: Entry<'a>,
+    /// The size with the header.
+    pub length: usize,
+}
+
+/// Leaves the checksum to [`seal`], which runs on the writer's thread.
+pub fn append(out: &mut Vec<u8>, index: usize, entry: Entry) {
+    let mut header = [0; HEADER_BYTES];
+    header[4..8].copy_from_slice(&(entry.size() as u32).to_le_bytes());
+    header[8..12].copy_from_slice(&(entry.note.len() as u32).to_le_bytes());
+    header[12..16].copy_from_slice(&entry.weight.to_le_bytes());
+    header[16..24].copy_from_slice(&entry.deadline.0.to_le_bytes());
+    header[24..].copy_from_slice(&(index as u16).to_le_bytes());
+    out.extend_from_slice(&header);
+    out.extend_from_slice(entry.note);
+    out.extend_from_slice(entry.payload);
+}
+
+/// The length that the first entry of `bytes` claims, header included.
+pub fn first_length(bytes: &[u8]) -> Option<usize> {
+    Some(HEADER_BYTES + u32::from_le_bytes(*bytes.get(4..)?.first_chunk()?) as usize)
+}
+
+/// The first entry of `bytes`, if all of it is there.
+#[inline]
+pub fn first(bytes: &[u8]) -> Option<Stored<'_>> {
+    let length = first_length(bytes)?;
+    let mut fields = Decoder(bytes.get(8..length)?);
+    let note_length = u32::from_le_bytes(fields.array().ok()?) as usize;
+    let weight = u32::from_le_bytes(fields.array().ok()?);
+    let deadline = Timestamp(u64::from_le_bytes(fields.array().ok()?));
+    let index = u16::from_le_bytes(fields.array().ok()?).into();
+    let (note, payload) = fields.0.split_at_checked(note_length)?;
+    Some(Stored { index, entry: Entry { deadline, weight, note, payload }, length })
+}
+
+pub fn seal(mut records: &mut [u8]) {
+    while let Some(length) = first_length(records) {
+        let (record, rest) = records.split_at_mut(length);
+        let crc = crc32fast::hash(&record[4..]);
+        record[..4].copy_from_slice(&crc.to_le_bytes());
+        records = rest;
+    }
+}
+
+/// How many bytes at the front of `records` are whole entries with the right checksum.
+pub fn intact_length(records: &[u8]) -> usize {
+    let mut at = 0;
+    while let Some(stored) = first(&records[at..]) {
+        if records[at..at + 4] != crc32fast::hash(&records[at + 4..at + stored.length]).to_le_bytes() {
+            break;
+        }
+        at += stored.length;
+    }
+    at
+}

@@ -1,0 +1,149 @@
+//! Checkpoints: when one is due, and its steps.
+//!
+//! A checkpoint writes the durable chunks that are still dirty, starts a new journal segment, and replaces the manifest.
+//! After that no older segment is needed, so none can revive or pin a message.
+
+use crate::io::{ColdRequest, ColdWork, JournalRequest, JournalWork, Request};
+use crate::paging::ChunkName;
+use crate::store::Store;
+use crate::time::Timestamp;
+
+/// How long after the removal of a stored entry a checkpoint follows at the latest, to free its space.
+const SETTLE_MS: u64 = 5000;
+/// Publishers dirty more chunks while earlier ones are written; after this many passes the rest is written at once.
+const MAX_PASSES: u32 = 4;
+
+#[derive(Default)]
+enum Step {
+    #[default]
+    Idle,
+    Flushing {
+        passes: u32,
+    },
+    /// The manifest waits for the segment that it names.
+    Rolling(ColdWork),
+    Writing,
+}
+
+#[derive(Default)]
+pub struct Checkpoints {
+    pub store_id: u64,
+    /// The segment that takes the next record.
+    pub segment: u64,
+    step: Step,
+    /// Since the last checkpoint: the bytes that a replay would put into lanes, those written to the journal, and
+    /// those written to cold files.
+    pub replay_bytes: usize,
+    pub written_bytes: usize,
+    pub spilled_bytes: usize,
+    /// Whether a checkpoint should start at once.
+    pub wanted: bool,
+    has_garbage: bool,
+    settle_at: Option<Timestamp>,
+    /// Whether the next manifest is the last, and whether that one is done.
+    closing: bool,
+    closed: bool,
+}
+
+impl Checkpoints {
+    pub fn new(store_id: u64) -> Self {
+        Self { store_id, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn note_garbage(&mut self) {
+        self.has_garbage = true;
+    }
+
+    #[inline]
+    pub fn work(&self) -> usize {
+        self.replay_bytes.max(self.written_bytes)
+    }
+
+    pub fn next_deadline(&self) -> Timestamp {
+        match self.step {
+            Step::Idle if self.wanted => Timestamp(0),
+            Step::Idle => self.settle_at.unwrap_or(Timestamp::NEVER),
+            Step::Flushing { .. } | Step::Rolling(_) | Step::Writing => Timestamp::NEVER,
+        }
+    }
+}
+
+impl Store {
+    /// Starts a last checkpoint, after which the next start has nothing to replay and knows exactly which entries were
+    /// seen. Only turns without operations may follow, until [`Self::is_closed`].
+    pub fn close(&mut self) {
+        self.paging.rewrites.clear();
+        self.checkpoints.closing = true;
+        self.checkpoints.wanted = true;
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.checkpoints.closed && matches!(self.checkpoints.step, Step::Idle)
+    }
+
+    /// Whether a pass has ended, so that the checkpoint can go on without waiting for the disk.
+    pub(crate) fn can_checkpoint(&self) -> bool {
+        matches!(self.checkpoints.step, Step::Flushing { .. }) && self.paging.flushes.is_empty()
+    }
+
+    pub(crate) fn advance_checkpoint(&mut self, now: Timestamp) {
+        let state = &mut self.checkpoints;
+        if state.has_garbage && state.settle_at.is_none() {
+            state.has_garbage = !self.paging.files.is_empty();
+            state.settle_at = state.has_garbage.then(|| now.after_millis(SETTLE_MS));
+        }
+        let is_due =
+            state.work().max(state.spilled_bytes) >= self.config.checkpoint_bytes || state.next_deadline() <= now;
+        if matches!(state.step, Step::Idle) && is_due && !state.closed {
+            state.step = Step::Flushing { passes: 0 };
+        }
+        let Step::Flushing { passes } = self.checkpoints.step else { return };
+        if !self.paging.flushes.is_empty() {
+            return;
+        }
+        let (dirty, bytes) = self.dirty_chunks();
+        if bytes > self.config.flush_step() && passes < MAX_PASSES {
+            self.paging.flushes = dirty.into();
+            self.checkpoints.step = Step::Flushing { passes: passes + 1 };
+            return;
+        }
+        // From the back, because a sparse chunk may join the one before it.
+        for name in dirty.into_iter().rev() {
+            self.flush(name);
+        }
+        self.snapshot();
+    }
+
+    fn dirty_chunks(&self) -> (Vec<ChunkName>, usize) {
+        let mut bytes = 0;
+        let dirty = self.chunks().filter(|(_, chunk)| chunk.is_dirty() && chunk.states.durable > 0);
+        let names = dirty.inspect(|(_, chunk)| bytes += chunk.stored_size()).map(|(name, _)| name).collect();
+        (names, bytes)
+    }
+
+    fn snapshot(&mut self) {
+        self.requests.extend(self.journal.hand_over());
+        self.checkpoints.segment += 1;
+        self.requests.push_back(Request::Journal(JournalRequest(JournalWork::Roll(self.checkpoints.segment))));
+
+        let unused_files = self.take_unused_files();
+        let Checkpoints { store_id, segment, closing, .. } = self.checkpoints;
+        let step = Step::Rolling(ColdWork::Checkpoint { manifest: self.write_manifest(closing), unused_files });
+        self.checkpoints = Checkpoints { segment, step, closing, closed: closing, ..Checkpoints::new(store_id) };
+        if !closing {
+            self.plan_rewrites();
+        }
+    }
+
+    pub(crate) fn handle_rolled(&mut self) {
+        if let Step::Rolling(work) = std::mem::replace(&mut self.checkpoints.step, Step::Writing) {
+            self.requests.push_back(Request::Cold(ColdRequest(work)));
+        }
+    }
+
+    pub(crate) fn handle_checkpointed(&mut self) {
+        self.checkpoints.step = Step::Idle;
+        self.requests.push_back(Request::Journal(JournalRequest(JournalWork::Retire(self.checkpoints.segment))));
+    }
+}

@@ -1,0 +1,382 @@
+//! A run of a lane's entries: the unit that is kept in memory, written out and read back.
+//!
+//! A chunk is *resident* (slots and contents in memory), *indexed* (slots only, for as long as an entry is taken) or
+//! *cold* (neither). It is *dirty* until it has a block, and takes no more entries after that.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+
+use crate::block::{self, Block};
+use crate::codec::{Decoder, Encode, Malformed};
+use crate::payload::{Payload, Shared};
+use crate::record::{read_deadline, write_deadline};
+use crate::states::States;
+use crate::time::Timestamp;
+
+/// One message in one lane.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry<'a> {
+    pub deadline: Timestamp,
+    /// What the entry adds to its lane's [`crate::Counts`].
+    pub weight: u32,
+    /// The caller's remarks, which a move may replace.
+    pub note: &'a [u8],
+    /// What never changes.
+    pub payload: &'a [u8],
+}
+
+impl Entry<'_> {
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.note.len() + self.payload.len()
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Slot {
+    pub deadline: Timestamp,
+    /// Where the note starts in the contents. The payload follows it, unless it is shared.
+    offset: u32,
+    note_length: u32,
+    /// The note and the payload together.
+    pub size: u32,
+    pub weight: u32,
+    /// One more than the payload's index among the shared ones, or zero.
+    shared: u32,
+}
+
+// Paid for each message in memory.
+const _: () = assert!(size_of::<Slot>() <= 32);
+
+#[derive(Default)]
+struct Contents {
+    bytes: Vec<u8>,
+    shared: Vec<Option<Arc<Shared>>>,
+}
+
+/// The sums over some of a chunk's entries.
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub size: u64,
+    pub weight: u64,
+}
+
+/// The entry of a chunk that falls due first.
+pub enum Earliest {
+    At(Timestamp, usize),
+    /// Only the disk knows.
+    Unknown,
+    Never,
+}
+
+#[derive(Default)]
+pub struct Chunk {
+    pub states: States,
+    pub live: Totals,
+    durable: Totals,
+    /// No ready entry falls due before this.
+    pub wake: Timestamp,
+    /// Whether the deadlines rise with the numbers, as under a queue-wide TTL, so that no index is needed.
+    pub ordered: bool,
+    slots: Vec<Slot>,
+    contents: Option<Contents>,
+    /// The sizes of all entries ever pushed, to know when the chunk is full.
+    pub filled: usize,
+    /// Built when first needed. It may name entries that are no longer ready.
+    by_deadline: Option<BinaryHeap<Reverse<(Timestamp, u16)>>>,
+    pub block: Option<Block>,
+    /// Every entry before this offset of the block is gone.
+    pub cursor: u32,
+    /// Some of the block's entries, from `window_at` on; that one is at the cursor. Only in a cold chunk.
+    window: Vec<u8>,
+    window_at: usize,
+    pub reading: bool,
+    /// The turn in which the contents were last wanted.
+    pub used: u64,
+}
+
+impl Chunk {
+    pub fn new(first: u64, bytes: usize, entries: usize) -> Self {
+        let contents = Contents { bytes: Vec::with_capacity(bytes), shared: Vec::new() };
+        let mut chunk = Self { contents: Some(contents), slots: Vec::with_capacity(entries), ..Self::default() };
+        chunk.restart(first);
+        chunk
+    }
+
+    /// Makes an empty, dirty chunk as new, keeping its buffers.
+    #[inline]
+    pub fn restart(&mut self, first: u64) {
+        self.states.restart(first);
+        self.slots.clear();
+        if let Some(contents) = &mut self.contents {
+            contents.bytes.clear();
+            contents.shared.clear();
+        }
+        (self.wake, self.ordered, self.filled, self.by_deadline) = (Timestamp::NEVER, true, 0, None);
+    }
+
+    #[inline]
+    pub fn is_dirty(&self) -> bool {
+        self.block.is_none()
+    }
+
+    #[inline]
+    pub fn is_resident(&self) -> bool {
+        self.contents.is_some()
+    }
+
+    pub fn is_cold(&self) -> bool {
+        self.contents.is_none() && self.slots.is_empty()
+    }
+
+    pub fn has_window(&self) -> bool {
+        self.window_at < self.window.len()
+    }
+
+    /// The memory that [`Self::evict`] would free, but for shared payloads.
+    #[inline]
+    pub fn footprint(&self) -> usize {
+        match &self.contents {
+            Some(contents) => contents.bytes.capacity() + self.slots.capacity() * size_of::<Slot>(),
+            None => self.window.capacity(),
+        }
+    }
+
+    /// The size of the block that the live entries would make.
+    pub fn stored_size(&self) -> usize {
+        self.live.size as usize + self.states.live * block::HEADER_BYTES
+    }
+
+    /// Adds a ready entry to a dirty chunk. The caller lowers `wake`.
+    #[inline]
+    pub fn push(&mut self, seq: u64, durable: bool, deadline: Timestamp, weight: u32, note: &[u8], payload: Payload) {
+        let contents = self.contents.as_mut().expect("a dirty chunk is resident");
+        let size = (note.len() + payload.bytes().len()) as u32;
+        let offset = contents.bytes.len() as u32;
+        let mut slot = Slot { deadline, offset, note_length: note.len() as u32, size, weight, shared: 0 };
+        if !note.is_empty() {
+            contents.bytes.extend_from_slice(note);
+        }
+        match payload {
+            Payload::Copied(bytes) => contents.bytes.extend_from_slice(bytes),
+            Payload::Shared(shared) => {
+                contents.shared.push(Some(shared.clone()));
+                slot.shared = contents.shared.len() as u32;
+            }
+        }
+        self.ordered &= self.slots.last().is_none_or(|last| last.deadline <= deadline);
+        self.slots.push(slot);
+        let index = self.states.push(seq, durable);
+        self.index_deadline(index);
+        self.filled += size as usize;
+        self.live.size += u64::from(size);
+        self.live.weight += u64::from(weight);
+        if durable {
+            self.durable.size += u64::from(size);
+            self.durable.weight += u64::from(weight);
+        }
+    }
+
+    #[inline]
+    fn index_deadline(&mut self, index: usize) {
+        if let Some(heap) = &mut self.by_deadline {
+            heap.push(Reverse((self.slots[index].deadline, index as u16)));
+            // A message that is requeued over and over would otherwise grow it without bound.
+            if heap.len() > 2 * self.slots.len() {
+                self.by_deadline = None;
+            }
+        }
+    }
+
+    /// Appends the live entries of a resident chunk that follows this one, taken ones as taken.
+    pub fn absorb(&mut self, other: &Self) {
+        for index in other.states.live_indexes() {
+            let entry = other.entry(index).expect("only a resident chunk is absorbed");
+            let payload = other.shared_payload(index).map_or(Payload::Copied(entry.payload), Payload::Shared);
+            let (seq, durable) = (other.states.seq(index), other.states.is_durable(index));
+            if self.states.len == 0 {
+                self.states.restart(seq);
+            }
+            self.push(seq, durable, entry.deadline, entry.weight, entry.note, payload);
+            if !other.states.is_ready(index) {
+                self.states.take(self.states.len - 1);
+            }
+        }
+        self.wake = self.wake.min(other.wake);
+        self.used = self.used.max(other.used);
+    }
+
+    /// The entry, if its bytes are in memory.
+    #[inline]
+    pub fn entry(&self, index: usize) -> Option<Entry<'_>> {
+        let Some(contents) = &self.contents else {
+            return block::first(&self.window[self.window_at..])
+                .filter(|next| next.index == index)
+                .map(|next| next.entry);
+        };
+        let slot = &self.slots[index];
+        let (note, rest) = contents.bytes[slot.offset as usize..].split_at(slot.note_length as usize);
+        let payload = match self.shared_payload(index) {
+            Some(shared) => &shared.bytes,
+            None => &rest[..(slot.size - slot.note_length) as usize],
+        };
+        Some(Entry { deadline: slot.deadline, weight: slot.weight, note, payload })
+    }
+
+    #[inline]
+    pub fn shared_payload(&self, index: usize) -> Option<&Arc<Shared>> {
+        let position = self.slots.get(index)?.shared.checked_sub(1)?;
+        self.contents.as_ref()?.shared[position as usize].as_ref()
+    }
+
+    /// The sizes and deadline of an entry that is taken or in memory.
+    #[inline]
+    pub fn slot(&self, index: usize) -> Slot {
+        self.slots.get(index).copied().unwrap_or_else(|| {
+            let entry = self.entry(index).expect("the entry is taken or in memory");
+            Slot { deadline: entry.deadline, size: entry.size() as u32, weight: entry.weight, ..Slot::default() }
+        })
+    }
+
+    pub fn give_back(&mut self, index: usize) {
+        self.states.give_back(index);
+        self.index_deadline(index);
+    }
+
+    #[inline]
+    pub fn remove(&mut self, index: usize, size: u32, weight: u32) {
+        if self.states.is_durable(index) {
+            self.durable.size -= u64::from(size);
+            self.durable.weight -= u64::from(weight);
+        }
+        self.live.size -= u64::from(size);
+        self.live.weight -= u64::from(weight);
+        self.states.remove(index);
+        match &mut self.contents {
+            Some(contents) if self.slots[index].shared > 0 => {
+                contents.shared[self.slots[index].shared as usize - 1] = None
+            }
+            Some(_) => {}
+            None if self.states.has_taken() => {}
+            None => {
+                (self.slots, self.by_deadline) = (Vec::new(), None);
+                self.skip_gone();
+            }
+        }
+    }
+
+    pub fn earliest(&mut self) -> Earliest {
+        let Some(first) = self.states.first_ready() else { return Earliest::Never };
+        if self.is_cold() {
+            let next = block::first(&self.window[self.window_at..]);
+            return next.map_or(Earliest::Unknown, |next| Earliest::At(next.entry.deadline, next.index));
+        }
+        if self.ordered {
+            return Earliest::At(self.slots[first].deadline, first);
+        }
+        let (states, slots) = (&self.states, &self.slots);
+        let heap = self.by_deadline.get_or_insert_with(|| {
+            let ready = (first..states.len).filter(|&index| states.is_ready(index));
+            ready.map(|index| Reverse((slots[index].deadline, index as u16))).collect()
+        });
+        while let Some(&Reverse((deadline, index))) = heap.peek() {
+            if states.is_ready(index.into()) {
+                return Earliest::At(deadline, index.into());
+            }
+            heap.pop();
+        }
+        Earliest::Never
+    }
+
+    /// The live entries of a resident chunk, as the bytes of a block.
+    pub fn to_block(&self) -> Vec<u8> {
+        let mut indexes: Vec<usize> = self.states.live_indexes().collect();
+        if !self.ordered {
+            indexes.sort_unstable_by_key(|&index| (self.slots[index].deadline, index));
+        }
+        let mut records = Vec::with_capacity(self.stored_size());
+        for index in indexes {
+            block::append(&mut records, index, self.entry(index).expect("only a resident chunk is written"));
+        }
+        records
+    }
+
+    /// Takes the whole block back into memory. Fails if that lacks a live entry.
+    pub fn load(&mut self, records: Vec<u8>) -> Result<(), Malformed> {
+        let mut slots = vec![Slot::default(); self.states.len];
+        let (mut at, mut found) = (0, 0);
+        while let Some(block::Stored { index, entry, length }) = block::first(&records[at..]) {
+            let (offset, note_length) = ((at + block::HEADER_BYTES) as u32, entry.note.len() as u32);
+            let (deadline, size, weight) = (entry.deadline, entry.size() as u32, entry.weight);
+            *slots.get_mut(index).ok_or(Malformed)? = Slot { deadline, offset, note_length, size, weight, shared: 0 };
+            found += usize::from(self.states.is_live(index));
+            at += length;
+        }
+        if found != self.states.live {
+            return Err(Malformed);
+        }
+        self.evict();
+        (self.slots, self.contents) = (slots, Some(Contents { bytes: records, shared: Vec::new() }));
+        Ok(())
+    }
+
+    /// Takes entries that were read from the cursor on, and keeps about `limit` bytes of those still wanted.
+    pub fn load_window(&mut self, records: Vec<u8>, limit: usize) {
+        (self.window, self.window_at) = (records, 0);
+        self.skip_gone();
+        let mut end = self.window_at;
+        while let Some(next) = block::first(&self.window[end..]).filter(|_| end - self.window_at < limit) {
+            end += next.length;
+        }
+        if end - self.window_at < self.window.len() / 2 {
+            (self.window, self.window_at) = (self.window[self.window_at..end].to_vec(), 0);
+        }
+    }
+
+    fn skip_gone(&mut self) {
+        while let Some(next) = block::first(&self.window[self.window_at..]) {
+            if self.states.is_live(next.index) {
+                return;
+            }
+            self.cursor += next.length as u32;
+            self.window_at += next.length;
+        }
+        (self.window, self.window_at) = (Vec::new(), 0);
+    }
+
+    /// Frees what the block can give back.
+    pub fn evict(&mut self) {
+        debug_assert!(!self.is_dirty());
+        (self.contents, self.window, self.window_at) = (None, Vec::new(), 0);
+        if !self.states.has_taken() {
+            (self.slots, self.by_deadline) = (Vec::new(), None);
+        }
+    }
+
+    /// Describes a chunk that has a block as it will be after a restart, when nothing is taken.
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let block = self.block.expect("a checkpoint follows the flush of every durable chunk");
+        let wake = match self.states.has_taken() {
+            true => self.states.live_indexes().map(|index| self.slots[index].deadline).fold(self.wake, Timestamp::min),
+            false => self.wake,
+        };
+        self.states.write(out);
+        let (length, cursor, ordered) = (block.length.into(), self.cursor.into(), self.ordered.into());
+        for number in [block.file, block.offset, length, cursor, self.durable.size, self.durable.weight, ordered] {
+            out.put_number(number);
+        }
+        write_deadline(out, wake);
+    }
+
+    pub fn read(from: &mut Decoder) -> Result<Self, Malformed> {
+        let states = States::read(from)?;
+        let block = Block { file: from.number()?, offset: from.number()?, length: from.narrow()? };
+        let (cursor, live) = (from.narrow()?, Totals { size: from.number()?, weight: from.number()? });
+        let (ordered, wake) = (from.number()? != 0, read_deadline(from)?);
+        if states.live == 0 || cursor >= block.length {
+            return Err(Malformed);
+        }
+        Ok(Self { states, live, durable: live, wake, ordered, block: Some(block), cursor, ..Self::default() })
+    }
+}

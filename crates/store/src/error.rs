@@ -1,0 +1,23 @@
+//! What can go wrong with the disk. After any of these the store must not be used again.
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::format::VERSION;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("{} is in use by another process; stop that one, or choose another data directory", path.display())]
+    Locked { path: PathBuf },
+    #[error(
+        "{} has format version {found}, and this release reads up to version {VERSION}; use a newer Restante",
+        path.display()
+    )]
+    NewerFormat { path: PathBuf, found: u32 },
+    #[error("{} is damaged at byte {offset}: {fault}; restore the data directory from a backup", path.display())]
+    Damaged { path: PathBuf, offset: u64, fault: &'static str },
+    #[error("{} is missing; restore the data directory from a backup", path.display())]
+    Missing { path: PathBuf },
+}

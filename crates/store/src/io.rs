@@ -1,0 +1,75 @@
+//! What the store asks of its three workers, and what they answer.
+//!
+//! Each worker must get its requests, and the store its completions, in order. The workers are independent of each
+//! other, so that a read never waits for a sync, nor a confirm for a checkpoint.
+
+use crate::block::Block;
+use crate::cold::{ColdReader, ColdWriter};
+use crate::error::StoreError;
+use crate::journal::Position;
+use crate::lane::LaneId;
+use crate::segment::JournalWriter;
+
+pub enum Request {
+    Journal(JournalRequest),
+    Cold(ColdRequest),
+    Read(ReadRequest),
+}
+
+pub struct JournalRequest(pub(crate) JournalWork);
+
+pub(crate) enum JournalWork {
+    Append {
+        records: Vec<u8>,
+        position: Position,
+    },
+    /// Starts the segment with this number.
+    Roll(u64),
+    /// No checkpoint needs the segments below this number any more.
+    Retire(u64),
+}
+
+pub struct ColdRequest(pub(crate) ColdWork);
+
+pub(crate) enum ColdWork {
+    Write { block: Block, records: Vec<u8> },
+    Checkpoint { manifest: Vec<u8>, unused_files: Vec<u64> },
+}
+
+#[derive(Clone, Copy)]
+pub struct ReadRequest {
+    pub(crate) lane: LaneId,
+    /// The first number of the chunk that wants the bytes.
+    pub(crate) chunk: u64,
+    pub(crate) block: Block,
+    /// A part of the block: where it starts, and about how many bytes. Without it, the whole.
+    pub(crate) window: Option<(u32, u32)>,
+}
+
+pub struct Completion(pub(crate) Done);
+
+pub(crate) enum Done {
+    Synced { position: Position, buffers: Vec<Vec<u8>>, written: usize },
+    Rolled,
+    Written(Block),
+    Checkpointed,
+    Read(ReadRequest, Result<Vec<u8>, StoreError>),
+    Failed(StoreError),
+}
+
+pub struct Workers {
+    pub journal: JournalWriter,
+    pub cold: ColdWriter,
+    pub reader: ColdReader,
+}
+
+impl Workers {
+    /// Carries out one request on this thread.
+    pub fn execute(&mut self, request: Request) -> Vec<Completion> {
+        match request {
+            Request::Journal(request) => self.journal.execute([request]),
+            Request::Cold(request) => vec![self.cold.execute(request)],
+            Request::Read(request) => vec![self.reader.execute(request)],
+        }
+    }
+}

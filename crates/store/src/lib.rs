@@ -1,0 +1,42 @@
+//! Durable, ordered collections of messages that need not fit in memory.
+//!
+//! A [`Store`] holds *lanes* of numbered entries and a small *catalog* of definitions. It knows nothing of AMQP, and
+//! does no I/O once it is open: it hands out [`Request`]s, workers carry them out on a [`Disk`], and their
+//! [`Completion`]s come back. `docs/storage.md` gives the bytes on disk and the order of writes.
+
+mod block;
+mod checkpoint;
+mod chunk;
+pub mod codec;
+mod cold;
+mod config;
+mod disk;
+mod error;
+mod format;
+mod io;
+mod journal;
+mod lane;
+mod manifest;
+mod paging;
+mod payload;
+mod reclaim;
+mod record;
+mod recovery;
+mod segment;
+mod simulated;
+mod states;
+mod store;
+mod time;
+
+pub use chunk::Entry;
+pub use cold::{ColdReader, ColdWriter};
+pub use config::Config;
+pub use disk::{Directory, Disk, DiskFile};
+pub use error::StoreError;
+pub use io::{ColdRequest, Completion, JournalRequest, ReadRequest, Request, Workers};
+pub use journal::Position;
+pub use lane::{Counts, LaneId};
+pub use segment::JournalWriter;
+pub use simulated::SimulatedDisk;
+pub use store::{Next, Place, Store, Target};
+pub use time::Timestamp;

@@ -1,0 +1,117 @@
+//! Giving back disk space, and joining the small chunks that a slow trickle leaves.
+//!
+//! Both work by reading a chunk and making it dirty again. Its old block goes with the file, once a checkpoint no
+//! longer names anything there.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::store::Store;
+
+/// This many small chunks in a row are worth joining.
+const FRAGMENT_RUN: usize = 16;
+/// How many of the chunks that wait for a rewrite are read at once.
+const REWRITE_READS: usize = 16;
+
+impl Store {
+    /// The live bytes of each file that holds any.
+    fn live_bytes(&self) -> BTreeMap<u64, u64> {
+        let mut live = BTreeMap::new();
+        for (_, chunk) in self.chunks() {
+            if let Some(block) = chunk.block {
+                *live.entry(block.file).or_default() += chunk.stored_size() as u64;
+            }
+        }
+        live
+    }
+
+    /// Forgets the files that hold nothing, and returns them.
+    pub(crate) fn take_unused_files(&mut self) -> Vec<u64> {
+        let live = self.live_bytes();
+        self.paging.open_file.take_if(|file| !live.contains_key(file));
+        self.paging.files.extract_if(.., |file, _| !live.contains_key(file)).map(|(file, _)| file).collect()
+    }
+
+    pub(crate) fn plan_rewrites(&mut self) {
+        if !self.paging.rewrites.is_empty() {
+            return;
+        }
+        let victims = self.emptiest_files();
+        self.paging.open_file.take_if(|file| victims.contains(file));
+        let mut budget = self.config.checkpoint_bytes / 4;
+        let is_small = |size: usize, entries: usize| size < self.config.chunk_bytes / 8 && entries < 512;
+        for (id, lane) in &self.lanes {
+            let mut chosen: Vec<bool> = lane
+                .chunks
+                .iter()
+                .map(|chunk| chunk.block.is_some_and(|block| victims.contains(&block.file)))
+                .collect();
+            let small: Vec<bool> = (lane.chunks.iter())
+                .map(|chunk| !chunk.is_dirty() && is_small(chunk.stored_size(), chunk.states.live))
+                .collect();
+            let mut start = 0;
+            for run in small.chunk_by(|one, next| one == next) {
+                let positions = start..start + run.len();
+                if run[0] && run.len() >= FRAGMENT_RUN && budget > 0 {
+                    let bytes = lane.chunks.range(positions.clone()).map(|chunk| chunk.stored_size()).sum();
+                    budget = budget.saturating_sub(bytes);
+                    chosen[positions].fill(true);
+                }
+                start += run.len();
+            }
+            let names = lane.chunks.iter().zip(chosen).filter(|(_, chosen)| *chosen);
+            self.paging.rewrites.extend(names.map(|(chunk, _)| (id, chunk.states.first)));
+        }
+    }
+
+    /// The files to empty so that the cold files take at most one and a half times their live bytes, plus two files.
+    fn emptiest_files(&self) -> BTreeSet<u64> {
+        let live = self.live_bytes();
+        let all_live: u64 = live.values().sum();
+        let allowed = all_live + all_live / 2 + 2 * self.config.cold_file_bytes as u64;
+        let mut total: u64 = self.paging.files.values().sum();
+        let mut files: Vec<_> = live.into_iter().map(|(file, live)| (file, live, self.paging.files[&file])).collect();
+        files.sort_unstable_by_key(|&(file, live, size)| (live * 1024 / size, file));
+
+        let (mut victims, mut copied) = (BTreeSet::new(), 0);
+        for (file, live, size) in files {
+            if total <= allowed || copied >= self.config.checkpoint_bytes as u64 / 2 {
+                break;
+            }
+            victims.insert(file);
+            total -= size - live;
+            copied += live;
+        }
+        victims
+    }
+
+    pub(crate) fn rewrite_some(&mut self) {
+        let (full, mut copied) = (self.config.chunk_bytes, 0);
+        while let Some(&name) = self.paging.rewrites.front().filter(|_| copied < self.config.flush_step()) {
+            if let Some(position) = self.locate(name) {
+                let chunk = &self.lanes[name.0].chunks[position];
+                if !chunk.is_resident() {
+                    self.read(name.0, position, None);
+                    break;
+                }
+                if !chunk.is_dirty() {
+                    copied += chunk.stored_size();
+                    self.change_lane(name.0, |lane| lane.repack(position, full));
+                }
+            }
+            self.paging.rewrites.pop_front();
+            self.checkpoints.wanted |= self.paging.rewrites.is_empty();
+        }
+        for index in 0..self.paging.rewrites.len().min(REWRITE_READS) {
+            let name = self.paging.rewrites[index];
+            if let Some(position) = self.locate(name).filter(|_| self.can_read_ahead()) {
+                self.read(name.0, position, None);
+            }
+        }
+    }
+
+    /// Whether [`Self::rewrite_some`] would get anywhere without waiting for the disk.
+    pub(crate) fn can_rewrite(&self) -> bool {
+        let is_reading = |name| self.locate(name).is_some_and(|position| self.lanes[name.0].chunks[position].reading);
+        self.paging.rewrites.front().is_some_and(|&name| !is_reading(name))
+    }
+}

@@ -1,0 +1,152 @@
+//! The journal's records. Each states an outcome, so that replay decides nothing.
+
+use crate::codec::{Decoder, Encode, Malformed};
+use crate::time::Timestamp;
+
+const DEFINE: u8 = 1;
+const UNDEFINE: u8 = 2;
+const PUT: u8 = 3;
+const MOVE: u8 = 4;
+const REMOVE: u8 = 5;
+const CLEAR: u8 = 6;
+const DROP: u8 = 7;
+const COUNT: u8 = 8;
+
+/// Lanes are named by their keys.
+#[derive(Clone, Copy, Debug)]
+pub enum Record<'a> {
+    Define {
+        key: u64,
+        value: &'a [u8],
+    },
+    Undefine {
+        key: u64,
+    },
+    /// Followed by an arrival.
+    Put {
+        weight: u32,
+        payload: &'a [u8],
+    },
+    /// Followed by an arrival. The entry leaves this place and reaches all its targets, or does neither.
+    Move {
+        lane: u64,
+        seq: u64,
+    },
+    /// Carries the entry's sizes, so that replay need not read it.
+    Remove {
+        lane: u64,
+        seq: u64,
+        size: u32,
+        weight: u32,
+    },
+    /// Removes every entry from `from` up to and without `to`.
+    Clear {
+        lane: u64,
+        from: u64,
+        to: u64,
+    },
+    Drop {
+        lane: u64,
+    },
+    Count {
+        lane: u64,
+        seq: u64,
+        count: u32,
+    },
+}
+
+impl<'a> Record<'a> {
+    #[inline]
+    pub fn write(&self, out: &mut Vec<u8>) {
+        #[inline]
+        fn numbers<const N: usize>(out: &mut Vec<u8>, tag: u8, numbers: [u64; N]) {
+            out.push(tag);
+            for number in numbers {
+                out.put_number(number);
+            }
+        }
+        match *self {
+            Self::Define { key, value } => {
+                numbers(out, DEFINE, [key]);
+                out.put_bytes(value);
+            }
+            Self::Undefine { key } => numbers(out, UNDEFINE, [key]),
+            Self::Put { weight, payload } => {
+                numbers(out, PUT, [weight.into()]);
+                out.put_bytes(payload);
+            }
+            Self::Move { lane, seq } => numbers(out, MOVE, [lane, seq]),
+            Self::Remove { lane, seq, size, weight } => numbers(out, REMOVE, [lane, seq, size.into(), weight.into()]),
+            Self::Clear { lane, from, to } => numbers(out, CLEAR, [lane, from, to]),
+            Self::Drop { lane } => numbers(out, DROP, [lane]),
+            Self::Count { lane, seq, count } => numbers(out, COUNT, [lane, seq, count.into()]),
+        }
+    }
+
+    pub fn read(from: &mut Decoder<'a>) -> Result<Self, Malformed> {
+        Ok(match from.byte()? {
+            DEFINE => Self::Define { key: from.number()?, value: from.bytes()? },
+            UNDEFINE => Self::Undefine { key: from.number()? },
+            PUT => Self::Put { weight: from.narrow()?, payload: from.bytes()? },
+            MOVE => Self::Move { lane: from.number()?, seq: from.number()? },
+            REMOVE => {
+                Self::Remove { lane: from.number()?, seq: from.number()?, size: from.narrow()?, weight: from.narrow()? }
+            }
+            CLEAR => Self::Clear { lane: from.number()?, from: from.number()?, to: from.number()? },
+            DROP => Self::Drop { lane: from.number()? },
+            COUNT => Self::Count { lane: from.number()?, seq: from.number()?, count: from.narrow()? },
+            _ => return Err(Malformed),
+        })
+    }
+}
+
+/// The second half of a put or a move: a note, and then this many [`Destination`]s.
+pub struct Arrival<'a> {
+    /// `None` repeats the last note of the batch that was not empty, which keeps a mass expiry small.
+    pub note: Option<&'a [u8]>,
+    pub destinations: usize,
+}
+
+impl<'a> Arrival<'a> {
+    #[inline]
+    pub fn write(&self, out: &mut Vec<u8>) {
+        out.put_number((self.destinations as u64) << 1 | u64::from(self.note.is_none()));
+        if let Some(note) = self.note {
+            out.put_bytes(note);
+        }
+    }
+
+    pub fn read(from: &mut Decoder<'a>) -> Result<Self, Malformed> {
+        let head: usize = from.narrow()?;
+        Ok(Self { note: if head & 1 == 1 { None } else { Some(from.bytes()?) }, destinations: head >> 1 })
+    }
+}
+
+pub struct Destination {
+    pub lane: u64,
+    pub seq: u64,
+    pub deadline: Timestamp,
+}
+
+impl Destination {
+    #[inline]
+    pub fn write(&self, out: &mut Vec<u8>) {
+        out.put_number(self.lane);
+        out.put_number(self.seq);
+        write_deadline(out, self.deadline);
+    }
+
+    pub fn read(from: &mut Decoder) -> Result<Self, Malformed> {
+        Ok(Self { lane: from.number()?, seq: from.number()?, deadline: read_deadline(from)? })
+    }
+}
+
+/// Adds one, so that the usual "never" is a single zero byte.
+#[inline]
+pub fn write_deadline(out: &mut Vec<u8>, deadline: Timestamp) {
+    out.put_number(deadline.0.wrapping_add(1));
+}
+
+pub fn read_deadline(from: &mut Decoder) -> Result<Timestamp, Malformed> {
+    Ok(Timestamp(from.number()?.wrapping_sub(1)))
+}

@@ -1,0 +1,259 @@
+//! Opening a store: the checkpoint, and then the journal since.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use crate::checkpoint::Checkpoints;
+use crate::codec::{Decoder, Malformed};
+use crate::cold::{ColdReader, ColdWriter};
+use crate::config::Config;
+use crate::disk::{Disk, Volume};
+use crate::error::StoreError;
+use crate::format::{CHECKPOINT, Kind};
+use crate::io::{Request, Workers};
+use crate::lane::{LaneId, Spot};
+use crate::record::{Arrival, Destination, Record};
+use crate::segment::{JournalWriter, SegmentId, SegmentReader};
+use crate::store::{Place, Store, Target};
+
+impl Store {
+    /// Opens the store on `disk`, or makes an empty one there. `unique` must be hard to guess: a new store binds its
+    /// checksums to it.
+    pub fn open(disk: Arc<dyn Disk>, config: Config, unique: u64) -> Result<(Self, Workers), StoreError> {
+        let volume = Volume(disk);
+        // After a killed process, what we are about to build on may be only in the page cache.
+        volume.sync_names()?;
+        let names = volume.list()?;
+        let (segments, cold_files) = (Kind::Journal.numbers(&names), Kind::Cold.numbers(&names));
+        let mut cold = ColdWriter::new(volume.clone());
+        if segments.is_empty() && cold_files.is_empty() && !names.iter().any(|name| name == CHECKPOINT) {
+            cold.checkpoint(Self::empty(config, volume.clone(), Checkpoints::new(unique)).write_manifest(false), &[])?;
+        }
+        let (store, was_closed) = Self::read_manifest(config, volume.clone())?;
+        let needed_from = store.checkpoints.segment;
+        let last = segments.last().map_or(needed_from, |&last| last.max(needed_from));
+
+        let lanes = store.lanes().map(|(id, key)| (key, id)).collect();
+        let mut recovery = Recovery { store, cold, reader: ColdReader { volume: volume.clone() }, lanes };
+        recovery.check_cold_files(&cold_files)?;
+        let previous_end = recovery.replay_segments(needed_from.max(1), last)?;
+        let Recovery { mut store, cold, reader, .. } = recovery;
+
+        // Every start begins a segment, so the one that a clean stop left is the last only until then.
+        let was_clean = was_closed && last == needed_from;
+        let id = SegmentId { store: store.checkpoints.store_id, number: last + 1 };
+        let journal = JournalWriter::start(volume, id, previous_end, segments, needed_from)?;
+        store.checkpoints.segment = id.number;
+        store.checkpoints.wanted = !was_clean && last > 0;
+        store.checkpoints.note_garbage();
+        store.paging.turn = 1;
+        for id in store.lanes.keys().collect::<Vec<_>>() {
+            let lane = &mut store.lanes[id];
+            if !was_clean {
+                lane.seen_below = lane.next_seq;
+            }
+            let wake = lane.wake();
+            store.arm(id, wake);
+        }
+        Ok((store, Workers { journal, cold, reader }))
+    }
+}
+
+struct Recovery {
+    store: Store,
+    cold: ColdWriter,
+    reader: ColdReader,
+    lanes: HashMap<u64, LaneId>,
+}
+
+enum Fault {
+    Record(Malformed),
+    Store(StoreError),
+}
+
+impl From<Malformed> for Fault {
+    fn from(malformed: Malformed) -> Self {
+        Self::Record(malformed)
+    }
+}
+
+impl From<StoreError> for Fault {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
+}
+
+impl Recovery {
+    /// Makes sure of the files that the checkpoint names, and removes the others.
+    fn check_cold_files(&mut self, present: &[u64]) -> Result<(), StoreError> {
+        let blocks: BTreeSet<_> = self.store.chunks().filter_map(|(_, chunk)| chunk.block).collect();
+        let Store { paging, volume, .. } = &mut self.store;
+        for block in blocks {
+            let size = match paging.files.get(&block.file) {
+                Some(&size) => size,
+                None => *paging.files.entry(block.file).or_insert(self.reader.inspect(block.file)?),
+            };
+            if size < block.offset + u64::from(block.length) {
+                return Err(volume.damaged(&Kind::Cold.file_name(block.file), size, "it ends too soon"));
+            }
+        }
+        for &file in present.iter().filter(|file| !paging.files.contains_key(file)) {
+            volume.remove(&Kind::Cold.file_name(file))?;
+            paging.next_file = paging.next_file.max(file + 1);
+        }
+        Ok(())
+    }
+
+    /// Returns where the last segment ends.
+    fn replay_segments(&mut self, first: u64, last: u64) -> Result<u64, StoreError> {
+        let mut previous: Option<SegmentReader> = None;
+        for number in first..=last {
+            let id = SegmentId { store: self.store.checkpoints.store_id, number };
+            let mut segment = SegmentReader::open(&self.store.volume, id)?;
+            if let Some(previous) = previous.filter(|previous| previous.offset != segment.previous_end) {
+                return Err(previous.file.damaged(previous.offset, "a batch fails its checksum"));
+            }
+            loop {
+                let offset = segment.offset;
+                let Some(batch) = segment.next_batch()? else { break };
+                self.replay_batch(&batch).map_err(|fault| match fault {
+                    Fault::Record(Malformed) => segment.file.damaged(offset, "a record does not fit those before it"),
+                    Fault::Store(error) => error,
+                })?;
+            }
+            previous = Some(segment);
+        }
+        let Some(tail) = previous else { return Ok(0) };
+        if tail.has_later_batch()? {
+            return Err(tail.file.damaged(tail.offset, "a batch fails its checksum"));
+        }
+        tail.file.sync()?;
+        Ok(tail.offset)
+    }
+
+    fn replay_batch(&mut self, batch: &[u8]) -> Result<(), Fault> {
+        let (mut from, mut last_note, mut targets) = (Decoder(batch), &[][..], Vec::new());
+        while !from.is_empty() {
+            match Record::read(&mut from)? {
+                Record::Define { key, value } => {
+                    self.store.catalog.insert(key, value.into());
+                    self.store.next_key = self.store.next_key.max(key + 1);
+                }
+                Record::Undefine { key } => _ = self.store.catalog.remove(&key),
+                Record::Put { weight, payload } => {
+                    let note = self.read_arrival(&mut from, &mut last_note, &mut targets)?;
+                    self.store.insert(payload, weight, note, &targets);
+                }
+                Record::Move { lane, seq } => {
+                    let place = self.load(lane, seq)?;
+                    let note = self.read_arrival(&mut from, &mut last_note, &mut targets)?;
+                    self.store.relocate(place, note, &targets);
+                }
+                Record::Remove { lane, seq, size, weight } => {
+                    let (id, spot) = self.find(lane, seq)?;
+                    self.store.erase(id, spot, size, weight);
+                }
+                Record::Clear { lane, from, to } => self.clear(lane, from, to)?,
+                Record::Drop { lane } => {
+                    if let Some(id) = self.lanes.remove(&lane) {
+                        self.store.forget_lane(id);
+                    }
+                }
+                Record::Count { lane, seq, count } => {
+                    let (id, _) = self.find(lane, seq)?;
+                    self.store.lanes[id].tallies.insert(seq, count);
+                }
+            }
+            self.keep_within_budget()?;
+        }
+        Ok(())
+    }
+
+    fn read_arrival<'a>(
+        &mut self,
+        from: &mut Decoder<'a>,
+        last_note: &mut &'a [u8],
+        targets: &mut Vec<Target>,
+    ) -> Result<&'a [u8], Malformed> {
+        let Arrival { note, destinations } = Arrival::read(from)?;
+        let note = note.unwrap_or(last_note);
+        if !note.is_empty() {
+            *last_note = note;
+        }
+        targets.clear();
+        for _ in 0..destinations {
+            let Destination { lane: key, seq, deadline } = Destination::read(from)?;
+            let lane = *self.lanes.entry(key).or_insert_with(|| self.store.add_lane(key, true));
+            if seq < self.store.next_seq(lane) {
+                return Err(Malformed);
+            }
+            self.store.skip_to(lane, seq);
+            targets.push(Target { lane, deadline, durable: true });
+        }
+        Ok(note)
+    }
+
+    fn find(&self, key: u64, seq: u64) -> Result<(LaneId, Spot), Malformed> {
+        let id = *self.lanes.get(&key).ok_or(Malformed)?;
+        Ok((id, self.store.lanes[id].find(seq).ok_or(Malformed)?))
+    }
+
+    /// Brings an entry into memory. It is most likely the next one due in its chunk, as it was when it moved.
+    fn load(&mut self, key: u64, seq: u64) -> Result<Place, Fault> {
+        let (id, spot) = self.find(key, seq)?;
+        if !self.store.lanes[id].chunks[spot.chunk].has_window() {
+            self.store.read_earliest(id, spot.chunk);
+            self.run_requests()?;
+        }
+        if self.store.lanes[id].chunks[spot.chunk].entry(spot.index).is_none() {
+            self.store.read(id, spot.chunk, None);
+            self.run_requests()?;
+        }
+        self.store.lanes[id].chunks[spot.chunk].used = self.store.paging.turn;
+        Ok(Place { lane: id, seq })
+    }
+
+    fn clear(&mut self, key: u64, from: u64, to: u64) -> Result<(), Fault> {
+        let id = *self.lanes.get(&key).ok_or(Malformed)?;
+        let lane = &self.store.lanes[id];
+        for position in (lane.position(from)..lane.chunks.len().min(lane.position(to) + 1)).rev() {
+            let states = &self.store.lanes[id].chunks[position].states;
+            let all = states.live_indexes().map(|index| states.seq(index));
+            let cleared: Vec<u64> = all.filter(|seq| (from..to).contains(seq)).collect();
+            if cleared.len() == states.live {
+                self.store.change_lane(id, |lane| lane.discard(position));
+            } else if !cleared.is_empty() {
+                self.store.read(id, position, None);
+                self.run_requests()?;
+                for seq in cleared {
+                    self.store.remove(Place { lane: id, seq });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn keep_within_budget(&mut self) -> Result<(), StoreError> {
+        // Moves and removals journal themselves, and are in the journal already.
+        self.store.journal.discard();
+        self.store.plan_eviction();
+        while self.store.can_flush() {
+            self.store.flush_some();
+            self.store.paging.turn += 1;
+            self.run_requests()?;
+        }
+        Ok(())
+    }
+
+    fn run_requests(&mut self) -> Result<(), StoreError> {
+        while let Some(request) = self.store.requests.pop_front() {
+            self.store.handle_completion(match request {
+                Request::Cold(request) => self.cold.execute(request),
+                Request::Read(request) => self.reader.execute(request),
+                Request::Journal(_) => unreachable!("replay hands nothing to the journal"),
+            })?;
+        }
+        while self.store.poll_loaded().is_some() {}
+        Ok(())
+    }
+}

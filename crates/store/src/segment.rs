@@ -1,0 +1,245 @@
+//! The journal's files: checksummed batches, each synced before the next is written.
+
+use crate::codec::{Decoder, Malformed};
+use crate::disk::{OpenFile, Volume};
+use crate::error::StoreError;
+use crate::format::{Kind, NEW_SEGMENT, PREAMBLE_BYTES};
+use crate::io::{Completion, Done, JournalRequest, JournalWork};
+use crate::journal::Position;
+
+/// Batches start on page boundaries, so that writing one never puts an earlier one at risk.
+const PAGE: usize = 4096;
+const SEGMENT_HEADER_BYTES: usize = PREAMBLE_BYTES + 28;
+const BATCH_HEADER_BYTES: usize = 12;
+/// A sync that lengthens the file must write its metadata too, so a small batch lengthens it by this much at once.
+const GROWTH: usize = 64 * PAGE;
+const KEPT_BUFFER_BYTES: usize = 4 << 20;
+
+/// What a batch's checksum is bound to, so that neither the bytes left in a reused file nor a message body can pass
+/// for a batch.
+#[derive(Clone, Copy)]
+pub struct SegmentId {
+    pub store: u64,
+    pub number: u64,
+}
+
+impl SegmentId {
+    fn header(self, previous_end: u64) -> Vec<u8> {
+        let mut header = Kind::Journal.preamble();
+        header.extend([self.store, self.number, previous_end].into_iter().flat_map(u64::to_le_bytes));
+        header.extend(crc32fast::hash(&header).to_le_bytes());
+        header
+    }
+
+    fn batch_header(self, offset: u64, length: u32, records_crc: u32) -> [u8; BATCH_HEADER_BYTES] {
+        let mut header = [0; BATCH_HEADER_BYTES];
+        header[..4].copy_from_slice(&length.to_le_bytes());
+        header[4..8].copy_from_slice(&records_crc.to_le_bytes());
+        let mut crc = crc32fast::Hasher::new();
+        for number in [self.store, self.number, offset] {
+            crc.update(&number.to_le_bytes());
+        }
+        crc.update(&header[..8]);
+        header[8..].copy_from_slice(&crc.finalize().to_le_bytes());
+        header
+    }
+
+    /// The length and checksum of the records, if `bytes` start with a batch that was written at `offset`.
+    fn parse_batch_header(self, offset: u64, bytes: &[u8]) -> Option<(u32, u32)> {
+        let mut fields = Decoder(bytes);
+        let (length, crc) = (u32::from_le_bytes(fields.array().ok()?), u32::from_le_bytes(fields.array().ok()?));
+        (length > 0 && bytes.starts_with(&self.batch_header(offset, length, crc))).then_some((length, crc))
+    }
+}
+
+/// Writes and syncs the journal.
+pub struct JournalWriter {
+    volume: Volume,
+    id: SegmentId,
+    file: OpenFile,
+    end: u64,
+    file_size: u64,
+    /// The segments before the current one that are still on disk.
+    older: Vec<u64>,
+    /// A retired segment, kept because overwriting a file syncs faster than growing one.
+    spare: Option<u64>,
+    batch: Vec<u8>,
+    failed: bool,
+}
+
+impl JournalWriter {
+    /// Starts segment `id`. Of the `older` ones, those below `needed_from` are retired.
+    pub(crate) fn start(
+        volume: Volume,
+        id: SegmentId,
+        previous_end: u64,
+        mut older: Vec<u64>,
+        needed_from: u64,
+    ) -> Result<Self, StoreError> {
+        let mut spare = None;
+        retire(&volume, &mut older, &mut spare, needed_from)?;
+        let file = start_segment(&volume, id, previous_end, spare.take())?;
+        let file_size = file.size()?;
+        Ok(Self { volume, id, file, end: PAGE as u64, file_size, older, spare, batch: Vec::new(), failed: false })
+    }
+
+    /// Carries out all the requests that are waiting. Consecutive appends share one write and one sync.
+    pub fn execute(&mut self, requests: impl IntoIterator<Item = JournalRequest>) -> Vec<Completion> {
+        let mut done = Vec::new();
+        // After a failed sync the kernel may have dropped the pages, so a later success would prove nothing.
+        if !self.failed
+            && let Err(error) = self.try_execute(requests, &mut done)
+        {
+            self.failed = true;
+            done.push(Completion(Done::Failed(error)));
+        }
+        done
+    }
+
+    fn try_execute(
+        &mut self,
+        requests: impl IntoIterator<Item = JournalRequest>,
+        done: &mut Vec<Completion>,
+    ) -> Result<(), StoreError> {
+        let (mut buffers, mut last) = (Vec::new(), Position::default());
+        for JournalRequest(work) in requests {
+            match work {
+                JournalWork::Append { records, position } => {
+                    buffers.push(records);
+                    last = position;
+                }
+                JournalWork::Roll(number) => {
+                    self.commit(std::mem::take(&mut buffers), last, done)?;
+                    self.roll(number)?;
+                    done.push(Completion(Done::Rolled));
+                }
+                JournalWork::Retire(below) => retire(&self.volume, &mut self.older, &mut self.spare, below)?,
+            }
+        }
+        self.commit(buffers, last, done)
+    }
+
+    fn commit(
+        &mut self,
+        buffers: Vec<Vec<u8>>,
+        position: Position,
+        done: &mut Vec<Completion>,
+    ) -> Result<(), StoreError> {
+        if buffers.is_empty() {
+            return Ok(());
+        }
+        self.batch.clear();
+        self.batch.resize(BATCH_HEADER_BYTES, 0);
+        for records in &buffers {
+            self.batch.extend_from_slice(records);
+        }
+        let records = &self.batch[BATCH_HEADER_BYTES..];
+        let length = u32::try_from(records.len()).expect("back pressure keeps a batch far below 4 GiB");
+        let header = self.id.batch_header(self.end, length, crc32fast::hash(records));
+        self.batch[..BATCH_HEADER_BYTES].copy_from_slice(&header);
+
+        let padded = self.batch.len().next_multiple_of(PAGE);
+        let grows = self.end + padded as u64 > self.file_size;
+        self.batch.resize(if grows && padded <= GROWTH / 8 { GROWTH } else { padded }, 0);
+        self.file.write(self.end, &self.batch)?;
+        self.file.sync()?;
+        self.file_size = self.file_size.max(self.end + self.batch.len() as u64);
+        self.end += padded as u64;
+        if self.batch.capacity() > KEPT_BUFFER_BYTES {
+            self.batch = Vec::new();
+        }
+        done.push(Completion(Done::Synced { position, buffers, written: padded }));
+        Ok(())
+    }
+
+    fn roll(&mut self, number: u64) -> Result<(), StoreError> {
+        self.older.push(self.id.number);
+        self.id.number = number;
+        self.file = start_segment(&self.volume, self.id, self.end, self.spare.take())?;
+        (self.end, self.file_size) = (PAGE as u64, self.file.size()?);
+        Ok(())
+    }
+}
+
+fn start_segment(
+    volume: &Volume,
+    id: SegmentId,
+    previous_end: u64,
+    spare: Option<u64>,
+) -> Result<OpenFile, StoreError> {
+    let old_name = spare.map_or(NEW_SEGMENT.into(), |number| Kind::Journal.file_name(number));
+    let mut file = if spare.is_some() { volume.open(&old_name)? } else { volume.create(&old_name)? };
+    let mut page = id.header(previous_end);
+    page.resize(PAGE, 0);
+    file.write(0, &page)?;
+    volume.publish(&mut file, &old_name, &Kind::Journal.file_name(id.number))?;
+    Ok(file)
+}
+
+fn retire(volume: &Volume, older: &mut Vec<u64>, spare: &mut Option<u64>, below: u64) -> Result<(), StoreError> {
+    for number in older.extract_if(.., |number| *number < below) {
+        if spare.is_none() {
+            *spare = Some(number);
+        } else {
+            volume.remove(&Kind::Journal.file_name(number))?;
+        }
+    }
+    Ok(())
+}
+
+/// Reads one segment's batches, at start-up.
+pub struct SegmentReader {
+    id: SegmentId,
+    pub file: OpenFile,
+    size: u64,
+    /// Where the segment before this one ended, when this one was started.
+    pub previous_end: u64,
+    /// Where the next batch starts.
+    pub offset: u64,
+}
+
+impl SegmentReader {
+    pub fn open(volume: &Volume, id: SegmentId) -> Result<Self, StoreError> {
+        let name = Kind::Journal.file_name(id.number);
+        let file = volume.open(&name)?;
+        let header = file.read(0, SEGMENT_HEADER_BYTES)?;
+        let mut fields = Decoder(Kind::Journal.check_preamble(volume, &name, &header)?);
+        let previous_end = fields.array::<16>().and_then(|_| fields.array()).map(u64::from_le_bytes);
+        match previous_end {
+            Ok(previous_end) if header == id.header(previous_end) => {
+                Ok(Self { id, size: file.size()?, file, previous_end, offset: PAGE as u64 })
+            }
+            Ok(_) | Err(Malformed) => Err(file.damaged(0, "its header is wrong, or is that of another store")),
+        }
+    }
+
+    /// The next batch's records, or `None` at the first place that holds no whole batch.
+    pub fn next_batch(&mut self) -> Result<Option<Vec<u8>>, StoreError> {
+        let start = self.offset + BATCH_HEADER_BYTES as u64;
+        if start > self.size {
+            return Ok(None);
+        }
+        let header = self.file.read(self.offset, BATCH_HEADER_BYTES)?;
+        let Some((length, crc)) = self.id.parse_batch_header(self.offset, &header) else { return Ok(None) };
+        let end = start + u64::from(length);
+        let records = if end <= self.size { self.file.read(start, length as usize)? } else { Vec::new() };
+        if records.is_empty() || crc32fast::hash(&records) != crc {
+            return Ok(None);
+        }
+        self.offset = end.next_multiple_of(PAGE as u64);
+        Ok(Some(records))
+    }
+
+    /// Whether a batch was begun after the one at `offset`. If so, that one had been synced: it is not a torn tail.
+    pub fn has_later_batch(&self) -> Result<bool, StoreError> {
+        const STEP: usize = 256 * PAGE;
+        for start in (self.offset + PAGE as u64..self.size).step_by(STEP) {
+            let bytes = self.file.read(start, STEP.min((self.size - start) as usize))?;
+            let mut pages = (start..).step_by(PAGE).zip(bytes.chunks(PAGE));
+            if pages.any(|(offset, page)| self.id.parse_batch_header(offset, page).is_some()) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

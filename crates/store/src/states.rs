@@ -1,0 +1,193 @@
+//! What stays in memory for every entry, however cold: its number and three bits.
+
+use crate::codec::{Decoder, Encode, Malformed};
+
+/// An entry's index in its chunk fits the 16 bits that a block has for it.
+pub const MAX_ENTRIES: usize = 4096;
+
+#[derive(Clone, Copy, Default)]
+struct Word {
+    /// Not removed.
+    live: u64,
+    /// Live and not taken.
+    ready: u64,
+    /// Live and in the journal.
+    durable: u64,
+}
+
+#[derive(Default)]
+pub struct States {
+    pub first: u64,
+    /// Each entry's distance from `first`. Empty while the numbers are consecutive.
+    offsets: Vec<u32>,
+    words: Vec<Word>,
+    pub len: usize,
+    pub live: usize,
+    pub ready: usize,
+    pub durable: usize,
+    /// No entry before this index is ready.
+    ready_from: usize,
+}
+
+#[inline]
+fn locate(index: usize) -> (usize, u64) {
+    (index / 64, 1 << (index % 64))
+}
+
+impl States {
+    #[inline]
+    pub fn restart(&mut self, first: u64) {
+        self.offsets.clear();
+        self.words.clear();
+        (self.first, self.len, self.ready_from) = (first, 0, 0);
+    }
+
+    /// Whether `count` more entries fit, the last of them numbered `seq`.
+    #[inline]
+    pub fn has_room(&self, count: usize, seq: u64) -> bool {
+        self.len + count <= MAX_ENTRIES && seq - self.first <= u32::MAX.into()
+    }
+
+    /// Adds a ready entry, and returns its index.
+    #[inline]
+    pub fn push(&mut self, seq: u64, durable: bool) -> usize {
+        let (index, offset) = (self.len, (seq - self.first) as u32);
+        if offset as usize != index {
+            self.offsets.extend(self.offsets.len() as u32..index as u32);
+            self.offsets.push(offset);
+        }
+        let (word, bit) = locate(index);
+        if word == self.words.len() {
+            self.words.push(Word::default());
+        }
+        let word = &mut self.words[word];
+        word.live |= bit;
+        word.ready |= bit;
+        word.durable |= if durable { bit } else { 0 };
+        self.len += 1;
+        self.live += 1;
+        self.ready += 1;
+        self.durable += usize::from(durable);
+        index
+    }
+
+    #[inline]
+    pub fn seq(&self, index: usize) -> u64 {
+        self.first + self.offsets.get(index).map_or(index as u64, |&offset| offset.into())
+    }
+
+    /// One past the last number.
+    pub fn end(&self) -> u64 {
+        self.len.checked_sub(1).map_or(self.first, |last| self.seq(last) + 1)
+    }
+
+    /// The index of the live entry with this number.
+    #[inline]
+    pub fn find(&self, seq: u64) -> Option<usize> {
+        let offset = u32::try_from(seq.checked_sub(self.first)?).ok()?;
+        let index = if self.offsets.is_empty() { offset as usize } else { self.offsets.binary_search(&offset).ok()? };
+        self.is_live(index).then_some(index)
+    }
+
+    #[inline]
+    fn test(&self, index: usize, bits: impl Fn(&Word) -> u64) -> bool {
+        let (word, bit) = locate(index);
+        self.words.get(word).is_some_and(|word| bits(word) & bit != 0)
+    }
+
+    #[inline]
+    pub fn is_live(&self, index: usize) -> bool {
+        self.test(index, |word| word.live)
+    }
+
+    #[inline]
+    pub fn is_ready(&self, index: usize) -> bool {
+        self.test(index, |word| word.ready)
+    }
+
+    #[inline]
+    pub fn is_durable(&self, index: usize) -> bool {
+        self.test(index, |word| word.durable)
+    }
+
+    pub fn has_taken(&self) -> bool {
+        self.ready < self.live
+    }
+
+    pub fn live_indexes(&self) -> impl Iterator<Item = usize> {
+        (0..self.len).filter(|&index| self.is_live(index))
+    }
+
+    #[inline]
+    pub fn first_ready(&mut self) -> Option<usize> {
+        if self.ready == 0 {
+            return None;
+        }
+        let word = (self.ready_from / 64..).find(|&word| self.words[word].ready != 0)?;
+        self.ready_from = word * 64 + self.words[word].ready.trailing_zeros() as usize;
+        Some(self.ready_from)
+    }
+
+    #[inline]
+    pub fn take(&mut self, index: usize) {
+        debug_assert!(self.is_ready(index));
+        let (word, bit) = locate(index);
+        self.words[word].ready &= !bit;
+        self.ready -= 1;
+    }
+
+    pub fn give_back(&mut self, index: usize) {
+        debug_assert!(self.is_live(index) && !self.is_ready(index));
+        let (word, bit) = locate(index);
+        self.words[word].ready |= bit;
+        self.ready += 1;
+        self.ready_from = self.ready_from.min(index);
+    }
+
+    #[inline]
+    pub fn remove(&mut self, index: usize) {
+        let (word, bit) = locate(index);
+        let word = &mut self.words[word];
+        self.live -= 1;
+        self.ready -= usize::from(word.ready & bit != 0);
+        self.durable -= usize::from(word.durable & bit != 0);
+        *word = Word { live: word.live & !bit, ready: word.ready & !bit, durable: word.durable & !bit };
+    }
+
+    /// Writes the states as they will be after a restart: durable entries ready, the others gone.
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let (sparse, partial) = (!self.offsets.is_empty(), self.durable < self.len);
+        out.put_number(self.first);
+        out.put_number((self.len as u64) << 2 | u64::from(sparse) << 1 | u64::from(partial));
+        for pair in self.offsets.windows(2) {
+            out.put_number((pair[1] - pair[0]).into());
+        }
+        if partial {
+            out.extend(self.words.iter().flat_map(|word| word.durable.to_le_bytes()));
+        }
+    }
+
+    pub fn read(from: &mut Decoder) -> Result<Self, Malformed> {
+        let (first, head): (u64, usize) = (from.number()?, from.narrow()?);
+        let (len, sparse, partial) = (head >> 2, head & 2 != 0, head & 1 != 0);
+        if !(1..=MAX_ENTRIES).contains(&len) {
+            return Err(Malformed);
+        }
+        let mut offsets = Vec::new();
+        if sparse {
+            offsets.reserve_exact(len);
+            offsets.push(0u32);
+            for index in 1..len {
+                offsets.push(offsets[index - 1].checked_add(from.narrow()?).ok_or(Malformed)?);
+            }
+        }
+        let mut words = Vec::with_capacity(len.div_ceil(64));
+        for start in (0..len).step_by(64) {
+            let all = u64::MAX >> (64 - (len - start).min(64));
+            let bits = if partial { u64::from_le_bytes(from.array()?) & all } else { all };
+            words.push(Word { live: bits, ready: bits, durable: bits });
+        }
+        let live = words.iter().map(|word| word.live.count_ones() as usize).sum();
+        Ok(Self { first, offsets, words, len, live, ready: live, durable: live, ready_from: 0 })
+    }
+}
