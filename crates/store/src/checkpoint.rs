@@ -75,7 +75,7 @@ impl Store {
     pub fn close(&mut self) {
         self.paging.rewrites.clear();
         self.checkpoints.closing = true;
-        self.checkpoints.wanted = true;
+        self.checkpoints.wanted = !self.checkpoints.closed;
     }
 
     pub fn is_closed(&self) -> bool {

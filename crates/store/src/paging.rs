@@ -48,7 +48,7 @@ pub struct Paging {
 impl Store {
     /// A lane for which a read has ended.
     pub fn poll_loaded(&mut self) -> Option<LaneId> {
-        self.paging.loaded.pop_front()
+        std::iter::from_fn(|| self.paging.loaded.pop_front()).find(|&id| self.lanes.contains_key(id))
     }
 
     pub(crate) fn locate(&self, (id, first): ChunkName) -> Option<usize> {
@@ -127,9 +127,7 @@ impl Store {
     ) -> Result<(), StoreError> {
         let (id, block) = (request.lane, request.block);
         self.paging.reading_bytes -= request.bytes();
-        if self.lanes.contains_key(id) {
-            self.paging.loaded.push_back(id);
-        }
+        self.paging.loaded.push_back(id);
         // The chunk may have gone meanwhile, and its file with it, so that even an error means nothing.
         let wanted = |&position: &usize| self.lanes[id].chunks[position].block == Some(block);
         let Some(position) = self.locate((id, request.chunk)).filter(wanted) else { return Ok(()) };
@@ -181,9 +179,11 @@ impl Store {
     }
 
     pub(crate) fn can_flush(&self) -> bool {
-        let paging = &self.paging;
-        !(paging.evictions.is_empty() && paging.flushes.is_empty())
-            && paging.writing_bytes < self.config.in_flight_bytes
+        !(self.paging.evictions.is_empty() && self.paging.flushes.is_empty()) && self.can_write()
+    }
+
+    pub(crate) fn can_write(&self) -> bool {
+        self.paging.writing_bytes < self.config.in_flight_bytes
     }
 
     pub(crate) fn flush_some(&mut self) {

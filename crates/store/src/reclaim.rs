@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::chunk::Chunk;
 use crate::store::Store;
 
 /// This many small chunks in a row are worth joining.
@@ -38,28 +39,23 @@ impl Store {
         let victims = self.emptiest_files();
         self.paging.open_file.take_if(|file| victims.contains(file));
         let mut budget = self.config.checkpoint_bytes / 4;
-        let is_small = |size: usize, entries: usize| size < self.config.chunk_bytes / 8 && entries < 512;
+        let is_small = |chunk: &Chunk| {
+            !chunk.is_dirty() && chunk.stored_size() < self.config.chunk_bytes / 8 && chunk.states.live < 512
+        };
+        // Small chunks whose numbers are too far apart for one chunk would be rewritten after every checkpoint.
+        let can_join =
+            |one: &&Chunk, next: &&Chunk| is_small(one) && is_small(next) && one.states.has_room(0, next.states.end());
         for (id, lane) in &self.lanes {
-            let mut chosen: Vec<bool> = lane
-                .chunks
-                .iter()
-                .map(|chunk| chunk.block.is_some_and(|block| victims.contains(&block.file)))
-                .collect();
-            let small: Vec<bool> = (lane.chunks.iter())
-                .map(|chunk| !chunk.is_dirty() && is_small(chunk.stored_size(), chunk.states.live))
-                .collect();
-            let mut start = 0;
-            for run in small.chunk_by(|one, next| one == next) {
-                let positions = start..start + run.len();
-                if run[0] && run.len() >= FRAGMENT_RUN && budget > 0 {
-                    let bytes = lane.chunks.range(positions.clone()).map(|chunk| chunk.stored_size()).sum();
-                    budget = budget.saturating_sub(bytes);
-                    chosen[positions].fill(true);
+            let chunks: Vec<&Chunk> = lane.chunks.iter().collect();
+            for run in chunks.chunk_by(can_join) {
+                let join = run.len() >= FRAGMENT_RUN && budget > 0;
+                if join {
+                    budget = budget.saturating_sub(run.iter().map(|chunk| chunk.stored_size()).sum());
                 }
-                start += run.len();
+                let is_victim = |chunk: &Chunk| chunk.block.is_some_and(|block| victims.contains(&block.file));
+                let chosen = run.iter().filter(|chunk| join || is_victim(chunk));
+                self.paging.rewrites.extend(chosen.map(|chunk| (id, chunk.states.first)));
             }
-            let names = lane.chunks.iter().zip(chosen).filter(|(_, chosen)| *chosen);
-            self.paging.rewrites.extend(names.map(|(chunk, _)| (id, chunk.states.first)));
         }
     }
 
@@ -85,6 +81,10 @@ impl Store {
     }
 
     pub(crate) fn rewrite_some(&mut self) {
+        // What is rewritten stays in memory until the disk takes it.
+        if !self.can_write() {
+            return;
+        }
         let (full, mut copied) = (self.config.chunk_bytes, 0);
         while let Some(&name) = self.paging.rewrites.front().filter(|_| copied < self.config.flush_step()) {
             if let Some(position) = self.locate(name) {
@@ -112,6 +112,6 @@ impl Store {
     /// Whether [`Self::rewrite_some`] would get anywhere without waiting for the disk.
     pub(crate) fn can_rewrite(&self) -> bool {
         let is_reading = |name| self.locate(name).is_some_and(|position| self.lanes[name.0].chunks[position].reading);
-        self.paging.rewrites.front().is_some_and(|&name| !is_reading(name))
+        self.paging.rewrites.front().is_some_and(|&name| self.can_write() && !is_reading(name))
     }
 }

@@ -44,8 +44,8 @@ impl Store {
         let id = SegmentId { store: store.checkpoints.store_id, number: last + 1 };
         let journal = JournalWriter::start(volume, id, previous_end, segments, needed_from)?;
         store.checkpoints.segment = id.number;
-        store.checkpoints.wanted = !was_clean && last > 0;
-        store.checkpoints.note_garbage();
+        // Until a checkpoint names the newest segment, its loss could not be told from a stop before it began.
+        store.checkpoints.wanted = true;
         store.paging.turn = 1;
         for id in store.lanes.keys().collect::<Vec<_>>() {
             let lane = &mut store.lanes[id];
@@ -126,6 +126,14 @@ impl Recovery {
         let Some(tail) = previous else { return Ok(0) };
         if tail.has_later_batch()? {
             return Err(tail.file.damaged(tail.offset, "a batch fails its checksum"));
+        }
+        if tail.is_torn {
+            let path = self.store.volume.path(&Kind::Journal.file_name(last));
+            tracing::warn!(
+                "{} ends at byte {} with an incomplete write, which is dropped",
+                path.display(),
+                tail.offset
+            );
         }
         tail.file.sync()?;
         Ok(tail.offset)

@@ -196,6 +196,8 @@ pub struct SegmentReader {
     pub previous_end: u64,
     /// Where the next batch starts.
     pub offset: u64,
+    /// Whether a batch was begun there, and is not whole.
+    pub is_torn: bool,
 }
 
 impl SegmentReader {
@@ -207,7 +209,7 @@ impl SegmentReader {
         let previous_end = fields.array::<16>().and_then(|_| fields.array()).map(u64::from_le_bytes);
         match previous_end {
             Ok(previous_end) if header == id.header(previous_end) => {
-                Ok(Self { id, size: file.size()?, file, previous_end, offset: PAGE as u64 })
+                Ok(Self { id, size: file.size()?, file, previous_end, offset: PAGE as u64, is_torn: false })
             }
             Ok(_) | Err(Malformed) => Err(file.damaged(0, "its header is wrong, or is that of another store")),
         }
@@ -224,6 +226,7 @@ impl SegmentReader {
         let end = start + u64::from(length);
         let records = if end <= self.size { self.file.read(start, length as usize)? } else { Vec::new() };
         if records.is_empty() || crc32fast::hash(&records) != crc {
+            self.is_torn = true;
             return Ok(None);
         }
         self.offset = end.next_multiple_of(PAGE as u64);

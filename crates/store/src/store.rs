@@ -96,6 +96,7 @@ impl Store {
     pub fn define(&mut self, key: u64, value: &[u8]) {
         self.journal.append(Record::Define { key, value });
         self.catalog.insert(key, value.into());
+        self.next_key = self.next_key.max(key + 1);
     }
 
     pub fn undefine(&mut self, key: u64) {
@@ -407,7 +408,8 @@ impl Store {
     #[inline]
     pub fn may_be_due(&self, id: LaneId, now: Timestamp) -> bool {
         let lane = &self.lanes[id];
-        !lane.wakes.is_empty() && (lane.armed <= now || lane.armed == Timestamp::NEVER)
+        // Between `poll_due` and `Nothing`, a put may set the timer for later than what is already due.
+        lane.wakes.first().is_some_and(|&(wake, _)| wake.min(lane.armed) <= now || lane.armed == Timestamp::NEVER)
     }
 
     /// A lane that may have an entry due. The caller must call [`Self::due`] for it until that returns `Nothing`.
