@@ -438,7 +438,8 @@ impl Store {
         self.journal.synced
     }
 
-    /// Whether the disk is behind, so that nothing should be put or moved until a completion changes that.
+    /// Whether the disk is behind, so that nothing should be put or moved until a completion or
+    /// [`Self::maintain`] changes that.
     #[inline]
     pub fn is_behind(&self) -> bool {
         self.journal.unsynced_bytes() > self.config.in_flight_bytes
@@ -469,6 +470,8 @@ impl Store {
         self.plan_eviction();
         self.advance_checkpoint(now);
         self.flush_some();
+        // A plan from an earlier turn may have run out above the budget, with no completion to bring another turn.
+        self.plan_eviction();
         self.paging.turn += 1;
     }
 
