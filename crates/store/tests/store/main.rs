@@ -1,0 +1,9 @@
+//! The store's promises, tested through its public interface.
+
+mod damage;
+mod model;
+mod paging;
+mod reclaim;
+mod restart;
+mod rig;
+mod simulation;
