@@ -1,1 +1,15 @@
+//! Runs the broker: its sockets and its loop on one thread, its disk on three more, and RabbitMQ's management API on
+//! the caller's runtime.
 
+mod clock;
+mod disk_threads;
+mod event_loop;
+mod handle;
+mod listener;
+pub mod management;
+mod server;
+mod socket;
+
+pub use handle::{Handle, Stopped};
+pub use listener::bind;
+pub use server::{Server, ServerError};

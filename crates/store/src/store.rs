@@ -228,7 +228,9 @@ impl Store {
                 self.checkpoints.replay_bytes += note.len() + payload.bytes().len();
             }
             if target.deadline < lane.armed {
-                self.arm(target.lane, target.deadline);
+                // Not the new deadline: after `poll_due` the timer is off, and an older entry may be due sooner.
+                let wake = lane.wake();
+                self.arm(target.lane, wake);
             }
         }
     }
@@ -299,8 +301,20 @@ impl Store {
         self.lanes[place.lane].chunks[spot.chunk].entry(spot.index).expect("the entry is in memory")
     }
 
-    /// Notes that an entry is handed to a consumer. Returns whether it may have been before, which after a crash is
-    /// true of all. Entries must be seen in order, but for those that were given back.
+    /// Whether the entry is still there, and not taken.
+    pub fn is_ready(&self, place: Place) -> bool {
+        let lane = &self.lanes[place.lane];
+        lane.find(place.seq).is_some_and(|spot| lane.chunks[spot.chunk].states.is_ready(spot.index))
+    }
+
+    /// Whether the entry may have been handed to a consumer, which after a crash is true of all.
+    #[inline]
+    pub fn was_seen(&self, place: Place) -> bool {
+        place.seq < self.lanes[place.lane].seen_below
+    }
+
+    /// Notes that an entry is handed to a consumer, and returns what [`Self::was_seen`] said until now.
+    /// Entries must be seen in order, but for those that were given back.
     #[inline]
     pub fn mark_seen(&mut self, place: Place) -> bool {
         let lane = &mut self.lanes[place.lane];
@@ -408,8 +422,7 @@ impl Store {
     #[inline]
     pub fn may_be_due(&self, id: LaneId, now: Timestamp) -> bool {
         let lane = &self.lanes[id];
-        // Between `poll_due` and `Nothing`, a put may set the timer for later than what is already due.
-        lane.wakes.first().is_some_and(|&(wake, _)| wake.min(lane.armed) <= now || lane.armed == Timestamp::NEVER)
+        !lane.wakes.is_empty() && (lane.armed <= now || lane.armed == Timestamp::NEVER)
     }
 
     /// A lane that may have an entry due. The caller must call [`Self::due`] for it until that returns `Nothing`.
@@ -421,10 +434,15 @@ impl Store {
 
     /// When [`Self::poll_due`] or [`Self::maintain`] next has work, unless a completion comes first.
     pub fn next_deadline(&self) -> Timestamp {
+        self.timers.first().map_or(Timestamp::NEVER, |&(time, _)| time).min(self.next_upkeep())
+    }
+
+    /// The same for [`Self::maintain`] alone.
+    pub fn next_upkeep(&self) -> Timestamp {
         if self.can_flush() || self.can_rewrite() || self.can_checkpoint() {
             return Timestamp(0);
         }
-        self.timers.first().map_or(Timestamp::NEVER, |&(time, _)| time).min(self.checkpoints.next_deadline())
+        self.checkpoints.next_deadline()
     }
 
     /// The position that covers everything done so far.

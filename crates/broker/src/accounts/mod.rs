@@ -1,0 +1,104 @@
+//! Users, and what each may do in which virtual host.
+
+mod password;
+mod pattern;
+mod rights;
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+pub use password::{Algorithm, Password};
+pub use rights::{Access, Caller, Rights};
+
+use crate::broker::Broker;
+use crate::catalog::Definition;
+use crate::error::{Error, refusal};
+use crate::name::{Name, Shown};
+use crate::topology::VhostId;
+
+/// Everyone knows this user's password, so it works only from the machine itself.
+const LOOPBACK_USER: &[u8] = b"guest";
+
+pub struct User {
+    pub key: u64,
+    pub password: Password,
+    pub tags: Vec<String>,
+    pub permissions: BTreeMap<VhostId, Permission>,
+}
+
+pub struct Permission {
+    pub key: u64,
+    pub rights: Rc<Rights>,
+}
+
+#[derive(Default)]
+pub struct Accounts {
+    pub users: BTreeMap<Name, User>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SignInError {
+    #[error("invalid credentials")]
+    Credentials,
+    #[error("user 'guest' can only connect via localhost")]
+    NotLoopback,
+}
+
+impl Accounts {
+    pub fn add_user(&mut self, key: u64, name: Name, password: Password, tags: Vec<String>) {
+        let permissions = self.users.remove(&name).map(|user| user.permissions).unwrap_or_default();
+        self.users.insert(name, User { key, password, tags, permissions });
+    }
+}
+
+impl Broker {
+    /// Checks a password, and returns the user's tags.
+    pub fn sign_in(&self, user: &[u8], password: &[u8], from_loopback: bool) -> Result<&[String], SignInError> {
+        if user == LOOPBACK_USER && !from_loopback {
+            return Err(SignInError::NotLoopback);
+        }
+        let found = self.accounts.users.get(user).filter(|user| user.password.matches(password));
+        found.map(|user| user.tags.as_slice()).ok_or(SignInError::Credentials)
+    }
+
+    /// A user's standing in a virtual host.
+    pub fn caller(&self, user: &[u8], vhost: &[u8]) -> Result<Caller, Error> {
+        let id = *self
+            .topology
+            .vhost_names
+            .get(vhost)
+            .ok_or_else(|| refusal!(NotAllowed, "vhost {} not found", Shown(vhost)))?;
+        let found = self.accounts.users.get(user).and_then(|user| Some((user, user.permissions.get(&id)?)));
+        let (account, permission) = found.ok_or_else(|| {
+            refusal!(NotAllowed, "access to vhost '{}' refused for user '{}'", Shown(vhost), Shown(user))
+        })?;
+        Ok(Caller {
+            user: user.into(),
+            vhost: id,
+            vhost_name: vhost.into(),
+            rights: permission.rights.clone(),
+            may_impersonate: account.tags.iter().any(|tag| tag == "impersonator"),
+            connection: None,
+        })
+    }
+
+    /// Adds a user, or replaces the password and tags of one.
+    pub(crate) fn put_user(&mut self, name: &Name, password: Password, tags: Vec<String>) {
+        let key = self.accounts.users.get(name).map_or_else(|| self.store.new_key(), |user| user.key);
+        let (algorithm, hash) = (password.algorithm.name(), &password.hash);
+        self.catalog.define(&mut self.store, key, Definition::User { name, algorithm, hash, tags: &tags.join(",") });
+        self.accounts.add_user(key, name.clone(), password, tags);
+    }
+
+    /// Sets the rights of a user who exists.
+    pub(crate) fn put_permission(&mut self, user: &Name, vhost: VhostId, rights: Rights) {
+        let Some(user) = self.accounts.users.get_mut(user) else { return };
+        let key = user.permissions.get(&vhost).map_or_else(|| self.store.new_key(), |permission| permission.key);
+        let [configure, write, read] =
+            [Access::Configure, Access::Write, Access::Read].map(|access| rights.source(access));
+        let vhost_key = self.topology.vhosts[vhost].key;
+        let definition = Definition::Permission { user: user.key, vhost: vhost_key, configure, write, read };
+        self.catalog.define(&mut self.store, key, definition);
+        user.permissions.insert(vhost, Permission { key, rights: rights.into() });
+    }
+}

@@ -1,0 +1,203 @@
+//! The work that is waiting, done in bounded slices so that no queue holds up the others or the connections.
+
+use std::collections::VecDeque;
+
+use restante_store::{Place, Timestamp};
+
+use crate::broker::Broker;
+use crate::message::Reason;
+use crate::queue::QueueId;
+use crate::topology::ExchangeId;
+
+/// The work that one turn, or one read of a socket, may do, in small messages.
+pub const FUEL: i64 = 2048;
+/// The work that one queue or exchange may do before the next has its turn.
+pub const SLICE: i64 = 256;
+
+/// What handling a message of this size counts as.
+#[inline]
+pub fn cost(bytes: usize) -> i64 {
+    1 + (bytes / 1024) as i64
+}
+
+/// Whom a lane belongs to, and so who may have work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Queue(QueueId),
+    Exchange(ExchangeId),
+}
+
+/// How a slice of work ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Slice {
+    /// Nothing is left, or only what a read or a timer will bring back.
+    Done,
+    More,
+    DiskIsBehind,
+}
+
+/// A move of a taken message, which must wait if its bytes are on disk. A list and not a call, so that a chain of
+/// dead-letter queues cannot overflow the stack.
+#[derive(Clone, Copy)]
+pub struct Errand {
+    pub queue: QueueId,
+    pub place: Place,
+    pub action: Action,
+}
+
+#[derive(Clone, Copy)]
+pub enum Action {
+    Die(Reason),
+    /// Out of sight until then, for a delayed retry.
+    Withhold(Timestamp),
+    /// To the back of its queue.
+    Rejoin,
+}
+
+#[derive(Default)]
+pub struct Agenda {
+    pub fuel: i64,
+    owners: VecDeque<Owner>,
+    /// Those that have more to move once the disk has caught up.
+    parked: Vec<Owner>,
+    errands: VecDeque<Errand>,
+    /// Whether the first errand waits for a read.
+    errand_is_loading: bool,
+    pub errands_begun: u64,
+    /// How many reads have ended.
+    pub loads: u64,
+}
+
+/// Where a queue or an exchange stands on the agenda.
+#[derive(Clone, Copy, Default)]
+pub struct Listing {
+    scheduled: bool,
+    parked: bool,
+}
+
+impl Agenda {
+    #[inline]
+    pub fn schedule(&mut self, owner: Owner, listing: &mut Listing) {
+        if !listing.scheduled {
+            listing.scheduled = true;
+            self.owners.push_back(owner);
+        }
+    }
+
+    pub fn add_errand(&mut self, errand: Errand) {
+        self.errands_begun += 1;
+        self.errands.push_back(errand);
+    }
+
+    pub fn errands_done(&self) -> u64 {
+        self.errands_begun - self.errands.len() as u64
+    }
+
+    #[inline]
+    fn is_empty(&self) -> bool {
+        self.owners.is_empty() && self.errands.is_empty()
+    }
+}
+
+impl Broker {
+    fn listing(&mut self, owner: Owner) -> Option<(&mut Agenda, &mut Listing)> {
+        let listing = match owner {
+            Owner::Queue(id) => &mut self.topology.queues.get_mut(id)?.listing,
+            Owner::Exchange(id) => &mut self.topology.exchanges.get_mut(id)?.listing,
+        };
+        Some((&mut self.agenda, listing))
+    }
+
+    pub(crate) fn schedule(&mut self, owner: Owner) {
+        if let Some((agenda, listing)) = self.listing(owner) {
+            agenda.schedule(owner, listing);
+        }
+    }
+
+    /// Schedules those for whom a deadline has come, a read has ended or the disk has caught up.
+    pub(crate) fn gather_work(&mut self) {
+        while let Some(lane) = self.store.poll_loaded() {
+            self.agenda.loads += 1;
+            self.agenda.errand_is_loading = false;
+            if let Some(&owner) = self.topology.owners.get(lane) {
+                self.schedule(owner);
+            }
+        }
+        while let Some(lane) = self.store.poll_due(self.clock.now) {
+            self.schedule(self.topology.owners[lane]);
+        }
+        if !self.store.is_behind() {
+            for owner in std::mem::take(&mut self.agenda.parked) {
+                if let Some((agenda, listing)) = self.listing(owner) {
+                    listing.parked = false;
+                    agenda.schedule(owner, listing);
+                }
+            }
+        }
+    }
+
+    pub(crate) fn has_work(&self) -> bool {
+        let agenda = &self.agenda;
+        let has_errand = agenda
+            .errands
+            .front()
+            .is_some_and(|errand| !agenda.errand_is_loading || !self.topology.queues.contains_key(errand.queue));
+        !agenda.owners.is_empty() || ((has_errand || !agenda.parked.is_empty()) && !self.store.is_behind())
+    }
+
+    /// Works until nothing is left or the fuel is spent.
+    #[inline]
+    pub(crate) fn work(&mut self) {
+        while !self.agenda.is_empty() && self.agenda.fuel > 0 {
+            let ran_errands = self.run_errands();
+            match self.agenda.owners.pop_front() {
+                Some(owner) => self.serve(owner),
+                None if ran_errands => {}
+                None => return,
+            }
+        }
+    }
+
+    fn serve(&mut self, owner: Owner) {
+        self.agenda.fuel -= 1;
+        let Some((_, listing)) = self.listing(owner) else { return };
+        listing.scheduled = false;
+        let slice = match owner {
+            Owner::Queue(id) => self.serve_queue(id),
+            Owner::Exchange(id) => self.release_due(id),
+        };
+        let Some((agenda, listing)) = self.listing(owner) else { return };
+        match slice {
+            Slice::More => agenda.schedule(owner, listing),
+            Slice::DiskIsBehind if !listing.parked => {
+                listing.parked = true;
+                agenda.parked.push(owner);
+            }
+            Slice::Done | Slice::DiskIsBehind => {}
+        }
+    }
+
+    /// Returns whether any was done.
+    fn run_errands(&mut self) -> bool {
+        let (fuel, mut any) = (self.agenda.fuel, false);
+        while let Some(&Errand { queue, place, action }) = self.agenda.errands.front() {
+            if fuel - self.agenda.fuel >= SLICE || self.store.is_behind() {
+                break;
+            }
+            let exists = self.topology.queues.contains_key(queue);
+            self.agenda.errand_is_loading = exists && !self.store.fetch(place);
+            if self.agenda.errand_is_loading {
+                break;
+            }
+            self.agenda.errands.pop_front();
+            any = true;
+            match action {
+                _ if !exists => self.agenda.fuel -= 1,
+                Action::Die(reason) => self.dead_letter(queue, place, reason),
+                Action::Withhold(until) => self.withhold(queue, place, until),
+                Action::Rejoin => self.rejoin(queue, place),
+            }
+        }
+        any
+    }
+}

@@ -1,0 +1,74 @@
+//! What the operator may set, and the limits that are fixed.
+
+use std::fmt;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The largest message body.
+    pub max_message_bytes: usize,
+    /// How long a delivery may stay unacknowledged before its channel is closed, unless its queue says otherwise.
+    pub consumer_timeout_ms: u64,
+    /// Whether a dead letter with no route is kept, or only counted.
+    pub keep_unrouted: bool,
+    /// The administrator that a new data directory starts with.
+    pub first_user: Credentials,
+    pub store: restante_store::Config,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            max_message_bytes: 16 << 20,
+            consumer_timeout_ms: 30 * 60_000,
+            keep_unrouted: true,
+            first_user: Credentials { user: "guest".into(), password: "guest".into() },
+            store: restante_store::Config::default(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Credentials {
+    pub user: String,
+    pub password: String,
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("Credentials").field("user", &self.user).finish_non_exhaustive()
+    }
+}
+
+/// `docs/limits.md` lists these for users.
+pub mod limits {
+    /// The most that `max_message_bytes` may be set to, as on RabbitMQ.
+    pub const MESSAGE_BYTES: usize = 512 << 20;
+    pub const MEMORY_BUDGET: std::ops::RangeInclusive<usize> = restante_store::Config::MIN_MEMORY_BUDGET..=1 << 40;
+    pub const CHANNEL_MAX: u16 = 2047;
+    pub const FRAME_MAX: u32 = 131_072;
+    /// The specification's least `frame_max`. RabbitMQ asks for twice this, which older clients do not send.
+    pub const FRAME_MIN: u32 = 4096;
+    /// The largest frame before the client has agreed on `frame_max`.
+    pub const HANDSHAKE_FRAME_MAX: u32 = 8192;
+    pub const HEARTBEAT_SECONDS: u16 = 60;
+    pub const HANDSHAKE_MS: u64 = 10_000;
+    /// How long a wrong password waits for its answer.
+    pub const FAILED_SIGN_IN_MS: u64 = 1000;
+    /// How long a peer gets to answer `connection.close`, and to take its last bytes.
+    pub const CLOSE_MS: u64 = 3000;
+    /// The longest TTL and `x-expires`: ten years, as on RabbitMQ.
+    pub const TTL_MS: u64 = 315_360_000_000;
+    /// At this many unacknowledged deliveries a channel gets no more, whatever its prefetch.
+    pub const UNACKED_PER_CHANNEL: usize = 1_000_000;
+    pub const CONSUMERS_PER_CHANNEL: usize = 10_000;
+    /// Half-received messages and open transactions of one connection together, beyond one message of the largest size.
+    pub const UNFINISHED_BYTES: usize = 128 << 20;
+    /// Deliveries pause while this much waits to be sent to their connection.
+    pub const OUTPUT_FOR_DELIVERIES: usize = 256 << 10;
+    /// A connection's input is not read while this much, beyond one message of the largest size, waits to be sent.
+    pub const OUTPUT_FOR_REPLIES: usize = 8 << 20;
+    /// The keys in a `CC` header, and in a `BCC` header.
+    pub const COPY_KEYS: usize = 10_000;
+    /// The entries of one `x-death`. A letter with more is kept as unrouted.
+    pub const DEATHS: usize = 10_000;
+}

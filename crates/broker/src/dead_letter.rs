@@ -1,0 +1,121 @@
+//! What becomes of a message that its queue gives up on.
+
+use restante_store::{LaneId, Place};
+
+use crate::agenda::{Owner, cost};
+use crate::broker::Broker;
+use crate::catalog::Definition;
+use crate::config::limits;
+use crate::message::{Message, Note, Reason, Unrouted};
+use crate::name::Shown;
+use crate::queue::{Orphans, QueueId, Scratch};
+use crate::topology::{Delays, Route, VhostId};
+
+impl Broker {
+    /// Moves a message that is in memory to wherever its queue's dead letters go, in one record.
+    pub(crate) fn dead_letter(&mut self, id: QueueId, place: Place, reason: Reason) {
+        let queue = &mut self.topology.queues[id];
+        queue.deaths[reason as usize] += 1;
+        if queue.settings.dead_letter_exchange.is_none() {
+            self.agenda.fuel -= 1;
+            self.store.remove(place);
+            return;
+        }
+        let vhost = queue.vhost;
+        self.with_scratch(|broker, scratch| {
+            let unrouted = broker.route_letter(id, place, reason, scratch).err();
+            if let Some(cause) = unrouted {
+                broker.report_unrouted(id, cause);
+            }
+            broker.forward(vhost, place, unrouted, scratch);
+        });
+    }
+
+    /// Leaves the letter's new note and its routes in `scratch`.
+    fn route_letter(&self, id: QueueId, place: Place, reason: Reason, scratch: &mut Scratch) -> Result<(), Unrouted> {
+        let (topology, queue) = (&self.topology, &self.topology.queues[id]);
+        let exchange = queue.settings.dead_letter_exchange.as_deref().unwrap_or_default();
+        let route = (exchange, queue.settings.dead_letter_key.as_deref());
+        let dying = Message::of(self.store.entry(place));
+        let deaths = dying.note.write_death(&mut scratch.note, (&queue.name, reason), self.clock.wall_millis(), route);
+        if deaths > limits::DEATHS {
+            return Err(Unrouted::TooManyDeaths);
+        }
+
+        let letter = Message { note: Note::read(&scratch.note), ..dying };
+        let exchange = topology.vhosts[queue.vhost].exchange(exchange).ok_or(Unrouted::MissingExchange)?;
+        let routed = topology.route(exchange, &letter, Delays::Hold(&self.clock), &mut scratch.routes);
+        routed.map_err(|_| Unrouted::UnreadableDelay)?;
+        let routes = &mut scratch.routes.list;
+        if routes.is_empty() {
+            return Err(Unrouted::NoRoute);
+        }
+        routes.retain(|route| match (route, letter.note.history) {
+            (Route::Queue(target), Some(history)) => !history.would_cycle(&topology.queues[*target].name),
+            _ => true,
+        });
+        if routes.is_empty() { Err(Unrouted::Cycle) } else { Ok(()) }
+    }
+
+    /// Counts every one, and logs the first of each cause.
+    fn report_unrouted(&mut self, id: QueueId, cause: Unrouted) {
+        let queue = &mut self.topology.queues[id];
+        queue.unrouted += 1;
+        if std::mem::replace(&mut queue.last_unrouted, Some(cause)) != Some(cause) && queue.unrouted <= 8 {
+            let exchange = Shown(queue.settings.dead_letter_exchange.as_deref().unwrap_or_default());
+            let fate = if self.config.keep_unrouted { "kept as unrouted" } else { "dropped" };
+            let (name, vhost) = (&queue.name, &self.topology.vhosts[queue.vhost].name);
+            tracing::warn!(
+                "dead letters of queue '{name}' in vhost '{vhost}' get nowhere by exchange '{exchange}' ({}), and are {fate}",
+                cause.name()
+            );
+        }
+    }
+
+    /// Moves a message that is in memory along the routes in `scratch`, under the note there. With a cause, or if no
+    /// route can take it, it goes to the unrouted queue instead.
+    pub(crate) fn forward(
+        &mut self,
+        vhost: VhostId,
+        from: Place,
+        mut unrouted: Option<Unrouted>,
+        scratch: &mut Scratch,
+    ) {
+        let entry = self.store.entry(from);
+        self.agenda.fuel -= cost(entry.size());
+        let message = Message { note: Note::read(&scratch.note), ..Message::of(entry) };
+        let terms = self.terms(&message);
+        if unrouted.is_none() {
+            let replied = self.sessions.send_replies(&scratch.routes.list, &message, &self.config);
+            self.plan(&scratch.routes.list, &terms, true, &mut scratch.placement);
+            unrouted = (scratch.placement.targets.is_empty() && !replied).then_some(Unrouted::TooLarge);
+        }
+        if let Some(cause) = unrouted {
+            Note { unrouted: Some(cause), ..Note::read(&scratch.note) }.write(&mut scratch.spare_note);
+            std::mem::swap(&mut scratch.note, &mut scratch.spare_note);
+            let vhost = &mut self.topology.vhosts[vhost];
+            let keep = [Route::Queue(vhost.unrouted)];
+            vhost.unrouted_dropped += u64::from(!self.config.keep_unrouted);
+            self.plan(if self.config.keep_unrouted { &keep } else { &[] }, &terms, true, &mut scratch.placement);
+        }
+        self.store.relocate(from, &scratch.note, &scratch.placement.targets);
+        self.announce(&scratch.placement);
+    }
+
+    /// Hands the letters that were waiting for a deleted queue to the unrouted queue, which takes them in slices.
+    pub(crate) fn orphan_letters(&mut self, vhost: VhostId, lane: LaneId, lane_key: u64, is_stored: bool) {
+        let key = self.store.new_key();
+        if is_stored {
+            let definition = Definition::Orphans { vhost: self.topology.vhosts[vhost].key, lane: lane_key };
+            self.catalog.define(&mut self.store, key, definition);
+        }
+        self.add_orphans(vhost, Orphans { key, lane });
+    }
+
+    pub(crate) fn add_orphans(&mut self, vhost: VhostId, orphans: Orphans) {
+        let id = self.topology.vhosts[vhost].unrouted;
+        self.topology.owners.insert(orphans.lane, Owner::Queue(id));
+        self.topology.queues[id].lanes.orphans.push(orphans);
+        self.schedule(Owner::Queue(id));
+    }
+}

@@ -1,0 +1,116 @@
+//! The properties that a consumer sees: those published, with the headers that the note stands for.
+
+use jiff::fmt::temporal::DateTimePrinter;
+use restante_amqp::table::{write_array_entry, write_entry, write_table_value};
+use restante_amqp::wire::Put;
+use restante_amqp::{Properties, Value, frame};
+
+use super::Message;
+use super::note::{Death, History};
+use crate::delay::{DELAY_HEADER, requested_delay_ms};
+
+const DELIVERY_COUNT: &[u8] = b"x-delivery-count";
+const UNROUTED: &[u8] = b"x-restante-unrouted";
+const DEATH_HEADERS: [&[u8]; 8] = [
+    b"x-death",
+    b"x-first-death-exchange",
+    b"x-first-death-queue",
+    b"x-first-death-reason",
+    b"x-first-death-time",
+    b"x-last-death-exchange",
+    b"x-last-death-queue",
+    b"x-last-death-reason",
+];
+
+impl Message<'_> {
+    /// Appends the header and body frames. `failures` is the `x-delivery-count`, which is left out while it is zero.
+    #[inline]
+    pub fn write_content(&self, out: &mut Vec<u8>, channel: u16, frame_max: u32, failures: u32) {
+        frame::write_content(out, channel, frame_max, |out| self.write_properties(out, failures), self.envelope.body);
+    }
+
+    #[inline]
+    pub fn write_properties(&self, out: &mut Vec<u8>, failures: u32) {
+        if self.note.is_invisible() && failures == 0 {
+            return out.extend_from_slice(self.envelope.properties);
+        }
+        let published = Properties::trusted(self.envelope.properties);
+        let expiration = published.expiration.filter(|_| self.note.history.is_none());
+        Properties { expiration, ..published }
+            .write_with_headers(out, |out| self.write_headers(out, &published, failures));
+    }
+
+    /// Appends the entries of the headers table.
+    pub fn write_headers(&self, out: &mut Vec<u8>, published: &Properties, failures: u32) {
+        let (note, headers) = (&self.note, published.headers.unwrap_or_default());
+        // The plugin negates a delay that it has served, so that a consumer who republishes does not repeat it.
+        let served =
+            headers.get(DELAY_HEADER).filter(|_| note.released).and_then(|delay| requested_delay_ms(delay).ok()?);
+        headers.copy_entries(out, |name| {
+            let is_replaced = (note.history.is_some() && DEATH_HEADERS.contains(&name))
+                || (served.is_some() && name == DELAY_HEADER.as_bytes())
+                || (failures > 0 && name == DELIVERY_COUNT)
+                || (note.unrouted.is_some() && name == UNROUTED);
+            !is_replaced
+        });
+        if let Some(history) = note.history {
+            self.write_history(out, history, published);
+        }
+        if let Some(delay) = served {
+            write_entry(out, DELAY_HEADER, Value::I64(-(delay as i64)));
+        }
+        if failures > 0 {
+            write_entry(out, DELIVERY_COUNT, Value::I64(failures.into()));
+        }
+        if let Some(cause) = note.unrouted {
+            write_entry(out, UNROUTED, Value::text(cause.name()));
+        }
+    }
+
+    fn write_history(&self, out: &mut Vec<u8>, history: History, published: &Properties) {
+        let [deaths, first_exchange, first_queue, first_reason, first_time, last_exchange, last_queue, last_reason] =
+            DEATH_HEADERS;
+        let (mut first, mut last) = (None, None);
+        write_array_entry(out, deaths, |out| {
+            for death in history.deaths() {
+                write_table_value(out, |out| self.write_death(out, death, published));
+                last = last.or(Some(death));
+                first = first.or(death.is_first().then_some(death));
+            }
+        });
+        let (Some(first), Some(last)) = (first, last) else { return };
+        write_entry(out, first_exchange, Value::Text(self.envelope.exchange));
+        write_entry(out, first_queue, Value::Text(first.queue));
+        write_entry(out, first_reason, Value::text(first.reason.name()));
+        out.put_short(first_time);
+        out.push(b'S');
+        out.put_sized(|out| write_time(out, history.first_death_ms));
+        write_entry(out, last_exchange, Value::Text(history.previous_exchange.unwrap_or(self.envelope.exchange)));
+        write_entry(out, last_queue, Value::Text(last.queue));
+        write_entry(out, last_reason, Value::text(last.reason.name()));
+    }
+
+    fn write_death(&self, out: &mut Vec<u8>, death: Death, published: &Properties) {
+        write_entry(out, "count", Value::I64(death.count as i64));
+        write_entry(out, "reason", Value::text(death.reason.name()));
+        write_entry(out, "queue", Value::Text(death.queue));
+        write_entry(out, "time", Value::Timestamp(death.seconds));
+        write_entry(out, "exchange", Value::Text(death.exchange.unwrap_or(self.envelope.exchange)));
+        write_array_entry(out, "routing-keys", |out| {
+            Value::Text(death.key.unwrap_or(self.envelope.key)).write(out);
+            if death.key.is_none() {
+                self.cc().iter().filter(|key| key.as_text().is_some()).for_each(|key| key.write(out));
+            }
+        });
+        if let Some(expiration) = published.expiration.filter(|_| death.is_first()) {
+            write_entry(out, "original-expiration", Value::Text(expiration));
+        }
+    }
+}
+
+/// As in `2026-01-31T09:30:00.250Z`.
+fn write_time(out: &mut Vec<u8>, wall_ms: u64) {
+    const PRINTER: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
+    let time = jiff::Timestamp::from_millisecond(wall_ms as i64).unwrap_or(jiff::Timestamp::MAX);
+    PRINTER.print_timestamp(&time, out).expect("writing to a Vec cannot fail");
+}

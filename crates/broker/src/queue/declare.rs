@@ -1,0 +1,263 @@
+//! Declaring, purging and deleting queues, and their expiry when unused.
+
+use std::collections::BTreeSet;
+
+use restante_amqp::{Table, Value};
+
+use super::{Consumers, Lanes, Queue, QueueId, QueueKind, Settings, UNROUTED_QUEUE, arguments};
+use crate::accounts::{Access, Caller};
+use crate::agenda::{Listing, Owner};
+use crate::broker::Broker;
+use crate::catalog::{Definition, Role};
+use crate::error::{Error, refusal};
+use crate::name::{Resource, Shown};
+use crate::session::ConnectionId;
+use crate::timers::Timer;
+use crate::topology::{Destination, RESERVED_PREFIX, Topology, VhostId, same_flag, same_word};
+use crate::traffic::Traffic;
+
+/// How long an unused queue is spared while messages that are due still have to leave it.
+const UNUSED_GRACE_MS: u64 = 100;
+
+#[derive(Clone, Copy)]
+pub struct QueueSpec<'a> {
+    /// Empty for a name of the broker's making.
+    pub name: &'a [u8],
+    pub durable: bool,
+    pub exclusive: bool,
+    pub auto_delete: bool,
+    pub arguments: Table<'a>,
+}
+
+impl QueueSpec<'_> {
+    /// The first property that a quorum queue cannot have.
+    fn unfit_for_quorum(&self) -> Option<&'static str> {
+        let properties = [
+            (self.auto_delete, "auto-delete"),
+            (self.exclusive, "exclusive-owner"),
+            (!self.durable, "non-durable"),
+            (self.name.is_empty(), "server-named"),
+        ];
+        properties.into_iter().find(|(has, _)| *has).map(|(_, property)| property)
+    }
+}
+
+fn locked(queue: Resource) -> Error {
+    refusal!(
+        ResourceLocked,
+        "cannot obtain exclusive access to locked {queue}. It could be originally declared on another connection or the \
+         exclusive property value does not match that of the original declaration."
+    )
+}
+
+impl Topology {
+    /// The queue if it exists, unless it is exclusive to another connection.
+    pub fn queue_for(&self, caller: &Caller, name: &[u8]) -> Result<Option<QueueId>, Error> {
+        match self.vhosts[caller.vhost].queues.get(name) {
+            Some(&id) if self.queues[id].owner.is_some_and(|owner| Some(owner) != caller.connection) => {
+                Err(locked(caller.queue(name)))
+            }
+            found => Ok(found.copied()),
+        }
+    }
+
+    pub fn find_queue(&self, caller: &Caller, name: &[u8]) -> Result<QueueId, Error> {
+        self.queue_for(caller, name)?.ok_or_else(|| refusal!(NotFound, "no {}", caller.queue(name)))
+    }
+}
+
+impl Broker {
+    /// Returns the queue, and whether it is new.
+    pub(crate) fn declare_queue(&mut self, caller: &Caller, spec: &QueueSpec) -> Result<(QueueId, bool), Error> {
+        if spec.name.starts_with(RESERVED_PREFIX) {
+            return Err(refusal!(AccessRefused, "queue name '{}' contains reserved prefix 'amq.*'", Shown(spec.name)));
+        }
+        let made_up = spec.name.is_empty().then(|| self.tokens.name("amq.gen-"));
+        let name = made_up.as_deref().unwrap_or(spec.name);
+        let resource = caller.queue(name);
+        caller.may(Access::Configure, resource)?;
+        let default_kind = match spec.unfit_for_quorum() {
+            Some(_) => QueueKind::Classic,
+            None => self.topology.vhosts[caller.vhost].default_queue_kind(),
+        };
+        let kind = arguments::requested_kind(spec.arguments, resource)?.unwrap_or(default_kind);
+
+        if let Some(id) = self.topology.queue_for(caller, name)? {
+            let queue = &self.topology.queues[id];
+            if spec.exclusive != queue.owner.is_some() {
+                return Err(locked(resource));
+            }
+            same_flag(resource, "durable", spec.durable || spec.exclusive, queue.durable || spec.exclusive)?;
+            same_flag(resource, "auto_delete", spec.auto_delete, queue.auto_delete)?;
+            same_word(resource, "x-queue-type", kind.name().as_bytes(), queue.kind.name())?;
+            arguments::check_repeated(spec.arguments, queue.arguments.as_table(), kind, resource)?;
+            return Ok((id, false));
+        }
+
+        arguments::check_new(spec.arguments, kind, resource)?;
+        if let Some(property) = spec.unfit_for_quorum().filter(|_| kind == QueueKind::Quorum) {
+            return Err(refusal!(PreconditionFailed, "invalid property '{property}' for {resource}"));
+        }
+        if let Some(exchange) = spec.arguments.get("x-dead-letter-exchange").and_then(Value::as_text) {
+            caller.may(Access::Read, resource)?;
+            caller.may(Access::Write, caller.exchange(exchange))?;
+        }
+        let owner = caller.connection.filter(|_| spec.exclusive);
+        Ok((self.create_queue(caller.vhost, &QueueSpec { name, ..*spec }, kind, owner), true))
+    }
+
+    pub(crate) fn create_queue(
+        &mut self,
+        vhost: VhostId,
+        spec: &QueueSpec,
+        kind: QueueKind,
+        owner: Option<ConnectionId>,
+    ) -> QueueId {
+        let key = self.store.new_key();
+        let id = self.add_queue(key, vhost, spec, kind, owner);
+        if self.topology.queues[id].is_stored() {
+            let QueueSpec { name, auto_delete, arguments, .. } = *spec;
+            let (vhost, kind) = (self.topology.vhosts[vhost].key, kind.name().as_bytes());
+            self.catalog.define(&mut self.store, key, Definition::Queue { vhost, name, kind, auto_delete, arguments });
+        }
+        id
+    }
+
+    pub(crate) fn add_queue(
+        &mut self,
+        key: u64,
+        vhost: VhostId,
+        spec: &QueueSpec,
+        kind: QueueKind,
+        owner: Option<ConnectionId>,
+    ) -> QueueId {
+        let is_unrouted = spec.name == UNROUTED_QUEUE.as_bytes();
+        let id = self.topology.queues.insert(Queue {
+            key,
+            vhost,
+            name: spec.name.into(),
+            kind,
+            durable: spec.durable,
+            auto_delete: spec.auto_delete,
+            owner,
+            arguments: spec.arguments.to_buf(),
+            settings: Settings::new(kind, spec.arguments),
+            is_unrouted,
+            lanes: Lanes::default(),
+            consumers: Consumers::default(),
+            sources: BTreeSet::new(),
+            last_used: self.clock.now,
+            listing: Listing::default(),
+            traffic: Traffic::default(),
+            deaths: [0; 4],
+            unrouted: 0,
+            last_unrouted: None,
+        });
+        let vhost = &mut self.topology.vhosts[vhost];
+        vhost.queues.insert(spec.name.into(), id);
+        if is_unrouted {
+            vhost.unrouted = id;
+        }
+        if let Some(owner) = owner {
+            self.sessions.connections[owner].exclusive_queues.insert(id);
+        }
+        self.watch_unused(id);
+        id
+    }
+
+    /// Removes what is ready or delayed, and returns how many that was. Waiting letters then move up.
+    pub(crate) fn purge_queue(&mut self, caller: &Caller, name: &[u8]) -> Result<u64, Error> {
+        caller.may(Access::Read, caller.queue(name))?;
+        let id = self.topology.find_queue(caller, name)?;
+        let queue = &mut self.topology.queues[id];
+        queue.lanes.returned.clear();
+        let purged = queue.lanes.timed().map(|lane| self.store.purge(lane)).sum();
+        if queue.is_stored() {
+            self.catalog.position = self.store.position();
+        }
+        self.schedule(Owner::Queue(id));
+        Ok(purged)
+    }
+
+    /// Returns how many messages were ready or delayed, if there was such a queue.
+    pub(crate) fn delete_queue(
+        &mut self,
+        caller: &Caller,
+        name: &[u8],
+        if_unused: bool,
+        if_empty: bool,
+    ) -> Result<Option<u64>, Error> {
+        let resource = caller.queue(name);
+        caller.may(Access::Configure, resource)?;
+        let Some(id) = self.topology.queue_for(caller, name)? else { return Ok(None) };
+        let queue = &self.topology.queues[id];
+        let depth = queue.lanes.depth(&self.store);
+        if queue.is_unrouted {
+            return Err(refusal!(AccessRefused, "deletion of system {resource} not allowed; purge it instead"));
+        }
+        if queue.kind == QueueKind::Quorum && (if_unused || if_empty) {
+            let flag = if if_unused { "if-unused" } else { "if-empty" };
+            return Err(refusal!(
+                NotImplemented,
+                "cannot delete {resource}. queue.delete operations with {flag} flag set are not supported by quorum queues"
+            ));
+        }
+        if if_unused && !queue.consumers.all.is_empty() {
+            return Err(refusal!(PreconditionFailed, "{resource} in use"));
+        }
+        if if_empty && depth.total() > depth.unacknowledged {
+            return Err(refusal!(PreconditionFailed, "{resource} not empty"));
+        }
+        self.remove_queue(id);
+        Ok(Some(depth.ready + depth.delayed))
+    }
+
+    pub(crate) fn remove_queue(&mut self, id: QueueId) {
+        if !self.topology.queues.contains_key(id) {
+            return;
+        }
+        let spent = self.remove_bindings_to(Destination::Queue(id));
+        let Some(queue) = self.topology.queues.remove(id) else { return };
+        self.topology.vhosts[queue.vhost].queues.remove(&queue.name);
+        self.timers.cancel(Timer::QueueUnused(id));
+        for &consumer in &queue.consumers.all {
+            self.sessions.cancel_by_broker(consumer);
+        }
+        if let Some(owner) = queue.owner.and_then(|owner| self.sessions.connections.get_mut(owner)) {
+            owner.exclusive_queues.remove(&id);
+        }
+
+        let orphans = queue.lanes.waiting.filter(|_| queue.lanes.has_waiting(&self.store));
+        for lane in queue.lanes.timed().chain(queue.lanes.waiting.filter(|_| orphans.is_none())) {
+            self.store.drop_lane(lane);
+            self.topology.owners.remove(lane);
+        }
+        if let Some(lane) = orphans {
+            self.orphan_letters(queue.vhost, lane, Role::Waiting.lane_key(queue.key), queue.is_stored());
+        }
+        if queue.is_stored() {
+            self.catalog.undefine(&mut self.store, queue.key);
+        }
+        self.remove_exchanges(spent);
+    }
+
+    /// Sets the timer for `x-expires`. Use in the meantime only moves `last_used`.
+    pub(crate) fn watch_unused(&mut self, id: QueueId) {
+        let queue = &self.topology.queues[id];
+        if let Some(expires_ms) = queue.settings.expires_ms {
+            self.timers.set(Timer::QueueUnused(id), queue.last_used.after_millis(expires_ms));
+        }
+    }
+
+    pub(crate) fn check_unused(&mut self, id: QueueId) {
+        let (queue, now) = (&self.topology.queues[id], self.clock.now);
+        let Some(expires_ms) = queue.settings.expires_ms.filter(|_| queue.consumers.all.is_empty()) else { return };
+        if queue.last_used.after_millis(expires_ms) > now {
+            self.watch_unused(id);
+        } else if queue.lanes.timed().any(|lane| self.store.may_be_due(lane, now)) {
+            self.timers.set(Timer::QueueUnused(id), now.after_millis(UNUSED_GRACE_MS));
+        } else {
+            self.remove_queue(id);
+        }
+    }
+}

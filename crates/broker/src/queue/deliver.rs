@@ -1,0 +1,145 @@
+//! Handing messages to consumers, and to `basic.get`.
+
+use restante_amqp::Method;
+use restante_store::{Next, Place};
+
+use super::{ConsumerId, QueueId};
+use crate::agenda::{Owner, SLICE, Slice, cost};
+use crate::broker::Broker;
+use crate::catalog::Role;
+use crate::message::{Message, Reason};
+use crate::session::{ChannelId, Delivery};
+use crate::timers::Timer;
+
+/// Why deliveries stopped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Flow {
+    /// There is no message in memory, or no consumer with room.
+    Idle,
+    /// The slice is used up.
+    Paused,
+    /// This message is next, and past its time.
+    Expired(Place),
+}
+
+pub enum Fetched {
+    Empty,
+    At(Place),
+    /// Ask again after a read.
+    Loading,
+    /// Ask again in a later turn: messages that are due or over the limit must leave first.
+    Busy,
+}
+
+impl Broker {
+    /// Never moves a message to another queue, so it is safe to call in the middle of a move.
+    #[inline]
+    pub(super) fn deliver(&mut self, id: QueueId) -> Flow {
+        let floor = self.agenda.fuel - SLICE;
+        loop {
+            let queue = &mut self.topology.queues[id];
+            if queue.consumers.next().is_none() || queue.lanes.ready_counts(&self.store).0 == 0 {
+                return Flow::Idle;
+            }
+            let consumer = loop {
+                match queue.consumers.next() {
+                    None => return Flow::Idle,
+                    Some(consumer) if self.sessions.has_room_or_sleeps(consumer) => break consumer,
+                    Some(_) => queue.consumers.drop_next(),
+                }
+            };
+            if self.agenda.fuel <= floor {
+                return Flow::Paused;
+            }
+            let Next::At(place) = queue.lanes.front(&mut self.store, queue.kind) else { return Flow::Idle };
+            let (channel, no_ack) =
+                (self.sessions.consumers[consumer].channel, self.sessions.consumers[consumer].no_ack);
+            if !self.hand_over(id, place, channel, Some(consumer), no_ack) {
+                return Flow::Expired(place);
+            }
+            self.topology.queues[id].consumers.rotate();
+        }
+    }
+
+    /// Before a client looks at a queue, which counts as using it: what has expired by now leaves the counts.
+    pub(crate) fn catch_up(&mut self, id: QueueId) {
+        self.topology.queues[id].last_used = self.clock.now;
+        if self.may_have_chores(id) && self.serve_queue(id) != Slice::Done {
+            self.schedule(Owner::Queue(id));
+        }
+    }
+
+    /// The message that `basic.get` would get.
+    pub(crate) fn fetch_front(&mut self, id: QueueId) -> Fetched {
+        self.catch_up(id);
+        for _ in 0..SLICE {
+            let queue = &mut self.topology.queues[id];
+            match queue.lanes.front(&mut self.store, queue.kind) {
+                Next::Nothing => return Fetched::Empty,
+                Next::Loading => return Fetched::Loading,
+                Next::At(place) if self.store.entry(place).deadline >= self.clock.now => return Fetched::At(place),
+                Next::At(_) if self.store.is_behind() => break,
+                Next::At(place) => self.dead_letter(id, place, Reason::Expired),
+            }
+        }
+        Fetched::Busy
+    }
+
+    /// Sends the queue's front message to a consumer or, without one, as the answer to `basic.get`.
+    /// Returns false, having done nothing, if it has expired.
+    #[inline]
+    pub(crate) fn hand_over(
+        &mut self,
+        id: QueueId,
+        place: Place,
+        channel_id: ChannelId,
+        consumer: Option<ConsumerId>,
+        no_ack: bool,
+    ) -> bool {
+        let (queue, now) = (&mut self.topology.queues[id], self.clock.now);
+        let entry = self.store.entry(place);
+        if entry.deadline < now {
+            return false;
+        }
+        self.agenda.fuel -= cost(entry.size());
+        let failures = self.store.tally(place);
+        let was_retried = queue.lanes.ready[0] == (Role::Retry, place.lane);
+        let redelivered = self.store.was_seen(place) || failures > 0 || was_retried;
+
+        let message = Message::of(entry);
+        let (exchange, key) = (message.exchange(), message.routing_key());
+        let sessions = &mut self.sessions;
+        let channel = &mut sessions.channels[channel_id];
+        let tag = channel.next_delivery_tag();
+        let connection = &mut sessions.connections[channel.connection];
+        let (frame_max, out) = (connection.frame_max, sessions.outbox.open(channel.connection, &mut connection.output));
+        let mut timeout_ms = queue.settings.consumer_timeout_ms;
+        if let Some(consumer) = consumer.map(|id| &mut sessions.consumers[id]) {
+            Method::BasicDeliver { consumer: &consumer.tag, tag, redelivered, exchange, key }
+                .write(out, channel.number);
+            consumer.unacked += u32::from(!no_ack);
+            timeout_ms = consumer.timeout_ms.or(timeout_ms);
+        } else {
+            let messages = u32::try_from(queue.lanes.ready_counts(&self.store).0 - 1).unwrap_or(u32::MAX);
+            Method::BasicGetOk { tag, redelivered, exchange, key, messages }.write(out, channel.number);
+        }
+        message.write_content(out, channel.number, frame_max, failures);
+
+        queue.traffic.count_delivery(consumer.is_none(), no_ack, redelivered);
+        channel.traffic.count_delivery(consumer.is_none(), no_ack, redelivered);
+        queue.lanes.advance(place, queue.kind);
+        self.store.mark_seen(place);
+        if no_ack {
+            if self.store.remove(place) {
+                connection.unsynced = self.store.position();
+            }
+        } else {
+            self.store.take(place);
+            let timeout = now.after_millis(timeout_ms.unwrap_or(self.config.consumer_timeout_ms));
+            if channel.hold(Delivery { tag, queue: id, place, consumer, timeout }) {
+                self.timers.set(Timer::ConsumerTimeout(channel_id), timeout);
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,154 @@
+//! Starting: the catalog becomes the topology and the accounts again, and each lane finds its owner.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use restante_amqp::TableBuf;
+use restante_store::codec::Malformed;
+use restante_store::{Disk, LaneId, Store, Workers};
+
+use crate::accounts::{Accounts, Algorithm, Password, Permission, Rights};
+use crate::agenda::Owner;
+use crate::broker::{Broker, Stage};
+use crate::catalog::{Catalog, Definition, Role};
+use crate::clock::{Clock, Time};
+use crate::config::{Config, Credentials};
+use crate::error::OpenError;
+use crate::name::Name;
+use crate::queue::{Orphans, QueueKind, QueueSpec};
+use crate::tokens::Tokens;
+use crate::topology::{Binding, Destination, ExchangeSpec, VhostId};
+
+pub const DEFAULT_VHOST: &str = "/";
+
+/// What each catalog key has become.
+#[derive(Default)]
+struct Restored {
+    vhosts: HashMap<u64, VhostId>,
+    destinations: HashMap<u64, Destination>,
+    users: HashMap<u64, Name>,
+    /// By key, the lanes that have no owner yet.
+    lanes: HashMap<u64, LaneId>,
+}
+
+impl Restored {
+    fn vhost(&self, key: u64) -> Result<VhostId, Malformed> {
+        self.vhosts.get(&key).copied().ok_or(Malformed)
+    }
+
+    fn destination(&self, key: u64) -> Result<Destination, Malformed> {
+        self.destinations.get(&key).copied().ok_or(Malformed)
+    }
+}
+
+impl Broker {
+    /// Recovers from `disk`, or sets up an empty one. This is the only call that waits for the disk.
+    /// `seed` must be secret and random: generated names and password salts come from it.
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        config: Config,
+        seed: &[u8; 32],
+        time: Time,
+    ) -> Result<(Self, Workers), OpenError> {
+        let mut tokens = Tokens::new(seed);
+        let (store, workers) = Store::open(disk, config.store, u64::from_le_bytes(tokens.bytes()))?;
+        let definitions: Vec<(u64, Vec<u8>)> = store.catalog().map(|(key, value)| (key, value.to_vec())).collect();
+        let mut broker = Self {
+            config,
+            clock: Clock::start(time, 0),
+            tokens,
+            store,
+            catalog: Catalog::default(),
+            accounts: Accounts::default(),
+            topology: Default::default(),
+            sessions: Default::default(),
+            agenda: Default::default(),
+            timers: Default::default(),
+            scratch: Some(Box::default()),
+            stage: Stage::Running,
+        };
+        if definitions.is_empty() {
+            broker.set_up();
+        }
+        let mut restored =
+            Restored { lanes: broker.store.lanes().map(|(id, key)| (key, id)).collect(), ..Restored::default() };
+        for (key, value) in &definitions {
+            broker.restore(*key, value, time, &mut restored).map_err(|Malformed| OpenError::Definition(*key))?;
+        }
+        for (id, key) in broker.store.lanes().filter(|(_, key)| restored.lanes.contains_key(key)).collect::<Vec<_>>() {
+            broker.restore_lane(id, key, &restored).map_err(|Malformed| OpenError::Definition(key))?;
+        }
+        Ok((broker, workers))
+    }
+
+    fn set_up(&mut self) {
+        self.catalog.define(&mut self.store, Catalog::CLOCK_KEY, Definition::Clock { offset: 0 });
+        let vhost = self.create_vhost(Name::from(DEFAULT_VHOST), TableBuf::new());
+        let Credentials { user, password } = self.config.first_user.clone();
+        let (user, password) = (Name::from(&user), Password::new(password.as_bytes(), self.tokens.bytes()));
+        self.put_user(&user, password, vec!["administrator".into()]);
+        self.put_permission(&user, vhost, Rights::everything());
+    }
+
+    fn restore(&mut self, key: u64, value: &[u8], time: Time, restored: &mut Restored) -> Result<(), Malformed> {
+        match Definition::read(value)? {
+            Definition::Clock { offset } => self.clock = Clock::start(time, offset),
+            Definition::Vhost { name, metadata } => {
+                restored.vhosts.insert(key, self.topology.add_vhost(key, name.into(), metadata.to_buf()));
+            }
+            Definition::Exchange { vhost, name, kind, auto_delete, internal, arguments } => {
+                let spec = ExchangeSpec { name, kind, durable: true, auto_delete, internal, arguments };
+                let id = self.topology.add_exchange(key, restored.vhost(vhost)?, &spec).map_err(|_| Malformed)?;
+                restored.destinations.insert(key, Destination::Exchange(id));
+            }
+            Definition::Queue { vhost, name, kind, auto_delete, arguments } => {
+                let spec = QueueSpec { name, durable: true, exclusive: false, auto_delete, arguments };
+                let kind = QueueKind::named(kind).ok_or(Malformed)?;
+                let id = self.add_queue(key, restored.vhost(vhost)?, &spec, kind, None);
+                restored.destinations.insert(key, Destination::Queue(id));
+            }
+            Definition::Binding { source, destination, key: routing_key, arguments } => {
+                let Destination::Exchange(source) = restored.destination(source)? else { return Err(Malformed) };
+                self.topology.add_binding(
+                    source,
+                    Binding::new(restored.destination(destination)?, routing_key, arguments),
+                    key,
+                );
+            }
+            Definition::Orphans { vhost, lane } => {
+                let lane = restored.lanes.remove(&lane).unwrap_or_else(|| self.store.add_lane(lane, true));
+                self.add_orphans(restored.vhost(vhost)?, Orphans { key, lane });
+            }
+            Definition::User { name, algorithm, hash, tags } => {
+                let password = Password { algorithm: Algorithm::named(algorithm).ok_or(Malformed)?, hash: hash.into() };
+                let tags = tags.split(',').filter(|tag| !tag.is_empty()).map(String::from).collect();
+                self.accounts.add_user(key, name.into(), password, tags);
+                restored.users.insert(key, name.into());
+            }
+            Definition::Permission { user, vhost, configure, write, read } => {
+                let rights = Rights::new(configure, write, read).map_err(|_| Malformed)?.into();
+                let user = restored.users.get(&user).and_then(|name| self.accounts.users.get_mut(name));
+                user.ok_or(Malformed)?.permissions.insert(restored.vhost(vhost)?, Permission { key, rights });
+            }
+        }
+        Ok(())
+    }
+
+    fn restore_lane(&mut self, lane: LaneId, key: u64, restored: &Restored) -> Result<(), Malformed> {
+        let (owner, role) = Role::of_lane(key)?;
+        let owner = match (restored.destination(owner)?, role) {
+            (Destination::Exchange(id), Role::Delayed) => {
+                self.topology.exchanges[id].held = Some(lane);
+                Owner::Exchange(id)
+            }
+            (Destination::Exchange(_), _) | (_, Role::Delayed) => return Err(Malformed),
+            (Destination::Queue(id), role) => {
+                self.topology.queues[id].lanes.set(role, lane);
+                Owner::Queue(id)
+            }
+        };
+        self.topology.owners.insert(lane, owner);
+        self.schedule(owner);
+        Ok(())
+    }
+}

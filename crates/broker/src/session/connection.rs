@@ -1,0 +1,234 @@
+//! A connection's life: opening, heartbeats and closing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use restante_amqp::{Method, ReplyCode, TableBuf, Value, frame};
+use restante_store::{Position, Timestamp};
+
+use super::ChannelId;
+use super::input::Stall;
+use super::output::Output;
+use crate::accounts::Caller;
+use crate::broker::Broker;
+use crate::clock::Time;
+use crate::config::limits;
+use crate::error::{Error, refusal};
+use crate::name::Name;
+use crate::queue::{ConsumerId, QueueId};
+use crate::timers::Timer;
+
+slotmap::new_key_type! {
+    pub struct ConnectionId;
+}
+
+/// The two ends of a connection.
+#[derive(Clone, Debug)]
+pub struct Peer {
+    pub remote: SocketAddr,
+    pub local: SocketAddr,
+}
+
+impl Peer {
+    pub fn is_loopback(&self) -> bool {
+        self.remote.ip().to_canonical().is_loopback()
+    }
+}
+
+pub enum Phase {
+    ProtocolHeader,
+    StartOk,
+    /// The sign-in failed, and the answer is kept back for a while.
+    Refusing(Error),
+    TuneOk,
+    Open,
+    Running(Rc<Caller>),
+    /// We sent `connection.close`, and heed only the answer.
+    Closing,
+    /// Only the output is left.
+    Flushing,
+    /// The socket is to be closed, whatever is left.
+    Dropped,
+}
+
+pub struct Connection {
+    pub peer: Peer,
+    pub phase: Phase,
+    pub user: Name,
+    pub client_properties: TableBuf,
+    pub frame_max: u32,
+    pub channel_max: u16,
+    pub heartbeat_seconds: u16,
+    pub channels: BTreeMap<u16, ChannelId>,
+    pub exclusive_queues: BTreeSet<QueueId>,
+    /// What has been received and not yet handled.
+    pub(super) input: Vec<u8>,
+    pub(super) stall: Option<Stall>,
+    pub output: Output,
+    /// The consumers that wait for the output to drain.
+    pub(super) starved: Vec<ConsumerId>,
+    /// Covers all that this connection has changed in the journal.
+    pub unsynced: Position,
+    /// How many errands had begun when this connection began its latest; zero once that is known to be done.
+    pub(super) last_errand: u64,
+    /// The bytes of its half-received messages and open transactions.
+    pub(super) unfinished_bytes: usize,
+    pub(super) last_heard: Timestamp,
+    last_sent: Timestamp,
+}
+
+impl Connection {
+    pub fn caller(&self) -> Option<&Rc<Caller>> {
+        if let Phase::Running(caller) = &self.phase { Some(caller) } else { None }
+    }
+
+    pub(super) fn has_capability(&self, name: &str) -> bool {
+        let capabilities = self.client_properties.as_table().get("capabilities");
+        matches!(capabilities, Some(Value::Table(table)) if table.get(name) == Some(Value::Bool(true)))
+    }
+
+    pub(super) fn note_sent(&mut self, now: Timestamp) {
+        self.last_sent = now;
+        if self.stall == Some(Stall::Output) {
+            self.last_heard = now;
+        }
+    }
+}
+
+impl Broker {
+    pub fn connect(&mut self, peer: Peer, time: Time) -> ConnectionId {
+        self.set_time(time);
+        let id = self.sessions.connections.insert(Connection {
+            peer,
+            phase: Phase::ProtocolHeader,
+            user: Name::default(),
+            client_properties: TableBuf::new(),
+            frame_max: limits::HANDSHAKE_FRAME_MAX,
+            channel_max: limits::CHANNEL_MAX,
+            heartbeat_seconds: 0,
+            channels: BTreeMap::new(),
+            exclusive_queues: BTreeSet::new(),
+            input: Vec::new(),
+            stall: None,
+            output: Output::default(),
+            starved: Vec::new(),
+            unsynced: Position::default(),
+            last_errand: 0,
+            unfinished_bytes: 0,
+            last_heard: self.clock.now,
+            last_sent: self.clock.now,
+        });
+        self.timers.set(Timer::Connection(id), self.clock.now.after_millis(limits::HANDSHAKE_MS));
+        id
+    }
+
+    /// Whether the driver should close the socket and call [`Self::disconnect`].
+    pub fn is_finished(&self, id: ConnectionId) -> bool {
+        let connection = &self.sessions.connections[id];
+        match connection.phase {
+            Phase::Flushing => connection.output.unsent() == 0,
+            Phase::Dropped => true,
+            _ => false,
+        }
+    }
+
+    /// The socket is gone, and `id` with it.
+    pub fn disconnect(&mut self, id: ConnectionId, time: Time) {
+        self.set_time(time);
+        let connection = &self.sessions.connections[id];
+        if connection.caller().is_some() {
+            tracing::info!("connection from {} ended without connection.close", connection.peer.remote);
+        }
+        self.wind_up(&[id], || Phase::Dropped);
+        self.timers.cancel(Timer::Connection(id));
+        self.sessions.connections.remove(id);
+    }
+
+    /// Closes a connection because of `error`, which the method with these ids caused.
+    pub(super) fn fail_connection(&mut self, id: ConnectionId, error: &Error, cause: (u16, u16)) {
+        self.wind_up(&[id], || Phase::Closing);
+        self.send_close(id, error, cause);
+    }
+
+    /// Closes those of the connections that `chosen` picks.
+    pub(crate) fn close_connections(&mut self, error: &Error, chosen: impl Fn(&Connection) -> bool) {
+        let connections = self.sessions.connections.iter().filter(|(_, connection)| chosen(connection));
+        let (mut speaking, mut silent) = (Vec::new(), Vec::new());
+        for (id, connection) in connections {
+            match connection.phase {
+                Phase::ProtocolHeader | Phase::Refusing(_) => silent.push(id),
+                Phase::StartOk | Phase::TuneOk | Phase::Open | Phase::Running(_) => speaking.push(id),
+                Phase::Closing | Phase::Flushing | Phase::Dropped => {}
+            }
+        }
+        self.wind_up(&silent, || Phase::Dropped);
+        self.wind_up(&speaking, || Phase::Closing);
+        for id in speaking {
+            self.send_close(id, error, (0, 0));
+        }
+    }
+
+    fn send_close(&mut self, id: ConnectionId, error: &Error, (class, method): (u16, u16)) {
+        if error.code != ReplyCode::ConnectionForced {
+            tracing::warn!("closing the connection from {}: {error}", self.sessions.connections[id].peer.remote);
+        }
+        let (code, text) = (error.code as u16, error.reply_text());
+        Method::ConnectionClose { code, text: text.as_bytes(), class, method }.write(self.sessions.out(id), 0);
+    }
+
+    /// Gives up all that the connections hold, and starts the time that they have to go.
+    pub(super) fn wind_up(&mut self, ids: &[ConnectionId], phase: impl Fn() -> Phase) {
+        for &id in ids {
+            for channel in std::mem::take(&mut self.sessions.connections[id].channels).into_values() {
+                self.release_channel(channel);
+                self.sessions.channels.remove(channel);
+            }
+            for queue in std::mem::take(&mut self.sessions.connections[id].exclusive_queues) {
+                self.remove_queue(queue);
+            }
+            let connection = &mut self.sessions.connections[id];
+            (connection.phase, connection.stall, connection.input) = (phase(), None, Vec::new());
+            self.sessions.outbox.list(id, &mut connection.output);
+            self.timers.set(Timer::Connection(id), self.clock.now.after_millis(limits::CLOSE_MS));
+        }
+    }
+
+    /// Heartbeats go out twice in an interval, and a peer that is silent for two intervals is gone.
+    pub(super) fn watch_heartbeats(&mut self, id: ConnectionId) {
+        match u64::from(self.sessions.connections[id].heartbeat_seconds) {
+            0 => self.timers.cancel(Timer::Connection(id)),
+            seconds => self.timers.set(Timer::Connection(id), self.clock.now.after_millis(seconds * 500)),
+        }
+    }
+
+    pub(crate) fn handle_connection_timer(&mut self, id: ConnectionId) {
+        let (connection, now) = (&mut self.sessions.connections[id], self.clock.now);
+        let (remote, interval_ms) = (connection.peer.remote, u64::from(connection.heartbeat_seconds) * 1000);
+        // A peer cannot be heard while we do not read, which is its own doing only if it does not read either.
+        if connection.stall.is_some_and(|stall| stall != Stall::Output) {
+            connection.last_heard = now;
+        }
+        match &connection.phase {
+            Phase::Running(_) if connection.last_heard.after_millis(2 * interval_ms) > now => {
+                if connection.last_sent.after_millis(interval_ms / 4) <= now && connection.output.unsent() == 0 {
+                    frame::write_heartbeat(self.sessions.out(id));
+                }
+                return self.watch_heartbeats(id);
+            }
+            Phase::Running(_) => tracing::warn!("dropping the connection from {remote}: it missed two heartbeats"),
+            Phase::Refusing(error) if connection.has_capability("authentication_failure_close") => {
+                let error = error.clone();
+                return self.fail_connection(id, &error, (0, 0));
+            }
+            Phase::StartOk | Phase::TuneOk | Phase::Open => {
+                let error =
+                    refusal!(ConnectionForced, "the handshake took more than {} s", limits::HANDSHAKE_MS / 1000);
+                tracing::warn!("closing the connection from {remote}: {error}");
+                return self.fail_connection(id, &error, (0, 0));
+            }
+            Phase::ProtocolHeader | Phase::Refusing(_) | Phase::Closing | Phase::Flushing | Phase::Dropped => {}
+        }
+        self.wind_up(&[id], || Phase::Dropped);
+    }
+}

@@ -1,0 +1,61 @@
+//! Clients: their connections, channels and consumers, and the methods that they send.
+
+mod channel;
+mod confirms;
+mod connection;
+mod consume;
+mod declare;
+mod handshake;
+mod input;
+mod output;
+mod publish;
+mod reply_to;
+mod settle;
+mod transaction;
+mod unacked;
+
+use std::collections::VecDeque;
+
+pub use channel::{Channel, ChannelId};
+pub use connection::{Connection, ConnectionId, Peer};
+use output::Outbox;
+use restante_amqp::Method;
+use slotmap::SlotMap;
+pub use unacked::Delivery;
+
+use crate::message::Message;
+use crate::queue::{Consumer, ConsumerId};
+
+#[derive(Default)]
+pub struct Sessions {
+    pub connections: SlotMap<ConnectionId, Connection>,
+    pub channels: SlotMap<ChannelId, Channel>,
+    pub consumers: SlotMap<ConsumerId, Consumer>,
+    pub outbox: Outbox,
+    /// The channels that owe confirms.
+    confirming: Vec<ChannelId>,
+    /// The connections whose output waits for a sync.
+    gated: Vec<ConnectionId>,
+    /// The connections whose input waits, the longest first.
+    stalled: VecDeque<ConnectionId>,
+}
+
+impl Sessions {
+    /// The buffer in which to append frames for a connection.
+    #[inline]
+    fn out(&mut self, id: ConnectionId) -> &mut Vec<u8> {
+        self.outbox.open(id, &mut self.connections[id].output)
+    }
+
+    fn send(&mut self, id: ChannelId, method: Method) {
+        let Channel { connection, number, .. } = self.channels[id];
+        method.write(self.out(connection), number);
+    }
+
+    /// For a message that comes from no queue.
+    fn send_content(&mut self, id: ChannelId, message: &Message) {
+        let Channel { connection, number, .. } = self.channels[id];
+        let frame_max = self.connections[connection].frame_max;
+        message.write_content(self.out(connection), number, frame_max, 0);
+    }
+}

@@ -1,0 +1,330 @@
+//! Receiving a message: its frames, its checks, and handing it to the queues.
+
+use restante_amqp::frame::{BASIC_CLASS, ContentHeader};
+use restante_amqp::properties::PERSISTENT;
+use restante_amqp::wire::Put;
+use restante_amqp::{Array, Method, Properties, ReplyCode, Value};
+use restante_store::Position;
+
+use super::ChannelId;
+use super::channel::Mode;
+use super::input::Interrupt;
+use super::reply_to::REPLY_TO;
+use crate::accounts::{Access, Caller};
+use crate::agenda::cost;
+use crate::broker::Broker;
+use crate::config::limits;
+use crate::delay::{DELIVERY_TIME_HEADER, delivery_time_micros};
+use crate::error::{Error, refusal};
+use crate::message::{Envelope, Flags, Message, Note};
+use crate::name::{Name, Shown};
+use crate::queue::{Placement, Scratch};
+use crate::topology::{Delays, Route};
+
+/// A channel keeps a buffer up to this size for its next message.
+const KEPT_BUFFER_BYTES: usize = 16 << 10;
+/// The most that is set aside on the word of a content header alone.
+const RESERVED_BYTES: usize = 2 << 20;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Awaiting {
+    #[default]
+    Method,
+    Header,
+    Body {
+        left: usize,
+    },
+}
+
+/// The message that a channel is receiving, assembled as the envelope that will be stored.
+#[derive(Default)]
+pub struct Incoming {
+    awaiting: Awaiting,
+    envelope: Vec<u8>,
+    body_bytes: usize,
+    mandatory: bool,
+    /// How much of it counts toward the connection's unfinished bytes.
+    charged: usize,
+}
+
+impl Incoming {
+    #[inline]
+    pub fn check_idle(&self, method: &Method) -> Result<(), Error> {
+        match self.awaiting {
+            Awaiting::Method => Ok(()),
+            Awaiting::Header => Err(refusal!(UnexpectedFrame, "expected a content header, got {}", method.name())),
+            Awaiting::Body { .. } => Err(refusal!(UnexpectedFrame, "expected a content body, got {}", method.name())),
+        }
+    }
+
+    #[inline]
+    pub fn begin(&mut self, exchange: &[u8], key: &[u8], mandatory: bool) {
+        Envelope::begin(&mut self.envelope, exchange, key);
+        (self.awaiting, self.mandatory) = (Awaiting::Header, mandatory);
+    }
+
+    /// Returns the bytes that it was charged for.
+    pub fn abandon(&mut self) -> usize {
+        std::mem::take(self).charged
+    }
+}
+
+/// A whole message from a client, checked.
+#[derive(Clone, Copy)]
+pub struct Published<'a> {
+    pub envelope: &'a [u8],
+    pub body_bytes: usize,
+}
+
+impl<'a> Published<'a> {
+    #[inline]
+    pub fn message(self) -> Message<'a> {
+        Message { envelope: Envelope::read(self.envelope, self.body_bytes), note: Note::default() }
+    }
+}
+
+/// What the queues made of a message.
+#[derive(Clone, Copy)]
+pub struct Receipt {
+    pub refused: bool,
+    /// What must be synced before the publisher is told.
+    pub position: Position,
+}
+
+/// Checks a message's properties, and appends them to its envelope as they are to be stored.
+#[inline]
+pub fn append_properties(
+    envelope: &mut Vec<u8>,
+    encoded: &[u8],
+    caller: &Caller,
+    reply_address: Option<&Name>,
+) -> Result<(), Error> {
+    let published = Properties::parse(encoded)?;
+    let (mut stored, mut flags, mut bcc) = (published, 0, None);
+    if published.delivery_mode == Some(PERSISTENT) {
+        flags |= Flags::PERSISTENT;
+    }
+    if published.priority.is_some() || published.expiration.is_some() {
+        flags |= Flags::TERMS;
+    }
+    if let Some(user) = published.user_id.filter(|user| **user != *caller.user && !caller.may_impersonate) {
+        let (claimed, real) = (Shown(user), &caller.user);
+        return Err(refusal!(
+            PreconditionFailed,
+            "user_id property set to '{claimed}' but authenticated user was '{real}'"
+        ));
+    }
+    for (name, value) in published.headers.unwrap_or_default().iter() {
+        if name == b"CC" || name == b"BCC" {
+            let keys = copy_keys(name, value)?;
+            flags |= Flags::COPIES;
+            bcc = bcc.or((name == b"BCC").then_some(keys));
+        } else if name == DELIVERY_TIME_HEADER.as_bytes() {
+            delivery_time_micros(value)?;
+            flags |= Flags::TERMS;
+        }
+    }
+    let mut is_changed = false;
+    if let Some(expiration) = published.expiration {
+        let digits = plain_expiration(expiration)?;
+        (stored.expiration, is_changed) = (Some(digits), digits.len() != expiration.len());
+    }
+    if published.reply_to == Some(REPLY_TO) {
+        let address =
+            reply_address.ok_or_else(|| refusal!(PreconditionFailed, "fast reply consumer does not exist"))?;
+        (stored.reply_to, is_changed) = (Some(&address[..]), true);
+    }
+    match (bcc, published.headers) {
+        (Some(keys), Some(headers)) => {
+            flags |= Flags::BCC;
+            envelope.put_long(keys.as_bytes());
+            stored.write_with_headers(envelope, |out| headers.copy_entries(out, |name| name != b"BCC"));
+        }
+        _ if is_changed => stored.write(envelope),
+        _ => envelope.extend_from_slice(encoded),
+    }
+    envelope[0] = flags;
+    Ok(())
+}
+
+fn copy_keys<'a>(name: &[u8], value: Value<'a>) -> Result<Array<'a>, Error> {
+    let Value::Array(keys) = value else {
+        let (name, found) = (Shown(name), value.type_name());
+        return Err(refusal!(
+            PreconditionFailed,
+            "invalid message: header '{name}' must be an array, and is a {found}"
+        ));
+    };
+    if keys.iter().count() > limits::COPY_KEYS {
+        let (name, most) = (Shown(name), limits::COPY_KEYS);
+        return Err(refusal!(PreconditionFailed, "invalid message: header '{name}' has more than {most} keys"));
+    }
+    Ok(keys)
+}
+
+/// The digits of an expiration, without a plus sign or leading zeros.
+fn plain_expiration(expiration: &[u8]) -> Result<&[u8], Error> {
+    let digits = expiration.strip_prefix(b"+").unwrap_or(expiration);
+    let millis = digits.iter().try_fold(0u64, |number, digit| {
+        Some(number * 10 + u64::from(char::from(*digit).to_digit(10)?)).filter(|number| *number <= limits::TTL_MS)
+    });
+    if millis.is_none() || digits.is_empty() {
+        return Err(refusal!(
+            PreconditionFailed,
+            "invalid expiration '{}': expected whole milliseconds from 0 to {}",
+            Shown(expiration),
+            limits::TTL_MS
+        ));
+    }
+    Ok(&digits[digits.iter().position(|&digit| digit != b'0').unwrap_or(digits.len() - 1)..])
+}
+
+impl Broker {
+    #[inline]
+    pub(super) fn handle_content_header(&mut self, id: ChannelId, payload: &[u8]) -> Result<(), Interrupt> {
+        let channel = &mut self.sessions.channels[id];
+        if channel.closing {
+            return Ok(());
+        }
+        let (incoming, header) = (&mut channel.incoming, ContentHeader::parse(payload)?);
+        if incoming.awaiting != Awaiting::Header || header.class != BASIC_CLASS {
+            Err(refusal!(UnexpectedFrame, "a content header of class {} where none was expected", header.class))?;
+        }
+        let (size, most) = (header.body_size, self.config.max_message_bytes);
+        if size > most as u64 {
+            Err(refusal!(PreconditionFailed, "message size {size} is larger than configured max size {most}"))?;
+        }
+        let reply_address = channel.reply_consumer.as_ref().map(|consumer| &consumer.address);
+        append_properties(&mut incoming.envelope, header.properties, &channel.caller, reply_address)?;
+        incoming.body_bytes = size as usize;
+        incoming.awaiting = Awaiting::Body { left: incoming.body_bytes };
+        if size == 0 { self.handle_content_body(id, &[]) } else { Ok(()) }
+    }
+
+    #[inline]
+    pub(super) fn handle_content_body(&mut self, id: ChannelId, part: &[u8]) -> Result<(), Interrupt> {
+        let channel = &mut self.sessions.channels[id];
+        let (incoming, connection) = (&mut channel.incoming, channel.connection);
+        let left = match incoming.awaiting {
+            _ if channel.closing => return Ok(()),
+            Awaiting::Body { left } => left.checked_sub(part.len()),
+            _ => Err(refusal!(UnexpectedFrame, "a content body where none was expected"))?,
+        };
+        let left = left.ok_or_else(|| refusal!(FrameError, "a body is longer than its content header says"))?;
+        incoming.envelope.reserve(part.len() + left.min(RESERVED_BYTES));
+        incoming.envelope.extend_from_slice(part);
+        if left > 0 {
+            incoming.awaiting = Awaiting::Body { left };
+            incoming.charged += part.len();
+            return Ok(self.charge_unfinished(id, part.len())?);
+        }
+        incoming.awaiting = Awaiting::Method;
+        if incoming.charged > 0 {
+            self.sessions.connections[connection].unfinished_bytes -= std::mem::take(&mut incoming.charged);
+        }
+        let (envelope, mandatory) = (std::mem::take(&mut incoming.envelope), incoming.mandatory);
+        let published = Published { envelope: &envelope, body_bytes: incoming.body_bytes };
+        let outcome = self.with_scratch(|broker, scratch| broker.publish(id, published, mandatory, scratch));
+        if envelope.capacity() <= KEPT_BUFFER_BYTES {
+            self.sessions.channels[id].incoming.envelope = envelope;
+        }
+        // What the message sets off, such as an overflow, is paid for by it, so that the queue keeps up.
+        self.agenda.fuel += 3 * cost(part.len());
+        self.work();
+        Ok(outcome?)
+    }
+
+    /// Counts memory that a client holds by not finishing what it began.
+    pub(super) fn charge_unfinished(&mut self, id: ChannelId, bytes: usize) -> Result<(), Error> {
+        let connection = &mut self.sessions.connections[self.sessions.channels[id].connection];
+        connection.unfinished_bytes += bytes;
+        let most = limits::UNFINISHED_BYTES + self.config.max_message_bytes;
+        if connection.unfinished_bytes > most {
+            return Err(refusal!(
+                PreconditionFailed,
+                "half-sent messages and uncommitted transactions on this connection exceed {most} bytes"
+            ));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn publish(
+        &mut self,
+        id: ChannelId,
+        published: Published,
+        mandatory: bool,
+        scratch: &mut Scratch,
+    ) -> Result<(), Error> {
+        let (channel, message) = (&self.sessions.channels[id], published.message());
+        let is_routed = self.route_published(&channel.caller, &message, mandatory, scratch)?;
+        let is_returned = mandatory && !is_routed;
+        let channel = &mut self.sessions.channels[id];
+        channel.traffic.publish += 1;
+        if let Mode::Transaction(transaction) = &mut channel.mode {
+            let bytes = transaction.add_publish(published, &scratch.routes.list, is_returned);
+            return self.charge_unfinished(id, bytes);
+        }
+        if is_returned {
+            self.send_return(id, &message);
+        }
+        let receipt = self.accept(published, &message, &scratch.routes.list, &mut scratch.placement);
+        self.sessions.confirm(id, receipt);
+        Ok(())
+    }
+
+    /// Leaves the routes in `scratch`. Returns whether there are any; with `look_ahead`, a delay counts as one only if
+    /// the message would get somewhere were it due now.
+    #[inline]
+    pub(crate) fn route_published(
+        &self,
+        caller: &Caller,
+        message: &Message,
+        look_ahead: bool,
+        scratch: &mut Scratch,
+    ) -> Result<bool, Error> {
+        let (name, routes) = (message.envelope.exchange, &mut scratch.routes);
+        caller.may(Access::Write, caller.exchange(name))?;
+        let exchange = self.topology.find_exchange(caller, name)?;
+        if self.topology.exchanges[exchange].internal {
+            return Err(refusal!(AccessRefused, "cannot publish to internal {}", caller.exchange(name)));
+        }
+        self.topology.route(exchange, message, Delays::Hold(&self.clock), routes)?;
+        if routes.named_target {
+            caller.may(Access::Write, caller.exchange(b""))?;
+        }
+        if !look_ahead || routes.list.is_empty() || !routes.list.iter().all(|route| matches!(route, Route::Delay(..))) {
+            return Ok(!routes.list.is_empty());
+        }
+        self.topology.route(exchange, message, Delays::Ignore, routes)?;
+        let would_arrive = !routes.list.is_empty();
+        self.topology.route(exchange, message, Delays::Hold(&self.clock), routes)?;
+        Ok(would_arrive)
+    }
+
+    /// Puts a routed message into its queues.
+    #[inline]
+    pub(crate) fn accept(
+        &mut self,
+        published: Published,
+        message: &Message,
+        routes: &[Route],
+        placement: &mut Placement,
+    ) -> Receipt {
+        self.agenda.fuel -= routes.len() as i64;
+        self.sessions.send_replies(routes, message, &self.config);
+        self.plan(routes, &self.terms(message), false, placement);
+        let is_durable = self.store.put(published.envelope, published.body_bytes as u32, &[], &placement.targets);
+        self.announce(placement);
+        Receipt {
+            refused: placement.refused,
+            position: if is_durable { self.store.position() } else { Position::default() },
+        }
+    }
+
+    pub(super) fn send_return(&mut self, id: ChannelId, message: &Message) {
+        let (code, Envelope { exchange, key, .. }) = (ReplyCode::NoRoute, message.envelope);
+        self.sessions.send(id, Method::BasicReturn { code: code as u16, text: code.name().as_bytes(), exchange, key });
+        self.sessions.send_content(id, message);
+    }
+}

@@ -1,0 +1,128 @@
+//! Acknowledging, rejecting and requeueing deliveries, and the timeout for doing none of these.
+
+use restante_store::Timestamp;
+
+use super::ChannelId;
+use super::channel::Mode;
+use super::unacked::Delivery;
+use crate::agenda::{Action, Errand};
+use crate::broker::Broker;
+use crate::error::{Error, refusal};
+use crate::message::Reason;
+use crate::queue::Return;
+use crate::timers::Timer;
+
+/// Checking a channel for the consumer timeout reads all that it holds, so it is done no more often than this.
+const TIMEOUT_CHECK_MS: u64 = 250;
+
+#[derive(Clone, Copy)]
+pub enum Outcome {
+    Ack,
+    Reject,
+    Requeue(Return),
+}
+
+impl Broker {
+    #[inline]
+    pub(super) fn settle(&mut self, id: ChannelId, tag: u64, multiple: bool, outcome: Outcome) -> Result<(), Error> {
+        let unknown = || refusal!(PreconditionFailed, "unknown delivery tag {tag}");
+        let unacked = &mut self.sessions.channels[id].unacked;
+        if !multiple {
+            let delivery = unacked.remove(tag).ok_or_else(unknown)?;
+            return self.settle_or_defer(id, delivery, outcome);
+        }
+        if tag != 0 && !unacked.contains(tag) {
+            return Err(unknown());
+        }
+        while let Some(delivery) = self.sessions.channels[id].unacked.pop_up_to(if tag == 0 { u64::MAX } else { tag }) {
+            self.settle_or_defer(id, delivery, outcome)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn settle_or_defer(&mut self, id: ChannelId, delivery: Delivery, outcome: Outcome) -> Result<(), Error> {
+        if let Mode::Transaction(transaction) = &mut self.sessions.channels[id].mode {
+            let bytes = transaction.add_settlement(delivery, outcome);
+            return self.charge_unfinished(id, bytes);
+        }
+        self.apply_outcome(id, delivery, outcome);
+        Ok(())
+    }
+
+    /// Delivers nothing itself, so a loop over a channel's deliveries ends.
+    #[inline]
+    pub(super) fn apply_outcome(&mut self, id: ChannelId, delivery: Delivery, outcome: Outcome) {
+        let Delivery { queue: queue_id, place, consumer, .. } = delivery;
+        let channel = &mut self.sessions.channels[id];
+        let connection = channel.connection;
+        channel.traffic.ack += u64::from(matches!(outcome, Outcome::Ack));
+        if let Some(consumer) = consumer {
+            channel.held_by_consumers -= 1;
+            if let Some(held_by) = self.sessions.consumers.get_mut(consumer) {
+                held_by.unacked -= 1;
+                self.wake_consumer(consumer);
+            }
+        }
+        self.wake_limited(id);
+
+        let Some(queue) = self.topology.queues.get_mut(queue_id) else { return };
+        let errands = self.agenda.errands_begun;
+        let is_recorded = match outcome {
+            Outcome::Ack => {
+                queue.traffic.ack += 1;
+                self.store.remove(place)
+            }
+            Outcome::Reject if queue.settings.dead_letter_exchange.is_none() => {
+                queue.deaths[Reason::Rejected as usize] += 1;
+                self.store.remove(place)
+            }
+            Outcome::Reject => {
+                self.agenda.add_errand(Errand { queue: queue_id, place, action: Action::Die(Reason::Rejected) });
+                false
+            }
+            Outcome::Requeue(how) => {
+                self.requeue(queue_id, place, how);
+                self.store.tally(place) > 0
+            }
+        };
+        let connection = &mut self.sessions.connections[connection];
+        if is_recorded {
+            connection.unsynced = self.store.position();
+        }
+        if self.agenda.errands_begun > errands {
+            connection.last_errand = self.agenda.errands_begun;
+        }
+    }
+
+    /// Requeues all that the channel holds, outside any transaction.
+    pub(super) fn return_all(&mut self, id: ChannelId) {
+        while let Some(delivery) = self.sessions.channels[id].unacked.pop_up_to(u64::MAX) {
+            self.apply_outcome(id, delivery, Outcome::Requeue(Return::Failed));
+        }
+    }
+
+    pub(crate) fn check_consumer_timeout(&mut self, id: ChannelId) {
+        let (channel, now) = (&mut self.sessions.channels[id], self.clock.now);
+        let uncommitted = if let Mode::Transaction(open) = &channel.mode { Some(open.deliveries()) } else { None };
+        let held = channel.unacked.iter().chain(uncommitted.into_iter().flatten());
+        match held.min_by_key(|delivery| delivery.timeout).copied() {
+            None => channel.timeout_check = Timestamp::NEVER,
+            Some(Delivery { timeout, .. }) if timeout > now => {
+                channel.timeout_check = timeout.max(now.after_millis(TIMEOUT_CHECK_MS));
+                self.timers.set(Timer::ConsumerTimeout(id), channel.timeout_check);
+            }
+            Some(Delivery { queue, consumer, .. }) => {
+                let of_consumer = consumer.and_then(|consumer| self.sessions.consumers.get(consumer)?.timeout_ms);
+                let of_queue = self.topology.queues.get(queue).and_then(|queue| queue.settings.consumer_timeout_ms);
+                let error = refusal!(
+                    PreconditionFailed,
+                    "delivery acknowledgement on channel {} timed out. Timeout value used: {} ms",
+                    channel.number,
+                    of_consumer.or(of_queue).unwrap_or(self.config.consumer_timeout_ms)
+                );
+                self.fail_channel(id, &error, (0, 0));
+            }
+        }
+    }
+}

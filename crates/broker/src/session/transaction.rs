@@ -1,0 +1,113 @@
+//! Transactions: publishes and settlements that wait for `tx.commit`.
+
+use restante_amqp::Method;
+
+use super::channel::Mode;
+use super::input::{Interrupt, Stall};
+use super::publish::Published;
+use super::settle::Outcome;
+use super::unacked::Delivery;
+use super::{Channel, ChannelId};
+use crate::broker::Broker;
+use crate::error::{Error, refusal};
+use crate::topology::Route;
+
+#[derive(Default)]
+pub struct Transaction {
+    publishes: Vec<Pending>,
+    settlements: Vec<(Delivery, Outcome)>,
+    /// What it counts toward the connection's unfinished bytes.
+    bytes: usize,
+}
+
+/// Routed when it was published, as on RabbitMQ.
+struct Pending {
+    envelope: Vec<u8>,
+    body_bytes: usize,
+    routes: Vec<Route>,
+    is_returned: bool,
+}
+
+impl Transaction {
+    /// Returns the memory that it takes.
+    pub(super) fn add_publish(&mut self, published: Published, routes: &[Route], is_returned: bool) -> usize {
+        let Published { envelope, body_bytes } = published;
+        self.publishes.push(Pending { envelope: envelope.into(), body_bytes, routes: routes.into(), is_returned });
+        self.charge(size_of::<Pending>() + envelope.len() + size_of_val(routes))
+    }
+
+    /// Returns the memory that it takes.
+    pub(super) fn add_settlement(&mut self, delivery: Delivery, outcome: Outcome) -> usize {
+        self.settlements.push((delivery, outcome));
+        self.charge(size_of::<(Delivery, Outcome)>())
+    }
+
+    fn charge(&mut self, bytes: usize) -> usize {
+        self.bytes += bytes;
+        bytes
+    }
+
+    pub(super) fn deliveries(&self) -> impl Iterator<Item = &Delivery> {
+        self.settlements.iter().map(|(delivery, _)| delivery)
+    }
+}
+
+impl Channel {
+    pub(super) fn select_transactions(&mut self) -> Result<(), Error> {
+        match self.mode {
+            Mode::Plain => self.mode = Mode::Transaction(Transaction::default()),
+            Mode::Transaction(_) => {}
+            Mode::Confirm(_) => return Err(refusal!(PreconditionFailed, "cannot switch from confirm to tx mode")),
+        }
+        Ok(())
+    }
+}
+
+impl Broker {
+    /// Ends the open transaction, and starts the next.
+    fn take_transaction(&mut self, id: ChannelId) -> Result<Transaction, Error> {
+        let channel = &mut self.sessions.channels[id];
+        let Mode::Transaction(open) = &mut channel.mode else {
+            return Err(refusal!(PreconditionFailed, "channel is not transactional"));
+        };
+        self.sessions.connections[channel.connection].unfinished_bytes -= open.bytes;
+        Ok(std::mem::take(open))
+    }
+
+    pub(super) fn roll_back(&mut self, id: ChannelId) -> Result<(), Error> {
+        let transaction = self.take_transaction(id)?;
+        self.sessions.channels[id].unacked.restore(transaction.deliveries().copied());
+        Ok(())
+    }
+
+    /// All in one turn, so that its publishes and acknowledgements survive a crash together or not at all.
+    pub(super) fn commit(&mut self, id: ChannelId) -> Result<(), Interrupt> {
+        let channel = &self.sessions.channels[id];
+        let connection = channel.connection;
+        if matches!(&channel.mode, Mode::Transaction(open) if !open.publishes.is_empty()) && self.store.is_congested() {
+            return Err(Interrupt::Stall(Stall::Congestion));
+        }
+        let (Transaction { publishes, settlements, .. }, mut refused) = (self.take_transaction(id)?, false);
+        for Pending { envelope, body_bytes, routes, is_returned } in &publishes {
+            let published = Published { envelope, body_bytes: *body_bytes };
+            let message = published.message();
+            if *is_returned {
+                self.send_return(id, &message);
+            }
+            let receipt =
+                self.with_scratch(|broker, scratch| broker.accept(published, &message, routes, &mut scratch.placement));
+            self.owe_sync(connection, receipt.position);
+            refused |= receipt.refused;
+        }
+        for (delivery, outcome) in settlements {
+            self.apply_outcome(id, delivery, outcome);
+        }
+        if refused {
+            Err(refusal!(PreconditionFailed, "partial tx completion"))?;
+        }
+        // If this stalls, the commit is handled again, finds nothing more to do, and is answered then.
+        self.await_errands(connection)?;
+        self.reply(id, Method::TxCommitOk);
+        Ok(())
+    }
+}

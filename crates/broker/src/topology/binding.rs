@@ -1,0 +1,247 @@
+//! Bindings, and each exchange's index of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
+use restante_amqp::{Table, TableBuf};
+
+use super::exchange::refuse_default;
+use super::headers::HeaderMatch;
+use super::topic::Topics;
+use super::{ExchangeId, Topology};
+use crate::accounts::{Access, Caller};
+use crate::broker::Broker;
+use crate::catalog::Definition;
+use crate::error::{Error, refusal};
+use crate::name::{Name, Resource};
+use crate::queue::QueueId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Destination {
+    Queue(QueueId),
+    Exchange(ExchangeId),
+}
+
+/// Sorts by destination first, so that those to one destination are neighbours.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Binding {
+    pub destination: Destination,
+    pub key: Name,
+    /// Sorted by name: their order is no part of a binding's identity.
+    pub arguments: TableBuf,
+}
+
+impl Binding {
+    pub fn new(destination: Destination, key: &[u8], arguments: Table) -> Self {
+        let mut entries: Vec<_> = arguments.iter().collect();
+        entries.sort_by_key(|(name, _)| *name);
+        Self { destination, key: key.into(), arguments: entries.into_iter().collect() }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct BindingSpec<'a> {
+    pub source: &'a [u8],
+    pub destination: &'a [u8],
+    pub to_queue: bool,
+    pub key: &'a [u8],
+    pub arguments: Table<'a>,
+}
+
+/// Destinations, each with the number of bindings that lead to it.
+#[derive(Default)]
+pub struct Destinations(BTreeMap<Destination, u32>);
+
+impl Destinations {
+    pub fn add(&mut self, destination: Destination) {
+        *self.0.entry(destination).or_default() += 1;
+    }
+
+    pub fn remove(&mut self, destination: Destination) {
+        if let Some(count) = self.0.remove(&destination).filter(|&count| count > 1) {
+            self.0.insert(destination, count - 1);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = Destination> {
+        self.0.keys().copied()
+    }
+}
+
+pub enum Index {
+    Direct(HashMap<Name, Destinations>),
+    Fanout(Destinations),
+    Topic(Topics),
+    /// Each binding must be tried, so the exchange's own list serves.
+    Headers,
+}
+
+impl Index {
+    pub fn of_kind(kind: &[u8]) -> Option<Self> {
+        Some(match kind {
+            b"direct" => Self::Direct(HashMap::default()),
+            b"fanout" => Self::Fanout(Destinations::default()),
+            b"topic" => Self::Topic(Topics::default()),
+            b"headers" => Self::Headers,
+            _ => return None,
+        })
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Direct(_) => "direct",
+            Self::Fanout(_) => "fanout",
+            Self::Topic(_) => "topic",
+            Self::Headers => "headers",
+        }
+    }
+
+    fn add(&mut self, Binding { destination, key, .. }: &Binding) {
+        match self {
+            Self::Direct(by_key) => by_key.entry(key.clone()).or_default().add(*destination),
+            Self::Fanout(all) => all.add(*destination),
+            Self::Topic(topics) => topics.add(key, *destination),
+            Self::Headers => {}
+        }
+    }
+
+    fn remove(&mut self, Binding { destination, key, .. }: &Binding) {
+        match self {
+            Self::Direct(by_key) => {
+                if let Some(destinations) = by_key.get_mut(key) {
+                    destinations.remove(*destination);
+                    if destinations.is_empty() {
+                        by_key.remove(key);
+                    }
+                }
+            }
+            Self::Fanout(all) => all.remove(*destination),
+            Self::Topic(topics) => topics.remove(key, *destination),
+            Self::Headers => {}
+        }
+    }
+}
+
+impl Topology {
+    pub fn add_binding(&mut self, source: ExchangeId, binding: Binding, key: u64) {
+        self.sources(binding.destination).insert(source);
+        let exchange = &mut self.exchanges[source];
+        exchange.index.add(&binding);
+        exchange.bindings.insert(binding, key);
+    }
+
+    pub fn bindings_between(&self, source: ExchangeId, destination: Destination) -> impl Iterator<Item = &Binding> {
+        let from = self.exchanges[source].bindings.range(Binding::new(destination, b"", Table::default())..);
+        from.map(|(binding, _)| binding).take_while(move |binding| binding.destination == destination)
+    }
+
+    fn sources(&mut self, destination: Destination) -> &mut BTreeSet<ExchangeId> {
+        match destination {
+            Destination::Queue(id) => &mut self.queues[id].sources,
+            Destination::Exchange(id) => &mut self.exchanges[id].sources,
+        }
+    }
+
+    /// The catalog keys of both ends, if both outlive a restart, and so the binding does.
+    fn stored_ends(&self, source: ExchangeId, destination: Destination) -> Option<(u64, u64)> {
+        let exchange_key =
+            |id| Some(&self.exchanges[id]).filter(|exchange| exchange.durable).map(|exchange| exchange.key);
+        let destination = match destination {
+            Destination::Queue(id) => Some(&self.queues[id]).filter(|queue| queue.is_stored()).map(|queue| queue.key),
+            Destination::Exchange(id) => exchange_key(id),
+        };
+        exchange_key(source).zip(destination)
+    }
+
+    fn is_spent(&self, id: ExchangeId) -> bool {
+        self.exchanges[id].auto_delete && self.exchanges[id].bindings.is_empty()
+    }
+
+    /// Checks the caller's rights, and looks up whichever ends exist.
+    fn ends(&self, caller: &Caller, spec: &BindingSpec) -> Result<(Option<ExchangeId>, Option<Destination>), Error> {
+        caller.may(Access::Write, spec.destination_resource(caller))?;
+        refuse_default(spec.source)?;
+        let vhost = &self.vhosts[caller.vhost];
+        let destination = if spec.to_queue {
+            let queue = self.queue_for(caller, spec.destination)?;
+            if queue == Some(vhost.unrouted) {
+                return Err(refusal!(AccessRefused, "{} takes no bindings", caller.queue(spec.destination)));
+            }
+            queue.map(Destination::Queue)
+        } else {
+            refuse_default(spec.destination)?;
+            vhost.exchange(spec.destination).map(Destination::Exchange)
+        };
+        caller.may(Access::Read, caller.exchange(spec.source))?;
+        Ok((vhost.exchange(spec.source), destination))
+    }
+}
+
+impl<'a> BindingSpec<'a> {
+    fn destination_resource(&self, caller: &'a Caller) -> Resource<'a> {
+        if self.to_queue { caller.queue(self.destination) } else { caller.exchange(self.destination) }
+    }
+}
+
+impl Broker {
+    pub(crate) fn bind(&mut self, caller: &Caller, spec: &BindingSpec) -> Result<(), Error> {
+        let (source, destination) = self.topology.ends(caller, spec)?;
+        let source = source.ok_or_else(|| refusal!(NotFound, "no {}", caller.exchange(spec.source)))?;
+        let destination = destination.ok_or_else(|| refusal!(NotFound, "no {}", spec.destination_resource(caller)))?;
+        let exchange = &self.topology.exchanges[source];
+        if matches!(exchange.index, Index::Headers) {
+            HeaderMatch::of(spec.arguments)?;
+        }
+        let binding = Binding::new(destination, spec.key, spec.arguments);
+        if exchange.bindings.contains_key(&binding) {
+            return Ok(());
+        }
+        let key = self.store.new_key();
+        if let Some((source, destination)) = self.topology.stored_ends(source, destination) {
+            let definition = Definition::Binding { source, destination, key: spec.key, arguments: spec.arguments };
+            self.catalog.define(&mut self.store, key, definition);
+        }
+        self.topology.add_binding(source, binding, key);
+        Ok(())
+    }
+
+    /// Returns whether there was such a binding.
+    pub(crate) fn unbind(&mut self, caller: &Caller, spec: &BindingSpec) -> Result<bool, Error> {
+        let (Some(source), Some(destination)) = self.topology.ends(caller, spec)? else { return Ok(false) };
+        let existed = self.remove_binding(source, &Binding::new(destination, spec.key, spec.arguments));
+        if existed && self.topology.is_spent(source) {
+            self.remove_exchanges(vec![source]);
+        }
+        Ok(existed)
+    }
+
+    pub(super) fn remove_binding(&mut self, source: ExchangeId, binding: &Binding) -> bool {
+        let exchange = &mut self.topology.exchanges[source];
+        let Some(key) = exchange.bindings.remove(binding) else { return false };
+        exchange.index.remove(binding);
+        if self.topology.stored_ends(source, binding.destination).is_some() {
+            self.catalog.undefine(&mut self.store, key);
+        }
+        if self.topology.bindings_between(source, binding.destination).next().is_none() {
+            self.topology.sources(binding.destination).remove(&source);
+        }
+        true
+    }
+
+    /// Returns the auto-delete exchanges that have no binding left, for the caller to remove.
+    pub(crate) fn remove_bindings_to(&mut self, destination: Destination) -> Vec<ExchangeId> {
+        let mut sources: Vec<_> = self.topology.sources(destination).iter().copied().collect();
+        for &source in &sources {
+            for binding in self.topology.bindings_between(source, destination).cloned().collect::<Vec<_>>() {
+                self.remove_binding(source, &binding);
+            }
+        }
+        sources.retain(|&source| self.topology.is_spent(source));
+        sources
+    }
+}

@@ -1,0 +1,83 @@
+//! Starting and stopping.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::thread;
+
+use restante_broker::{Broker, Config, OpenError};
+use restante_store::{Directory, StoreError};
+use ring::rand::{SecureRandom, SystemRandom};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::sync::oneshot;
+
+use crate::clock::Clock;
+use crate::event_loop::EventLoop;
+use crate::handle::Handle;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServerError {
+    #[error("cannot listen for {protocol} on {address}: {cause}{}", bind_advice(cause))]
+    Listen { protocol: &'static str, address: SocketAddr, cause: io::Error },
+    #[error(transparent)]
+    Open(#[from] OpenError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("the operating system refused the broker: {0}")]
+    System(#[from] io::Error),
+    #[error("the broker's thread ended unexpectedly")]
+    Crashed,
+}
+
+fn bind_advice(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::AddrInUse => "; stop what is using it, or choose another port",
+        _ => "",
+    }
+}
+
+pub struct Server {
+    handle: Handle,
+    ended: oneshot::Receiver<Result<(), ServerError>>,
+}
+
+impl Server {
+    /// Locks `directory`, recovers what is there, and returns once the broker serves `listener`.
+    pub fn start(directory: &Path, config: Config, listener: TcpListener) -> Result<Self, ServerError> {
+        raise_file_limit();
+        let disk = Arc::new(Directory::lock(directory)?);
+        let mut seed = [0; 32];
+        SystemRandom::new().fill(&mut seed).map_err(|_| io::Error::other("it gave no random bytes"))?;
+
+        let ((started_sender, started), (ended_sender, ended)) = (mpsc::channel(), oneshot::channel());
+        // The broker shares nothing between threads, so it is made on its own.
+        thread::Builder::new().name("broker".into()).spawn(move || {
+            let clock = Clock::new();
+            let opened = Broker::open(disk, config, &seed, clock.now()).map_err(ServerError::from);
+            match opened.and_then(|(broker, workers)| Ok(EventLoop::new(broker, workers, clock, listener)?)) {
+                Ok((event_loop, handle)) => {
+                    started_sender.send(Ok(handle)).ok();
+                    ended_sender.send(event_loop.run()).ok();
+                }
+                Err(error) => _ = started_sender.send(Err(error)),
+            }
+        })?;
+        Ok(Self { handle: started.recv().map_err(|_| ServerError::Crashed)??, ended })
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Waits until the broker has stopped: cleanly after [`Handle::stop`], or because the disk failed.
+    pub async fn ended(self) -> Result<(), ServerError> {
+        self.ended.await.map_err(|_| ServerError::Crashed)?
+    }
+}
+
+/// Each connection takes a descriptor, and the usual soft limit is only 1,024.
+fn raise_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
+}
