@@ -61,7 +61,7 @@ impl Broker {
     fn report_unrouted(&mut self, id: QueueId, cause: Unrouted) {
         let queue = &mut self.topology.queues[id];
         queue.unrouted += 1;
-        if std::mem::replace(&mut queue.last_unrouted, Some(cause)) != Some(cause) && queue.unrouted <= 8 {
+        if queue.last_unrouted.replace(cause) != Some(cause) && queue.unrouted <= 8 {
             let exchange = Shown(queue.settings.dead_letter_exchange.as_deref().unwrap_or_default());
             let fate = if self.config.keep_unrouted { "kept as unrouted" } else { "dropped" };
             let (name, vhost) = (&queue.name, &self.topology.vhosts[queue.vhost].name);

@@ -9,11 +9,12 @@ use tokio::sync::oneshot;
 
 /// Sends the answer to a call.
 pub(crate) type Answer = Box<dyn FnOnce() + Send>;
+/// Work for the broker's thread. If it returns an answer, that is held until the journal is synced.
+type Call = Box<dyn FnOnce(&mut Broker) -> Option<Answer> + Send>;
 
 pub(crate) enum Event {
     Completion(Completion),
-    /// Work for the broker's thread. If it returns an answer, that is held until the journal is synced.
-    Call(Box<dyn FnOnce(&mut Broker) -> Option<Answer> + Send>),
+    Call(Call),
     Stop,
 }
 

@@ -140,7 +140,7 @@ impl Lanes {
     pub fn advance(&mut self, place: Place, kind: QueueKind) {
         if kind == QueueKind::Quorum && self.returned.pop_front().is_none() {
             let is_high = self.role_of(place.lane) == Some(Role::Level(1));
-            self.high_priority_run = if is_high { self.high_priority_run.saturating_add(1) } else { 0 };
+            self.high_priority_run = if is_high { (self.high_priority_run + 1) % (HIGH_PRIORITY_RUN + 1) } else { 0 };
         }
     }
 }

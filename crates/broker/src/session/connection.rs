@@ -138,7 +138,7 @@ impl Broker {
         self.set_time(time);
         let connection = &self.sessions.connections[id];
         if connection.caller().is_some() {
-            tracing::info!("connection from {} ended without connection.close", connection.peer.remote);
+            tracing::debug!("connection from {} ended without connection.close", connection.peer.remote);
         }
         self.wind_up(&[id], || Phase::Dropped);
         self.timers.cancel(Timer::Connection(id));
