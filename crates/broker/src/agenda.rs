@@ -9,8 +9,11 @@ use crate::message::Reason;
 use crate::queue::QueueId;
 use crate::topology::ExchangeId;
 
-/// The work that one turn, or one read of a socket, may do, in small messages.
+/// The work that one turn may do, in small messages, and the most that one read of a socket may cause.
 pub const FUEL: i64 = 2048;
+/// What a read of a socket starts with. It is little, or each request would pay for a mass expiry elsewhere; the
+/// messages that it brings add their own.
+pub const INPUT_FUEL: i64 = 32;
 /// The work that one queue or exchange may do before the next has its turn.
 pub const SLICE: i64 = 256;
 

@@ -188,7 +188,7 @@ impl Broker {
                 self.remove_queue(queue);
             }
             let connection = &mut self.sessions.connections[id];
-            (connection.phase, connection.stall, connection.input) = (phase(), None, Vec::new());
+            (connection.phase, connection.stall) = (phase(), None);
             self.sessions.outbox.list(id, &mut connection.output);
             self.timers.set(Timer::Connection(id), self.clock.now.after_millis(limits::CLOSE_MS));
         }

@@ -6,7 +6,7 @@ use restante_store::Position;
 
 use super::connection::Phase;
 use super::{ChannelId, ConnectionId};
-use crate::agenda::FUEL;
+use crate::agenda::{FUEL, INPUT_FUEL};
 use crate::broker::Broker;
 use crate::clock::Time;
 use crate::config::limits;
@@ -83,7 +83,7 @@ impl Broker {
 
     /// Handles whole frames until one must wait, and returns how many bytes that was.
     fn consume_input(&mut self, id: ConnectionId, bytes: &[u8]) -> usize {
-        self.agenda.fuel = FUEL;
+        self.agenda.fuel = INPUT_FUEL;
         let (mut used, mut pass) = (0, Pass::default());
         while used < bytes.len() {
             let connection = &self.sessions.connections[id];
@@ -182,16 +182,22 @@ impl Broker {
     #[inline]
     fn check_turn(&mut self, id: ConnectionId, method: &Method) -> Result<(), Interrupt> {
         match method {
-            Method::BasicAck { .. } | Method::BasicNack { .. } | Method::BasicReject { .. } => return Ok(()),
+            Method::BasicAck { .. } | Method::BasicNack { .. } | Method::BasicReject { .. } => {
+                // For the move that it may cause, and the delivery that takes its place.
+                self.agenda.fuel += 3;
+                return Ok(());
+            }
             _ if !self.is_clear(id, Stall::Output) => return Err(Interrupt::Stall(Stall::Output)),
             Method::BasicPublish { .. } if self.store.is_congested() => {
                 return Err(Interrupt::Stall(Stall::Congestion));
             }
             _ if self.agenda.fuel <= -FUEL => return Err(Interrupt::Stall(Stall::Turn)),
             Method::BasicPublish { .. } => return Ok(()),
-            _ => self.agenda.fuel -= 4,
+            _ => {}
         }
-        self.await_errands(id)
+        self.await_errands(id)?;
+        self.agenda.fuel -= 4;
+        Ok(())
     }
 
     pub(super) fn await_errands(&mut self, id: ConnectionId) -> Result<(), Interrupt> {
