@@ -67,7 +67,7 @@ pub struct Agenda {
     /// Whether the first errand waits for a read.
     errand_is_loading: bool,
     pub errands_begun: u64,
-    /// How many reads have ended.
+    /// How many reads have ended, or have lost their queue.
     pub loads: u64,
 }
 

@@ -232,6 +232,8 @@ impl Broker {
             self.store.drop_lane(lane);
             self.topology.owners.remove(lane);
         }
+        // A `basic.get` may be waiting for a read of these lanes, whose end will never be reported.
+        self.agenda.loads += 1;
         if let Some(lane) = orphans {
             self.orphan_letters(queue.vhost, lane, Role::Waiting.lane_key(queue.key), queue.is_stored());
         }
