@@ -11,9 +11,14 @@ use crate::name::Shown;
 use crate::queue::{Orphans, QueueId, Scratch};
 use crate::topology::{Delays, Route, VhostId};
 
+/// The tally of a message that a committed transaction has rejected. Its move may have to wait for the disk, and this
+/// is stored with the commit, so that after a crash it dies at the front of its queue instead of being delivered.
+pub const CONDEMNED: u32 = u32::MAX;
+
 impl Broker {
     /// Moves a message that is in memory to wherever its queue's dead letters go, in one record.
     pub(crate) fn dead_letter(&mut self, id: QueueId, place: Place, reason: Reason) {
+        let reason = if self.store.tally(place) == CONDEMNED { Reason::Rejected } else { reason };
         let queue = &mut self.topology.queues[id];
         queue.deaths[reason as usize] += 1;
         if queue.settings.dead_letter_exchange.is_none() {

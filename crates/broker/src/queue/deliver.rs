@@ -7,6 +7,7 @@ use super::{ConsumerId, QueueId};
 use crate::agenda::{Owner, SLICE, Slice, cost};
 use crate::broker::Broker;
 use crate::catalog::Role;
+use crate::dead_letter::CONDEMNED;
 use crate::message::{Message, Reason};
 use crate::session::{ChannelId, Delivery};
 use crate::timers::Timer;
@@ -18,7 +19,7 @@ pub enum Flow {
     Idle,
     /// The slice is used up.
     Paused,
-    /// This message is next, and past its time.
+    /// This message is next, and past its time or condemned.
     Expired(Place),
 }
 
@@ -77,7 +78,11 @@ impl Broker {
             match queue.lanes.front(&mut self.store, queue.kind) {
                 Next::Nothing => return Fetched::Empty,
                 Next::Loading => return Fetched::Loading,
-                Next::At(place) if self.store.entry(place).deadline >= self.clock.now => return Fetched::At(place),
+                Next::At(place)
+                    if self.store.entry(place).deadline >= self.clock.now && self.store.tally(place) != CONDEMNED =>
+                {
+                    return Fetched::At(place);
+                }
                 Next::At(_) if self.store.is_behind() => break,
                 Next::At(place) => self.dead_letter(id, place, Reason::Expired),
             }
@@ -86,7 +91,7 @@ impl Broker {
     }
 
     /// Sends the queue's front message to a consumer or, without one, as the answer to `basic.get`.
-    /// Returns false, having done nothing, if it has expired.
+    /// Returns false, having done nothing, if it has expired or is condemned.
     #[inline]
     pub(crate) fn hand_over(
         &mut self,
@@ -98,11 +103,11 @@ impl Broker {
     ) -> bool {
         let (queue, now) = (&mut self.topology.queues[id], self.clock.now);
         let entry = self.store.entry(place);
-        if entry.deadline < now {
+        let failures = self.store.tally(place);
+        if entry.deadline < now || failures == CONDEMNED {
             return false;
         }
         self.agenda.fuel -= cost(entry.size());
-        let failures = self.store.tally(place);
         let was_retried = queue.lanes.ready[0] == (Role::Retry, place.lane);
         let redelivered = self.store.was_seen(place) || failures > 0 || was_retried;
 

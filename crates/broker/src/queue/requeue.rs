@@ -6,6 +6,7 @@ use super::{QueueId, QueueKind};
 use crate::agenda::{Action, Errand, Owner, cost};
 use crate::broker::Broker;
 use crate::catalog::Role;
+use crate::dead_letter::CONDEMNED;
 use crate::message::{Message, Note, Reason, Withheld};
 
 /// How a delivery came back.
@@ -23,7 +24,7 @@ impl Broker {
         let (settings, is_quorum) = (&queue.settings, queue.kind == QueueKind::Quorum);
         let mut failures = self.store.tally(place);
         if settings.retry.map_or(is_quorum, |_| how == Return::Failed) {
-            failures = failures.saturating_add(1);
+            failures = (failures + 1).min(CONDEMNED - 1);
             self.store.set_tally(place, failures);
         }
         let retry =

@@ -9,6 +9,7 @@ use super::settle::Outcome;
 use super::unacked::Delivery;
 use super::{Channel, ChannelId};
 use crate::broker::Broker;
+use crate::dead_letter::CONDEMNED;
 use crate::error::{Error, refusal};
 use crate::topology::Route;
 
@@ -80,7 +81,7 @@ impl Broker {
         Ok(())
     }
 
-    /// All in one turn, so that its publishes and acknowledgements survive a crash together or not at all.
+    /// All in one turn, so that its publishes and settlements survive a crash together or not at all.
     pub(super) fn commit(&mut self, id: ChannelId) -> Result<(), Interrupt> {
         let channel = &self.sessions.channels[id];
         let connection = channel.connection;
@@ -100,6 +101,9 @@ impl Broker {
             refused |= receipt.refused;
         }
         for (delivery, outcome) in settlements {
+            if matches!(outcome, Outcome::Reject) && self.topology.queues.contains_key(delivery.queue) {
+                self.store.set_tally(delivery.place, CONDEMNED);
+            }
             self.apply_outcome(id, delivery, outcome);
         }
         if refused {
