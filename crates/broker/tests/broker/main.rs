@@ -1,0 +1,13 @@
+//! The broker through its public API and real AMQP bytes, on a virtual clock and a disk that can lose power.
+
+mod chaos;
+mod clock;
+mod delays;
+mod durability;
+mod expiry;
+mod fairness;
+mod limits;
+mod redelivery;
+mod rig;
+mod simulation;
+mod unrouted;
