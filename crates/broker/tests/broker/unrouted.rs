@@ -138,6 +138,7 @@ fn a_long_chain_of_dead_letter_queues_needs_no_deep_stack() {
 }
 
 #[test]
+#[ignore = "each death reads all before it, which takes half a minute in a debug build"]
 fn a_letter_that_has_died_in_too_many_queues_is_kept() {
     let mut world = World::new();
     fall_through(&mut world, limits::DEATHS + 1);

@@ -101,8 +101,11 @@ fn durable_queues(machine: &Machine) -> Vec<String> {
     stored.map(|queue| format!("{:?}", (queue.name, queue.kind, queue.auto_delete, queue.arguments))).collect()
 }
 
-/// Deletes what is transient, and then tries each exchange with each key: how that is refused, or where it arrives.
-fn durable_routes(machine: &mut Machine) -> Vec<(Option<(u16, String)>, Vec<u64>)> {
+/// How a publish was refused, if it was, and how many messages each queue got by it.
+type Route = (Option<(u16, String)>, Vec<u64>);
+
+/// Deletes what is transient, and then tries each exchange with each key.
+fn durable_routes(machine: &mut Machine) -> Vec<Route> {
     let client = machine.connect();
     client.send(Method::QueueDelete { queue: b"q3", if_unused: false, if_empty: false, no_wait: false });
     client.send(Method::ExchangeDelete { exchange: b"x3", if_unused: false, no_wait: false });
