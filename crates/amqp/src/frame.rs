@@ -75,12 +75,14 @@ impl<'a> ContentHeader<'a> {
 }
 
 /// Appends a frame whose payload is what `fill` appends.
-#[inline]
+#[inline(always)]
 pub fn write(out: &mut Vec<u8>, kind: Kind, channel: u16, fill: impl FnOnce(&mut Vec<u8>)) {
-    let [high, low] = channel.to_be_bytes();
-    out.extend_from_slice(&[kind as u8, high, low]);
-    out.put_sized(fill);
+    let ([high, low], start) = (channel.to_be_bytes(), out.len());
+    out.extend_from_slice(&[kind as u8, high, low, 0, 0, 0, 0]);
+    fill(out);
     out.push(END);
+    let size = (out.len() - start - OVERHEAD) as u32;
+    out[start + 3..start + 7].copy_from_slice(&size.to_be_bytes());
 }
 
 pub fn write_heartbeat(out: &mut Vec<u8>) {

@@ -1,6 +1,6 @@
 //! What becomes of a message that its queue gives up on.
 
-use restante_store::{LaneId, Place};
+use restante_store::{Entry, LaneId, Place};
 
 use crate::agenda::{Owner, cost};
 use crate::broker::Broker;
@@ -55,7 +55,8 @@ impl Broker {
         if routes.is_empty() {
             return Err(Unrouted::NoRoute);
         }
-        routes.retain(|route| match (route, letter.note.history) {
+        let history = letter.note.history();
+        routes.retain(|route| match (route, history) {
             (Route::Queue(target), Some(history)) => !history.would_cycle(&topology.queues[*target].name),
             _ => true,
         });
@@ -88,7 +89,7 @@ impl Broker {
     ) {
         let entry = self.store.entry(from);
         self.agenda.fuel -= cost(entry.size());
-        let message = Message { note: Note::read(&scratch.note), ..Message::of(entry) };
+        let message = Message::of(Entry { note: &scratch.note, ..entry });
         let terms = self.terms(&message);
         if unrouted.is_none() {
             let replied = self.sessions.send_replies(&scratch.routes.list, &message, &self.config);
@@ -96,7 +97,7 @@ impl Broker {
             unrouted = (scratch.placement.targets.is_empty() && !replied).then_some(Unrouted::TooLarge);
         }
         if let Some(cause) = unrouted {
-            Note { unrouted: Some(cause), ..Note::read(&scratch.note) }.write(&mut scratch.spare_note);
+            Note::read(&scratch.note).unrouted(cause).write(&mut scratch.spare_note);
             std::mem::swap(&mut scratch.note, &mut scratch.spare_note);
             let vhost = &mut self.topology.vhosts[vhost];
             let keep = [Route::Queue(vhost.unrouted)];

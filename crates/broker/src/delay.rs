@@ -8,7 +8,7 @@ use crate::broker::Broker;
 use crate::catalog::Role;
 use crate::clock::Clock;
 use crate::error::{Error, refusal};
-use crate::message::{Message, Note, Unrouted};
+use crate::message::{Message, Unrouted};
 use crate::name::ShownValue;
 use crate::topology::{Delays, ExchangeId};
 
@@ -112,7 +112,7 @@ impl Broker {
     fn release(&mut self, id: ExchangeId, place: Place) {
         self.with_scratch(|broker, scratch| {
             let held = Message::of(broker.store.entry(place));
-            let message = Message { note: Note { released: true, ..held.note }, ..held };
+            let message = Message { note: held.note.released(), ..held };
             message.note.write(&mut scratch.note);
             let routed = broker.topology.route(id, &message, Delays::Ignore, &mut scratch.routes);
             let is_lost = routed.is_err() || scratch.routes.list.is_empty();

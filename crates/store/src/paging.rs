@@ -79,7 +79,6 @@ impl Store {
         self.paging.reading_bytes + self.config.chunk_bytes <= self.config.memory_budget / 8
     }
 
-    #[inline]
     pub(crate) fn read_ahead(&mut self, id: LaneId, position: usize) {
         for ahead in position + 1..self.lanes[id].chunks.len().min(position + 1 + READ_AHEAD) {
             let chunk = &mut self.lanes[id].chunks[ahead];

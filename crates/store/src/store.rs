@@ -240,7 +240,9 @@ impl Store {
     pub fn front(&mut self, id: LaneId) -> Next {
         let Some(spot) = self.lanes[id].front() else { return Next::Nothing };
         let next = self.fetch_spot(id, spot);
-        self.read_ahead(id, spot.chunk);
+        if spot.chunk + 1 < self.lanes[id].chunks.len() {
+            self.read_ahead(id, spot.chunk);
+        }
         next
     }
 

@@ -3,10 +3,10 @@
 use jiff::fmt::temporal::DateTimePrinter;
 use restante_amqp::table::{write_array_entry, write_entry, write_table_value};
 use restante_amqp::wire::Put;
-use restante_amqp::{Properties, Value, frame};
+use restante_amqp::{Properties, Value};
 
-use super::Message;
-use super::note::{Death, History};
+use super::note::Death;
+use super::{Flags, Message};
 use crate::delay::{DELAY_HEADER, requested_delay_ms};
 
 const DELIVERY_COUNT: &[u8] = b"x-delivery-count";
@@ -22,39 +22,42 @@ const DEATH_HEADERS: [&[u8]; 8] = [
     b"x-last-death-reason",
 ];
 
-impl Message<'_> {
-    /// Appends the header and body frames. `failures` is the `x-delivery-count`, which is left out while it is zero.
-    #[inline]
-    pub fn write_content(&self, out: &mut Vec<u8>, channel: u16, frame_max: u32, failures: u32) {
-        frame::write_content(out, channel, frame_max, |out| self.write_properties(out, failures), self.envelope.body);
-    }
+/// The death headers that were built last. Letters come in runs that died together, and so have the same ones.
+#[derive(Default)]
+pub struct DeathHeaders {
+    /// All that they were built from: the history, and the exchange, key and expiration as published.
+    sources: [Vec<u8>; 4],
+    entries: Vec<u8>,
+}
 
+impl Message<'_> {
+    /// Appends the encoded properties. `failures` is the `x-delivery-count`, which is left out while it is zero.
     #[inline]
-    pub fn write_properties(&self, out: &mut Vec<u8>, failures: u32) {
+    pub fn write_properties(&self, out: &mut Vec<u8>, failures: u32, last: &mut DeathHeaders) {
         if self.note.is_invisible() && failures == 0 {
             return out.extend_from_slice(self.envelope.properties);
         }
         let published = Properties::trusted(self.envelope.properties);
-        let expiration = published.expiration.filter(|_| self.note.history.is_none());
+        let expiration = published.expiration.filter(|_| !self.note.has_died());
         Properties { expiration, ..published }
-            .write_with_headers(out, |out| self.write_headers(out, &published, failures));
+            .write_with_headers(out, |out| self.write_headers(out, &published, failures, last));
     }
 
     /// Appends the entries of the headers table.
-    pub fn write_headers(&self, out: &mut Vec<u8>, published: &Properties, failures: u32) {
+    pub fn write_headers(&self, out: &mut Vec<u8>, published: &Properties, failures: u32, last: &mut DeathHeaders) {
         let (note, headers) = (&self.note, published.headers.unwrap_or_default());
         // The plugin negates a delay that it has served, so that a consumer who republishes does not repeat it.
         let served =
             headers.get(DELAY_HEADER).filter(|_| note.released).and_then(|delay| requested_delay_ms(delay).ok()?);
         headers.copy_entries(out, |name| {
-            let is_replaced = (note.history.is_some() && DEATH_HEADERS.contains(&name))
+            let is_replaced = (note.has_died() && DEATH_HEADERS.contains(&name))
                 || (served.is_some() && name == DELAY_HEADER.as_bytes())
                 || (failures > 0 && name == DELIVERY_COUNT)
                 || (note.unrouted.is_some() && name == UNROUTED);
             !is_replaced
         });
-        if let Some(history) = note.history {
-            self.write_history(out, history, published);
+        if note.has_died() {
+            out.extend_from_slice(self.death_headers(published, last));
         }
         if let Some(delay) = served {
             write_entry(out, DELAY_HEADER, Value::I64(-(delay as i64)));
@@ -67,7 +70,24 @@ impl Message<'_> {
         }
     }
 
-    fn write_history(&self, out: &mut Vec<u8>, history: History, published: &Properties) {
+    fn death_headers<'l>(&self, published: &Properties, last: &'l mut DeathHeaders) -> &'l [u8] {
+        let (envelope, expiration) = (&self.envelope, published.expiration.unwrap_or_default());
+        let sources = [self.note.history, envelope.exchange, envelope.key, expiration];
+        // Comparing empty slices is slow on some processors, for their pointers dangle.
+        let is_same = |(old, new): (&Vec<u8>, &[u8])| old.len() == new.len() && (new.is_empty() || **old == *new);
+        let has_copies = envelope.flags.has(Flags::COPIES);
+        if has_copies || !last.sources.iter().zip(sources).all(is_same) {
+            last.entries.clear();
+            self.write_history(&mut last.entries, published);
+            // The `CC` keys are a source too, and rare enough not to be remembered.
+            let sources = if has_copies { Default::default() } else { sources };
+            last.sources.iter_mut().zip(sources).for_each(|(old, new)| new.clone_into(old));
+        }
+        &last.entries
+    }
+
+    fn write_history(&self, out: &mut Vec<u8>, published: &Properties) {
+        let Some(history) = self.note.history() else { return };
         let [deaths, first_exchange, first_queue, first_reason, first_time, last_exchange, last_queue, last_reason] =
             DEATH_HEADERS;
         let (mut first, mut last) = (None, None);

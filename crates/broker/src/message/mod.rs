@@ -5,6 +5,7 @@ mod headers;
 mod note;
 
 pub use envelope::{Envelope, Flags};
+pub use headers::DeathHeaders;
 pub use note::{Note, Reason, Unrouted, Withheld};
 use restante_amqp::{Array, Properties, Table, Value};
 use restante_store::Entry;
@@ -21,29 +22,23 @@ impl<'a> Message<'a> {
         Self { envelope: Envelope::read(entry.payload, entry.weight as usize), note: Note::read(entry.note) }
     }
 
-    /// The exchange that it last came by.
+    /// The exchange that it last came by, and its routing key there.
     #[inline]
-    pub fn exchange(&self) -> &'a [u8] {
-        self.note.history.map_or(self.envelope.exchange, |history| history.exchange)
+    pub fn route(&self) -> (&'a [u8], &'a [u8]) {
+        match self.note.history() {
+            None => (self.envelope.exchange, self.envelope.key),
+            Some(history) => (history.exchange, history.key.unwrap_or(self.envelope.key)),
+        }
     }
 
+    /// Calls `each` with every key that routes it. A dead-letter routing key stands in for all that it was published with.
     #[inline]
-    pub fn routing_key(&self) -> &'a [u8] {
-        self.replaced_key().unwrap_or(self.envelope.key)
-    }
-
-    /// The dead-letter routing key that stands in for all the keys it was published with.
-    #[inline]
-    fn replaced_key(&self) -> Option<&'a [u8]> {
-        self.note.history.and_then(|history| history.key)
-    }
-
-    /// Every key that routes it.
-    #[inline]
-    pub fn routing_keys(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
-        let copies = self.envelope.flags.has(Flags::COPIES) && self.replaced_key().is_none();
-        let (cc, bcc) = if copies { (self.cc(), self.envelope.bcc) } else { Default::default() };
-        std::iter::once(self.routing_key()).chain(cc.iter().chain(bcc.iter()).filter_map(Value::as_text))
+    pub fn for_each_key(&self, mut each: impl FnMut(&'a [u8])) {
+        let replaced = self.note.history().and_then(|history| history.key);
+        each(replaced.unwrap_or(self.envelope.key));
+        if self.envelope.flags.has(Flags::COPIES) && replaced.is_none() {
+            self.cc().iter().chain(self.envelope.bcc.iter()).filter_map(Value::as_text).for_each(each);
+        }
     }
 
     fn cc(&self) -> Array<'a> {

@@ -60,7 +60,8 @@ impl Unrouted {
 
 #[derive(Clone, Copy, Default)]
 pub struct Note<'a> {
-    pub history: Option<History<'a>>,
+    /// Encoded, and empty until the first death. Most steps ask only whether there is one.
+    pub(super) history: &'a [u8],
     /// It has waited out its delay, and is never delayed again.
     pub released: bool,
     pub unrouted: Option<Unrouted>,
@@ -106,6 +107,7 @@ impl<'a> Note<'a> {
         Self::try_read(&mut Decoder(bytes)).expect("the broker wrote this note, and the store checked it")
     }
 
+    #[inline]
     fn try_read(from: &mut Decoder<'a>) -> Result<Self, Malformed> {
         let flags = from.byte()?;
         let mut note = Self { released: flags & RELEASED != 0, ..Self::default() };
@@ -115,25 +117,46 @@ impl<'a> Note<'a> {
         if flags & WITHHELD != 0 {
             note.withheld = Some(Withheld { failures: from.narrow()?, expires: Timestamp(from.number()?) });
         }
-        if flags & HAS_HISTORY != 0 {
-            let (first_death_ms, exchange) = (from.number()?, from.bytes()?);
-            let (key, previous_exchange) = (read_optional(from)?, read_optional(from)?);
-            note.history = Some(History { first_death_ms, exchange, key, previous_exchange, deaths: from.0 });
-        }
+        note.history = if flags & HAS_HISTORY != 0 { from.0 } else { &[] };
         Ok(note)
+    }
+
+    #[inline]
+    pub fn has_died(&self) -> bool {
+        !self.history.is_empty()
+    }
+
+    #[inline]
+    pub fn history(&self) -> Option<History<'a>> {
+        if self.has_died() { History::read(Decoder(self.history)).ok() } else { None }
+    }
+
+    #[must_use]
+    pub fn released(self) -> Self {
+        Self { released: true, ..self }
+    }
+
+    #[must_use]
+    pub fn unrouted(self, cause: Unrouted) -> Self {
+        Self { unrouted: Some(cause), ..self }
+    }
+
+    #[must_use]
+    pub fn withheld(self, withheld: Option<Withheld>) -> Self {
+        Self { withheld, ..self }
     }
 
     /// Whether a consumer sees the properties exactly as they were published.
     #[inline]
     pub fn is_invisible(&self) -> bool {
-        self.history.is_none() && !self.released && self.unrouted.is_none()
+        !self.has_died() && !self.released && self.unrouted.is_none()
     }
 
     /// Replaces the contents of `out`.
     pub fn write(&self, out: &mut Vec<u8>) {
         out.clear();
         let flag = |set: bool, flag: u8| if set { flag } else { 0 };
-        let flags = flag(self.history.is_some(), HAS_HISTORY)
+        let flags = flag(self.has_died(), HAS_HISTORY)
             | flag(self.released, RELEASED)
             | flag(self.unrouted.is_some(), UNROUTED)
             | flag(self.withheld.is_some(), WITHHELD);
@@ -146,13 +169,7 @@ impl<'a> Note<'a> {
             out.put_number(failures.into());
             out.put_number(expires.0);
         }
-        if let Some(history) = self.history {
-            out.put_number(history.first_death_ms);
-            out.put_bytes(history.exchange);
-            write_optional(out, history.key);
-            write_optional(out, history.previous_exchange);
-            out.extend_from_slice(history.deaths);
-        }
+        out.extend_from_slice(self.history);
     }
 
     /// Replaces the contents of `out` with this note after one more death, and returns how many entries it then has.
@@ -164,14 +181,17 @@ impl<'a> Note<'a> {
         wall_ms: u64,
         (exchange, key): (&[u8], Option<&[u8]>),
     ) -> usize {
-        let (old_exchange, old_key) = self.history.map_or((None, None), |old| (Some(old.exchange), old.key));
-        let first_death_ms = self.history.map_or(wall_ms, |old| old.first_death_ms);
-        let history =
-            History { first_death_ms, exchange, key: key.or(old_key), previous_exchange: old_exchange, deaths: &[] };
-        Note { history: Some(history), released: self.released, ..Note::default() }.write(out);
+        let old = self.history();
+        let (old_exchange, old_key) = old.map_or((None, None), |old| (Some(old.exchange), old.key));
+        out.clear();
+        out.push(HAS_HISTORY | if self.released { RELEASED } else { 0 });
+        out.put_number(old.map_or(wall_ms, |old| old.first_death_ms));
+        out.put_bytes(exchange);
+        write_optional(out, key.or(old_key));
+        write_optional(out, old_exchange);
 
         let is_repeat = |death: &Death| death.reason == reason && death.queue == queue;
-        let earlier = || self.history.into_iter().flat_map(History::deaths);
+        let earlier = || old.into_iter().flat_map(History::deaths);
         let fresh = Death { reason, count: 0, seconds: wall_ms / 1000, queue, exchange: old_exchange, key: old_key };
         let latest = earlier().find(is_repeat).unwrap_or(fresh);
         Death { count: latest.count + 1, ..latest }.write(out);
@@ -180,10 +200,16 @@ impl<'a> Note<'a> {
 }
 
 impl<'a> History<'a> {
+    fn read(mut from: Decoder<'a>) -> Result<Self, Malformed> {
+        let (first_death_ms, exchange) = (from.number()?, from.bytes()?);
+        let (key, previous_exchange) = (read_optional(&mut from)?, read_optional(&mut from)?);
+        Ok(Self { first_death_ms, exchange, key, previous_exchange, deaths: from.0 })
+    }
+
     /// The latest first.
     pub fn deaths(self) -> impl Iterator<Item = Death<'a>> {
         let mut from = Decoder(self.deaths);
-        std::iter::from_fn(move || Death::read(&mut from).ok())
+        std::iter::from_fn(move || if from.is_empty() { None } else { Death::read(&mut from).ok() })
     }
 
     /// Whether going to `queue` would close a loop in which no client rejected the message.

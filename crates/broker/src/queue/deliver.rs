@@ -1,6 +1,6 @@
 //! Handing messages to consumers, and to `basic.get`.
 
-use restante_amqp::Method;
+use restante_amqp::{Method, frame};
 use restante_store::{Next, Place};
 
 use super::{ConsumerId, QueueId};
@@ -112,7 +112,7 @@ impl Broker {
         let redelivered = self.store.was_seen(place) || failures > 0 || was_retried;
 
         let message = Message::of(entry);
-        let (exchange, key) = (message.exchange(), message.routing_key());
+        let (exchange, key) = message.route();
         let sessions = &mut self.sessions;
         let channel = &mut sessions.channels[channel_id];
         let tag = channel.next_delivery_tag();
@@ -128,7 +128,8 @@ impl Broker {
             let messages = u32::try_from(queue.lanes.ready_counts(&self.store).0 - 1).unwrap_or(u32::MAX);
             Method::BasicGetOk { tag, redelivered, exchange, key, messages }.write(out, channel.number);
         }
-        message.write_content(out, channel.number, frame_max, failures);
+        let properties = |out: &mut Vec<u8>| message.write_properties(out, failures, &mut sessions.death_headers);
+        frame::write_content(out, channel.number, frame_max, properties, message.envelope.body);
 
         queue.traffic.count_delivery(consumer.is_none(), no_ack, redelivered);
         channel.traffic.count_delivery(consumer.is_none(), no_ack, redelivered);

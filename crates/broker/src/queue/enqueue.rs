@@ -68,7 +68,7 @@ impl Broker {
             let properties = Properties::trusted(envelope.properties);
             terms.priority = properties.priority.unwrap_or(0);
             // A dead letter has had its time.
-            if note.history.is_none() {
+            if !note.has_died() {
                 let digits = properties.expiration.map(|digits| digits.iter().map(|digit| u64::from(digit - b'0')));
                 terms.ttl_ms = digits.map(|digits| digits.fold(0, |number, digit| number * 10 + digit));
                 let time = properties.headers.and_then(|headers| headers.get(DELIVERY_TIME_HEADER));

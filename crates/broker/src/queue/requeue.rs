@@ -7,7 +7,7 @@ use crate::agenda::{Action, Errand, Owner, cost};
 use crate::broker::Broker;
 use crate::catalog::Role;
 use crate::dead_letter::CONDEMNED;
-use crate::message::{Message, Note, Reason, Withheld};
+use crate::message::{Message, Reason, Withheld};
 
 /// How a delivery came back.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -84,7 +84,7 @@ impl Broker {
         self.with_scratch(|broker, scratch| {
             let entry = broker.store.entry(from);
             let message = Message::of(entry);
-            Note { withheld, ..message.note }.write(&mut scratch.note);
+            message.note.withheld(withheld).write(&mut scratch.note);
             let terms = broker.terms(&message);
             broker.agenda.fuel -= cost(entry.size());
             let lane = match role {

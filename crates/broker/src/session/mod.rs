@@ -19,11 +19,11 @@ use std::collections::VecDeque;
 pub use channel::{Channel, ChannelId};
 pub use connection::{Connection, ConnectionId, Peer};
 use output::Outbox;
-use restante_amqp::Method;
+use restante_amqp::{Method, frame};
 use slotmap::SlotMap;
 pub use unacked::Delivery;
 
-use crate::message::Message;
+use crate::message::{DeathHeaders, Message};
 use crate::queue::{Consumer, ConsumerId};
 
 #[derive(Default)]
@@ -32,6 +32,7 @@ pub struct Sessions {
     pub channels: SlotMap<ChannelId, Channel>,
     pub consumers: SlotMap<ConsumerId, Consumer>,
     pub outbox: Outbox,
+    pub death_headers: DeathHeaders,
     /// The channels that owe confirms.
     confirming: Vec<ChannelId>,
     /// The connections whose output waits for a sync.
@@ -55,7 +56,14 @@ impl Sessions {
     /// For a message that comes from no queue.
     fn send_content(&mut self, id: ChannelId, message: &Message) {
         let Channel { connection, number, .. } = self.channels[id];
-        let frame_max = self.connections[connection].frame_max;
-        message.write_content(self.out(connection), number, frame_max, 0);
+        let Connection { frame_max, output, .. } = &mut self.connections[connection];
+        let properties = |out: &mut Vec<u8>| message.write_properties(out, 0, &mut self.death_headers);
+        frame::write_content(
+            self.outbox.open(connection, output),
+            number,
+            *frame_max,
+            properties,
+            message.envelope.body,
+        );
     }
 }

@@ -38,7 +38,7 @@ impl Sessions {
             let Some(consumer) = channel.reply_consumer.as_ref().filter(|_| has_room) else { continue };
             let (consumer, tag) = (consumer.tag.clone(), channel.next_delivery_tag());
             channel.traffic.count_delivery(false, true, false);
-            let (exchange, key) = (message.exchange(), message.routing_key());
+            let (exchange, key) = message.route();
             self.send(id, Method::BasicDeliver { consumer: &consumer, tag, redelivered: false, exchange, key });
             self.send_content(id, message);
             any = true;

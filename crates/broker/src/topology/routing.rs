@@ -10,7 +10,7 @@ use super::{Exchange, ExchangeId, Topology, Vhost};
 use crate::clock::Clock;
 use crate::delay;
 use crate::error::Error;
-use crate::message::Message;
+use crate::message::{DeathHeaders, Message};
 use crate::queue::QueueId;
 use crate::session::ChannelId;
 
@@ -42,6 +42,7 @@ pub struct Routes {
     frontier: Frontier,
     /// The headers as a consumer would see them, once a headers exchange has asked.
     headers: Vec<u8>,
+    death_headers: DeathHeaders,
 }
 
 impl Topology {
@@ -61,7 +62,7 @@ impl Topology {
         routes.number += 1;
         let vhost = &self.vhosts[self.exchanges[start].vhost];
         if start == vhost.default_exchange {
-            routes.list.extend(message.routing_keys().filter_map(|key| by_name(vhost, key)));
+            message.for_each_key(|key| routes.list.extend(by_name(vhost, key)));
         } else {
             let mut next = Some(start);
             while let Some(id) = next {
@@ -100,7 +101,7 @@ fn divert(
 ) -> Result<bool, Error> {
     let headers = message.published_headers();
     // A dead letter follows its queue's dead-letter route, whatever its publisher once asked for.
-    let target = if message.note.history.is_none() { delay::target(headers)? } else { None };
+    let target = if message.note.has_died() { None } else { delay::target(headers)? };
     routes.named_target |= target.is_some();
     let due = match delays {
         Delays::Hold(clock) if !message.note.released => delay::due_time(headers, clock)?,
@@ -115,7 +116,7 @@ fn divert(
 }
 
 fn follow_bindings(exchange: &Exchange, vhost: &Vhost, message: &Message, routes: &mut Routes) {
-    let Routes { list, pending, frontier, headers, .. } = routes;
+    let Routes { list, pending, frontier, headers, death_headers, .. } = routes;
     let mut matched = false;
     let mut found = |destination| {
         matched = true;
@@ -125,16 +126,16 @@ fn follow_bindings(exchange: &Exchange, vhost: &Vhost, message: &Message, routes
         }
     };
     match &exchange.index {
-        Index::Direct(by_key) => {
-            for destinations in message.routing_keys().filter_map(|key| by_key.get(key)) {
+        Index::Direct(by_key) => message.for_each_key(|key| {
+            if let Some(destinations) = by_key.get(key) {
                 destinations.iter().for_each(&mut found);
             }
-        }
+        }),
         Index::Fanout(all) => all.iter().for_each(found),
-        Index::Topic(topics) => message.routing_keys().for_each(|key| topics.find(key, frontier, &mut found)),
+        Index::Topic(topics) => message.for_each_key(|key| topics.find(key, frontier, &mut found)),
         Index::Headers => {
             if headers.is_empty() {
-                message.write_headers(headers, &Properties::trusted(message.envelope.properties), 0);
+                message.write_headers(headers, &Properties::trusted(message.envelope.properties), 0, death_headers);
             }
             for binding in exchange.bindings.keys() {
                 if HeaderMatch::of(binding.arguments.as_table()).is_ok_and(|rule| rule.matches(Table::trusted(headers)))
