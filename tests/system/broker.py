@@ -1,6 +1,7 @@
 """Runs the real binary, again and again on the same data directory and ports."""
 
 import contextlib
+import json
 import os
 import re
 import shutil
@@ -8,6 +9,7 @@ import signal
 import subprocess
 import uuid
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pika
 
@@ -17,6 +19,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("RESTANTE_BIN", ROOT / "target/release/restante")).resolve()
 #: A developer's own RESTANTE_* settings must not reach the broker under test.
 ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith("RESTANTE_")}
+ENVIRONMENT["RESTANTE_CONFIG"] = os.devnull
 READY = re.compile(r"ready amqp://127\.0\.0\.1:(\d+) http://127\.0\.0\.1:(\d+)\n")
 #: Seconds allowed for a start or a stop.
 PATIENCE = 30
@@ -31,6 +34,7 @@ class Broker:
         self.log.touch()
         self.amqp_port = self.http_port = 0
         self.flags = flags
+        self.environment = dict(ENVIRONMENT)
         self.process = None
         self.connections = []
 
@@ -47,13 +51,22 @@ class Broker:
     def http_url(self):
         return f"http://127.0.0.1:{self.http_port}"
 
-    def start(self):
+    def launch(self):
+        """Returns what the process has printed once it is ready, or has ended."""
         with self.stdout.open("w") as stdout, self.log.open("a") as log:
             self.process = subprocess.Popen(
-                self.command, stdin=subprocess.DEVNULL, stdout=stdout, stderr=log, env=ENVIRONMENT
+                self.command,
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=log,
+                env=self.environment,
+                cwd=self.directory,
             )
         kit.wait_until(lambda: "\n" in self.stdout.read_text() or self.process.poll() is not None, PATIENCE, "a start")
-        ready = READY.fullmatch(self.stdout.read_text())
+        return self.stdout.read_text()
+
+    def start(self):
+        ready = READY.fullmatch(self.launch())
         assert ready, f"no ready line: {self.stdout.read_text()!r}\n{self.log.read_text()}"
         self.amqp_port, self.http_port = map(int, ready.groups())
         return self
@@ -61,7 +74,13 @@ class Broker:
     def run_to_exit(self):
         """For a start that should fail. Returns the finished process with its output."""
         return subprocess.run(
-            self.command, capture_output=True, text=True, env=ENVIRONMENT, timeout=PATIENCE, check=False
+            self.command,
+            capture_output=True,
+            text=True,
+            env=self.environment,
+            cwd=self.directory,
+            timeout=PATIENCE,
+            check=False,
         )
 
     def wait(self):
@@ -107,6 +126,38 @@ class Broker:
         # The process's name, in brackets, may hold spaces; utime and stime are the 12th and 13th fields after it.
         fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+class ConfiguredBroker(Broker):
+    """Has only the flags that it is given, and free ports unless its settings say otherwise."""
+
+    def __init__(self, directory):
+        super().__init__(directory, [])
+        self.file = directory / "restante.toml"
+        self.ports = {}
+        del self.environment["RESTANTE_CONFIG"]
+        self.environment["XDG_DATA_HOME"] = str(directory / "home")
+        self.configure()
+
+    @property
+    def command(self):
+        return [str(BINARY), "serve", *self.flags]
+
+    def configure(self, **sections):
+        """Writes restante.toml; each keyword is a section."""
+        lines = []
+        for section in {"amqp": {}, "http": {}} | sections:
+            keys = ({"listen": "127.0.0.1:0"} if section in ("amqp", "http") else {}) | sections.get(section, {})
+            lines += [f"[{section}]", *(f"{key} = {json.dumps(value)}" for key, value in keys.items())]
+        self.file.write_text("\n".join(lines) + "\n")
+        return self
+
+    def start(self):
+        ready = self.launch()
+        assert re.fullmatch(r"ready( \w+://\S+:\d+)+\n", ready), self.log.read_text()
+        self.ports = {url.scheme: url.port for url in map(urlsplit, ready.split()[1:])}
+        self.amqp_port, self.http_port = self.ports.get("amqp"), self.ports.get("http")
+        return self
 
 
 def unique_name(hint):

@@ -6,7 +6,7 @@ import pytest
 
 pytest.register_assert_rewrite("broker", "kit")
 
-from broker import BINARY, Broker
+from broker import BINARY, Broker, ConfiguredBroker
 
 
 @pytest.fixture
@@ -26,6 +26,14 @@ def new_broker(request, tmp_path_factory):
 def broker(new_broker):
     """A running broker with the default settings."""
     return new_broker().start()
+
+
+@pytest.fixture
+def configured(tmp_path_factory):
+    """A broker that has not started yet, and takes its settings from a file."""
+    broker = ConfiguredBroker(tmp_path_factory.mktemp("broker"))
+    yield broker
+    broker.close()
 
 
 @pytest.fixture

@@ -10,8 +10,10 @@ pub struct Config {
     pub consumer_timeout_ms: u64,
     /// Whether a dead letter with no route is kept, or only counted.
     pub keep_unrouted: bool,
-    /// The administrator that a new data directory starts with.
-    pub first_user: Credentials,
+    /// An administrator to create at start, unless a user has that name. Without one, a new data directory gets `guest`.
+    pub first_user: Option<Credentials>,
+    /// Whether a client may sign in as its certificate's common name, by SASL EXTERNAL.
+    pub certificate_sign_in: bool,
     pub store: restante_store::Config,
 }
 
@@ -21,7 +23,8 @@ impl Default for Config {
             max_message_bytes: 16 << 20,
             consumer_timeout_ms: 30 * 60_000,
             keep_unrouted: true,
-            first_user: Credentials { user: "guest".into(), password: "guest".into() },
+            first_user: None,
+            certificate_sign_in: false,
             store: restante_store::Config::default(),
         }
     }

@@ -31,5 +31,5 @@ pub use error::{Error, OpenError};
 pub use inspect::QueueSummary;
 pub use name::Name;
 pub use queue::{Depth, QueueKind, UNROUTED_QUEUE};
-pub use session::{ConnectionId, Peer};
+pub use session::{ClientCertificate, ConnectionId, Peer, Tls};
 pub use traffic::Traffic;

@@ -78,16 +78,31 @@ impl Broker {
         for (id, key) in broker.store.lanes().filter(|(_, key)| restored.lanes.contains_key(key)).collect::<Vec<_>>() {
             broker.restore_lane(id, key, &restored).map_err(|Malformed| OpenError::Definition(key))?;
         }
+        if let Some(first_user) = broker.config.first_user.take() {
+            broker.add_administrator(&first_user);
+        }
         Ok((broker, workers))
     }
 
     fn set_up(&mut self) {
         self.catalog.define(&mut self.store, Catalog::CLOCK_KEY, Definition::Clock { offset: 0 });
-        let vhost = self.create_vhost(Name::from(DEFAULT_VHOST), TableBuf::new());
-        let Credentials { user, password } = self.config.first_user.clone();
-        let (user, password) = (Name::from(&user), Password::new(password.as_bytes(), self.tokens.bytes()));
+        self.create_vhost(Name::from(DEFAULT_VHOST), TableBuf::new());
+        if self.config.first_user.is_none() {
+            self.add_administrator(&Credentials { user: "guest".into(), password: "guest".into() });
+        }
+    }
+
+    /// Leaves a user who exists as they are.
+    fn add_administrator(&mut self, Credentials { user, password }: &Credentials) {
+        let user = Name::from(user);
+        if self.accounts.users.contains_key(&user) {
+            return;
+        }
+        let password = Password::new(password.as_bytes(), self.tokens.bytes());
         self.put_user(&user, password, vec!["administrator".into()]);
-        self.put_permission(&user, vhost, Rights::everything());
+        if let Some(&vhost) = self.topology.vhost_names.get(DEFAULT_VHOST.as_bytes()) {
+            self.put_permission(&user, vhost, Rights::everything());
+        }
     }
 
     fn restore(&mut self, key: u64, value: &[u8], time: Time, restored: &mut Restored) -> Result<(), Malformed> {

@@ -1,6 +1,9 @@
 //! The command line.
 
+mod config;
+mod log;
 mod serve;
+mod text_file;
 mod units;
 
 use std::process::ExitCode;
@@ -12,20 +15,22 @@ use clap::Parser;
 #[command(name = "restante", version)]
 enum Command {
     /// Run the broker
-    Serve(serve::Options),
+    Serve(Box<config::Flags>),
+    /// Work with restante.toml
+    #[command(subcommand)]
+    Config(config::Command),
 }
 
 fn main() -> ExitCode {
-    let command = Command::parse();
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
-    let outcome = match command {
-        Command::Serve(options) => serve::run(options),
+    let outcome = match Command::parse() {
+        Command::Serve(flags) => serve::run(*flags),
+        Command::Config(command) => command.run(),
     };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    if let Some(problems) = error.downcast_ref::<config::Problems>() {
+        eprintln!("{problems}");
+        return ExitCode::from(2);
     }
+    log::fatal(&error);
+    ExitCode::FAILURE
 }

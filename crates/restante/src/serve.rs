@@ -1,64 +1,52 @@
 //! `restante serve`.
 
 use std::io::Write;
-use std::net::SocketAddr;
-use std::path::PathBuf;
 
 use anyhow::Context;
-use clap::{ArgAction, Args};
-use restante_broker::{Config, limits};
-use restante_server::{Server, bind, management};
+use restante_server::{Handle, Listener, Server, ServerError, management, serve_http};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::units;
+use crate::config::{Endpoint, Flags, Listeners, Settings};
+use crate::log;
 
-#[derive(Args)]
-pub struct Options {
-    /// Where messages and topology are kept [default: `restante` in your data directory]
-    #[arg(long, value_name = "DIR")]
-    data: Option<PathBuf>,
-    /// Where to listen for AMQP
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5672", value_parser = units::address)]
-    amqp: SocketAddr,
-    /// Where to listen for HTTP
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:15672", value_parser = units::address)]
-    http: SocketAddr,
-    /// The largest message body
-    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = units::size_within(1..=limits::MESSAGE_BYTES))]
-    max_message_size: usize,
-    /// Memory for messages; the rest wait on disk
-    #[arg(long, value_name = "SIZE", default_value = "64MiB", value_parser = units::size_within(limits::MEMORY_BUDGET))]
-    memory_budget: usize,
-    /// How long a delivery may stay unacknowledged
-    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = units::millis)]
-    consumer_timeout: u64,
-    /// Keep dead letters that have no route; false drops and counts them
-    #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
-    keep_unrouted: bool,
+pub fn run(flags: Flags) -> anyhow::Result<()> {
+    let settings = Settings::load(flags)?;
+    log::start(settings.log_level, settings.log_format);
+    settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(settings))
 }
 
-pub fn run(options: Options) -> anyhow::Result<()> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(options))
-}
-
-async fn serve(options: Options) -> anyhow::Result<()> {
-    let data = options.data.or_else(|| Some(dirs::data_dir()?.join("restante")));
+async fn serve(settings: Settings) -> anyhow::Result<()> {
+    let data = settings.data.or_else(|| Some(dirs::data_dir()?.join("restante")));
     let data = data.context("there is no home directory to keep data in; name a place with --data")?;
-    let mut config = Config {
-        max_message_bytes: options.max_message_size,
-        consumer_timeout_ms: options.consumer_timeout,
-        keep_unrouted: options.keep_unrouted,
-        ..Config::default()
-    };
-    config.store.memory_budget = options.memory_budget;
-
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (amqp, http) = (bind("AMQP", options.amqp)?, bind("HTTP", options.http)?);
-    let (amqp_address, http_address) = (amqp.local_addr()?, http.local_addr()?);
-    let server = Server::start(&data.join("broker"), config, amqp)?;
+    // Caught even without TLS, so that a supervisor's "reload" never ends the broker.
+    let hangup = signal(SignalKind::hangup())?;
+
+    let Listeners { amqp, http, certificates } = settings.listeners;
+    let (amqp, http) = (bind("AMQP", amqp)?, bind("HTTP", http)?);
+    let mut listeners: Vec<&Listener> = amqp.iter().chain(&http).collect();
+    listeners.sort_by_key(|listener| listener.is_tls());
+    let urls: Vec<String> = listeners.iter().map(|listener| listener.url()).collect();
+    let is_public = listeners.iter().any(|listener| !listener.address().ip().to_canonical().is_loopback());
+
+    let server = Server::start(&data.join("broker"), settings.broker, amqp)?;
     let broker = server.handle();
-    let api = management::router(broker.clone()).into_make_service_with_connect_info::<SocketAddr>();
-    tokio::spawn(axum::serve(tokio::net::TcpListener::from_std(http)?, api).into_future());
+    let api = management::router(broker.clone());
+    for listener in http {
+        serve_http(listener, api.clone())?;
+    }
+    if let Some(certificates) = certificates {
+        tokio::spawn(certificates.keep_current(hangup));
+    }
+
+    tracing::info!("Restante {} keeps its data in {}", env!("CARGO_PKG_VERSION"), data.display());
+    if let Some(file) = settings.file {
+        tracing::info!("its configuration is from {}", file.display());
+    }
+    if is_public {
+        warn_if_nobody_can_sign_in(&broker).await;
+    }
     tokio::spawn(async move {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -67,9 +55,20 @@ async fn serve(options: Options) -> anyhow::Result<()> {
         tracing::info!("stopping");
         broker.stop();
     });
-
-    tracing::info!("Restante {} keeps its data in {}", env!("CARGO_PKG_VERSION"), data.display());
     // Whoever started us may not be listening, which is no reason to stop.
-    writeln!(std::io::stdout(), "ready amqp://{amqp_address} http://{http_address}").ok();
+    writeln!(std::io::stdout(), "ready {}", urls.join(" ")).ok();
     Ok(server.ended().await?)
+}
+
+fn bind(protocol: &'static str, endpoints: Vec<Endpoint>) -> Result<Vec<Listener>, ServerError> {
+    endpoints.into_iter().map(|Endpoint { address, tls }| Listener::bind(protocol, address, tls)).collect()
+}
+
+async fn warn_if_nobody_can_sign_in(broker: &Handle) {
+    if let Ok(false) = broker.read(|broker| broker.has_remote_user()).await {
+        tracing::warn!(
+            "nobody can sign in from another machine: there is no account but 'guest', which works only from loopback. \
+             Set RESTANTE_ADMIN_USER and RESTANTE_ADMIN_PASSWORD, or [admin] in restante.toml, and start again"
+        );
+    }
 }

@@ -14,19 +14,22 @@ use slotmap::{Key, KeyData, SecondaryMap};
 use crate::clock::Clock;
 use crate::disk_threads::DiskThreads;
 use crate::handle::{Answer, Event, Handle};
+use crate::listener::{ACCEPT_PAUSE, Listener};
 use crate::server::ServerError;
 use crate::socket::Socket;
+use crate::stream::Stream;
+use crate::tls::{Acceptor, Session};
 
 /// A connection's token is its id, which is never this small.
 const WAKER: Token = Token(0);
-const LISTENER: Token = Token(1);
+const LISTENERS: Token = Token(1);
 
 /// The most that one socket is read at a time, and that all are read in one turn.
 const READ_BYTES: usize = 256 << 10;
 const TURN_BYTES: usize = 1 << 20;
 const ACCEPTS_PER_TURN: usize = 64;
-/// How long accepting rests after it has failed, as it does when descriptors run out.
-const ACCEPT_PAUSE_MICROS: u64 = 100_000;
+/// A step of a TLS handshake is short and costly, so it counts as this much of a turn.
+const HANDSHAKE_BYTES: usize = TURN_BYTES / 8;
 /// How long clients get to answer `connection.close` when the broker stops.
 const FAREWELL_MICROS: u64 = 500_000;
 
@@ -37,7 +40,7 @@ pub struct EventLoop {
     events: mpsc::Receiver<Event>,
     disk: DiskThreads,
     /// Gone once the broker is stopping.
-    listener: Option<TcpListener>,
+    listeners: Vec<(TcpListener, Option<Acceptor>)>,
     /// When to accept, if a connection may be waiting.
     accept_at: Option<u64>,
     accept_is_failing: bool,
@@ -51,14 +54,13 @@ pub struct EventLoop {
 }
 
 impl EventLoop {
-    pub fn new(
-        broker: Broker,
-        workers: Workers,
-        clock: Clock,
-        listener: std::net::TcpListener,
-    ) -> io::Result<(Self, Handle)> {
-        let (poll, mut listener) = (Poll::new()?, TcpListener::from_std(listener));
-        poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
+    pub fn new(broker: Broker, workers: Workers, clock: Clock, listeners: Vec<Listener>) -> io::Result<(Self, Handle)> {
+        let poll = Poll::new()?;
+        let listeners = listeners.into_iter().map(|listener| (TcpListener::from_std(listener.socket), listener.tls));
+        let mut listeners: Vec<_> = listeners.collect();
+        for (socket, _) in &mut listeners {
+            poll.registry().register(socket, LISTENERS, Interest::READABLE)?;
+        }
         let (sender, events) = mpsc::channel();
         let handle = Handle { events: sender, waker: Arc::new(Waker::new(poll.registry(), WAKER)?) };
         let event_loop = Self {
@@ -67,7 +69,7 @@ impl EventLoop {
             poll,
             events,
             disk: DiskThreads::start(workers, &handle)?,
-            listener: Some(listener),
+            listeners,
             accept_at: None,
             accept_is_failing: false,
             sockets: SecondaryMap::new(),
@@ -117,11 +119,11 @@ impl EventLoop {
         for event in readiness.iter() {
             match event.token() {
                 WAKER => {}
-                LISTENER => self.accept_at = self.accept_at.or(Some(0)),
+                LISTENERS => self.accept_at = self.accept_at.or(Some(0)),
                 Token(id) => {
                     let id = KeyData::from_ffi(id as u64).into();
                     if let Some(socket) = self.sockets.get_mut(id) {
-                        socket.note(event);
+                        socket.stream.note(event);
                         self.broker.recheck(id);
                         self.list_for_reading(id);
                     }
@@ -143,7 +145,8 @@ impl EventLoop {
                 }
                 Event::Stop => {
                     let now = self.clock.now();
-                    (self.listener, self.accept_at, self.leave_at) = (None, None, Some(now.steady + FAREWELL_MICROS));
+                    self.listeners.clear();
+                    (self.accept_at, self.leave_at) = (None, Some(now.steady + FAREWELL_MICROS));
                     self.broker.stop(now);
                 }
             }
@@ -152,41 +155,49 @@ impl EventLoop {
     }
 
     fn accept(&mut self) {
+        if self.accept_at.is_some_and(|time| time <= self.clock.now().steady) {
+            self.accept_at = (0..self.listeners.len()).filter_map(|index| self.accept_from(index)).min();
+        }
+    }
+
+    /// Returns when to try again, if a connection may still be waiting.
+    fn accept_from(&mut self, index: usize) -> Option<u64> {
         for _ in 0..ACCEPTS_PER_TURN {
-            let is_due = self.accept_at.is_some_and(|time| time <= self.clock.now().steady);
-            let Some(listener) = self.listener.as_ref().filter(|_| is_due) else { return };
+            let (listener, tls) = &self.listeners[index];
             match listener.accept() {
                 Ok((stream, _)) => {
                     self.accept_is_failing = false;
                     // It can fail only for a peer that has gone already.
-                    self.admit(stream).ok();
+                    self.admit(stream, tls.clone()).ok();
                 }
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.accept_at = None,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return None,
                 Err(error) if matches!(error.kind(), io::ErrorKind::Interrupted | io::ErrorKind::ConnectionAborted) => {
                 }
                 Err(error) => {
                     if !std::mem::replace(&mut self.accept_is_failing, true) {
                         tracing::error!("cannot accept connections, with {} open: {error}", self.sockets.len());
                     }
-                    self.accept_at = Some(self.clock.now().steady + ACCEPT_PAUSE_MICROS);
+                    return Some(self.clock.now().steady + ACCEPT_PAUSE.as_micros() as u64);
                 }
             }
         }
+        Some(0)
     }
 
-    fn admit(&mut self, mut stream: TcpStream) -> io::Result<()> {
+    fn admit(&mut self, mut stream: TcpStream, tls: Option<Acceptor>) -> io::Result<()> {
         stream.set_nodelay(true)?;
-        let peer = Peer { remote: stream.peer_addr()?, local: stream.local_addr()? };
+        let (remote, session) = (stream.peer_addr()?, tls.as_ref().map(Session::new).transpose()?);
+        let peer = Peer { remote, local: stream.local_addr()?, tls: None };
         let id = self.broker.connect(peer, self.clock.now());
         let token = Token(id.data().as_ffi() as usize);
         let registered = self.poll.registry().register(&mut stream, token, Interest::READABLE | Interest::WRITABLE);
-        self.sockets.insert(id, Socket::new(stream));
+        self.sockets.insert(id, Socket::new(Stream::new(stream), session, remote));
         registered.inspect_err(|_| self.close(id))
     }
 
     fn list_for_reading(&mut self, id: ConnectionId) {
         let socket = &mut self.sockets[id];
-        if socket.readable && !socket.listed && self.broker.wants_input(id) {
+        if socket.stream.readable && !socket.listed && self.broker.wants_input(id) {
             socket.listed = true;
             self.to_read.push_back(id);
         }
@@ -198,8 +209,13 @@ impl EventLoop {
             let Some(id) = self.to_read.pop_front_if(|_| total < TURN_BYTES) else { return };
             let Some(socket) = self.sockets.get_mut(id) else { continue };
             socket.listed = false;
+            let was_handshaking = socket.is_handshaking();
+            total += if was_handshaking { HANDSHAKE_BYTES } else { 0 };
             match socket.read(&mut self.buffer) {
                 Ok(count) => {
+                    if was_handshaking && let Some(tls) = socket.tls() {
+                        self.broker.handle_tls(id, tls);
+                    }
                     total += count;
                     self.broker.handle_input(id, &self.buffer[..count], self.clock.now());
                     self.list_for_reading(id);

@@ -5,11 +5,15 @@ mod clock;
 mod disk_threads;
 mod event_loop;
 mod handle;
+mod http;
 mod listener;
 pub mod management;
 mod server;
 mod socket;
+mod stream;
+pub mod tls;
 
 pub use handle::{Handle, Stopped};
-pub use listener::bind;
+pub use http::serve_http;
+pub use listener::Listener;
 pub use server::{Server, ServerError};

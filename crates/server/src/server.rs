@@ -1,7 +1,7 @@
 //! Starting and stopping.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -15,6 +15,7 @@ use tokio::sync::oneshot;
 use crate::clock::Clock;
 use crate::event_loop::EventLoop;
 use crate::handle::Handle;
+use crate::listener::Listener;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
@@ -43,8 +44,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// Locks `directory`, recovers what is there, and returns once the broker serves `listener`.
-    pub fn start(directory: &Path, config: Config, listener: TcpListener) -> Result<Self, ServerError> {
+    /// Locks `directory`, recovers what is there, and returns once the broker serves `listeners`.
+    pub fn start(directory: &Path, config: Config, listeners: Vec<Listener>) -> Result<Self, ServerError> {
         raise_file_limit();
         let disk = Arc::new(Directory::lock(directory)?);
         let mut seed = [0; 32];
@@ -55,7 +56,7 @@ impl Server {
         thread::Builder::new().name("broker".into()).spawn(move || {
             let clock = Clock::new();
             let opened = Broker::open(disk, config, &seed, clock.now()).map_err(ServerError::from);
-            match opened.and_then(|(broker, workers)| Ok(EventLoop::new(broker, workers, clock, listener)?)) {
+            match opened.and_then(|(broker, workers)| Ok(EventLoop::new(broker, workers, clock, listeners)?)) {
                 Ok((event_loop, handle)) => {
                     started_sender.send(Ok(handle)).ok();
                     ended_sender.send(event_loop.run()).ok();

@@ -1,59 +1,58 @@
-//! One client's socket, and what is known of its readiness.
+//! One client's socket, with or without TLS.
 
-use std::io::{self, Read, Write};
+use std::io;
+use std::net::SocketAddr;
 
-use mio::event::Event;
-use mio::net::TcpStream;
+use restante_broker::Tls;
+
+use crate::stream::Stream;
+use crate::tls::{self, Session};
 
 pub struct Socket {
-    pub stream: TcpStream,
-    /// Readiness is reported only when it changes, so it is remembered until a call would block.
-    pub readable: bool,
-    writable: bool,
-    /// The peer has closed its end, which a short read does not show.
-    closing: bool,
+    pub stream: Stream,
+    tls: Option<Box<Session>>,
+    remote: SocketAddr,
     /// Whether it is in the loop's list of sockets to read.
     pub listed: bool,
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream) -> Self {
-        Self { stream, readable: false, writable: true, closing: false, listed: false }
+    pub fn new(stream: Stream, tls: Option<Session>, remote: SocketAddr) -> Self {
+        Self { stream, tls: tls.map(Box::new), remote, listed: false }
     }
 
-    pub fn note(&mut self, event: &Event) {
-        self.closing |= event.is_read_closed() || event.is_error();
-        self.readable |= event.is_readable() || self.closing;
-        self.writable |= event.is_writable() || event.is_error();
+    pub fn is_handshaking(&self) -> bool {
+        self.tls.as_ref().is_some_and(|session| session.is_handshaking())
+    }
+
+    /// What the TLS handshake agreed on, once it is over.
+    pub fn tls(&self) -> Option<Tls> {
+        self.tls.as_ref().filter(|session| !session.is_handshaking()).map(|session| session.describe())
     }
 
     /// Returns how many bytes were there, which may be none. The end of the stream is an error.
     pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match self.stream.read(buffer) {
-            Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
-            Ok(count) => {
-                self.readable = count == buffer.len() || self.closing;
-                Ok(count)
+        let Some(session) = &mut self.tls else { return self.stream.receive(buffer) };
+        session.read(&mut self.stream, buffer).inspect_err(|error| {
+            if let Some(why) = tls::explain(error) {
+                tracing::warn!("TLS with {} failed: {why}", self.remote);
             }
-            Err(error) => would_block(error, &mut self.readable),
-        }
+        })
     }
 
-    /// Returns how many bytes the socket took.
+    /// Returns how many bytes the socket took. The rest must be offered again.
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let mut written = 0;
-        while self.writable && written < bytes.len() {
-            written += self.stream.write(&bytes[written..]).or_else(|error| would_block(error, &mut self.writable))?;
+        match &mut self.tls {
+            Some(session) => session.write(&mut self.stream, bytes),
+            None => self.stream.send(bytes),
         }
-        Ok(written)
     }
 }
 
-fn would_block(error: io::Error, ready: &mut bool) -> io::Result<usize> {
-    match error.kind() {
-        io::ErrorKind::WouldBlock => *ready = false,
-        io::ErrorKind::Interrupted => {}
-        _ => return Err(error),
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if let Some(session) = &mut self.tls {
+            session.close(&mut self.stream);
+        }
     }
-    Ok(0)
 }

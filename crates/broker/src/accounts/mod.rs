@@ -61,6 +61,19 @@ impl Broker {
         found.map(|user| user.tags.as_slice()).ok_or(SignInError::Credentials)
     }
 
+    /// For a user whom a certificate has vouched for.
+    pub(crate) fn sign_in_by_name(&self, user: &[u8], from_loopback: bool) -> Result<(), SignInError> {
+        if user == LOOPBACK_USER && !from_loopback {
+            return Err(SignInError::NotLoopback);
+        }
+        self.accounts.users.get(user).map(drop).ok_or(SignInError::Credentials)
+    }
+
+    /// Whether any account may be used from another machine.
+    pub fn has_remote_user(&self) -> bool {
+        self.accounts.users.keys().any(|name| **name != *LOOPBACK_USER)
+    }
+
     /// A user's standing in a virtual host.
     pub fn caller(&self, user: &[u8], vhost: &[u8]) -> Result<Caller, Error> {
         let id = *self

@@ -28,6 +28,26 @@ slotmap::new_key_type! {
 pub struct Peer {
     pub remote: SocketAddr,
     pub local: SocketAddr,
+    /// Known once the TLS handshake is over: see [`Broker::handle_tls`].
+    pub tls: Option<Box<Tls>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Tls {
+    /// `tlsv1.2` or `tlsv1.3`, as RabbitMQ spells them.
+    pub protocol: &'static str,
+    /// IANA's name for it.
+    pub cipher_suite: String,
+    pub client: Option<ClientCertificate>,
+}
+
+/// One that a trusted authority has signed.
+#[derive(Clone, Debug)]
+pub struct ClientCertificate {
+    /// As RFC 4514 writes it, like `issuer`.
+    pub subject: String,
+    pub issuer: String,
+    pub common_name: Option<String>,
 }
 
 impl Peer {
@@ -121,6 +141,11 @@ impl Broker {
         });
         self.timers.set(Timer::Connection(id), self.clock.now.after_millis(limits::HANDSHAKE_MS));
         id
+    }
+
+    /// The connection's TLS handshake is over. This comes before any input.
+    pub fn handle_tls(&mut self, id: ConnectionId, tls: Tls) {
+        self.sessions.connections[id].peer.tls = Some(tls.into());
     }
 
     /// Whether the driver should close the socket and call [`Self::disconnect`].

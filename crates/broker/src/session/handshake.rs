@@ -11,7 +11,7 @@ use crate::accounts::Caller;
 use crate::broker::Broker;
 use crate::config::limits;
 use crate::error::{Error, refusal};
-use crate::name::Shown;
+use crate::name::{Name, Shown};
 use crate::timers::Timer;
 
 /// What clients of AMQP 0-9 send, which is the same protocol to RabbitMQ.
@@ -45,7 +45,9 @@ impl Broker {
             .with("platform", Value::text("Rust"))
             .with("product", Value::text("Restante"))
             .with("version", Value::text(env!("CARGO_PKG_VERSION")));
-        let (properties, mechanisms, locales) = (properties.as_table(), b"PLAIN AMQPLAIN", b"en_US");
+        let mechanisms: &[u8] =
+            if self.certified_user(id).is_some() { b"PLAIN AMQPLAIN EXTERNAL" } else { b"PLAIN AMQPLAIN" };
+        let (properties, locales) = (properties.as_table(), b"en_US");
         Method::ConnectionStart { major: 0, minor: 9, properties, mechanisms, locales }.write(self.sessions.out(id), 0);
         self.sessions.connections[id].phase = Phase::StartOk;
     }
@@ -90,10 +92,22 @@ impl Broker {
         Ok(())
     }
 
+    /// Who the client is by its certificate, if it may sign in that way.
+    fn certified_user(&self, id: ConnectionId) -> Option<Name> {
+        let tls = self.sessions.connections[id].peer.tls.as_ref().filter(|_| self.config.certificate_sign_in)?;
+        tls.client.as_ref()?.common_name.as_ref().map(Name::from)
+    }
+
     fn authenticate(&mut self, id: ConnectionId, mechanism: &[u8], response: &[u8]) -> Result<(), Error> {
-        let (user, password) = credentials(mechanism, response)?;
         let peer = &self.sessions.connections[id].peer;
-        let outcome = self.sign_in(user, password, peer.is_loopback()).map(drop);
+        let certified = self.certified_user(id).filter(|_| mechanism == b"EXTERNAL");
+        let (user, outcome) = match certified.as_deref() {
+            Some(user) => (user, self.sign_in_by_name(user, peer.is_loopback())),
+            None => {
+                let (user, password) = credentials(mechanism, response)?;
+                (user, self.sign_in(user, password, peer.is_loopback()).map(drop))
+            }
+        };
         if let Err(why) = outcome {
             tracing::warn!("refusing user '{}' from {}: {why}", Shown(user), peer.remote);
             let error =

@@ -17,7 +17,7 @@ mod unacked;
 use std::collections::VecDeque;
 
 pub use channel::{Channel, ChannelId};
-pub use connection::{Connection, ConnectionId, Peer};
+pub use connection::{ClientCertificate, Connection, ConnectionId, Peer, Tls};
 use output::Outbox;
 use restante_amqp::{Method, frame};
 use slotmap::SlotMap;

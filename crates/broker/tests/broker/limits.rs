@@ -32,7 +32,7 @@ fn guest_is_let_in_only_from_loopback() {
 
 #[test]
 fn another_user_is_let_in_from_anywhere() {
-    let first_user = Credentials { user: "app".into(), password: "secret".into() };
+    let first_user = Some(Credentials { user: "app".into(), password: "secret".into() });
     let mut machine = Machine::new(Config { first_user, ..Config::default() });
     let client = machine.accept(ELSEWHERE);
     client.sign_in("app", "secret");

@@ -129,7 +129,7 @@ impl Machine {
 
     /// A socket on which nothing has been said yet.
     pub fn accept(&mut self, remote: &str) -> Client {
-        let peer = Peer { remote: remote.parse().unwrap(), local: "127.0.0.1:5672".parse().unwrap() };
+        let peer = Peer { remote: remote.parse().unwrap(), local: "127.0.0.1:5672".parse().unwrap(), tls: None };
         let (id, client) = (self.broker.connect(peer, self.time), Client::default());
         self.sockets.push(Socket { id, client: client.clone(), wants_input: true, is_full: false });
         client

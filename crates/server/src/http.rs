@@ -1,0 +1,80 @@
+//! HTTP connections: how many there may be, and how long one may take to say what it wants.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::ConnectInfo;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio_rustls::TlsAcceptor;
+
+use crate::listener::{ACCEPT_PAUSE, Listener};
+use crate::tls::{self, Acceptor};
+
+/// For each listener. Further clients wait in its backlog.
+const CONNECTIONS: usize = 512;
+const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+/// It also ends a connection that is idle between requests.
+const HEADER_TIME: Duration = Duration::from_secs(20);
+const HEADER_BYTES: usize = 64 << 10;
+
+/// Serves `router` on the current runtime until that ends. Each request carries a `ConnectInfo<SocketAddr>`.
+pub fn serve_http(listener: Listener, router: Router) -> io::Result<()> {
+    tokio::spawn(accept(TcpListener::from_std(listener.socket)?, listener.tls, router));
+    Ok(())
+}
+
+async fn accept(listener: TcpListener, tls: Option<Acceptor>, router: Router) {
+    let places = Arc::new(Semaphore::new(CONNECTIONS));
+    let mut is_failing = false;
+    while let Ok(place) = places.clone().acquire_owned().await {
+        match listener.accept().await {
+            Ok((stream, remote)) => {
+                is_failing = false;
+                let connection = admit(stream, remote, tls.clone(), router.clone());
+                tokio::spawn(async move {
+                    if let Some(why) = connection.await.err().as_ref().and_then(tls::explain) {
+                        tracing::warn!("TLS with {remote} failed: {why}");
+                    }
+                    drop(place);
+                });
+            }
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                if !std::mem::replace(&mut is_failing, true) {
+                    tracing::error!("cannot accept HTTP connections: {error}");
+                }
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}
+
+async fn admit(stream: TcpStream, remote: SocketAddr, tls: Option<Acceptor>, router: Router) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    // Or a peer that vanished in the middle of a request would keep its place for ever.
+    SockRef::from(&stream).set_keepalive(true)?;
+    let Some(tls) = tls else { return answer(stream, remote, router).await };
+    let handshake = TlsAcceptor::from(tls.config()).accept(stream);
+    answer(tokio::time::timeout(HANDSHAKE_TIME, handshake).await??, remote, router).await
+}
+
+async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, remote: SocketAddr, router: Router) -> io::Result<()> {
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+        request.extensions_mut().insert(ConnectInfo(remote));
+        router.call(request)
+    });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIME).max_buf_size(HEADER_BYTES);
+    builder.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
+}

@@ -1,0 +1,265 @@
+"""restante.toml, RESTANTE_* variables and `restante config`."""
+
+import json
+import re
+import signal
+import subprocess
+import tomllib
+
+import pika
+import pytest
+
+import kit
+from broker import BINARY, ENVIRONMENT, ROOT
+
+SECRET = "hunter2"
+ADMIN = {"user": "ada", "password": SECRET}
+
+
+def restante(*arguments, **variables):
+    environment = ENVIRONMENT | variables
+    return subprocess.run([BINARY, *arguments], capture_output=True, text=True, env=environment, check=False)
+
+
+@pytest.fixture
+def check(tmp_path):
+    def run(text, **variables):
+        (tmp_path / "restante.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return restante("config", "check", tmp_path / "restante.toml", **variables)
+
+    return run
+
+
+def complaint(done):
+    assert (done.returncode, done.stdout) == (2, ""), done.stderr
+    return done.stderr
+
+
+def can_sign_in(broker, user, password):
+    credentials = pika.PlainCredentials(user, password)
+    try:
+        with pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", broker.amqp_port, "/", credentials)) as ok:
+            ok.channel().queue_declare("", exclusive=True)
+    except pika.exceptions.ProbableAuthenticationError:
+        return False
+    return True
+
+
+def size_limit(broker):
+    channel = broker.channel()
+    with kit.channel_error(406) as caught:
+        kit.publish(channel, "nowhere", bytes(9000))
+    return {int(number) for number in re.findall(r"\d+", caught.value.reply_text)} - {9000}
+
+
+def test_a_flag_overrides_a_variable_which_overrides_the_file(configured):
+    configured.configure(broker={"max_message_size": 1000})
+    assert size_limit(configured.start()) == {1000}
+    configured.environment["RESTANTE_BROKER_MAX_MESSAGE_SIZE"] = "2KiB"
+    configured.restart()
+    assert size_limit(configured) == {2048}
+    configured.flags = ["--max-message-size", "3KiB"]
+    configured.restart()
+    assert size_limit(configured) == {3072}
+
+
+def test_the_file_is_named_by_flag_or_variable_and_its_paths_start_beside_it(configured):
+    home = configured.directory
+    text = configured.configure(data={"directory": "kept"}).file.read_text()
+    for place in ("variable", "flag"):
+        (home / place).mkdir()
+        (home / place / "other.toml").write_text(text)
+
+    configured.environment["RESTANTE_CONFIG"] = "variable/other.toml"
+    configured.start()
+    assert set(home.glob("**/kept")) == {home / "variable/kept"}
+    configured.flags = ["--config", "flag/other.toml"]
+    configured.environment["RESTANTE_DATA"] = ""
+    configured.restart()
+    assert set(home.glob("**/kept")) == {home / "variable/kept", home / "flag/kept"}
+    configured.environment["RESTANTE_DATA"] = "kept"
+    configured.restart()
+    assert (home / "kept").is_dir()
+
+
+def test_variables_are_enough_without_a_file(configured):
+    configured.file.unlink()
+    configured.environment |= {"RESTANTE_AMQP": "127.0.0.1:0", "RESTANTE_HTTP": "off"}
+    kit.sync(configured.start().channel())
+    assert list(configured.ports) == ["amqp"]
+    assert "WARN" not in configured.log.read_text()
+
+
+def test_a_named_file_must_exist(configured):
+    configured.flags = ["--config", "absent.toml"]
+    assert "absent.toml" in complaint(configured.run_to_exit())
+
+
+def test_serve_refuses_a_bad_file_before_it_touches_anything(configured):
+    configured.configure(data={"directory": "kept"}, broker={"keep_unruoted": False})
+    assert "did you mean `keep_unrouted`?" in complaint(configured.run_to_exit())
+    assert not (configured.directory / "kept").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "expected"),
+    [
+        ("[broker]\nkeep_unruoted = false", 2, ["`broker.keep_unruoted`", "did you mean `keep_unrouted`?"]),
+        ("[log]\n\nkeep_unrouted = false", 3, ["keep_unrouted = false", "`keep_unrouted` in [broker]"]),
+        ("[amqp]\nport = 5672", 2, ["the keys of [amqp] are listen, tls_listen"]),
+        ("[borker]\nkeep_unrouted = false", 1, ["[borker]", "did you mean [broker]?"]),
+        ('data = "here"', 1, ["`data` is a section", "directory"]),
+        ('[broker]\nmemory_budget = "lots"', 2, ["`broker.memory_budget`", 'memory_budget = "lots"', "16MiB"]),
+        ("[broker]\nconsumer_timeout = 30", 2, ["with its unit"]),
+        ('[log]\nlevel = "живо"', 2, ['"живо"', "error, warn, info, debug"]),
+        ('[amqp]\nlisten = ["127.0.0.1:1"]', 2, ["a single value"]),
+        ('[log]\nlevel = "info"\nlevel = "warn"', 3, ["duplicate key"]),
+        ("[log]\nlevel = info", 2, ["level = info", "not valid TOML"]),
+        ("[log", 1, ["not valid TOML"]),
+        ('[amqp]\nlisten = "off"', 2, ["no client could connect"]),
+        ('[http]\ntls_listen = "127.0.0.1:1"', 2, ["tls.certificate and tls.key"]),
+        ("[amqp]\ncertificate_sign_in = true", 2, ["tls.client_ca"]),
+        ('[admin]\nuser = "ada"', 2, ["also set admin.password"]),
+        ('[admin]\nuser = "ada"\npassword_file = "absent"', 3, ["absent: No such file"]),
+    ],
+)
+def test_an_error_points_at_its_line_and_says_what_to_do(check, text, line, expected):
+    said = complaint(check(text))
+    assert said.count("error:") == 1
+    assert [part for part in [f"restante.toml:{line}:", *expected] if part not in said] == [], said
+
+
+def test_all_mistakes_are_reported_at_once_even_overridden_ones(check):
+    said = complaint(check('[log]\nlevel = "loud"\nfromat = "json"', RESTANTE_LOG_LEVEL="info", RESTANTE_AMQP="5672"))
+    assert re.findall(r"toml:\d|RESTANTE_\w+", said) == ["toml:2", "toml:3", "RESTANTE_AMQP"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f'[admin]\npassword = "{SECRET}"',
+        f'[admin]\npasword = "{SECRET}"',
+        f"[admin]\npassword = {SECRET}",
+        f'[admin]\npassword = "{SECRET}',
+        f"[admin]\npassword: {SECRET}",
+        f'[admin]\npassword "{SECRET}=="',
+        f"[admin]\n{SECRET}",
+        f'[admin]\npassword = ["{SECRET}"]',
+        f'[admin]\npassword = """\n{SECRET}\\q"""',
+        f'[admin]\nuser = "a:b"  # {SECRET}',
+        f'[admin]\nuser = "ada"\npassword = "{SECRET}"\npassword_file = "file"',
+        f'admin = {{ password = "{SECRET}", usr = "ada" }}',
+        f'admin = {{\nuser = "", password = "{SECRET}" }}',
+        f'[amqp]\nlisten = "amqp://ada:{SECRET}@"',
+    ],
+)
+def test_no_error_shows_a_password(check, text):
+    said = complaint(check(text))
+    assert "restante.toml:" in said
+    assert SECRET not in said
+
+
+def test_a_mistyped_variable_gets_a_warning_and_other_programs_variables_do_not(configured):
+    others = ["RESTANTE_URL", "RESTANTE_BIN", "RESTANTE_PORT", "RESTANTE_SERVICE_HOST"]
+    configured.environment |= dict.fromkeys([*others, "RESTANTE_ADMIN_PASWORD"], SECRET)
+    log = configured.start().log.read_text()
+    assert re.findall(r"RESTANTE_\w+", log) == ["RESTANTE_ADMIN_PASWORD", "RESTANTE_ADMIN_PASSWORD"]
+    assert SECRET not in log
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: ("\ufeff" + text.replace("\n", "\r\n")).encode("utf-16-le"),
+        lambda text: ("\ufeff" + text).encode("utf-16-be"),
+        lambda text: ("\n \n" + text.replace("\n", "\n\n")).encode(),
+        lambda text: text.rstrip().encode(),
+    ],
+    ids=["BOM", "CRLF", "UTF-16LE", "UTF-16BE", "blank lines", "no final newline"],
+)
+def test_files_read_alike_however_they_were_saved(configured, save):
+    text = configured.file.read_text() + '[admin]\npassword_file = "password"\nuser = "zoë"\n'
+    configured.file.write_bytes(save(text))
+    (configured.directory / "password").write_bytes(save("пароль\n").removeprefix(b"\n \n"))
+    assert can_sign_in(configured.start(), "zoë", "пароль")
+
+
+def test_another_encoding_is_refused_and_not_guessed(check):
+    assert "line 2 is not UTF-8" in complaint(check('[admin]\nuser = "zoë"'.encode("latin-1")))
+
+
+def test_the_example_is_valid_and_agrees_with_the_program_and_the_manual(check):
+    example = restante("config", "example").stdout
+    done = check(example)
+    assert (done.returncode, done.stderr) == (0, "")
+
+    every = tomllib.loads(re.sub(r"(?m)^#(?=\w)", "", example))
+    assert f"the sections are {', '.join(sorted(every))}\n" in complaint(check("[zzz]"))
+    for section, keys in every.items():
+        listed = re.search(r"the keys of \S+ are (.*)", complaint(check(f"[{section}]\nzzz = 1")))[1]
+        assert set(listed.split(", ")) == set(keys)
+
+    manual = (ROOT / "docs/configuration.md").read_text()
+    rows = dict(re.findall(r"(?m)^\| `(\w+\.\w+)` (.*)", manual))
+    assert set(rows) == {f"{section}.{key}" for section, keys in every.items() for key in keys}
+    assert all(f"`RESTANTE_{key.upper().replace('.', '_')}`" in row for key, row in rows.items())
+    for section, keys in tomllib.loads(example).items():
+        assert all(
+            f"| `{json.dumps(value).strip(chr(34))}` |" in rows[f"{section}.{key}"] for key, value in keys.items()
+        )
+
+
+def test_the_first_administrator_replaces_guest_in_a_new_directory(configured):
+    configured.environment |= {"RESTANTE_ADMIN_USER": "ada", "RESTANTE_ADMIN_PASSWORD": SECRET}
+    configured.configure(log={"level": "debug"}).start()
+    assert can_sign_in(configured, "ada", SECRET)
+    assert not can_sign_in(configured, "guest", "guest")
+    assert SECRET not in configured.log.read_text()
+
+
+def test_the_administrator_joins_an_existing_directory_and_keeps_the_first_password(configured):
+    configured.start()
+    configured.configure(admin=ADMIN).restart()
+    assert can_sign_in(configured, "ada", SECRET)
+    configured.configure(admin=ADMIN | {"password": "another"}).restart(signal.SIGKILL)
+    assert can_sign_in(configured, "ada", SECRET)
+    assert not can_sign_in(configured, "ada", "another")
+    assert can_sign_in(configured, "guest", "guest")
+
+
+def test_a_password_file_in_a_variable_overrides_a_password_in_the_file(configured):
+    (configured.directory / "password").write_text("from a file\n")
+    configured.environment["RESTANTE_ADMIN_PASSWORD_FILE"] = "password"
+    assert can_sign_in(configured.configure(admin=ADMIN).start(), "ada", "from a file")
+
+
+@pytest.mark.parametrize(
+    ("sections", "warns"),
+    [
+        ({}, False),
+        ({"amqp": {"listen": "0.0.0.0:0"}}, True),
+        ({"http": {"listen": "0.0.0.0:0"}}, True),
+        ({"amqp": {"listen": "0.0.0.0:0"}, "admin": ADMIN}, False),
+    ],
+)
+def test_listening_beyond_loopback_with_only_guest_gets_a_warning(configured, sections, warns):
+    log = configured.configure(**sections).start().log.read_text()
+    assert bool(re.search("nobody can sign in.*RESTANTE_ADMIN_USER", log)) == warns
+
+
+def test_the_log_can_be_json_and_leave_out_lesser_events(configured):
+    configured.environment["RESTANTE_MISTAKE"] = "1"
+    configured.configure(log={"level": "warn", "format": "json"}).start()
+    (event,) = map(json.loads, configured.log.read_text().splitlines())
+    assert (event["level"], set(event)) == ("WARN", {"timestamp", "level", "message"})
+
+    second = configured.run_to_exit()
+    assert (second.returncode, json.loads(second.stderr.splitlines()[-1])["level"]) == (1, "ERROR")
+
+
+def test_a_hangup_does_not_end_the_broker(broker):
+    broker.process.send_signal(signal.SIGHUP)
+    kit.sync(broker.channel())
+    broker.stop()
