@@ -187,6 +187,12 @@ def test_clients_that_stall_before_their_request_are_dropped(secure, authority):
             assert connection.recv(1) == b""
 
 
+def test_oversized_http_headers_are_refused(broker):
+    with socket.create_connection(("127.0.0.1", broker.http_port), kit.DEADLINE) as client:
+        client.sendall(b"GET / HTTP/1.1\r\nPadding: ".ljust(64 << 10, b"x"))
+        assert client.recv(12) == b"HTTP/1.1 431"
+
+
 def test_http_clients_beyond_the_limit_wait_for_a_place(broker):
     address = ("127.0.0.1", broker.http_port)
     *idle, last = [socket.create_connection(address, kit.DEADLINE) for _ in range(513)]

@@ -41,7 +41,11 @@ impl ConfigFile {
         let text = text_file::read(path)?.replace("\r\n", "\n").replace('\r', "\n");
         let mut entries = Vec::new();
         let parsed = DeTable::parse(&text).map(|table| flatten(table.get_ref(), None, &mut entries));
-        let syntax_error = parsed.err().map(|error| (error.span().unwrap_or_default(), error.message().into()));
+        let syntax_error = parsed.err().map(|error| {
+            let span = error.span().unwrap_or_default();
+            let advice = look_alike(line_at(&text, span.start).1).unwrap_or(error.message());
+            (span, advice.into())
+        });
         Ok(Self { path: path.into(), text, entries, syntax_error })
     }
 
@@ -57,18 +61,33 @@ impl ConfigFile {
         advice: &str,
         is_public: impl FnOnce(&str) -> bool,
     ) -> String {
-        let before = &self.text[..self.text.floor_char_boundary(span.start)];
-        let start = before.rfind('\n').map_or(0, |newline| newline + 1);
-        let line = self.text[start..].lines().next().unwrap_or_default();
+        let (start, line) = line_at(&self.text, span.start);
+        let number = self.text[..start].split('\n').count();
         let (safe, hidden) = without_secrets(line, is_public);
         let shown = format!("{safe}{hidden}");
-        let (from, to) = (before.len() - start, span.end.saturating_sub(start));
-        let marked = from.min(safe.len())..if to > safe.len() { shown.len() } else { shown.ceil_char_boundary(to) };
+        let (from, to) = (span.start - start, span.end.saturating_sub(start));
+        let marked =
+            safe.floor_char_boundary(from)..if to > safe.len() { shown.len() } else { shown.ceil_char_boundary(to) };
 
-        let snippet = Snippet::source(&shown).path(self.path.to_string_lossy()).line_start(before.split('\n').count());
+        let snippet = Snippet::source(&shown).path(self.path.to_string_lossy()).line_start(number);
         let snippet = snippet.annotation(AnnotationKind::Primary.span(marked).label(advice));
         Renderer::plain().render(&[Level::ERROR.primary_title(title).element(snippet)])
     }
+}
+
+/// The line that holds `offset`, and where it starts.
+fn line_at(text: &str, offset: usize) -> (usize, &str) {
+    let start = text[..text.floor_char_boundary(offset)].rfind('\n').map_or(0, |newline| newline + 1);
+    (start, text[start..].lines().next().unwrap_or_default())
+}
+
+/// What pasting from a web page leaves behind, and the parser's own message would not explain.
+fn look_alike(line: &str) -> Option<&'static str> {
+    line.chars().find_map(|letter| match letter {
+        '\u{a0}' => Some("this line has a no-break space; type an ordinary one"),
+        '“' | '”' | '‘' | '’' => Some("this line has curly quotes; type straight ones"),
+        _ => None,
+    })
 }
 
 fn flatten(table: &DeTable, section: Option<&str>, entries: &mut Vec<Entry>) {
