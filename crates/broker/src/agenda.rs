@@ -92,6 +92,10 @@ impl Agenda {
         self.errands.push_back(errand);
     }
 
+    pub fn has_errand_for(&self, queue: QueueId) -> bool {
+        self.errands.iter().any(|errand| errand.queue == queue)
+    }
+
     pub fn errands_done(&self) -> u64 {
         self.errands_begun - self.errands.len() as u64
     }

@@ -10,6 +10,8 @@ pub struct Config {
     pub consumer_timeout_ms: u64,
     /// Whether a dead letter with no route is kept, or only counted.
     pub keep_unrouted: bool,
+    /// The most entries in one `x-death`; a letter with more is kept as unrouted. Only tests change it.
+    pub max_deaths: usize,
     /// An administrator to create at start, unless a user has that name. Without one, a new data directory gets `guest`.
     pub first_user: Option<Credentials>,
     /// Whether a client may sign in as its certificate's common name, by SASL EXTERNAL.
@@ -23,6 +25,7 @@ impl Default for Config {
             max_message_bytes: 16 << 20,
             consumer_timeout_ms: 30 * 60_000,
             keep_unrouted: true,
+            max_deaths: 10_000,
             first_user: None,
             certificate_sign_in: false,
             store: restante_store::Config::default(),
@@ -72,6 +75,4 @@ pub mod limits {
     pub const OUTPUT_FOR_REPLIES: usize = 8 << 20;
     /// The keys in a `CC` header, and in a `BCC` header.
     pub const COPY_KEYS: usize = 10_000;
-    /// The entries of one `x-death`. A letter with more is kept as unrouted.
-    pub const DEATHS: usize = 10_000;
 }

@@ -5,7 +5,6 @@ use restante_store::{Entry, LaneId, Place};
 use crate::agenda::{Owner, cost};
 use crate::broker::Broker;
 use crate::catalog::Definition;
-use crate::config::limits;
 use crate::message::{Message, Note, Reason, Unrouted};
 use crate::name::Shown;
 use crate::queue::{Orphans, QueueId, Scratch};
@@ -43,7 +42,7 @@ impl Broker {
         let route = (exchange, queue.settings.dead_letter_key.as_deref());
         let dying = Message::of(self.store.entry(place));
         let deaths = dying.note.write_death(&mut scratch.note, (&queue.name, reason), self.clock.wall_millis(), route);
-        if deaths > limits::DEATHS {
+        if deaths > self.config.max_deaths {
             return Err(Unrouted::TooManyDeaths);
         }
 

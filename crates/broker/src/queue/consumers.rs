@@ -120,7 +120,7 @@ impl Broker {
         if !queue.consumers.all.is_empty() {
             self.choose_active(queue_id);
         } else if queue.auto_delete {
-            self.remove_queue(queue_id);
+            self.abandon_queue(queue_id);
         } else {
             queue.last_used = self.clock.now;
             self.watch_unused(queue_id);

@@ -1,4 +1,4 @@
-//! Declaring, purging and deleting queues, and their expiry when unused.
+//! Declaring, purging and deleting queues.
 
 use std::collections::BTreeSet;
 
@@ -15,9 +15,6 @@ use crate::session::ConnectionId;
 use crate::timers::Timer;
 use crate::topology::{Destination, RESERVED_PREFIX, Topology, VhostId, same_flag, same_word};
 use crate::traffic::Traffic;
-
-/// How long an unused queue is spared while messages that are due still have to leave it.
-const UNUSED_GRACE_MS: u64 = 100;
 
 #[derive(Clone, Copy)]
 pub struct QueueSpec<'a> {
@@ -147,6 +144,7 @@ impl Broker {
             consumers: Consumers::default(),
             sources: BTreeSet::new(),
             last_used: self.clock.now,
+            is_abandoned: false,
             listing: Listing::default(),
             traffic: Traffic::default(),
             deaths: [0; 4],
@@ -241,25 +239,5 @@ impl Broker {
             self.catalog.undefine(&mut self.store, queue.key);
         }
         self.remove_exchanges(spent);
-    }
-
-    /// Sets the timer for `x-expires`. Use in the meantime only moves `last_used`.
-    pub(crate) fn watch_unused(&mut self, id: QueueId) {
-        let queue = &self.topology.queues[id];
-        if let Some(expires_ms) = queue.settings.expires_ms {
-            self.timers.set(Timer::QueueUnused(id), queue.last_used.after_millis(expires_ms));
-        }
-    }
-
-    pub(crate) fn check_unused(&mut self, id: QueueId) {
-        let (queue, now) = (&self.topology.queues[id], self.clock.now);
-        let Some(expires_ms) = queue.settings.expires_ms.filter(|_| queue.consumers.all.is_empty()) else { return };
-        if queue.last_used.after_millis(expires_ms) > now {
-            self.watch_unused(id);
-        } else if queue.lanes.timed().any(|lane| self.store.may_be_due(lane, now)) {
-            self.timers.set(Timer::QueueUnused(id), now.after_millis(UNUSED_GRACE_MS));
-        } else {
-            self.remove_queue(id);
-        }
     }
 }

@@ -9,6 +9,7 @@ mod lanes;
 mod requeue;
 mod serve;
 mod settings;
+mod unused;
 
 use std::collections::BTreeSet;
 
@@ -73,6 +74,8 @@ pub struct Queue {
     pub sources: BTreeSet<ExchangeId>,
     /// For `x-expires`.
     pub last_used: Timestamp,
+    /// Its last consumer or its connection has gone, and only dead letters on their way out keep it.
+    pub is_abandoned: bool,
     pub listing: Listing,
     pub traffic: Traffic,
     /// By reason.

@@ -210,7 +210,7 @@ impl Broker {
                 self.sessions.channels.remove(channel);
             }
             for queue in std::mem::take(&mut self.sessions.connections[id].exclusive_queues) {
-                self.remove_queue(queue);
+                self.abandon_queue(queue);
             }
             let connection = &mut self.sessions.connections[id];
             (connection.phase, connection.stall) = (phase(), None);

@@ -198,7 +198,14 @@ impl Broker {
         append_properties(&mut incoming.envelope, header.properties, &channel.caller, reply_address)?;
         incoming.body_bytes = size as usize;
         incoming.awaiting = Awaiting::Body { left: incoming.body_bytes };
-        if size == 0 { self.handle_content_body(id, &[]) } else { Ok(()) }
+        match incoming.envelope.len() {
+            _ if size == 0 => self.handle_content_body(id, &[]),
+            ..=KEPT_BUFFER_BYTES => Ok(()),
+            bytes => {
+                incoming.charged = bytes;
+                Ok(self.charge_unfinished(id, bytes)?)
+            }
+        }
     }
 
     #[inline]

@@ -121,3 +121,27 @@ fn a_reject_is_committed_with_its_transaction_though_its_message_is_on_disk() {
     assert_eq!(world.get("jobs").body, [0; 200]);
     assert_eq!(world.get("dead").deaths(), [("jobs", "rejected", 1)]);
 }
+
+#[test]
+fn a_queue_that_goes_with_its_connection_first_lets_out_what_was_rejected() {
+    let mut world = World::tiny();
+    world.declare("dead", arguments());
+    let (client, route) = (world.connect(), arguments().dead_letters_to("dead"));
+    let (passive, durable, auto_delete, no_wait) = Default::default();
+    let (queue, arguments) = (b"own", route.0.as_table());
+    client.send(Method::QueueDeclare { queue, passive, durable, exclusive: true, auto_delete, no_wait, arguments });
+    client.publish("", "own", &message("rejected"));
+    client.send(Method::BasicGet { queue, no_ack: false });
+    world.events(&client);
+    world.publish_many("", "own", 300, message([0; 200]));
+
+    world.machine.reads_are_stuck = true;
+    client.send(Method::BasicReject { tag: 1, requeue: false });
+    client.send_bytes(b"not a frame");
+    assert_eq!(world.refusal(&client).0, 501);
+    world.machine.reads_are_stuck = false;
+    world.advance(SECOND);
+
+    assert_eq!(world.bodies("dead"), ["rejected"]);
+    assert!(world.machine.broker.queue_summary(b"/", queue).is_none());
+}

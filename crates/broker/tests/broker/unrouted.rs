@@ -1,7 +1,7 @@
 //! Letters that RabbitMQ would drop, each kept with its cause; and chains of dead-letter queues.
 
 use restante_amqp::{Method, Value};
-use restante_broker::{Config, UNROUTED_QUEUE, limits};
+use restante_broker::{Config, UNROUTED_QUEUE};
 
 use crate::rig::{Arguments, SECOND, World, arguments, message};
 
@@ -138,9 +138,8 @@ fn a_long_chain_of_dead_letter_queues_needs_no_deep_stack() {
 }
 
 #[test]
-#[ignore = "each death reads all before it, which takes half a minute in a debug build"]
 fn a_letter_that_has_died_in_too_many_queues_is_kept() {
-    let mut world = World::new();
-    fall_through(&mut world, limits::DEATHS + 1);
+    let mut world = World::with_config(Config { max_deaths: 20, ..Config::default() });
+    fall_through(&mut world, 21);
     expect_unrouted(&mut world, &["letter"], "too_many_deaths");
 }

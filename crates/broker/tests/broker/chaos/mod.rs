@@ -46,6 +46,9 @@ fn run(seed: u64, reached: &mut Reached) {
             machine.cut(&monkey.client);
         }
         machine.pace = Pace::prompt();
+        // The queues that go with their connections may first have rejected messages to let out.
+        machine.rest().unwrap();
+        machine.advance(10 * MILLISECOND).unwrap();
         let routes = durable_routes(machine);
         machine.disk.lose_power(random.u64(..));
         machine.restart().unwrap();
@@ -119,6 +122,7 @@ fn durable_routes(machine: &mut Machine) -> Vec<Route> {
         {
             client.send(Method::QueuePurge { queue: queue.as_bytes(), no_wait: false });
             machine.rest().unwrap();
+            assert_eq!(client.events().iter().find_map(|event| event.refusal()), None);
         }
         let (prober, before) =
             (machine.connect(), queues.iter().map(|queue| machine.depth(queue).total()).collect::<Vec<_>>());
