@@ -9,6 +9,7 @@ use crate::clock::{Clock, Time};
 use crate::config::Config;
 use crate::error::refusal;
 use crate::queue::Scratch;
+use crate::rates::Meter;
 use crate::session::Sessions;
 use crate::timers::{Timer, Timers};
 use crate::tokens::Tokens;
@@ -34,6 +35,7 @@ pub struct Broker {
     pub(crate) sessions: Sessions,
     pub(crate) agenda: Agenda,
     pub(crate) timers: Timers,
+    pub(crate) meter: Meter,
     /// Buffers that one publish or move borrows, so that it need not allocate.
     pub(crate) scratch: Option<Box<Scratch>>,
     pub(crate) stage: Stage,
@@ -121,6 +123,9 @@ impl Broker {
         {
             tracing::warn!("the wall clock stepped by {} ms; waiting messages keep their remaining time", step / 1000);
             self.catalog.define(&mut self.store, Catalog::CLOCK_KEY, Definition::Clock { offset: self.clock.offset });
+        }
+        if self.clock.now >= self.meter.due {
+            self.take_samples();
         }
     }
 

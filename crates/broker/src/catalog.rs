@@ -6,6 +6,8 @@ use restante_amqp::Table;
 use restante_store::codec::{Decoder, Encode, Malformed};
 use restante_store::{Position, Store};
 
+use crate::name::Name;
+
 #[derive(Clone, Copy)]
 pub enum Definition<'a> {
     Clock {
@@ -54,6 +56,18 @@ pub enum Definition<'a> {
         configure: &'a str,
         write: &'a str,
         read: &'a str,
+    },
+    Policy {
+        vhost: u64,
+        name: &'a [u8],
+        operator: bool,
+        pattern: &'a str,
+        apply_to: &'a str,
+        priority: i64,
+        definition: Table<'a>,
+    },
+    ClusterName {
+        name: &'a [u8],
     },
 }
 
@@ -120,6 +134,8 @@ layouts! {
     6 Orphans { vhost, lane }
     7 User { name, algorithm, hash, tags }
     8 Permission { user, vhost, configure, write, read }
+    9 Policy { vhost, name, operator, pattern, apply_to, priority, definition }
+    10 ClusterName { name }
 }
 
 #[derive(Default)]
@@ -127,6 +143,8 @@ pub struct Catalog {
     /// Covers the latest change. A client that finds something there already must wait for this, not only the one
     /// that made it.
     pub position: Position,
+    /// With its key.
+    pub cluster_name: Option<(u64, Name)>,
 }
 
 impl Catalog {

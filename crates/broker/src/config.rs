@@ -75,4 +75,13 @@ pub mod limits {
     pub const OUTPUT_FOR_REPLIES: usize = 8 << 20;
     /// The keys in a `CC` header, and in a `BCC` header.
     pub const COPY_KEYS: usize = 10_000;
+    /// Policies and operator policies together. Each change matches all of them against every queue.
+    pub const POLICIES_PER_VHOST: usize = 10_000;
+    /// The pattern of a policy or a permission.
+    pub const PATTERN_BYTES: usize = 64 << 10;
+    /// Of a user or a virtual host.
+    pub const TAGS: usize = 32;
+    pub const DESCRIPTION_BYTES: usize = 4096;
+    /// A get over HTTP takes no more messages once it holds this much.
+    pub const GET_BYTES: usize = 64 << 20;
 }

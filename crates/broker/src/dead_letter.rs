@@ -21,6 +21,7 @@ impl Broker {
         let queue = &mut self.topology.queues[id];
         queue.deaths[reason as usize] += 1;
         if queue.settings.dead_letter_exchange.is_none() {
+            queue.dropped += 1;
             self.agenda.fuel -= 1;
             self.store.remove(place);
             return;

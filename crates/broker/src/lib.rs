@@ -10,12 +10,15 @@ mod catalog;
 mod clock;
 mod config;
 mod dead_letter;
+mod definitions;
 mod delay;
 mod error;
 mod inspect;
 mod message;
 mod name;
+mod policy;
 mod queue;
+mod rates;
 mod restore;
 mod session;
 mod timers;
@@ -23,13 +26,20 @@ mod tokens;
 mod topology;
 mod traffic;
 
-pub use accounts::{Caller, SignInError};
+pub use accounts::{Algorithm, Caller, Password, Pattern, PermissionSpec, SignInError, UserSpec};
 pub use broker::Broker;
 pub use clock::Time;
 pub use config::{Config, Credentials, limits};
+pub use definitions::{BindingDefinition, Definitions, ExchangeDefinition, OWN_MARK, QueueDefinition, Skipped};
 pub use error::{Error, OpenError};
-pub use inspect::QueueSummary;
-pub use name::Name;
-pub use queue::{Depth, QueueKind, UNROUTED_QUEUE};
-pub use session::{ClientCertificate, ConnectionId, Peer, Tls};
-pub use traffic::Traffic;
+pub use inspect::{
+    ChannelSummary, Client, ConnectionSummary, ConsumerSummary, ExchangeSummary, NodeSummary, QueueSummary, Scope,
+    VhostSummary,
+};
+pub use name::{Name, Shown};
+pub use policy::{InForce, PolicyKind, PolicySpec};
+pub use queue::{Depth, QueueKind, QueueSpec, UNROUTED_QUEUE};
+pub use rates::Measured;
+pub use session::{Afterwards, ClientCertificate, ConnectionId, Get, Got, Load, Peer, Publication, Tls};
+pub use topology::{BindingSpec, ExchangeSpec, VhostSpec};
+pub use traffic::{Activity, Churn, Routed, Traffic};

@@ -16,7 +16,7 @@ impl Name {
     }
 
     /// RabbitMQ drops line breaks from the names of queues and exchanges, so that one read from a file works.
-    pub(crate) fn without_line_breaks(name: &[u8]) -> Self {
+    pub fn without_line_breaks(name: &[u8]) -> Self {
         Self(name.iter().copied().filter(|byte| !b"\r\n".contains(byte)).collect())
     }
 }

@@ -1,5 +1,6 @@
 //! Starting: the catalog becomes the topology and the accounts again, and each lane finds its owner.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -15,6 +16,7 @@ use crate::clock::{Clock, Time};
 use crate::config::{Config, Credentials};
 use crate::error::OpenError;
 use crate::name::Name;
+use crate::policy::{PolicyKind, PolicySpec};
 use crate::queue::{Orphans, QueueKind, QueueSpec};
 use crate::tokens::Tokens;
 use crate::topology::{Binding, Destination, ExchangeSpec, VhostId};
@@ -64,6 +66,7 @@ impl Broker {
             sessions: Default::default(),
             agenda: Default::default(),
             timers: Default::default(),
+            meter: Default::default(),
             scratch: Some(Box::default()),
             stage: Stage::Running,
         };
@@ -80,6 +83,9 @@ impl Broker {
         }
         if let Some(first_user) = broker.config.first_user.take() {
             broker.add_administrator(&first_user);
+        }
+        for &vhost in restored.vhosts.values().collect::<BTreeSet<_>>() {
+            broker.apply_policies(vhost);
         }
         Ok((broker, workers))
     }
@@ -99,9 +105,9 @@ impl Broker {
             return;
         }
         let password = Password::new(password.as_bytes(), self.tokens.bytes());
-        self.put_user(&user, password, vec!["administrator".into()]);
+        self.store_user(&user, password, vec!["administrator".into()]);
         if let Some(&vhost) = self.topology.vhost_names.get(DEFAULT_VHOST.as_bytes()) {
-            self.put_permission(&user, vhost, Rights::everything());
+            self.store_permission(&user, vhost, Rights::everything());
         }
     }
 
@@ -145,6 +151,21 @@ impl Broker {
                 let user = restored.users.get(&user).and_then(|name| self.accounts.users.get_mut(name));
                 user.ok_or(Malformed)?.permissions.insert(restored.vhost(vhost)?, Permission { key, rights });
             }
+            Definition::Policy { vhost, name, operator, pattern, apply_to, priority, definition } => {
+                let vhost = &mut self.topology.vhosts[restored.vhost(vhost)?];
+                let spec = PolicySpec {
+                    vhost: vhost.name.clone(),
+                    name: name.into(),
+                    kind: if operator { PolicyKind::Operator } else { PolicyKind::Regular },
+                    pattern: pattern.into(),
+                    apply_to: apply_to.into(),
+                    priority,
+                    definition: definition.to_buf(),
+                };
+                let pattern = spec.compile().map_err(|_| Malformed)?;
+                vhost.policies.insert(key, spec, pattern);
+            }
+            Definition::ClusterName { name } => self.catalog.cluster_name = Some((key, name.into())),
         }
         Ok(())
     }

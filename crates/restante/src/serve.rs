@@ -1,8 +1,11 @@
 //! `restante serve`.
 
-use std::io::Write;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::Path;
 
 use anyhow::Context;
+use restante_server::management::Listening;
 use restante_server::{Handle, Listener, Server, ServerError, management, serve_http};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -30,9 +33,19 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     let urls: Vec<String> = listeners.iter().map(|listener| listener.url()).collect();
     let is_public = listeners.iter().any(|listener| !listener.address().ip().to_canonical().is_loopback());
 
+    let listening = amqp.iter().map(Listening::amqp).chain(http.iter().map(Listening::http)).collect();
+
     let server = Server::start(&data.join("broker"), settings.broker, amqp)?;
     let broker = server.handle();
-    let api = management::router(broker.clone());
+    if let Some(file) = &settings.definitions
+        && let Err(error) = import_definitions(&broker, file).await
+    {
+        // After a clean stop the next start marks no message as redelivered.
+        broker.stop();
+        server.ended().await?;
+        return Err(error.context(format!("cannot import {}", file.display())));
+    }
+    let api = management::router(broker.clone(), listening);
     for listener in http {
         serve_http(listener, api.clone())?;
     }
@@ -62,6 +75,17 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
 
 fn bind(protocol: &'static str, endpoints: Vec<Endpoint>) -> Result<Vec<Listener>, ServerError> {
     endpoints.into_iter().map(|Endpoint { address, tls }| Listener::bind(protocol, address, tls)).collect()
+}
+
+async fn import_definitions(broker: &Handle, file: &Path) -> anyhow::Result<()> {
+    let mut bytes = Vec::new();
+    // One byte over the limit is enough for the import to refuse it.
+    File::open(file)?.take(management::LARGE_BODY_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    for skipped in management::import_definitions(broker, &bytes).await?.skipped {
+        tracing::warn!("skipped {skipped}");
+    }
+    tracing::info!("imported the definitions in {}", file.display());
+    Ok(())
 }
 
 async fn warn_if_nobody_can_sign_in(broker: &Handle) {

@@ -1,5 +1,6 @@
 //! Users, and what each may do in which virtual host.
 
+mod change;
 mod password;
 mod pattern;
 mod rights;
@@ -7,11 +8,12 @@ mod rights;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+pub use change::{PermissionSpec, UserSpec, check_tags};
 pub use password::{Algorithm, Password};
+pub use pattern::Pattern;
 pub use rights::{Access, Caller, Rights};
 
 use crate::broker::Broker;
-use crate::catalog::Definition;
 use crate::error::{Error, refusal};
 use crate::name::{Name, Shown};
 use crate::topology::VhostId;
@@ -93,25 +95,5 @@ impl Broker {
             may_impersonate: account.tags.iter().any(|tag| tag == "impersonator"),
             connection: None,
         })
-    }
-
-    /// Adds a user, or replaces the password and tags of one.
-    pub(crate) fn put_user(&mut self, name: &Name, password: Password, tags: Vec<String>) {
-        let key = self.accounts.users.get(name).map_or_else(|| self.store.new_key(), |user| user.key);
-        let (algorithm, hash) = (password.algorithm.name(), &password.hash);
-        self.catalog.define(&mut self.store, key, Definition::User { name, algorithm, hash, tags: &tags.join(",") });
-        self.accounts.add_user(key, name.clone(), password, tags);
-    }
-
-    /// Sets the rights of a user who exists.
-    pub(crate) fn put_permission(&mut self, user: &Name, vhost: VhostId, rights: Rights) {
-        let Some(user) = self.accounts.users.get_mut(user) else { return };
-        let key = user.permissions.get(&vhost).map_or_else(|| self.store.new_key(), |permission| permission.key);
-        let [configure, write, read] =
-            [Access::Configure, Access::Write, Access::Read].map(|access| rights.source(access));
-        let vhost_key = self.topology.vhosts[vhost].key;
-        let definition = Definition::Permission { user: user.key, vhost: vhost_key, configure, write, read };
-        self.catalog.define(&mut self.store, key, definition);
-        user.permissions.insert(vhost, Permission { key, rights: rights.into() });
     }
 }

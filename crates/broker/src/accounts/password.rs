@@ -48,6 +48,12 @@ impl Password {
         Self { algorithm: Algorithm::Sha256, hash: Algorithm::Sha256.salted_hash(&salt, password) }
     }
 
+    /// A hash that was made elsewhere, unless its length is not the algorithm's.
+    pub fn from_hash(algorithm: Algorithm, hash: Vec<u8>) -> Option<Self> {
+        let fits = hash.is_empty() || hash.len() == algorithm.salted_hash(&[0; SALT_BYTES], b"").len();
+        fits.then_some(Self { algorithm, hash })
+    }
+
     /// An empty password never matches, as on RabbitMQ.
     pub fn matches(&self, password: &[u8]) -> bool {
         let salt = self.hash.get(..SALT_BYTES).filter(|_| !password.is_empty());

@@ -5,7 +5,9 @@ use std::cell::RefCell;
 use fancy_regex::{Regex, RegexBuilder};
 use foldhash::HashMap;
 
-use crate::name::Name;
+use crate::config::limits;
+use crate::error::{Error, refusal};
+use crate::name::{Name, Shown};
 
 /// A pattern that needs more steps than this for one name does not match it.
 const BACKTRACK_LIMIT: usize = 100_000;
@@ -25,23 +27,41 @@ impl Pattern {
         Self { source: ".*".into(), regex: None, answers: RefCell::default() }
     }
 
+    /// The expression that matches just this text.
+    pub fn literal(text: &str) -> String {
+        fancy_regex::escape(text).into()
+    }
+
     /// `expression` is what is matched, and `source` what the user wrote.
-    pub fn new(source: &str, expression: &str) -> Result<Self, String> {
+    pub fn new(source: &str, expression: &str) -> Result<Self, Error> {
+        let invalid = |why: String| {
+            refusal!(PreconditionFailed, "invalid pattern '{}': {}", Shown(source.as_bytes()), Shown(why.as_bytes()))
+        };
+        if source.len() > limits::PATTERN_BYTES {
+            return Err(invalid(format!("it is longer than {} bytes", limits::PATTERN_BYTES)));
+        }
         let regex = match expression {
             ".*" => None,
             _ => {
                 let mut builder = RegexBuilder::new(expression);
                 builder.backtrack_limit(BACKTRACK_LIMIT).delegate_size_limit(COMPILED_BYTES);
-                Some(builder.build().map_err(|error| error.to_string())?)
+                Some(builder.build().map_err(|error| invalid(error.to_string()))?)
             }
         };
         Ok(Self { source: source.into(), regex, answers: RefCell::default() })
     }
 
     /// Whether the pattern is found anywhere in `name`.
+    pub fn search(&self, name: &[u8]) -> bool {
+        self.regex.as_ref().is_none_or(|regex| regex.is_match(String::from_utf8_lossy(name).as_ref()).unwrap_or(false))
+    }
+
+    /// Like [`Self::search`], and remembers the answer.
     #[inline]
     pub fn matches(&self, name: &[u8]) -> bool {
-        let Some(regex) = &self.regex else { return true };
+        if self.regex.is_none() {
+            return true;
+        }
         let mut answers = self.answers.borrow_mut();
         if let Some(&answer) = answers.get(name) {
             return answer;
@@ -49,7 +69,7 @@ impl Pattern {
         if answers.len() >= REMEMBERED_NAMES {
             answers.clear();
         }
-        let answer = regex.is_match(String::from_utf8_lossy(name).as_ref()).unwrap_or(false);
+        let answer = self.search(name);
         answers.insert(name.into(), answer);
         answer
     }

@@ -18,6 +18,10 @@ pub enum Access {
     Read,
 }
 
+impl Access {
+    pub const ALL: [Self; 3] = [Self::Configure, Self::Write, Self::Read];
+}
+
 /// One pattern for each kind of [`Access`].
 pub struct Rights([Pattern; 3]);
 
@@ -26,8 +30,12 @@ impl Rights {
         Self(std::array::from_fn(|_| Pattern::everything()))
     }
 
+    pub fn nothing() -> Self {
+        Self::new("", "", "").expect("the empty pattern is valid")
+    }
+
     /// An empty pattern allows nothing.
-    pub fn new(configure: &str, write: &str, read: &str) -> Result<Self, String> {
+    pub fn new(configure: &str, write: &str, read: &str) -> Result<Self, Error> {
         let compile = |source: &str| Pattern::new(source, if source.is_empty() { "^$" } else { source });
         Ok(Self([compile(configure)?, compile(write)?, compile(read)?]))
     }
@@ -50,6 +58,12 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// The broker itself.
+    pub(crate) fn unrestricted(vhost: VhostId, vhost_name: Name) -> Self {
+        let rights = Rights::everything().into();
+        Self { user: Name::default(), vhost, vhost_name, rights, may_impersonate: true, connection: None }
+    }
+
     pub(crate) fn queue<'a>(&'a self, name: &'a [u8]) -> Resource<'a> {
         Resource { kind: "queue", name, vhost: &self.vhost_name }
     }

@@ -9,7 +9,7 @@ use crate::name::{Resource, ShownValue};
 use crate::topology::same_argument;
 
 #[derive(Clone, Copy)]
-enum Rule {
+pub enum Rule {
     Integer(i64, i64),
     Flag,
     /// Text that must fit a short string.
@@ -18,17 +18,20 @@ enum Rule {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Scope {
+pub enum Scope {
     Both,
     Only(QueueKind),
     Streams,
 }
 
-const CLASSIC: Scope = Scope::Only(QueueKind::Classic);
-const QUORUM: Scope = Scope::Only(QueueKind::Quorum);
-const COUNT: Rule = Rule::Integer(0, i64::MAX);
-const DURATION: Rule = Rule::Integer(0, TTL_MS as i64);
-const LOCATORS: Rule = Rule::OneOf(&["client-local", "balanced", "random", "least-leaders", "min-masters"]);
+pub const CLASSIC: Scope = Scope::Only(QueueKind::Classic);
+pub const QUORUM: Scope = Scope::Only(QueueKind::Quorum);
+pub const COUNT: Rule = Rule::Integer(0, i64::MAX);
+pub const DURATION: Rule = Rule::Integer(0, TTL_MS as i64);
+pub const LOCATORS: Rule = Rule::OneOf(&["client-local", "balanced", "random", "least-leaders", "min-masters"]);
+pub const OVERFLOWS: Rule = Rule::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"]);
+pub const RETRY_TYPES: Rule = Rule::OneOf(&["disabled", "all", "failed", "returned"]);
+pub const STRATEGIES: Rule = Rule::OneOf(&["at-most-once", "at-least-once"]);
 
 /// Each must be repeated when the queue is declared again. All other arguments are kept and not compared.
 const QUEUE_ARGUMENTS: [(&str, Scope, Rule); 24] = [
@@ -38,10 +41,10 @@ const QUEUE_ARGUMENTS: [(&str, Scope, Rule); 24] = [
     ("x-dead-letter-routing-key", Scope::Both, Rule::Name),
     ("x-max-length", Scope::Both, COUNT),
     ("x-max-length-bytes", Scope::Both, COUNT),
-    ("x-overflow", Scope::Both, Rule::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"])),
+    ("x-overflow", Scope::Both, OVERFLOWS),
     ("x-single-active-consumer", Scope::Both, Rule::Flag),
     ("x-queue-leader-locator", Scope::Both, LOCATORS),
-    ("x-delayed-retry-type", Scope::Both, Rule::OneOf(&["disabled", "all", "failed", "returned"])),
+    ("x-delayed-retry-type", Scope::Both, RETRY_TYPES),
     ("x-delayed-retry-min", Scope::Both, DURATION),
     ("x-delayed-retry-max", Scope::Both, DURATION),
     ("x-max-priority", CLASSIC, Rule::Integer(0, 255)),
@@ -49,7 +52,7 @@ const QUEUE_ARGUMENTS: [(&str, Scope, Rule); 24] = [
     ("x-queue-version", CLASSIC, Rule::Integer(1, 2)),
     ("x-queue-master-locator", CLASSIC, LOCATORS),
     ("x-delivery-limit", QUORUM, Rule::Integer(i64::MIN, i64::MAX)),
-    ("x-dead-letter-strategy", QUORUM, Rule::OneOf(&["at-most-once", "at-least-once"])),
+    ("x-dead-letter-strategy", QUORUM, STRATEGIES),
     ("x-quorum-initial-group-size", QUORUM, Rule::Integer(1, i64::MAX)),
     ("x-max-in-memory-length", QUORUM, COUNT),
     ("x-max-in-memory-bytes", QUORUM, COUNT),
@@ -64,7 +67,7 @@ const STREAM_CONSUMER_ARGUMENTS: [&str; 3] = ["x-stream-offset", "x-stream-filte
 
 impl Rule {
     /// On failure, says what was expected.
-    fn check(self, value: Value) -> Result<(), String> {
+    pub fn check(self, value: Value) -> Result<(), String> {
         let (passes, expected) = match self {
             Self::Integer(least, most) => (
                 value.as_integer().is_some_and(|number| (least..=most).contains(&number)),

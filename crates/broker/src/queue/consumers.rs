@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use restante_amqp::Table;
+use restante_amqp::{Table, TableBuf};
 
 use super::{QueueId, QueueKind, arguments};
 use crate::accounts::Caller;
@@ -22,6 +22,7 @@ pub struct Consumer {
     pub queue: QueueId,
     pub no_ack: bool,
     pub exclusive: bool,
+    pub arguments: TableBuf,
     pub priority: i64,
     /// Zero for no limit.
     pub prefetch: u16,

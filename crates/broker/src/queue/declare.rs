@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use restante_amqp::{Table, Value};
 
-use super::{Consumers, Lanes, Queue, QueueId, QueueKind, Settings, UNROUTED_QUEUE, arguments};
+use super::{Consumers, Lanes, Orphans, Queue, QueueId, QueueKind, Settings, UNROUTED_QUEUE, arguments};
 use crate::accounts::{Access, Caller};
 use crate::agenda::{Listing, Owner};
 use crate::broker::Broker;
@@ -27,6 +27,20 @@ pub struct QueueSpec<'a> {
 }
 
 impl QueueSpec<'_> {
+    /// `default` is that of its virtual host.
+    pub(crate) fn kind(&self, default: QueueKind, resource: Resource) -> Result<QueueKind, Error> {
+        let default = if self.unfit_for_quorum().is_some() { QueueKind::Classic } else { default };
+        Ok(arguments::requested_kind(self.arguments, resource)?.unwrap_or(default))
+    }
+
+    pub(crate) fn check_new(&self, kind: QueueKind, resource: Resource) -> Result<(), Error> {
+        arguments::check_new(self.arguments, kind, resource)?;
+        match self.unfit_for_quorum().filter(|_| kind == QueueKind::Quorum) {
+            Some(property) => Err(refusal!(PreconditionFailed, "invalid property '{property}' for {resource}")),
+            None => Ok(()),
+        }
+    }
+
     /// The first property that a quorum queue cannot have.
     fn unfit_for_quorum(&self) -> Option<&'static str> {
         let properties = [
@@ -65,7 +79,7 @@ impl Topology {
 
 impl Broker {
     /// Returns the queue, and whether it is new.
-    pub(crate) fn declare_queue(&mut self, caller: &Caller, spec: &QueueSpec) -> Result<(QueueId, bool), Error> {
+    pub fn declare_queue(&mut self, caller: &Caller, spec: &QueueSpec) -> Result<(QueueId, bool), Error> {
         if spec.name.starts_with(RESERVED_PREFIX) {
             return Err(refusal!(AccessRefused, "queue name '{}' contains reserved prefix 'amq.*'", Shown(spec.name)));
         }
@@ -73,11 +87,8 @@ impl Broker {
         let name = made_up.as_deref().unwrap_or(spec.name);
         let resource = caller.queue(name);
         caller.may(Access::Configure, resource)?;
-        let default_kind = match spec.unfit_for_quorum() {
-            Some(_) => QueueKind::Classic,
-            None => self.topology.vhosts[caller.vhost].default_queue_kind(),
-        };
-        let kind = arguments::requested_kind(spec.arguments, resource)?.unwrap_or(default_kind);
+        let kind = spec.kind(self.topology.vhosts[caller.vhost].default_queue_kind(), resource)?;
+        self.meter.churn.queue_declared += 1;
 
         if let Some(id) = self.topology.queue_for(caller, name)? {
             let queue = &self.topology.queues[id];
@@ -91,10 +102,7 @@ impl Broker {
             return Ok((id, false));
         }
 
-        arguments::check_new(spec.arguments, kind, resource)?;
-        if let Some(property) = spec.unfit_for_quorum().filter(|_| kind == QueueKind::Quorum) {
-            return Err(refusal!(PreconditionFailed, "invalid property '{property}' for {resource}"));
-        }
+        spec.check_new(kind, resource)?;
         if let Some(exchange) = spec.arguments.get("x-dead-letter-exchange").and_then(Value::as_text) {
             caller.may(Access::Read, resource)?;
             caller.may(Access::Write, caller.exchange(exchange))?;
@@ -112,6 +120,8 @@ impl Broker {
     ) -> QueueId {
         let key = self.store.new_key();
         let id = self.add_queue(key, vhost, spec, kind, owner);
+        self.meter.churn.queue_created += 1;
+        self.apply_queue_policy(id);
         if self.topology.queues[id].is_stored() {
             let QueueSpec { name, auto_delete, arguments, .. } = *spec;
             let (vhost, kind) = (self.topology.vhosts[vhost].key, kind.name().as_bytes());
@@ -138,6 +148,7 @@ impl Broker {
             auto_delete: spec.auto_delete,
             owner,
             arguments: spec.arguments.to_buf(),
+            policy: None,
             settings: Settings::new(kind, spec.arguments),
             is_unrouted,
             lanes: Lanes::default(),
@@ -147,7 +158,9 @@ impl Broker {
             is_abandoned: false,
             listing: Listing::default(),
             traffic: Traffic::default(),
+            samples: Box::default(),
             deaths: [0; 4],
+            dropped: 0,
             unrouted: 0,
             last_unrouted: None,
         });
@@ -164,7 +177,7 @@ impl Broker {
     }
 
     /// Removes what is ready or delayed, and returns how many that was. Waiting letters then move up.
-    pub(crate) fn purge_queue(&mut self, caller: &Caller, name: &[u8]) -> Result<u64, Error> {
+    pub fn purge_queue(&mut self, caller: &Caller, name: &[u8]) -> Result<u64, Error> {
         caller.may(Access::Read, caller.queue(name))?;
         let id = self.topology.find_queue(caller, name)?;
         let queue = &mut self.topology.queues[id];
@@ -178,7 +191,7 @@ impl Broker {
     }
 
     /// Returns how many messages were ready or delayed, if there was such a queue.
-    pub(crate) fn delete_queue(
+    pub fn delete_queue(
         &mut self,
         caller: &Caller,
         name: &[u8],
@@ -217,6 +230,7 @@ impl Broker {
         let spent = self.remove_bindings_to(Destination::Queue(id));
         let Some(queue) = self.topology.queues.remove(id) else { return };
         self.topology.vhosts[queue.vhost].queues.remove(&queue.name);
+        self.meter.churn.queue_deleted += 1;
         self.timers.cancel(Timer::QueueUnused(id));
         for &consumer in &queue.consumers.all {
             self.sessions.cancel_by_broker(consumer);
@@ -232,6 +246,11 @@ impl Broker {
         }
         // A `basic.get` may be waiting for a read of these lanes, whose end will never be reported.
         self.agenda.loads += 1;
+        for Orphans { key, lane } in queue.lanes.orphans.iter().copied() {
+            self.store.drop_lane(lane);
+            self.topology.owners.remove(lane);
+            self.catalog.undefine(&mut self.store, key);
+        }
         if let Some(lane) = orphans {
             self.orphan_letters(queue.vhost, lane, Role::Waiting.lane_key(queue.key), queue.is_stored());
         }

@@ -6,7 +6,6 @@ use restante_store::{Next, Place};
 use super::{ConsumerId, QueueId};
 use crate::agenda::{Owner, SLICE, Slice, cost};
 use crate::broker::Broker;
-use crate::catalog::Role;
 use crate::dead_letter::CONDEMNED;
 use crate::message::{Message, Reason};
 use crate::session::{ChannelId, Delivery};
@@ -108,8 +107,7 @@ impl Broker {
             return false;
         }
         self.agenda.fuel -= cost(entry.size());
-        let was_retried = queue.lanes.ready[0] == (Role::Retry, place.lane);
-        let redelivered = self.store.was_seen(place) || failures > 0 || was_retried;
+        let redelivered = queue.lanes.is_redelivery(&self.store, place, failures);
 
         let message = Message::of(entry);
         let (exchange, key) = message.route();

@@ -135,6 +135,12 @@ impl Lanes {
         store.front(lane)
     }
 
+    /// Whether a consumer may have had this ready message before.
+    #[inline]
+    pub fn is_redelivery(&self, store: &Store, place: Place, failures: u32) -> bool {
+        store.was_seen(place) || failures > 0 || self.ready[0] == (Role::Retry, place.lane)
+    }
+
     /// Notes that the message which [`Self::front`] gave is leaving.
     #[inline]
     pub fn advance(&mut self, place: Place, kind: QueueKind) {

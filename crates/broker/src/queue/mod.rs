@@ -1,6 +1,6 @@
 //! Queues.
 
-mod arguments;
+pub mod arguments;
 mod consumers;
 mod declare;
 mod deliver;
@@ -12,6 +12,7 @@ mod settings;
 mod unused;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 pub use consumers::{Consumer, ConsumerId, Consumers};
 pub use declare::QueueSpec;
@@ -26,9 +27,11 @@ pub use settings::Settings;
 use crate::agenda::Listing;
 use crate::message::Unrouted;
 use crate::name::Name;
+use crate::policy::InForce;
+use crate::rates::Samples;
 use crate::session::ConnectionId;
 use crate::topology::{ExchangeId, VhostId};
-use crate::traffic::Traffic;
+use crate::traffic::{Activity, Traffic};
 
 /// The queue in each virtual host that keeps what RabbitMQ would drop.
 pub const UNROUTED_QUEUE: &str = "amq.restante.unrouted";
@@ -66,6 +69,8 @@ pub struct Queue {
     /// The connection to which it is exclusive.
     pub owner: Option<ConnectionId>,
     pub arguments: TableBuf,
+    pub policy: Option<Arc<InForce>>,
+    /// What the arguments and the policy come to.
     pub settings: Settings,
     pub is_unrouted: bool,
     pub lanes: Lanes,
@@ -78,8 +83,11 @@ pub struct Queue {
     pub is_abandoned: bool,
     pub listing: Listing,
     pub traffic: Traffic,
+    pub samples: Box<Samples<Activity>>,
     /// By reason.
     pub deaths: [u64; 4],
+    /// How many died while it had no dead-letter exchange.
+    pub dropped: u64,
     /// How many of its dead letters had no route, and the latest cause.
     pub unrouted: u64,
     pub last_unrouted: Option<Unrouted>,

@@ -18,6 +18,7 @@ use crate::broker::Broker;
 use crate::error::{Error, refusal};
 use crate::name::Name;
 use crate::queue::{ConsumerId, Return};
+use crate::rates::Samples;
 use crate::timers::Timer;
 use crate::traffic::Traffic;
 
@@ -55,9 +56,29 @@ pub struct Channel {
     /// What an empty queue name stands for.
     pub(super) last_queue: Option<Name>,
     pub traffic: Traffic,
+    pub samples: Box<Samples<Traffic>>,
+}
+
+/// What a channel has begun and not finished.
+#[derive(Clone, Copy, Debug)]
+pub struct Load {
+    pub unacknowledged: usize,
+    /// In confirm mode.
+    pub unconfirmed: Option<u64>,
+    /// In a transaction: publishes, and settlements.
+    pub uncommitted: Option<(usize, usize)>,
 }
 
 impl Channel {
+    pub fn load(&self) -> Load {
+        let (unconfirmed, uncommitted) = match &self.mode {
+            Mode::Plain => (None, None),
+            Mode::Confirm(confirms) => (Some(confirms.unanswered()), None),
+            Mode::Transaction(open) => (None, Some(open.size())),
+        };
+        Load { unacknowledged: self.unacked.len(), unconfirmed, uncommitted }
+    }
+
     #[inline]
     pub fn next_delivery_tag(&mut self) -> u64 {
         self.last_delivery_tag += 1;
@@ -112,7 +133,9 @@ impl Broker {
             is_limiting: false,
             last_queue: None,
             traffic: Traffic::default(),
+            samples: Box::default(),
         });
+        self.meter.churn.channel_created += 1;
         connection.channels.insert(number, channel);
         self.sessions.send(channel, Method::ChannelOpenOk);
         Ok(())
@@ -211,7 +234,7 @@ impl Broker {
         }
         // When both sides close at once, the channel lasts until ours has been answered too.
         if closing == (method == Method::ChannelCloseOk) {
-            self.sessions.channels.remove(id);
+            self.forget_channel(id);
             self.sessions.connections[connection].channels.remove(&number);
         }
         Ok(())
@@ -228,6 +251,14 @@ impl Broker {
         }
         let text = error.reply_text();
         self.reply(id, Method::ChannelClose { code: error.code as u16, text: text.as_bytes(), class, method });
+    }
+
+    /// Its traffic goes on counting toward its virtual host's.
+    pub(super) fn forget_channel(&mut self, id: ChannelId) {
+        if let Some(channel) = self.sessions.channels.remove(id) {
+            self.topology.vhosts[channel.caller.vhost].traffic.add(&channel.traffic);
+            self.meter.churn.channel_closed += 1;
+        }
     }
 
     /// Gives up all that the channel holds.

@@ -18,6 +18,12 @@ pub struct Confirms {
     owed: VecDeque<(u64, Receipt)>,
 }
 
+impl Confirms {
+    pub(super) fn unanswered(&self) -> u64 {
+        self.published - self.answered
+    }
+}
+
 impl Channel {
     pub(super) fn select_confirms(&mut self) -> Result<(), Error> {
         match self.mode {

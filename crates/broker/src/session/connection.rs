@@ -7,15 +7,15 @@ use std::rc::Rc;
 use restante_amqp::{Method, ReplyCode, TableBuf, Value, frame};
 use restante_store::{Position, Timestamp};
 
-use super::ChannelId;
 use super::input::Stall;
 use super::output::Output;
+use super::{ChannelId, Sessions};
 use crate::accounts::Caller;
 use crate::broker::Broker;
 use crate::clock::Time;
 use crate::config::limits;
 use crate::error::{Error, refusal};
-use crate::name::Name;
+use crate::name::{Name, Shown};
 use crate::queue::{ConsumerId, QueueId};
 use crate::timers::Timer;
 
@@ -76,7 +76,12 @@ pub struct Connection {
     pub peer: Peer,
     pub phase: Phase,
     pub user: Name,
+    pub mechanism: Name,
     pub client_properties: TableBuf,
+    /// On the wall clock.
+    pub connected_at_ms: u64,
+    pub received_bytes: u64,
+    pub sent_bytes: u64,
     pub frame_max: u32,
     pub channel_max: u16,
     pub heartbeat_seconds: u16,
@@ -103,6 +108,10 @@ impl Connection {
         if let Phase::Running(caller) = &self.phase { Some(caller) } else { None }
     }
 
+    pub fn is_held_back(&self) -> bool {
+        self.stall == Some(Stall::Congestion)
+    }
+
     pub(super) fn has_capability(&self, name: &str) -> bool {
         let capabilities = self.client_properties.as_table().get("capabilities");
         matches!(capabilities, Some(Value::Table(table)) if table.get(name) == Some(Value::Bool(true)))
@@ -116,6 +125,15 @@ impl Connection {
     }
 }
 
+impl Sessions {
+    /// For the caller's connection and all its channels.
+    pub fn replace_caller(&mut self, caller: &Rc<Caller>) {
+        let Some(connection) = caller.connection.and_then(|id| self.connections.get_mut(id)) else { return };
+        connection.phase = Phase::Running(caller.clone());
+        connection.channels.values().for_each(|&channel| self.channels[channel].caller = caller.clone());
+    }
+}
+
 impl Broker {
     pub fn connect(&mut self, peer: Peer, time: Time) -> ConnectionId {
         self.set_time(time);
@@ -123,7 +141,11 @@ impl Broker {
             peer,
             phase: Phase::ProtocolHeader,
             user: Name::default(),
+            mechanism: Name::default(),
             client_properties: TableBuf::new(),
+            connected_at_ms: self.clock.wall_millis(),
+            received_bytes: 0,
+            sent_bytes: 0,
             frame_max: limits::HANDSHAKE_FRAME_MAX,
             channel_max: limits::CHANNEL_MAX,
             heartbeat_seconds: 0,
@@ -139,6 +161,7 @@ impl Broker {
             last_heard: self.clock.now,
             last_sent: self.clock.now,
         });
+        self.meter.churn.connection_created += 1;
         self.timers.set(Timer::Connection(id), self.clock.now.after_millis(limits::HANDSHAKE_MS));
         id
     }
@@ -168,6 +191,14 @@ impl Broker {
         self.wind_up(&[id], || Phase::Dropped);
         self.timers.cancel(Timer::Connection(id));
         self.sessions.connections.remove(id);
+        self.meter.churn.connection_closed += 1;
+    }
+
+    /// Closes an open connection with 320, on an operator's word.
+    pub fn force_close(&mut self, id: ConnectionId, reason: &[u8]) {
+        if self.sessions.connections.get(id).is_some_and(|connection| connection.caller().is_some()) {
+            self.fail_connection(id, &refusal!(ConnectionForced, "{}", Shown(reason)), (0, 0));
+        }
     }
 
     /// Closes a connection because of `error`, which the method with these ids caused.
@@ -207,7 +238,7 @@ impl Broker {
         for &id in ids {
             for channel in std::mem::take(&mut self.sessions.connections[id].channels).into_values() {
                 self.release_channel(channel);
-                self.sessions.channels.remove(channel);
+                self.forget_channel(channel);
             }
             for queue in std::mem::take(&mut self.sessions.connections[id].exclusive_queues) {
                 self.abandon_queue(queue);

@@ -5,13 +5,13 @@ use restante_amqp::{Method, Table, Value};
 use super::input::{Interrupt, Stall};
 use super::reply_to::REPLY_TO;
 use super::{ChannelId, Sessions};
-use crate::accounts::Access;
+use crate::accounts::{Access, Caller};
 use crate::agenda::Owner;
 use crate::broker::Broker;
 use crate::config::limits;
 use crate::error::{Error, refusal};
 use crate::name::Name;
-use crate::queue::{Consumer, ConsumerId, Fetched, QueueKind};
+use crate::queue::{Consumer, ConsumerId, Fetched, QueueId, QueueKind};
 
 impl Sessions {
     /// Whether a consumer can take a message. If not, it leaves its queue's rotation, and whatever limits it will
@@ -99,6 +99,7 @@ impl Broker {
             queue,
             no_ack,
             exclusive,
+            arguments: arguments.to_buf(),
             priority,
             prefetch: if no_ack { 0 } else { channel.prefetch },
             unacked: 0,
@@ -149,20 +150,24 @@ impl Broker {
         }
     }
 
-    pub(super) fn get(&mut self, id: ChannelId, queue: &[u8], no_ack: bool) -> Result<(), Interrupt> {
-        let (channel, name) = (&self.sessions.channels[id], self.queue_name(id, queue)?);
-        let caller = &channel.caller;
-        caller.may(Access::Read, caller.queue(&name))?;
-        let queue_id = self.topology.find_queue(caller, &name)?;
-        let queue = &self.topology.queues[queue_id];
+    pub(super) fn queue_to_get_from(&self, caller: &Caller, name: &[u8]) -> Result<QueueId, Error> {
+        caller.may(Access::Read, caller.queue(name))?;
+        let id = self.topology.find_queue(caller, name)?;
+        let queue = &self.topology.queues[id];
         if queue.kind == QueueKind::Quorum && queue.settings.single_active_consumer {
-            Err(refusal!(
+            return Err(refusal!(
                 ResourceLocked,
                 "cannot obtain access to locked {}. basic.get operations are not supported by quorum queues with single \
                  active consumer",
-                caller.queue(&name)
-            ))?;
+                caller.queue(name)
+            ));
         }
+        Ok(id)
+    }
+
+    pub(super) fn get(&mut self, id: ChannelId, queue: &[u8], no_ack: bool) -> Result<(), Interrupt> {
+        let (channel, name) = (&self.sessions.channels[id], self.queue_name(id, queue)?);
+        let queue_id = self.queue_to_get_from(&channel.caller, &name)?;
         if !no_ack && channel.unacked.len() >= limits::UNACKED_PER_CHANNEL {
             Err(refusal!(
                 PreconditionFailed,

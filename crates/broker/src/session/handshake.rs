@@ -62,6 +62,7 @@ impl Broker {
             }
             (Phase::StartOk, Method::ConnectionStartOk { properties, mechanism, response, .. }) => {
                 connection.client_properties = properties.to_buf();
+                connection.mechanism = mechanism.into();
                 self.authenticate(id, mechanism, response)?;
             }
             (Phase::TuneOk, Method::ConnectionTuneOk { channel_max, frame_max, heartbeat }) => {

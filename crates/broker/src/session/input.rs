@@ -58,6 +58,7 @@ impl Broker {
         self.set_time(time);
         let connection = &mut self.sessions.connections[id];
         connection.last_heard = self.clock.now;
+        connection.received_bytes += bytes.len() as u64;
         let mut kept = std::mem::take(&mut connection.input);
         // Only the frame that the last read cut is copied; the rest is handled where it lies.
         while !kept.is_empty() && !bytes.is_empty() && self.wants_input(id) {

@@ -5,6 +5,7 @@ mod confirms;
 mod connection;
 mod consume;
 mod declare;
+mod direct;
 mod handshake;
 mod input;
 mod output;
@@ -16,8 +17,9 @@ mod unacked;
 
 use std::collections::VecDeque;
 
-pub use channel::{Channel, ChannelId};
+pub use channel::{Channel, ChannelId, Load};
 pub use connection::{ClientCertificate, Connection, ConnectionId, Peer, Tls};
+pub use direct::{Afterwards, Get, Got, Publication};
 use output::Outbox;
 use restante_amqp::{Method, frame};
 use slotmap::SlotMap;

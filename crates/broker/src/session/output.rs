@@ -102,6 +102,7 @@ impl Broker {
     /// The socket took this many bytes of the output.
     pub fn handle_sent(&mut self, id: ConnectionId, count: usize) {
         let connection = &mut self.sessions.connections[id];
+        connection.sent_bytes += count as u64;
         let output = &mut connection.output;
         output.sent += count;
         if output.sent >= output.bytes.len() / 2 {

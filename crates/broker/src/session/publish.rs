@@ -20,6 +20,7 @@ use crate::message::{Envelope, Flags, Message, Note};
 use crate::name::{Name, Shown};
 use crate::queue::{Placement, Scratch};
 use crate::topology::{Delays, Route};
+use crate::traffic::Routed;
 
 /// A channel keeps a buffer up to this size for its next message.
 const KEPT_BUFFER_BYTES: usize = 16 << 10;
@@ -267,7 +268,7 @@ impl Broker {
         let is_routed = self.route_published(&channel.caller, &message, mandatory, scratch)?;
         let is_returned = mandatory && !is_routed;
         let channel = &mut self.sessions.channels[id];
-        channel.traffic.publish += 1;
+        channel.traffic.count_publish(is_routed, mandatory);
         if let Mode::Transaction(transaction) = &mut channel.mode {
             let bytes = transaction.add_publish(published, &scratch.routes.list, is_returned);
             return self.charge_unfinished(id, bytes);
@@ -300,6 +301,10 @@ impl Broker {
         if routes.named_target {
             caller.may(Access::Write, caller.exchange(b""))?;
         }
+        self.topology.exchanges[exchange].routed.update(|Routed { publish_in, publish_out }| Routed {
+            publish_in: publish_in + 1,
+            publish_out: publish_out + routes.list.len() as u64,
+        });
         if !look_ahead || routes.list.is_empty() || !routes.list.iter().all(|route| matches!(route, Route::Delay(..))) {
             return Ok(!routes.list.is_empty());
         }

@@ -1,6 +1,6 @@
 //! Acknowledging, rejecting and requeueing deliveries, and the timeout for doing none of these.
 
-use restante_store::Timestamp;
+use restante_store::{Place, Timestamp};
 
 use super::ChannelId;
 use super::channel::Mode;
@@ -9,7 +9,7 @@ use crate::agenda::{Action, Errand};
 use crate::broker::Broker;
 use crate::error::{Error, refusal};
 use crate::message::Reason;
-use crate::queue::Return;
+use crate::queue::{QueueId, Return};
 use crate::timers::Timer;
 
 /// Checking a channel for the consumer timeout reads all that it holds, so it is done no more often than this.
@@ -66,15 +66,29 @@ impl Broker {
         }
         self.wake_limited(id);
 
-        let Some(queue) = self.topology.queues.get_mut(queue_id) else { return };
         let errands = self.agenda.errands_begun;
-        let is_recorded = match outcome {
+        let is_recorded = self.settle_message(queue_id, place, outcome);
+        let connection = &mut self.sessions.connections[connection];
+        if is_recorded {
+            connection.unsynced = self.store.position();
+        }
+        if self.agenda.errands_begun > errands {
+            connection.last_errand = self.agenda.errands_begun;
+        }
+    }
+
+    /// The queue's part of a settlement. Returns whether the journal has recorded it.
+    #[inline]
+    pub(super) fn settle_message(&mut self, queue_id: QueueId, place: Place, outcome: Outcome) -> bool {
+        let Some(queue) = self.topology.queues.get_mut(queue_id) else { return false };
+        match outcome {
             Outcome::Ack => {
                 queue.traffic.ack += 1;
                 self.store.remove(place)
             }
             Outcome::Reject if queue.settings.dead_letter_exchange.is_none() => {
                 queue.deaths[Reason::Rejected as usize] += 1;
+                queue.dropped += 1;
                 self.store.remove(place)
             }
             Outcome::Reject => {
@@ -85,13 +99,6 @@ impl Broker {
                 self.requeue(queue_id, place, how);
                 self.store.tally(place) > 0
             }
-        };
-        let connection = &mut self.sessions.connections[connection];
-        if is_recorded {
-            connection.unsynced = self.store.position();
-        }
-        if self.agenda.errands_begun > errands {
-            connection.last_errand = self.agenda.errands_begun;
         }
     }
 

@@ -48,6 +48,11 @@ impl Transaction {
         bytes
     }
 
+    /// How many publishes and settlements it holds.
+    pub(super) fn size(&self) -> (usize, usize) {
+        (self.publishes.len(), self.settlements.len())
+    }
+
     pub(super) fn deliveries(&self) -> impl Iterator<Item = &Delivery> {
         self.settlements.iter().map(|(delivery, _)| delivery)
     }

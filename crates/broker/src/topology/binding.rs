@@ -189,7 +189,7 @@ impl<'a> BindingSpec<'a> {
 }
 
 impl Broker {
-    pub(crate) fn bind(&mut self, caller: &Caller, spec: &BindingSpec) -> Result<(), Error> {
+    pub fn bind(&mut self, caller: &Caller, spec: &BindingSpec) -> Result<(), Error> {
         let (source, destination) = self.topology.ends(caller, spec)?;
         let source = source.ok_or_else(|| refusal!(NotFound, "no {}", caller.exchange(spec.source)))?;
         let destination = destination.ok_or_else(|| refusal!(NotFound, "no {}", spec.destination_resource(caller)))?;
@@ -211,7 +211,7 @@ impl Broker {
     }
 
     /// Returns whether there was such a binding.
-    pub(crate) fn unbind(&mut self, caller: &Caller, spec: &BindingSpec) -> Result<bool, Error> {
+    pub fn unbind(&mut self, caller: &Caller, spec: &BindingSpec) -> Result<bool, Error> {
         let (Some(source), Some(destination)) = self.topology.ends(caller, spec)? else { return Ok(false) };
         let existed = self.remove_binding(source, &Binding::new(destination, spec.key, spec.arguments));
         if existed && self.topology.is_spent(source) {

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use restante_amqp::{Table, TableBuf, Value};
 use restante_store::LaneId;
@@ -14,6 +15,9 @@ use crate::broker::Broker;
 use crate::catalog::Definition;
 use crate::error::{Error, refusal};
 use crate::name::{Name, Resource, Shown};
+use crate::policy::InForce;
+use crate::rates::Samples;
+use crate::traffic::Routed;
 
 const DELAYED_KIND: &str = "x-delayed-message";
 const DELAYED_TYPE: &str = "x-delayed-type";
@@ -41,6 +45,8 @@ pub struct Exchange {
     pub auto_delete: bool,
     pub internal: bool,
     pub arguments: TableBuf,
+    pub policy: Option<Arc<InForce>>,
+    /// By argument, or else by policy.
     pub alternate: Option<Name>,
     /// Whether its type is `x-delayed-message`; the index then has the type that it routes by.
     pub delays: bool,
@@ -54,6 +60,8 @@ pub struct Exchange {
     pub listing: Listing,
     /// The latest routing that passed here, so that a ring of exchanges ends.
     pub visited: Cell<u64>,
+    pub routed: Cell<Routed>,
+    pub samples: Samples<Routed>,
 }
 
 impl Exchange {
@@ -79,7 +87,13 @@ impl ExchangeSpec<'_> {
         if self.delays() { Ok(()) } else { self.index().map(drop) }
     }
 
-    fn index(&self) -> Result<Index, Error> {
+    /// The type that it would route by, if Restante has no such type.
+    pub(crate) fn unsupported_kind(&self) -> Option<&[u8]> {
+        let kind = if self.delays() { self.arguments.get(DELAYED_TYPE)?.as_text()? } else { self.kind };
+        Index::of_kind(kind).is_none().then_some(kind)
+    }
+
+    pub(crate) fn index(&self) -> Result<Index, Error> {
         if !self.delays() {
             return Index::of_kind(self.kind)
                 .ok_or_else(|| refusal!(PreconditionFailed, "unknown exchange type '{}'", Shown(self.kind)));
@@ -92,7 +106,7 @@ impl ExchangeSpec<'_> {
         })
     }
 
-    fn alternate(&self, resource: Resource) -> Result<Option<&[u8]>, Error> {
+    pub(crate) fn alternate(&self, resource: Resource) -> Result<Option<&[u8]>, Error> {
         match self.arguments.get(ALTERNATE) {
             None => Ok(None),
             Some(Value::Text(name)) => Ok(Some(name)),
@@ -115,7 +129,8 @@ impl Topology {
             auto_delete: spec.auto_delete,
             internal: spec.internal,
             arguments: spec.arguments.to_buf(),
-            alternate: spec.arguments.get(ALTERNATE).and_then(Value::as_text).map(Name::from),
+            policy: None,
+            alternate: None,
             delays: spec.delays(),
             held: None,
             bindings: BTreeMap::new(),
@@ -123,7 +138,10 @@ impl Topology {
             sources: BTreeSet::new(),
             listing: Listing::default(),
             visited: Cell::new(0),
+            routed: Cell::default(),
+            samples: Samples::default(),
         });
+        self.apply_exchange_policy(id);
         let vhost = &mut self.vhosts[vhost];
         vhost.exchanges.insert(spec.name.into(), id);
         if spec.name.is_empty() {
@@ -147,7 +165,7 @@ pub(super) fn refuse_default(name: &[u8]) -> Result<(), Error> {
 
 impl Broker {
     /// Returns whether the exchange is new.
-    pub(crate) fn declare_exchange(&mut self, caller: &Caller, spec: &ExchangeSpec) -> Result<bool, Error> {
+    pub fn declare_exchange(&mut self, caller: &Caller, spec: &ExchangeSpec) -> Result<bool, Error> {
         let resource = caller.exchange(spec.name);
         spec.check_kind()?;
         refuse_default(spec.name)?;
@@ -186,7 +204,7 @@ impl Broker {
     }
 
     /// Returns whether there was such an exchange.
-    pub(crate) fn delete_exchange(&mut self, caller: &Caller, name: &[u8], if_unused: bool) -> Result<bool, Error> {
+    pub fn delete_exchange(&mut self, caller: &Caller, name: &[u8], if_unused: bool) -> Result<bool, Error> {
         let resource = caller.exchange(name);
         refuse_default(name)?;
         if name.starts_with(RESERVED_PREFIX) {

@@ -13,10 +13,11 @@ use std::collections::BTreeMap;
 pub use binding::{Binding, BindingSpec, Destination};
 pub use equivalence::{same_argument, same_flag, same_word};
 pub use exchange::{Exchange, ExchangeId, ExchangeSpec};
+pub use headers::HeaderMatch;
 use restante_store::LaneId;
 pub use routing::{Delays, Route, Routes};
 use slotmap::{SecondaryMap, SlotMap};
-pub use vhost::{Vhost, VhostId};
+pub use vhost::{Vhost, VhostId, VhostSpec, standard_exchange_kind};
 
 use crate::agenda::Owner;
 use crate::name::Name;

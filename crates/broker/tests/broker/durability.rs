@@ -143,5 +143,5 @@ fn a_queue_that_goes_with_its_connection_first_lets_out_what_was_rejected() {
     world.advance(SECOND);
 
     assert_eq!(world.bodies("dead"), ["rejected"]);
-    assert!(world.machine.broker.queue_summary(b"/", queue).is_none());
+    assert!(world.machine.queue("own").is_none());
 }

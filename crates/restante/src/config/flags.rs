@@ -47,6 +47,9 @@ pub struct Flags {
     /// Keep dead letters that have no route; false drops and counts them [default: true]
     #[arg(long, value_name = "BOOL", value_parser = units::boolean)]
     pub keep_unrouted: Option<bool>,
+    /// Definitions exported from RabbitMQ or Restante, to import at each start
+    #[arg(long, value_name = "FILE")]
+    pub definitions: Option<PathBuf>,
     /// The least severe events to log [default: info]
     #[arg(long, value_name = "LEVEL", ignore_case = true)]
     pub log_level: Option<log::Level>,

@@ -26,6 +26,7 @@ pub struct Settings {
     pub data: Option<PathBuf>,
     pub listeners: Listeners,
     pub broker: restante_broker::Config,
+    pub definitions: Option<PathBuf>,
     pub log_level: log::Level,
     pub log_format: log::Format,
     /// What looks like a mistake, and is no reason to stop.
@@ -40,6 +41,7 @@ impl Settings {
         let listeners = listeners::Keys::read(&mut sources, &flags);
         let admin = admin::Keys::read(&mut sources);
         let mut broker = read_broker(&mut sources, &flags);
+        let definitions = flags.definitions.clone().or(sources.path("broker.definitions"));
         let log_level = flags.log_level.or(sources.get("log.level", units::choice)).unwrap_or(log::Level::Info);
         let log_format = flags.log_format.or(sources.get("log.format", units::choice)).unwrap_or(log::Format::Text);
 
@@ -48,7 +50,7 @@ impl Settings {
         broker.certificate_sign_in = listeners.certificate_sign_in;
         broker.first_user = admin.resolve(&sources)?;
         let listeners = listeners.resolve(&sources, &mut warnings)?;
-        Ok(Self { file: sources.file_path(), data, listeners, broker, log_level, log_format, warnings })
+        Ok(Self { file: sources.file_path(), data, listeners, broker, definitions, log_level, log_format, warnings })
     }
 }
 

@@ -1,100 +1,162 @@
-//! RabbitMQ's management API.
+//! RabbitMQ's management API. `docs/management-api.md` describes it for users.
+//!
+//! A handler copies plain views out of the broker's thread, and does everything else on its own.
+
+mod bindings;
+mod call;
+mod connections;
+mod definitions;
+mod exchanges;
+mod failure;
+mod fields;
+mod health;
+mod listing;
+mod messages;
+mod object;
+mod overview;
+mod permissions;
+mod policies;
+mod queues;
+mod statistics;
+mod tables;
+mod users;
+mod vhosts;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
 
-use axum::extract::{ConnectInfo, Path, State};
-use axum::http::{HeaderMap, StatusCode, header};
-use axum::response::{IntoResponse, Response};
-use axum::routing::get;
-use axum::{Json, Router};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use restante_amqp::{Table, Value};
-use restante_broker::QueueSummary;
-use serde_json::{Map, json};
+use axum::Router;
+use axum::routing::{MethodRouter, any, delete, get, post};
+pub use definitions::{ImportError, Imported, import_definitions};
+use failure::Failure;
+pub use fields::LARGE_BODY_BYTES;
+use restante_broker::PolicyKind;
 
 use crate::handle::Handle;
+use crate::listener::Listener;
 
-/// Serve it with `into_make_service_with_connect_info::<SocketAddr>`: `guest` works only from loopback.
-pub fn router(broker: Handle) -> Router {
-    Router::new().route("/api/queues/{vhost}/{name}", get(queue)).fallback(async || not_found()).with_state(broker)
+/// The release whose API this is. Tools choose their requests by it.
+const RABBITMQ_VERSION: &str = "4.2.0";
+/// The routes of what Restante does not have.
+const UNSUPPORTED: [&str; 8] = [
+    "parameters",
+    "global-parameters",
+    "shovels",
+    "federation-links",
+    "stream",
+    "topic-permissions",
+    "vhost-limits",
+    "user-limits",
+];
+
+/// What the API tells of a [`Listener`].
+#[derive(Clone, Copy, Debug)]
+pub struct Listening {
+    /// As RabbitMQ names it: `amqp`, `amqp/ssl`, `http` or `https`.
+    protocol: &'static str,
+    address: SocketAddr,
 }
 
-async fn queue(
-    State(broker): State<Handle>,
-    ConnectInfo(remote): ConnectInfo<SocketAddr>,
-    Path((vhost, name)): Path<(String, String)>,
-    headers: HeaderMap,
-) -> Response {
-    let Some((user, password)) = basic_credentials(&headers) else { return unauthorized() };
-    let from_loopback = remote.ip().to_canonical().is_loopback();
-    let found = broker.read(move |broker| {
-        broker.sign_in(user.as_bytes(), password.as_bytes(), from_loopback).ok()?;
-        Some(broker.queue_summary(vhost.as_bytes(), name.as_bytes()))
-    });
-    match found.await {
-        Ok(Some(Some(queue))) => Json(queue_json(&queue)).into_response(),
-        Ok(Some(None)) => not_found(),
-        Ok(None) => unauthorized(),
-        Err(_) => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+impl Listening {
+    pub fn amqp(listener: &Listener) -> Self {
+        Self { protocol: if listener.is_tls() { "amqp/ssl" } else { "amqp" }, address: listener.address() }
+    }
+
+    pub fn http(listener: &Listener) -> Self {
+        Self { protocol: if listener.is_tls() { "https" } else { "http" }, address: listener.address() }
     }
 }
 
-fn basic_credentials(headers: &HeaderMap) -> Option<(String, String)> {
-    let (scheme, encoded) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    let decoded = String::from_utf8(STANDARD.decode(encoded.trim()).ok()?).ok()?;
-    let (user, password) = decoded.split_once(':').filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-    Some((user.into(), password.into()))
+/// What every request shares.
+struct Node {
+    broker: Handle,
+    name: String,
+    listeners: Vec<Listening>,
+    started: Instant,
 }
 
-fn unauthorized() -> Response {
-    let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"Restante\"")];
-    let body = Json(json!({ "error": "not_authorized", "reason": "Not_Authorized" }));
-    (StatusCode::UNAUTHORIZED, challenge, body).into_response()
-}
-
-fn not_found() -> Response {
-    (StatusCode::NOT_FOUND, Json(json!({ "error": "Object Not Found", "reason": "Not Found" }))).into_response()
-}
-
-fn queue_json(queue: &QueueSummary) -> serde_json::Value {
-    let depth = queue.depth;
-    json!({
-        "name": queue.name.to_text(),
-        "vhost": queue.vhost.to_text(),
-        "type": queue.kind.name(),
-        "state": "running",
-        "durable": queue.durable,
-        "auto_delete": queue.auto_delete,
-        "exclusive": queue.exclusive,
-        "arguments": table_json(queue.arguments.as_table()),
-        "consumers": queue.consumers,
-        "messages": depth.total(),
-        "messages_ready": depth.ready,
-        "messages_unacknowledged": depth.unacknowledged,
-        "messages_delayed": depth.delayed,
-        "messages_waiting": depth.waiting,
-        "message_bytes": depth.total_bytes,
-        "message_bytes_ready": depth.ready_bytes,
-        "message_bytes_unacknowledged": depth.unacknowledged_bytes,
-    })
-}
-
-fn table_json(table: Table) -> serde_json::Value {
-    table
-        .iter()
-        .map(|(name, value)| (String::from_utf8_lossy(name).into(), value_json(value)))
-        .collect::<Map<_, _>>()
-        .into()
-}
-
-fn value_json(value: Value) -> serde_json::Value {
-    match value {
-        Value::Bool(flag) => flag.into(),
-        Value::Timestamp(seconds) => seconds.into(),
-        Value::Text(text) | Value::Bytes(text) => String::from_utf8_lossy(text).into(),
-        Value::Array(values) => values.iter().map(value_json).collect(),
-        Value::Table(table) => table_json(table),
-        number => number.as_integer().map_or_else(|| number.as_number().into(), Into::into),
+/// Each request must carry its `ConnectInfo<SocketAddr>`: `guest` works only from loopback.
+pub fn router(broker: Handle, listeners: Vec<Listening>) -> Router {
+    let name = format!("restante@{}", rustix::system::uname().nodename().to_string_lossy());
+    let mut router = Router::new();
+    for (path, methods) in routes() {
+        router = router.route(&format!("/api/{path}"), methods.clone()).route(&format!("/api/{path}/"), methods);
     }
+    for subject in UNSUPPORTED {
+        let refuse = any(async move || Failure::bad_request(format!("Restante does not support /api/{subject}")));
+        router = router.route(&format!("/api/{subject}"), refuse.clone());
+        router = router.route(&format!("/api/{subject}/{{*rest}}"), refuse);
+    }
+    router
+        .fallback(async || Failure::not_found())
+        .method_not_allowed_fallback(async || Failure::method_not_allowed())
+        .with_state(Arc::new(Node { broker, name, listeners, started: Instant::now() }))
+}
+
+fn routes() -> Vec<(&'static str, MethodRouter<Arc<Node>>)> {
+    let policies = |kind| get(move |call| policies::list(call, kind));
+    let policy = |kind| {
+        get(move |call| policies::show(call, kind))
+            .put(move |call, body| policies::put(call, body, kind))
+            .delete(move |call| policies::delete(call, kind))
+    };
+    vec![
+        ("overview", get(overview::show)),
+        ("version", get(overview::version)),
+        ("cluster-name", get(overview::cluster_name).put(overview::set_cluster_name)),
+        ("nodes", get(overview::nodes)),
+        ("nodes/{name}", get(overview::node)),
+        ("whoami", get(users::whoami)),
+        ("aliveness-test/{vhost}", get(health::responds)),
+        ("healthchecks/node", get(health::responds)),
+        ("health/checks/{name}", get(health::named)),
+        ("health/checks/port-listener/{name}", get(health::port)),
+        ("health/checks/protocol-listener/{name}", get(health::protocols)),
+        ("queues", get(queues::list)),
+        ("queues/detailed", get(queues::list)),
+        ("queues/{vhost}", get(queues::list)),
+        ("queues/{vhost}/{name}", get(queues::show).put(queues::put).delete(queues::delete)),
+        ("queues/{vhost}/{name}/contents", delete(queues::purge)),
+        ("queues/{vhost}/{name}/get", post(messages::get)),
+        ("queues/{vhost}/{name}/bindings", get(bindings::of_queue)),
+        ("exchanges", get(exchanges::list)),
+        ("exchanges/{vhost}", get(exchanges::list)),
+        ("exchanges/{vhost}/{name}", get(exchanges::show).put(exchanges::put).delete(exchanges::delete)),
+        ("exchanges/{vhost}/{name}/publish", post(messages::publish)),
+        ("exchanges/{vhost}/{name}/bindings/source", get(bindings::from_exchange)),
+        ("exchanges/{vhost}/{name}/bindings/destination", get(bindings::to_exchange)),
+        ("bindings", get(bindings::list)),
+        ("bindings/{vhost}", get(bindings::list)),
+        ("bindings/{vhost}/e/{source}/{kind}/{name}", get(bindings::between).post(bindings::create)),
+        ("bindings/{vhost}/e/{source}/{kind}/{name}/{properties}", get(bindings::show).delete(bindings::delete)),
+        ("connections", get(connections::list)),
+        ("connections/{name}", get(connections::show).delete(connections::close)),
+        ("connections/{name}/channels", get(connections::channels_of)),
+        ("connections/username/{user}", get(connections::list).delete(connections::close)),
+        ("channels", get(connections::channels)),
+        ("channels/{name}", get(connections::channel)),
+        ("consumers", get(connections::consumers)),
+        ("consumers/{vhost}", get(connections::consumers)),
+        ("vhosts", get(vhosts::list)),
+        ("vhosts/{vhost}", get(vhosts::show).put(vhosts::put).delete(vhosts::delete)),
+        ("vhosts/{vhost}/permissions", get(permissions::list)),
+        ("vhosts/{vhost}/connections", get(connections::list)),
+        ("vhosts/{vhost}/channels", get(connections::channels)),
+        ("users", get(users::list)),
+        ("users/without-permissions", get(users::without_permissions)),
+        ("users/bulk-delete", post(users::delete_many)),
+        ("users/{user}", get(users::show).put(users::put).delete(users::delete)),
+        ("users/{user}/permissions", get(permissions::list)),
+        ("permissions", get(permissions::list)),
+        ("permissions/{vhost}/{user}", get(permissions::show).put(permissions::put).delete(permissions::delete)),
+        ("policies", policies(PolicyKind::Regular)),
+        ("policies/{vhost}", policies(PolicyKind::Regular)),
+        ("policies/{vhost}/{name}", policy(PolicyKind::Regular)),
+        ("operator-policies", policies(PolicyKind::Operator)),
+        ("operator-policies/{vhost}", policies(PolicyKind::Operator)),
+        ("operator-policies/{vhost}/{name}", policy(PolicyKind::Operator)),
+        ("definitions", get(definitions::export).post(definitions::import)),
+        ("definitions/{vhost}", get(definitions::export).post(definitions::import)),
+    ]
 }

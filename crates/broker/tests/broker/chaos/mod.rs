@@ -99,9 +99,9 @@ fn mutate(bytes: &mut Vec<u8>, random: &mut Rng) {
 }
 
 fn durable_queues(machine: &Machine) -> Vec<String> {
-    let queues = QUEUES.iter().filter_map(|name| machine.broker.queue_summary(b"/", name.as_bytes()));
-    let stored = queues.filter(|queue| queue.durable && !queue.exclusive);
-    stored.map(|queue| format!("{:?}", (queue.name, queue.kind, queue.auto_delete, queue.arguments))).collect()
+    let queues = QUEUES.iter().filter_map(|name| machine.queue(name));
+    let stored = queues.filter(|queue| queue.definition.durable && !queue.exclusive);
+    stored.map(|queue| format!("{:?}", (queue.definition, queue.kind))).collect()
 }
 
 /// How a publish was refused, if it was, and how many messages each queue got by it.
@@ -113,8 +113,7 @@ fn durable_routes(machine: &mut Machine) -> Vec<Route> {
     client.send(Method::QueueDelete { queue: b"q3", if_unused: false, if_empty: false, no_wait: false });
     client.send(Method::ExchangeDelete { exchange: b"x3", if_unused: false, no_wait: false });
     machine.rest().unwrap();
-    let queues: Vec<_> =
-        QUEUES.into_iter().filter(|name| machine.broker.queue_summary(b"/", name.as_bytes()).is_some()).collect();
+    let queues: Vec<_> = QUEUES.into_iter().filter(|name| machine.queue(name).is_some()).collect();
     let probes = EXCHANGES.into_iter().flat_map(|exchange| QUEUES.map(|key| (exchange, key)));
     let routes = probes.map(|(exchange, key)| {
         // A purge lets waiting letters in, so it may take several.

@@ -158,7 +158,11 @@ impl Machine {
     }
 
     pub fn depth(&self, queue: &str) -> Depth {
-        self.broker.queue_summary(b"/", queue.as_bytes()).unwrap_or_else(|| panic!("there is no queue {queue}")).depth
+        self.queue(queue).unwrap_or_else(|| panic!("there is no queue {queue}")).depth
+    }
+
+    pub fn queue(&self, name: &str) -> Option<restante_broker::QueueSummary> {
+        Some(self.broker.queue(&self.broker.scope(Some(b"/"), None).ok()?, name.as_bytes())?.0)
     }
 
     /// Moves both clocks, and takes no turn.

@@ -1,0 +1,64 @@
+//! Health checks.
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::IntoResponse;
+use serde_json::{Value, json};
+
+use super::call::{Call, Role};
+use super::failure::{Failure, Reply};
+
+/// On one node with no alarms, each of these comes down to whether the broker answers.
+const CHECKS: [&str; 7] = [
+    "alarms",
+    "local-alarms",
+    "virtual-hosts",
+    "is-in-service",
+    "ready-to-serve-clients",
+    "below-node-connection-limit",
+    "node-is-quorum-critical",
+];
+
+/// Passes once the broker's thread has taken a turn, and the journal is synced as far as it had been written.
+pub async fn responds(call: Call) -> Reply {
+    let scope = call.scope(Role::Administrator);
+    call.node.broker.write(move |broker| scope(broker).map(drop)).await??;
+    Ok(Json(json!({ "status": "ok" })).into_response())
+}
+
+pub async fn named(call: Call) -> Reply {
+    if CHECKS.iter().any(|check| *check.as_bytes() == *call.name) {
+        responds(call).await
+    } else {
+        Err(Failure::not_found())
+    }
+}
+
+pub async fn port(call: Call) -> Reply {
+    let port: u16 = call.name.to_text().parse().map_err(|_| Failure::bad_request("Invalid port"))?;
+    let ports: Vec<_> = call.node.listeners.iter().map(|listener| listener.address.port()).collect();
+    match ports.contains(&port) {
+        true => Ok(Json(json!({ "status": "ok", "port": port })).into_response()),
+        false => no_listener(port.into(), "ports", ports.into()),
+    }
+}
+
+pub async fn protocols(call: Call) -> Reply {
+    let active: Vec<_> = call.node.listeners.iter().map(|listener| listener.protocol).collect();
+    let wanted = call.name.to_text().to_lowercase();
+    let wanted = wanted.split(',').map(|protocol| match protocol {
+        "amqp091" | "amqp0.9.1" | "amqp0-9-1" => "amqp",
+        "amqps" => "amqp/ssl",
+        other => other,
+    });
+    let missing: Vec<_> = wanted.filter(|protocol| !active.contains(protocol)).collect();
+    match missing.is_empty() {
+        true => Ok(Json(json!({ "status": "ok", "protocols": active })).into_response()),
+        false => no_listener(missing.into(), "protocols", active.into()),
+    }
+}
+
+fn no_listener(missing: Value, name: &str, active: Value) -> Reply {
+    let body = json!({ "status": "failed", "reason": "No active listener", "missing": missing, name: active });
+    Ok((StatusCode::SERVICE_UNAVAILABLE, Json(body)).into_response())
+}

@@ -1,0 +1,108 @@
+"""What the management API changes outlives the process, and definitions are imported at the start."""
+
+import json
+
+import pytest
+import requests
+
+import kit
+
+DEFINITIONS = {
+    "users": [{"name": "zoë", "password": "secret", "tags": "management,policymaker"}],
+    "vhosts": [{"name": "shop", "metadata": {"description": "d", "tags": ["t"], "default_queue_type": "quorum"}}],
+    "permissions": [{"user": "zoë", "vhost": "shop", "configure": "", "write": ".*", "read": "^jobs$"}],
+    "global_parameters": [{"name": "cluster_name", "value": "ours"}],
+    "policies": [{"vhost": "shop", "name": "p", "pattern": "^jobs$", "definition": {"message-ttl": 90000}}],
+    "parameters": [
+        {
+            "vhost": "shop",
+            "component": "operator_policy",
+            "name": "o",
+            "value": {"pattern": "", "definition": [["max-length", 2]]},
+        },
+        {"vhost": "shop", "component": "shovel", "name": "mover", "value": {}},
+    ],
+    "queues": [{"vhost": "shop", "name": "jobs", "durable": True}],
+}
+TEXT = json.dumps(DEFINITIONS, indent=2, ensure_ascii=False)
+ZOE = ("zoë".encode(), b"secret")
+
+
+def call(broker, method, path, body=None, auth=("guest", "guest")):
+    with requests.Session() as session:
+        session.trust_env = False
+        return session.request(method, f"{broker.http_url}/api/{path}", json=body, auth=auth, timeout=kit.DEADLINE)
+
+
+def in_force(broker):
+    queue = call(broker, "GET", "queues/shop/jobs", auth=ZOE).json()
+    return queue["type"], queue["effective_policy_definition"]
+
+
+def test_accounts_vhosts_and_policies_survive(broker, how):
+    assert call(broker, "POST", "definitions", DEFINITIONS).ok
+    before = call(broker, "GET", "definitions").json()
+    broker.restart(how)
+    assert call(broker, "GET", "definitions").json() == before
+    assert call(broker, "GET", "cluster-name").json() == {"name": "ours"}
+    assert in_force(broker) == ("quorum", {"message-ttl": 90000, "max-length": 2})
+
+
+@pytest.mark.parametrize("path", ["vhosts/shop", "users/zoë", "permissions/shop/zoë", "policies/shop/p"])
+def test_what_is_deleted_stays_deleted(broker, how, path):
+    assert call(broker, "POST", "definitions", DEFINITIONS).ok
+    message = {"routing_key": "jobs", "properties": {}, "payload": "m", "payload_encoding": "string"}
+    assert call(broker, "POST", "exchanges/shop/amq.default/publish", message).json() == {"routed": True}
+    assert call(broker, "DELETE", path).status_code == 204
+    before = call(broker, "GET", "definitions").json()
+    broker.restart(how)
+    assert call(broker, "GET", path).status_code == 404
+    assert call(broker, "GET", "definitions").json() == before
+
+
+def test_messages_published_over_http_survive_and_are_got_from_disk(new_broker, how):
+    broker = new_broker("--memory-budget", "1MiB").start()
+    assert call(broker, "PUT", "queues/%2F/q", {"durable": True}).ok
+    payloads = [f"{number:03}" * 40_000 for number in range(40)]
+    for payload in payloads:
+        message = {"routing_key": "q", "properties": {"delivery_mode": 2}, "payload": payload}
+        assert call(broker, "POST", "exchanges/%2F/amq.default/publish", {**message, "payload_encoding": "string"}).ok
+    broker.restart(how)
+    for ackmode in ("ack_requeue_true", "ack_requeue_false"):
+        got = call(broker, "POST", "queues/%2F/q/get", {"count": 99, "ackmode": ackmode, "encoding": "auto"}).json()
+        assert [message["payload"] for message in got] == payloads
+    assert call(broker, "GET", "queues/%2F/q").json()["messages"] == 0
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_definitions_are_imported_before_the_ready_line(new_broker, tmp_path, encoding):
+    file = tmp_path / "definitions.json"
+    file.write_text(TEXT, encoding=encoding, newline="\r\n")
+    broker = new_broker("--definitions", str(file)).start()
+    assert in_force(broker) == ("quorum", {"message-ttl": 90000, "max-length": 2})
+    assert "skipped parameter 'mover' in vhost 'shop': 'shovel' is not supported" in broker.log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "No such file"),
+        (TEXT[:40].encode(), "cut short: EOF while parsing a string at line 4 column"),
+        (TEXT.encode("latin-1"), "line 4 is not valid UTF-8"),
+        (b'{"name": "a package"}', "not definitions"),
+        (TEXT.replace("90000", "-1").encode(), "policy 'p' in vhost 'shop': invalid policy setting 'message-ttl'"),
+    ],
+    ids=["missing", "truncated", "latin-1", "another kind", "invalid object"],
+)
+def test_a_bad_file_ends_the_start_with_one_line_and_changes_nothing(new_broker, tmp_path, content, cause):
+    file = tmp_path / "definitions.json"
+    if content:
+        file.write_bytes(content)
+    broker = new_broker("--definitions", str(file))
+    ended = broker.run_to_exit()
+    assert (ended.returncode, ended.stdout) == (1, "")
+    (line,) = ended.stderr.splitlines()
+    assert str(file) in line
+    assert cause in line
+    broker.flags = ()
+    assert [user["name"] for user in call(broker.start(), "GET", "users").json()] == ["guest"]
