@@ -1,6 +1,6 @@
 //! Queues that go by themselves: after `x-expires`, with their last consumer, or with their connection.
 
-use super::QueueId;
+use super::{QueueId, QueueKind};
 use crate::broker::Broker;
 use crate::timers::Timer;
 
@@ -37,6 +37,9 @@ impl Broker {
         let Some(expires_ms) = queue.settings.expires_ms else { return };
         if queue.last_used.after_millis(expires_ms) > now {
             self.watch_unused(id);
+        } else if queue.kind == QueueKind::Quorum && queue.lanes.depth(&self.store).unacknowledged > 0 {
+            // Here a client that holds a delivery counts as a consumer, also after a get or a cancel.
+            self.timers.set(Timer::QueueUnused(id), now.after_millis(expires_ms.max(GRACE_MS)));
         } else if self.agenda.has_errand_for(id) || queue.lanes.timed().any(|lane| self.store.may_be_due(lane, now)) {
             self.timers.set(Timer::QueueUnused(id), now.after_millis(GRACE_MS));
         } else {

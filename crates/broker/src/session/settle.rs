@@ -9,7 +9,7 @@ use crate::agenda::{Action, Errand};
 use crate::broker::Broker;
 use crate::error::{Error, refusal};
 use crate::message::Reason;
-use crate::queue::{QueueId, Return};
+use crate::queue::{QueueId, QueueKind, Return};
 use crate::timers::Timer;
 
 /// Checking a channel for the consumer timeout reads all that it holds, so it is done no more often than this.
@@ -81,6 +81,9 @@ impl Broker {
     #[inline]
     pub(super) fn settle_message(&mut self, queue_id: QueueId, place: Place, outcome: Outcome) -> bool {
         let Some(queue) = self.topology.queues.get_mut(queue_id) else { return false };
+        if queue.kind == QueueKind::Quorum {
+            queue.last_used = self.clock.now;
+        }
         match outcome {
             Outcome::Ack => {
                 queue.traffic.ack += 1;

@@ -1,6 +1,6 @@
 //! TTLs, by queue and by message.
 
-use crate::rig::{HOUR, MILLISECOND, MINUTE, SECOND, World, YEAR, arguments, message};
+use crate::rig::{HOUR, MILLISECOND, MINUTE, SECOND, World, YEAR, arguments, message, passive};
 
 #[test]
 fn a_message_expires_in_the_microsecond_that_its_ttl_ends() {
@@ -86,4 +86,21 @@ fn the_longest_ttl_is_exact() {
     world.publish("jobs", message("patient").ttl(10 * YEAR));
     world.lose_power_and_restart();
     world.expect_arrival("dead", 10 * YEAR);
+}
+
+#[test]
+fn a_quorum_queue_does_not_expire_under_a_client_that_holds_a_delivery() {
+    let mut world = World::with_jobs(arguments().quorum().number("x-expires", 60_000));
+    world.publish("jobs", message("slow work"));
+    let delivery = world.get("jobs");
+    world.advance(10 * MINUTE + 30 * SECOND);
+    world.requeue(&delivery);
+
+    world.advance(MINUTE - MILLISECOND);
+    assert_eq!(world.depth("jobs").ready, 1);
+
+    world.advance(MILLISECOND);
+    let client = world.connect();
+    client.send(passive("jobs"));
+    assert_eq!(world.refusal(&client).0, 404);
 }
