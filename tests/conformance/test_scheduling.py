@@ -72,6 +72,12 @@ class TestScheduledTime:
         assert get(channel, queue).body == b"m"
         assert has_come(due)
 
+    @pytest.mark.parametrize("due", ["9999-12-31T23:59:59Z", "9999-12-31T23:59:59.9999999-08:00"])
+    def test_the_last_day_of_the_calendar_is_a_time_like_any_other(self, route, confirmed, due):
+        exchange, queue = route
+        send(confirmed, exchange, {"x-scheduled-time": due})
+        assert kit.stays_empty(confirmed, queue)
+
     def test_numbers_are_milliseconds_from_ten_to_the_eleventh_up(self, route, confirmed):
         exchange, queue = route
         send(confirmed, exchange, {"x-scheduled-time": 10**11 - 1}, b"the year 5138")

@@ -1,5 +1,8 @@
 //! The `x-delayed-message` exchange: reading when a message is due, and releasing it then.
 
+use jiff::SignedDuration;
+use jiff::civil::DateTime;
+use jiff::fmt::temporal::Pieces;
 use restante_amqp::{Table, Value};
 use restante_store::{LaneId, Next, Place, Timestamp};
 
@@ -18,6 +21,7 @@ const TIME_HEADER: &str = "x-scheduled-time";
 const TARGET_HEADER: &str = "x-delay-target";
 /// From here up, a Unix time is in milliseconds: as seconds it would be after the year 5000.
 const LEAST_UNIX_MILLIS: f64 = 1e11;
+const UNIX_EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
 /// When a message with these headers is due, unless that is now.
 pub fn due_time(headers: Table, clock: &Clock) -> Result<Option<Timestamp>, Error> {
@@ -60,15 +64,21 @@ fn scheduled_micros(time: Value) -> Result<u64, Error> {
     if let Some(unix) = unix {
         return Ok((unix * if unix < LEAST_UNIX_MILLIS { 1e6 } else { 1e3 }).ceil() as u64);
     }
-    let parsed: Option<jiff::Timestamp> = text(time).and_then(|text| text.parse().ok());
-    let micros = parsed.map(|time| (time.as_nanosecond().max(0) as u128).div_ceil(1000) as u64);
-    micros.ok_or_else(|| {
+    text(time).and_then(rfc_3339_micros).ok_or_else(|| {
         unreadable(
             TIME_HEADER,
             time,
             "a time with its zone, such as 2026-01-31T09:30:00Z, or Unix seconds or milliseconds",
         )
     })
+}
+
+/// Goes by the calendar, since a `jiff::Timestamp` ends a day before the year 9999 does.
+fn rfc_3339_micros(text: &str) -> Option<u64> {
+    let pieces = Pieces::parse(text).ok()?;
+    let local = pieces.date().to_datetime(pieces.time()?).duration_since(UNIX_EPOCH);
+    let offset = SignedDuration::from_secs(pieces.to_numeric_offset()?.seconds().into());
+    Some(((local - offset).as_nanos().max(0) as u128).div_ceil(1000) as u64)
 }
 
 /// A finite number of any type, or text that holds one.
