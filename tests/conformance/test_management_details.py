@@ -108,6 +108,13 @@ def test_the_overflow_policy_beats_the_argument_in_a_quorum_queue(mgmt, vhost, i
     assert kit.bodies(kit.drain(inside, "q")) == [b"4"]
 
 
+def test_an_empty_name_in_the_path_publishes_to_the_default_exchange(mgmt, vhost, inside):
+    inside.queue_declare("q", durable=True)
+    message = {"routing_key": "q", "properties": {}, "payload": "m", "payload_encoding": "string"}
+    assert mgmt.post(f"/api/exchanges/{vhost}//publish", json=message).json() == {"routed": True}
+    assert kit.get(inside, "q").body == b"m"
+
+
 def test_a_rate_shows_traffic(mgmt, vhost, inside):
     inside.queue_declare("q", durable=True)
 
@@ -120,12 +127,18 @@ def test_a_rate_shows_traffic(mgmt, vhost, inside):
 
 
 def test_a_list_is_filtered_by_regex_narrowed_to_nested_columns_and_sorted_by_depth(mgmt, vhost, inside):
-    for queue, depth in (("Qa", 2), ("Qb", 0), ("Qc", 1), ("other", 5)):
-        inside.queue_declare(queue, durable=True, arguments={"x-team": queue, "x-max-length": 9})
+    for queue, depth in (("Qa", 3), ("Qb", 1), ("Qc", 2), ("other", 5)):
+        inside.queue_declare(queue, durable=True)
         for _ in range(depth):
             kit.publish(inside, queue)
-    query = {"page": 1, "name": "^q.$", "use_regex": "true", "sort": "messages", "columns": "messages,arguments.x-team"}
-    expected = [{"messages": depth, "arguments": {"x-team": queue}} for depth, queue in enumerate(["Qb", "Qc", "Qa"])]
+    query = {
+        "page": 1,
+        "name": "^q.$",
+        "use_regex": "true",
+        "sort": "messages",
+        "columns": "name,message_stats.publish",
+    }
+    expected = [{"name": queue, "message_stats": {"publish": n}} for n, queue in enumerate(["Qb", "Qc", "Qa"], 1)]
     kit.wait_until(
         lambda: mgmt.get(f"/api/queues/{vhost}", params=query).json()["items"] == expected, LAG, interval=0.2
     )

@@ -124,6 +124,8 @@ fn routes() -> Vec<(&'static str, MethodRouter<Arc<Node>>)> {
         ("exchanges/{vhost}", get(exchanges::list)),
         ("exchanges/{vhost}/{name}", get(exchanges::show).put(exchanges::put).delete(exchanges::delete)),
         ("exchanges/{vhost}/{name}/publish", post(messages::publish)),
+        // How rabbitmqadmin names the default exchange.
+        ("exchanges/{vhost}//publish", post(messages::publish)),
         ("exchanges/{vhost}/{name}/bindings/source", get(bindings::from_exchange)),
         ("exchanges/{vhost}/{name}/bindings/destination", get(bindings::to_exchange)),
         ("bindings", get(bindings::list)),
