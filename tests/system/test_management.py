@@ -106,3 +106,17 @@ def test_a_bad_file_ends_the_start_with_one_line_and_changes_nothing(new_broker,
     assert cause in line
     broker.flags = ()
     assert [user["name"] for user in call(broker.start(), "GET", "users").json()] == ["guest"]
+
+
+def test_an_export_leaves_out_what_is_marked_as_restantes_own(broker):
+    for name, mark in (("ours", {"x-restante-own": True}), ("theirs", {})):
+        assert call(broker, "PUT", f"users/{name}", {"password": "secret", "tags": list(mark)}).ok
+        assert call(broker, "PUT", f"permissions/%2F/{name}", dict.fromkeys(("configure", "write", "read"), ".*")).ok
+        assert call(broker, "PUT", f"queues/%2F/{name}", {"durable": True, "arguments": mark}).ok
+        assert call(broker, "PUT", f"exchanges/%2F/{name}", {"type": "fanout", "durable": True, "arguments": mark}).ok
+    for source, queue in (("ours", "theirs"), ("theirs", "ours"), ("theirs", "theirs")):
+        assert call(broker, "POST", f"bindings/%2F/e/{source}/q/{queue}", {"routing_key": ""}).ok
+    exported = call(broker, "GET", "definitions")
+    assert "ours" not in exported.text
+    assert "amq.restante" not in exported.text
+    assert [len(exported.json()[kind]) for kind in ("users", "queues", "exchanges", "bindings")] == [2, 1, 1, 1]
