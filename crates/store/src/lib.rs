@@ -10,6 +10,7 @@ mod chunk;
 pub mod codec;
 mod cold;
 mod config;
+mod deadlines;
 mod disk;
 mod error;
 mod format;
@@ -27,6 +28,7 @@ mod simulated;
 mod states;
 mod store;
 mod time;
+mod turn;
 
 pub use chunk::Entry;
 pub use cold::{ColdReader, ColdWriter};

@@ -1,4 +1,4 @@
-//! The operations on lanes and the catalog, and the contract with whoever drives the store.
+//! The operations on lanes and the catalog.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -8,10 +8,9 @@ use crate::checkpoint::Checkpoints;
 use crate::chunk::{Entry, Slot};
 use crate::config::Config;
 use crate::disk::Volume;
-use crate::error::StoreError;
-use crate::io::{Completion, Done, Request};
-use crate::journal::{Journal, Position};
-use crate::lane::{Counts, Due, Lane, LaneId, Spot};
+use crate::io::Request;
+use crate::journal::Journal;
+use crate::lane::{Counts, Lane, LaneId, Spot};
 use crate::paging::Paging;
 use crate::payload::{Payload, SharedBytes};
 use crate::record::{Destination, Record};
@@ -63,7 +62,7 @@ pub struct Store {
     pub(crate) shared: SharedBytes,
     /// The sum of the lanes' footprints.
     pub(crate) footprint: usize,
-    timers: BTreeSet<(Timestamp, LaneId)>,
+    pub(crate) timers: BTreeSet<(Timestamp, LaneId)>,
     /// Holds a payload while it moves between lanes.
     moving: Vec<u8>,
 }
@@ -252,35 +251,13 @@ impl Store {
         lane.front().map(|spot| lane.seq(spot))
     }
 
-    /// The ready entry whose deadline is earliest, if that is not after `now`. The caller must remove or relocate it;
-    /// it cannot be taken. After `Nothing`, [`Self::poll_due`] names the lane when that changes.
-    pub fn due(&mut self, id: LaneId, now: Timestamp) -> Next {
-        let lane = &mut self.lanes[id];
-        match lane.due(now) {
-            Due::At(spot) if lane.chunks[spot.chunk].has_window() => {
-                lane.chunks[spot.chunk].used = self.paging.turn;
-                Next::At(Place { lane: id, seq: lane.seq(spot) })
-            }
-            Due::At(spot) => self.fetch_spot(id, spot),
-            Due::Unread(position) => {
-                self.read_due(id, position, now);
-                Next::Loading
-            }
-            Due::Nothing => {
-                let wake = lane.wake();
-                self.arm(id, wake);
-                Next::Nothing
-            }
-        }
-    }
-
     /// Whether the entry is in memory. If not, it is being read.
     pub fn fetch(&mut self, place: Place) -> bool {
         self.fetch_spot(place.lane, self.spot(place)) != Next::Loading
     }
 
     #[inline]
-    fn fetch_spot(&mut self, id: LaneId, spot: Spot) -> Next {
+    pub(crate) fn fetch_spot(&mut self, id: LaneId, spot: Spot) -> Next {
         let lane = &mut self.lanes[id];
         let chunk = &mut lane.chunks[spot.chunk];
         chunk.used = self.paging.turn;
@@ -408,109 +385,5 @@ impl Store {
         let outcome = change(lane);
         self.footprint += lane.footprint;
         outcome
-    }
-
-    pub(crate) fn arm(&mut self, id: LaneId, time: Timestamp) {
-        let armed = std::mem::replace(&mut self.lanes[id].armed, time);
-        if armed != time {
-            self.timers.remove(&(armed, id));
-            if time != Timestamp::NEVER {
-                self.timers.insert((time, id));
-            }
-        }
-    }
-
-    /// Whether [`Self::due`] could return anything but `Nothing`, or has a timer to set.
-    #[inline]
-    pub fn may_be_due(&self, id: LaneId, now: Timestamp) -> bool {
-        let lane = &self.lanes[id];
-        !lane.wakes.is_empty() && (lane.armed <= now || lane.armed == Timestamp::NEVER)
-    }
-
-    /// A lane that may have an entry due. The caller must call [`Self::due`] for it until that returns `Nothing`.
-    pub fn poll_due(&mut self, now: Timestamp) -> Option<LaneId> {
-        let &(_, id) = self.timers.first().filter(|(time, _)| *time <= now)?;
-        self.arm(id, Timestamp::NEVER);
-        Some(id)
-    }
-
-    /// When [`Self::poll_due`] or [`Self::maintain`] next has work, unless a completion comes first.
-    pub fn next_deadline(&self) -> Timestamp {
-        self.timers.first().map_or(Timestamp::NEVER, |&(time, _)| time).min(self.next_upkeep())
-    }
-
-    /// The same for [`Self::maintain`] alone.
-    pub fn next_upkeep(&self) -> Timestamp {
-        if self.can_flush() || self.can_rewrite() || self.can_checkpoint() {
-            return Timestamp(0);
-        }
-        self.checkpoints.next_deadline()
-    }
-
-    /// The position that covers everything done so far.
-    #[inline]
-    pub fn position(&self) -> Position {
-        self.journal.position()
-    }
-
-    #[inline]
-    pub fn synced(&self) -> Position {
-        self.journal.synced
-    }
-
-    /// Whether the disk is behind, so that nothing should be put or moved until a completion or
-    /// [`Self::maintain`] changes that.
-    #[inline]
-    pub fn is_behind(&self) -> bool {
-        self.journal.unsynced_bytes() > self.config.in_flight_bytes
-            || self.checkpoints.work() > 3 * self.config.checkpoint_bytes
-            || (self.is_over_budget() && self.paging.writing_bytes >= self.config.in_flight_bytes)
-    }
-
-    /// Whether nothing new should be put. Moves may go on, or an entry larger than the budget could never leave.
-    #[inline]
-    pub fn is_congested(&self) -> bool {
-        self.is_over_budget() || self.is_behind()
-    }
-
-    #[inline]
-    fn is_over_budget(&self) -> bool {
-        self.memory() > self.config.memory_budget + self.config.memory_budget / 4
-    }
-
-    /// The bytes of messages that are in memory.
-    #[inline]
-    pub fn memory(&self) -> usize {
-        self.footprint + self.shared.total()
-    }
-
-    /// Ends a turn with a bounded step of paging, checkpointing and compaction.
-    pub fn maintain(&mut self, now: Timestamp) {
-        self.rewrite_some();
-        self.plan_eviction();
-        self.advance_checkpoint(now);
-        self.flush_some();
-        // A plan from an earlier turn may have run out above the budget, with no completion to bring another turn.
-        self.plan_eviction();
-        self.paging.turn += 1;
-    }
-
-    pub fn poll_request(&mut self) -> Option<Request> {
-        self.requests.pop_front().or_else(|| self.journal.hand_over())
-    }
-
-    pub fn handle_completion(&mut self, completion: Completion) -> Result<(), StoreError> {
-        match completion.0 {
-            Done::Synced { position, buffers, written } => {
-                self.journal.handle_synced(position, buffers);
-                self.checkpoints.written_bytes += written;
-            }
-            Done::Rolled => self.handle_rolled(),
-            Done::Checkpointed => self.handle_checkpointed(),
-            Done::Written(block) => self.handle_written(block),
-            Done::Read(request, records) => return self.handle_read(request, records),
-            Done::Failed(error) => return Err(error),
-        }
-        Ok(())
     }
 }

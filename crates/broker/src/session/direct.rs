@@ -3,7 +3,8 @@
 use restante_amqp::Properties;
 use restante_store::Place;
 
-use super::publish::{Published, append_properties};
+use super::properties::append_properties;
+use super::publish::Published;
 use super::settle::Outcome;
 use crate::accounts::Caller;
 use crate::agenda::{FUEL, Owner, cost};

@@ -9,6 +9,7 @@ mod direct;
 mod handshake;
 mod input;
 mod output;
+mod properties;
 mod publish;
 mod reply_to;
 mod settle;

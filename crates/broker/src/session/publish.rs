@@ -1,23 +1,19 @@
-//! Receiving a message: its frames, its checks, and handing it to the queues.
+//! Receiving a message: its frames, and handing it to the queues.
 
 use restante_amqp::frame::{BASIC_CLASS, ContentHeader};
-use restante_amqp::properties::PERSISTENT;
-use restante_amqp::wire::Put;
-use restante_amqp::{Array, Method, Properties, ReplyCode, Value};
+use restante_amqp::{Method, ReplyCode};
 use restante_store::Position;
 
 use super::ChannelId;
 use super::channel::Mode;
 use super::input::Interrupt;
-use super::reply_to::REPLY_TO;
+use super::properties::append_properties;
 use crate::accounts::{Access, Caller};
 use crate::agenda::cost;
 use crate::broker::Broker;
 use crate::config::limits;
-use crate::delay::{DELIVERY_TIME_HEADER, delivery_time_micros};
 use crate::error::{Error, refusal};
-use crate::message::{Envelope, Flags, Message, Note};
-use crate::name::{Name, Shown};
+use crate::message::{Envelope, Message, Note};
 use crate::queue::{Placement, Scratch};
 use crate::topology::{Delays, Route};
 use crate::traffic::Routed;
@@ -90,94 +86,6 @@ pub struct Receipt {
     pub refused: bool,
     /// What must be synced before the publisher is told.
     pub position: Position,
-}
-
-/// Checks a message's properties, and appends them to its envelope as they are to be stored.
-#[inline]
-pub fn append_properties(
-    envelope: &mut Vec<u8>,
-    encoded: &[u8],
-    caller: &Caller,
-    reply_address: Option<&Name>,
-) -> Result<(), Error> {
-    let published = Properties::parse(encoded)?;
-    let (mut stored, mut flags, mut bcc) = (published, 0, None);
-    if published.delivery_mode == Some(PERSISTENT) {
-        flags |= Flags::PERSISTENT;
-    }
-    if published.priority.is_some() || published.expiration.is_some() {
-        flags |= Flags::TERMS;
-    }
-    if let Some(user) = published.user_id.filter(|user| **user != *caller.user && !caller.may_impersonate) {
-        let (claimed, real) = (Shown(user), &caller.user);
-        return Err(refusal!(
-            PreconditionFailed,
-            "user_id property set to '{claimed}' but authenticated user was '{real}'"
-        ));
-    }
-    for (name, value) in published.headers.unwrap_or_default().iter() {
-        if name == b"CC" || name == b"BCC" {
-            let keys = copy_keys(name, value)?;
-            flags |= Flags::COPIES;
-            bcc = bcc.or((name == b"BCC").then_some(keys));
-        } else if name == DELIVERY_TIME_HEADER.as_bytes() {
-            delivery_time_micros(value)?;
-            flags |= Flags::TERMS;
-        }
-    }
-    let mut is_changed = false;
-    if let Some(expiration) = published.expiration {
-        let digits = plain_expiration(expiration)?;
-        (stored.expiration, is_changed) = (Some(digits), digits.len() != expiration.len());
-    }
-    if published.reply_to == Some(REPLY_TO) {
-        let address =
-            reply_address.ok_or_else(|| refusal!(PreconditionFailed, "fast reply consumer does not exist"))?;
-        (stored.reply_to, is_changed) = (Some(&address[..]), true);
-    }
-    match (bcc, published.headers) {
-        (Some(keys), Some(headers)) => {
-            flags |= Flags::BCC;
-            envelope.put_long(keys.as_bytes());
-            stored.write_with_headers(envelope, |out| headers.copy_entries(out, |name| name != b"BCC"));
-        }
-        _ if is_changed => stored.write(envelope),
-        _ => envelope.extend_from_slice(encoded),
-    }
-    envelope[0] = flags;
-    Ok(())
-}
-
-fn copy_keys<'a>(name: &[u8], value: Value<'a>) -> Result<Array<'a>, Error> {
-    let Value::Array(keys) = value else {
-        let (name, found) = (Shown(name), value.type_name());
-        return Err(refusal!(
-            PreconditionFailed,
-            "invalid message: header '{name}' must be an array, and is a {found}"
-        ));
-    };
-    if keys.iter().count() > limits::COPY_KEYS {
-        let (name, most) = (Shown(name), limits::COPY_KEYS);
-        return Err(refusal!(PreconditionFailed, "invalid message: header '{name}' has more than {most} keys"));
-    }
-    Ok(keys)
-}
-
-/// The digits of an expiration, without a plus sign or leading zeros.
-fn plain_expiration(expiration: &[u8]) -> Result<&[u8], Error> {
-    let digits = expiration.strip_prefix(b"+").unwrap_or(expiration);
-    let millis = digits.iter().try_fold(0u64, |number, digit| {
-        Some(number * 10 + u64::from(char::from(*digit).to_digit(10)?)).filter(|number| *number <= limits::TTL_MS)
-    });
-    if millis.is_none() || digits.is_empty() {
-        return Err(refusal!(
-            PreconditionFailed,
-            "invalid expiration '{}': expected whole milliseconds from 0 to {}",
-            Shown(expiration),
-            limits::TTL_MS
-        ));
-    }
-    Ok(&digits[digits.iter().position(|&digit| digit != b'0').unwrap_or(digits.len() - 1)..])
 }
 
 impl Broker {

@@ -1,0 +1,89 @@
+//! What the driver calls in each turn, and what tells it to hold back.
+
+use crate::error::StoreError;
+use crate::io::{Completion, Done, Request};
+use crate::journal::Position;
+use crate::store::Store;
+use crate::time::Timestamp;
+
+impl Store {
+    /// When [`Self::poll_due`] or [`Self::maintain`] next has work, unless a completion comes first.
+    pub fn next_deadline(&self) -> Timestamp {
+        self.timers.first().map_or(Timestamp::NEVER, |&(time, _)| time).min(self.next_upkeep())
+    }
+
+    /// The same for [`Self::maintain`] alone.
+    pub fn next_upkeep(&self) -> Timestamp {
+        if self.can_flush() || self.can_rewrite() || self.can_checkpoint() {
+            return Timestamp(0);
+        }
+        self.checkpoints.next_deadline()
+    }
+
+    /// The position that covers everything done so far.
+    #[inline]
+    pub fn position(&self) -> Position {
+        self.journal.position()
+    }
+
+    #[inline]
+    pub fn synced(&self) -> Position {
+        self.journal.synced
+    }
+
+    /// Whether the disk is behind, so that nothing should be put or moved until a completion or
+    /// [`Self::maintain`] changes that.
+    #[inline]
+    pub fn is_behind(&self) -> bool {
+        self.journal.unsynced_bytes() > self.config.in_flight_bytes
+            || self.checkpoints.work() > 3 * self.config.checkpoint_bytes
+            || (self.is_over_budget() && self.paging.writing_bytes >= self.config.in_flight_bytes)
+    }
+
+    /// Whether nothing new should be put. Moves may go on, or an entry larger than the budget could never leave.
+    #[inline]
+    pub fn is_congested(&self) -> bool {
+        self.is_over_budget() || self.is_behind()
+    }
+
+    #[inline]
+    fn is_over_budget(&self) -> bool {
+        self.memory() > self.config.memory_budget + self.config.memory_budget / 4
+    }
+
+    /// The bytes of messages that are in memory.
+    #[inline]
+    pub fn memory(&self) -> usize {
+        self.footprint + self.shared.total()
+    }
+
+    /// Ends a turn with a bounded step of paging, checkpointing and compaction.
+    pub fn maintain(&mut self, now: Timestamp) {
+        self.rewrite_some();
+        self.plan_eviction();
+        self.advance_checkpoint(now);
+        self.flush_some();
+        // A plan from an earlier turn may have run out above the budget, with no completion to bring another turn.
+        self.plan_eviction();
+        self.paging.turn += 1;
+    }
+
+    pub fn poll_request(&mut self) -> Option<Request> {
+        self.requests.pop_front().or_else(|| self.journal.hand_over())
+    }
+
+    pub fn handle_completion(&mut self, completion: Completion) -> Result<(), StoreError> {
+        match completion.0 {
+            Done::Synced { position, buffers, written } => {
+                self.journal.handle_synced(position, buffers);
+                self.checkpoints.written_bytes += written;
+            }
+            Done::Rolled => self.handle_rolled(),
+            Done::Checkpointed => self.handle_checkpointed(),
+            Done::Written(block) => self.handle_written(block),
+            Done::Read(request, records) => return self.handle_read(request, records),
+            Done::Failed(error) => return Err(error),
+        }
+        Ok(())
+    }
+}
