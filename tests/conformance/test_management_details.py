@@ -115,6 +115,23 @@ def test_an_empty_name_in_the_path_publishes_to_the_default_exchange(mgmt, vhost
     assert kit.get(inside, "q").body == b"m"
 
 
+@pytest.mark.parametrize(
+    ("pattern", "allowed", "refused"),
+    [
+        (r"^job\.\w{32}$", "job." + "a1" * 16, "job.a1"),
+        (r"^[\w-.]+$", "a-b.c", "a/b"),
+        (r"^[.-\w]+$", "a-b.c", "a/b"),
+        (r"^[^\W\d]+-\d\s\S$", "a-1 b", "1-1 b"),
+        (r"^\\w$", "\\w", "\\a"),
+    ],
+)
+def test_a_pattern_has_perls_classes(mgmt, vhost, user, inside, pattern, allowed, refused):
+    assert mgmt.put(f"/api/permissions/{vhost}/{user[0]}", json={**EVERYTHING, "configure": pattern}).ok
+    assert inside.queue_declare(allowed, durable=True).method.queue == allowed
+    with kit.channel_error(403):
+        inside.queue_declare(refused, durable=True)
+
+
 def test_a_rate_shows_traffic(mgmt, vhost, inside):
     inside.queue_declare("q", durable=True)
 

@@ -43,7 +43,7 @@ impl Pattern {
         let regex = match expression {
             ".*" => None,
             _ => {
-                let mut builder = RegexBuilder::new(expression);
+                let mut builder = RegexBuilder::new(&with_ascii_classes(expression));
                 builder.backtrack_limit(BACKTRACK_LIMIT).delegate_size_limit(COMPILED_BYTES);
                 Some(builder.build().map_err(|error| invalid(error.to_string()))?)
             }
@@ -73,4 +73,34 @@ impl Pattern {
         answers.insert(name.into(), answer);
         answer
     }
+}
+
+/// Spells out `\w`, `\d` and `\s` as ASCII, which they are on RabbitMQ. Over all of Unicode, `\w{32}` would exceed
+/// [`COMPILED_BYTES`]. It also makes a hyphen beside one, as in `[\w-.]`, stand for itself.
+fn with_ascii_classes(expression: &str) -> String {
+    let (mut out, mut characters) = (String::new(), expression.chars());
+    let mut follows_hyphen = false;
+    while let Some(character) = characters.next() {
+        let escaped = if character == '\\' { characters.next() } else { None };
+        let class = match escaped {
+            Some('w') => Some("[0-9A-Za-z_]"),
+            Some('W') => Some("[^0-9A-Za-z_]"),
+            Some('d') => Some("[0-9]"),
+            Some('D') => Some("[^0-9]"),
+            Some('s') => Some(r"[\t-\r ]"),
+            Some('S') => Some(r"[^\t-\r ]"),
+            _ => None,
+        };
+        match class {
+            Some(class) => {
+                if follows_hyphen {
+                    out.insert(out.len() - 1, '\\');
+                }
+                out.push_str(class);
+            }
+            None => out.extend([character].into_iter().chain(escaped)),
+        }
+        follows_hyphen = character == '-';
+    }
+    out
 }
