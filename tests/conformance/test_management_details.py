@@ -132,6 +132,13 @@ def test_a_pattern_has_perls_classes(mgmt, vhost, user, inside, pattern, allowed
         inside.queue_declare(refused, durable=True)
 
 
+def test_a_policys_priority_must_be_a_number(mgmt, vhost):
+    policy = {"pattern": "", "definition": {"max-length": 1}, "priority": "1"}
+    response = mgmt.put(f"/api/policies/{vhost}/p", json=policy)
+    assert response.status_code == 400
+    assert "priority" in response.json()["reason"]
+
+
 def test_a_rate_shows_traffic(mgmt, vhost, inside):
     inside.queue_declare("q", durable=True)
 

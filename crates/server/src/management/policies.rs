@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::call::{Call, Role};
 use super::failure::{Failure, Reply, created, deleted};
-use super::fields::{self, Lax};
+use super::fields;
 use super::listing::Row;
 use super::object::Object;
 use super::tables::Arguments;
@@ -20,14 +20,14 @@ pub struct PolicyFields {
     pattern: String,
     definition: Arguments,
     #[serde(default)]
-    priority: Lax<i64>,
+    priority: i64,
     #[serde(rename = "apply-to")]
     apply_to: Option<String>,
 }
 
 impl PolicyFields {
     pub fn define(self, vhost: Name, name: Name, kind: PolicyKind) -> PolicySpec {
-        let Self { pattern, definition: Arguments(definition), priority: Lax(priority), apply_to } = self;
+        let Self { pattern, definition: Arguments(definition), priority, apply_to } = self;
         PolicySpec { vhost, name, kind, pattern, apply_to: apply_to.unwrap_or("all".into()), priority, definition }
     }
 }
