@@ -139,6 +139,20 @@ def test_a_policys_priority_must_be_a_number(mgmt, vhost):
     assert "priority" in response.json()["reason"]
 
 
+@pytest.mark.parametrize(
+    ("check", "status"),
+    [
+        ("metadata-store/initialized", 200),
+        ("metadata-store/initialized/with-data", 200),
+        ("certificate-expiration/1/days", 200),
+        ("certificate-expiration/1/ages", 400),
+        ("certificate-expiration/some/days", 400),
+    ],
+)
+def test_health_checks_with_longer_paths(mgmt, check, status):
+    assert mgmt.get(f"/api/health/checks/{check}").status_code == status
+
+
 def test_a_rate_shows_traffic(mgmt, vhost, inside):
     inside.queue_declare("q", durable=True)
 

@@ -314,3 +314,11 @@ def test_an_rsa_certificate_saved_on_windows_works(secure, authority):
     for path in broker.directory.glob("server.*"):
         path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
     assert admitted(broker.start(), authority.context()) == {"amqps", "https"}
+
+
+def test_the_health_check_warns_of_a_certificate_that_expires(secure, authority):
+    broker = secure()
+    authority.install(broker.directory, not_after=datetime.datetime.now(datetime.UTC) + datetime.timedelta(days=10))
+    broker.start()
+    paths = [f"/api/health/checks/certificate-expiration/{within}" for within in ("9/days", "2/weeks")]
+    assert [https_status(broker, authority.context(), path) for path in paths] == [200, 503]

@@ -1,5 +1,7 @@
 //! Health checks.
 
+use std::time::{Duration, SystemTime};
+
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
@@ -18,6 +20,9 @@ const CHECKS: [&str; 7] = [
     "below-node-connection-limit",
     "node-is-quorum-critical",
 ];
+
+/// In seconds. A year has 365.25 days, and a month is a twelfth of it.
+const UNITS: [(&str, u64); 4] = [("days", 86_400), ("weeks", 604_800), ("months", 2_629_800), ("years", 31_557_600)];
 
 /// Passes once the broker's thread has taken a turn, and the journal is synced as far as it had been written.
 pub async fn responds(call: Call) -> Reply {
@@ -56,6 +61,33 @@ pub async fn protocols(call: Call) -> Reply {
         true => Ok(Json(json!({ "status": "ok", "protocols": active })).into_response()),
         false => no_listener(missing.into(), "protocols", active.into()),
     }
+}
+
+/// Fails if a listener's certificate expires within the time that the path gives as a count and a unit.
+pub async fn certificates(call: Call) -> Reply {
+    let unit = UNITS.iter().find(|(unit, _)| *unit.as_bytes() == *call.kind);
+    let (Ok(count), Some((_, seconds))) = (call.name.to_text().parse::<u32>(), unit) else {
+        return Err(Failure::bad_request("expected a whole number, and then days, weeks, months or years"));
+    };
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let horizon = now + Duration::from_secs(u64::from(count) * seconds);
+    let expiring = call.node.listeners.iter().filter_map(|listener| {
+        let expiry = listener.tls.as_ref()?.expiry();
+        (expiry.to_unix_duration() < horizon).then(|| {
+            json!({
+                "node": call.node.name,
+                "protocol": listener.protocol,
+                "port": listener.address.port(),
+                "certfile_expires_on": [expiry.to_string()],
+            })
+        })
+    });
+    let expiring: Vec<_> = expiring.collect();
+    if expiring.is_empty() {
+        return Ok(Json(json!({ "status": "ok" })).into_response());
+    }
+    let body = json!({ "status": "failed", "reason": "Certificates expiring", "expired": expiring });
+    Ok((StatusCode::SERVICE_UNAVAILABLE, Json(body)).into_response())
 }
 
 fn no_listener(missing: Value, name: &str, active: Value) -> Reply {

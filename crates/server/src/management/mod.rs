@@ -35,6 +35,7 @@ use restante_broker::PolicyKind;
 
 use crate::handle::Handle;
 use crate::listener::Listener;
+use crate::tls::Acceptor;
 
 /// The release whose API this is. Tools choose their requests by it.
 const RABBITMQ_VERSION: &str = "4.2.0";
@@ -51,20 +52,24 @@ const UNSUPPORTED: [&str; 8] = [
 ];
 
 /// What the API tells of a [`Listener`].
-#[derive(Clone, Copy, Debug)]
 pub struct Listening {
     /// As RabbitMQ names it: `amqp`, `amqp/ssl`, `http` or `https`.
     protocol: &'static str,
     address: SocketAddr,
+    tls: Option<Acceptor>,
 }
 
 impl Listening {
     pub fn amqp(listener: &Listener) -> Self {
-        Self { protocol: if listener.is_tls() { "amqp/ssl" } else { "amqp" }, address: listener.address() }
+        Self::new(if listener.is_tls() { "amqp/ssl" } else { "amqp" }, listener)
     }
 
     pub fn http(listener: &Listener) -> Self {
-        Self { protocol: if listener.is_tls() { "https" } else { "http" }, address: listener.address() }
+        Self::new(if listener.is_tls() { "https" } else { "http" }, listener)
+    }
+
+    fn new(protocol: &'static str, listener: &Listener) -> Self {
+        Self { protocol, address: listener.address(), tls: listener.tls.clone() }
     }
 }
 
@@ -113,6 +118,9 @@ fn routes() -> Vec<(&'static str, MethodRouter<Arc<Node>>)> {
         ("health/checks/{name}", get(health::named)),
         ("health/checks/port-listener/{name}", get(health::port)),
         ("health/checks/protocol-listener/{name}", get(health::protocols)),
+        ("health/checks/certificate-expiration/{name}/{kind}", get(health::certificates)),
+        ("health/checks/metadata-store/initialized", get(health::responds)),
+        ("health/checks/metadata-store/initialized/with-data", get(health::responds)),
         ("queues", get(queues::list)),
         ("queues/detailed", get(queues::list)),
         ("queues/{vhost}", get(queues::list)),

@@ -82,6 +82,10 @@ pub struct Acceptor {
 }
 
 impl Acceptor {
+    pub(crate) fn expiry(&self) -> Time {
+        self.current.borrow().expiry
+    }
+
     pub(crate) fn config(&self) -> Arc<ServerConfig> {
         self.current.borrow().configs[self.clients as usize].clone()
     }
