@@ -122,6 +122,7 @@ def test_an_empty_name_in_the_path_publishes_to_the_default_exchange(mgmt, vhost
         (r"^[\w-.]+$", "a-b.c", "a/b"),
         (r"^[.-\w]+$", "a-b.c", "a/b"),
         (r"^[^\W\d]+-\d\s\S$", "a-1 b", "1-1 b"),
+        (r"^\Qa.b\E\d$", "a.b1", "a-b1"),
         (r"^\\w$", "\\w", "\\a"),
     ],
 )

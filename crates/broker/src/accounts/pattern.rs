@@ -43,7 +43,7 @@ impl Pattern {
         let regex = match expression {
             ".*" => None,
             _ => {
-                let mut builder = RegexBuilder::new(&with_ascii_classes(expression));
+                let mut builder = RegexBuilder::new(&from_perl(expression));
                 builder.backtrack_limit(BACKTRACK_LIMIT).delegate_size_limit(COMPILED_BYTES);
                 Some(builder.build().map_err(|error| invalid(error.to_string()))?)
             }
@@ -76,13 +76,20 @@ impl Pattern {
 }
 
 /// Spells out `\w`, `\d` and `\s` as ASCII, which they are on RabbitMQ. Over all of Unicode, `\w{32}` would exceed
-/// [`COMPILED_BYTES`]. It also makes a hyphen beside one, as in `[\w-.]`, stand for itself.
-fn with_ascii_classes(expression: &str) -> String {
+/// [`COMPILED_BYTES`]. It also makes a hyphen beside one, as in `[\w-.]`, stand for itself, and escapes what
+/// is between `\Q` and `\E`.
+fn from_perl(expression: &str) -> String {
     let (mut out, mut characters) = (String::new(), expression.chars());
     let mut follows_hyphen = false;
     while let Some(character) = characters.next() {
         let escaped = if character == '\\' { characters.next() } else { None };
         let class = match escaped {
+            Some('Q') => {
+                let (quoted, rest) = characters.as_str().split_once(r"\E").unwrap_or((characters.as_str(), ""));
+                out.push_str(&Pattern::literal(quoted));
+                (characters, follows_hyphen) = (rest.chars(), false);
+                continue;
+            }
             Some('w') => Some("[0-9A-Za-z_]"),
             Some('W') => Some("[^0-9A-Za-z_]"),
             Some('d') => Some("[0-9]"),
