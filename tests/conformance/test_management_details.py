@@ -154,6 +154,19 @@ def test_health_checks_with_longer_paths(mgmt, check, status):
     assert mgmt.get(f"/api/health/checks/{check}").status_code == status
 
 
+@pytest.mark.parametrize(
+    "path",
+    [
+        "bindings/{}/e/amq.direct/q/absent",
+        "exchanges/{}/absent/bindings/source",
+        "exchanges/{}/absent/bindings/destination",
+    ],
+)
+def test_what_does_not_exist_has_no_bindings(mgmt, vhost, path):
+    response = mgmt.get(f"/api/{path.format(vhost)}")
+    assert (response.status_code, response.json()) == (200, [])
+
+
 def test_a_rate_shows_traffic(mgmt, vhost, inside):
     inside.queue_declare("q", durable=True)
 

@@ -77,7 +77,7 @@ pub async fn list(call: Call) -> Reply {
 pub async fn from_exchange(call: Call) -> Reply {
     let name = exchange_name(&call.name);
     let found = call.read(Role::Administrator, move |broker, scope| broker.bindings_from(scope, &name)).await?;
-    call.list(found.ok_or_else(Failure::not_found)?).await
+    call.list(found.unwrap_or_default()).await
 }
 
 pub async fn to_exchange(call: Call) -> Reply {
@@ -127,7 +127,7 @@ fn destination(call: &Call, to_queue: bool) -> Name {
 async fn leading_to(call: &Call, to_queue: bool) -> Reply<Vec<BindingDefinition>> {
     let name = destination(call, to_queue);
     let found = call.read(Role::Administrator, move |broker, scope| broker.bindings_to(scope, &name, to_queue));
-    found.await?.ok_or_else(Failure::not_found)
+    Ok(found.await?.unwrap_or_default())
 }
 
 async fn between_ends(call: &Call) -> Reply<Vec<BindingDefinition>> {
