@@ -120,3 +120,8 @@ def test_an_export_leaves_out_what_is_marked_as_restantes_own(broker):
     assert "ours" not in exported.text
     assert "amq.restante" not in exported.text
     assert [len(exported.json()[kind]) for kind in ("users", "queues", "exchanges", "bindings")] == [2, 1, 1, 1]
+
+
+def test_an_empty_cluster_name_is_refused_so_that_the_export_imports(broker):
+    assert call(broker, "PUT", "cluster-name", {"name": ""}).status_code == 400
+    assert call(broker, "POST", "definitions", call(broker, "GET", "definitions").json()).status_code == 204

@@ -88,6 +88,9 @@ pub async fn set_cluster_name(call: Call, body: Body) -> Reply<StatusCode> {
     }
     call.require(Role::Administrator)?;
     let Request { name: Short(name) } = fields::read(body).await?;
+    if name.is_empty() {
+        return Err(Failure::bad_request("name: it is empty"));
+    }
     call.node.broker.write(|broker| broker.set_cluster_name(name)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
