@@ -120,7 +120,7 @@ def test_an_empty_name_in_the_path_publishes_to_the_default_exchange(mgmt, vhost
     [
         (r"^job\.\w{32}$", "job." + "a1" * 16, "job.a1"),
         (r"^[\w-.]+$", "a-b.c", "a/b"),
-        (r"^[.-\w]+$", "a-b.c", "a/b"),
+        pytest.param(r"^[.-\w]+$", "a-b.c", "a/b", marks=pytest.mark.beyond),
         (r"^[^\W\d]+-\d\s\S$", "a-1 b", "1-1 b"),
         (r"^\Qa.b\E\d$", "a.b1", "a-b1"),
         (r"^\\w$", "\\w", "\\a"),
