@@ -13,7 +13,6 @@ pub enum ReplyCode {
     CommandInvalid = 503,
     ChannelError = 504,
     UnexpectedFrame = 505,
-    ResourceError = 506,
     NotAllowed = 530,
     NotImplemented = 540,
 }
@@ -33,7 +32,6 @@ impl ReplyCode {
             Self::CommandInvalid => "COMMAND_INVALID",
             Self::ChannelError => "CHANNEL_ERROR",
             Self::UnexpectedFrame => "UNEXPECTED_FRAME",
-            Self::ResourceError => "RESOURCE_ERROR",
             Self::NotAllowed => "NOT_ALLOWED",
             Self::NotImplemented => "NOT_IMPLEMENTED",
         }

@@ -292,14 +292,12 @@ impl Store {
         place.seq < self.lanes[place.lane].seen_below
     }
 
-    /// Notes that an entry is handed to a consumer, and returns what [`Self::was_seen`] said until now.
+    /// Notes that an entry is handed to a consumer.
     /// Entries must be seen in order, but for those that were given back.
     #[inline]
-    pub fn mark_seen(&mut self, place: Place) -> bool {
+    pub fn mark_seen(&mut self, place: Place) {
         let lane = &mut self.lanes[place.lane];
-        let before = place.seq < lane.seen_below;
         lane.seen_below = lane.seen_below.max(place.seq + 1);
-        before
     }
 
     /// Takes a ready entry that is in memory. It keeps its place, and its deadline has no effect until it is given back.

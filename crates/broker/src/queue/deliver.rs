@@ -1,7 +1,7 @@
 //! Handing messages to consumers, and to `basic.get`.
 
 use restante_amqp::{Method, frame};
-use restante_store::{Next, Place};
+use restante_store::{Entry, Next, Place, Timestamp};
 
 use super::{ConsumerId, QueueId};
 use crate::agenda::{Owner, SLICE, Slice, cost};
@@ -29,6 +29,12 @@ pub enum Fetched {
     Loading,
     /// Ask again in a later turn: messages that are due or over the limit must leave first.
     Busy,
+}
+
+/// Whether a message at the front of its queue is past its time or condemned, and so is not to be delivered.
+#[inline]
+fn must_die(entry: Entry, failures: u32, now: Timestamp) -> bool {
+    entry.deadline < now || failures == CONDEMNED
 }
 
 impl Broker {
@@ -77,9 +83,7 @@ impl Broker {
             match queue.lanes.front(&mut self.store, queue.kind) {
                 Next::Nothing => return Fetched::Empty,
                 Next::Loading => return Fetched::Loading,
-                Next::At(place)
-                    if self.store.entry(place).deadline >= self.clock.now && self.store.tally(place) != CONDEMNED =>
-                {
+                Next::At(place) if !must_die(self.store.entry(place), self.store.tally(place), self.clock.now) => {
                     return Fetched::At(place);
                 }
                 Next::At(_) if self.store.is_behind() => break,
@@ -103,7 +107,7 @@ impl Broker {
         let (queue, now) = (&mut self.topology.queues[id], self.clock.now);
         let entry = self.store.entry(place);
         let failures = self.store.tally(place);
-        if entry.deadline < now || failures == CONDEMNED {
+        if must_die(entry, failures, now) {
             return false;
         }
         self.agenda.fuel -= cost(entry.size());

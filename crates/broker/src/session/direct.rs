@@ -4,13 +4,13 @@ use restante_amqp::Properties;
 use restante_store::Place;
 
 use super::properties::append_properties;
-use super::publish::Published;
+use super::publish::{Published, check_body_size};
 use super::settle::Outcome;
 use crate::accounts::Caller;
 use crate::agenda::{FUEL, Owner, cost};
 use crate::broker::Broker;
 use crate::config::limits;
-use crate::error::{Error, refusal};
+use crate::error::Error;
 use crate::message::{Envelope, Message};
 use crate::name::Name;
 use crate::queue::{Fetched, QueueId, Return};
@@ -72,10 +72,7 @@ impl Broker {
         properties: &Properties,
         body: &[u8],
     ) -> Result<Publication, Error> {
-        let (size, most) = (body.len(), self.config.max_message_bytes);
-        if size > most {
-            return Err(refusal!(PreconditionFailed, "message size {size} is larger than configured max size {most}"));
-        }
+        check_body_size(body.len() as u64, &self.config)?;
         if self.store.is_congested() {
             return Ok(Publication::Congested);
         }
@@ -84,7 +81,7 @@ impl Broker {
         Envelope::begin(&mut envelope, exchange, key);
         append_properties(&mut envelope, &encoded, caller, None)?;
         envelope.extend_from_slice(body);
-        let published = Published { envelope: &envelope, body_bytes: size };
+        let published = Published { envelope: &envelope, body_bytes: body.len() };
         self.agenda.fuel = FUEL;
         self.with_scratch(|broker, scratch| {
             let message = published.message();

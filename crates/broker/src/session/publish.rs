@@ -11,7 +11,7 @@ use super::properties::append_properties;
 use crate::accounts::{Access, Caller};
 use crate::agenda::cost;
 use crate::broker::Broker;
-use crate::config::limits;
+use crate::config::{Config, limits};
 use crate::error::{Error, refusal};
 use crate::message::{Envelope, Message, Note};
 use crate::queue::{Placement, Scratch};
@@ -88,6 +88,15 @@ pub struct Receipt {
     pub position: Position,
 }
 
+#[inline]
+pub fn check_body_size(size: u64, config: &Config) -> Result<(), Error> {
+    let most = config.max_message_bytes;
+    if size > most as u64 {
+        return Err(refusal!(PreconditionFailed, "message size {size} is larger than configured max size {most}"));
+    }
+    Ok(())
+}
+
 impl Broker {
     #[inline]
     pub(super) fn handle_content_header(&mut self, id: ChannelId, payload: &[u8]) -> Result<(), Interrupt> {
@@ -99,10 +108,8 @@ impl Broker {
         if incoming.awaiting != Awaiting::Header || header.class != BASIC_CLASS {
             Err(refusal!(UnexpectedFrame, "a content header of class {} where none was expected", header.class))?;
         }
-        let (size, most) = (header.body_size, self.config.max_message_bytes);
-        if size > most as u64 {
-            Err(refusal!(PreconditionFailed, "message size {size} is larger than configured max size {most}"))?;
-        }
+        let size = header.body_size;
+        check_body_size(size, &self.config)?;
         let reply_address = channel.reply_consumer.as_ref().map(|consumer| &consumer.address);
         append_properties(&mut incoming.envelope, header.properties, &channel.caller, reply_address)?;
         incoming.body_bytes = size as usize;

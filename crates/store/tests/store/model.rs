@@ -78,7 +78,8 @@ impl Model {
                 let (payload, note) = (payload.into(), note.into());
                 let message = Message { payload, note, weight, deadline, tally, durable: true, taken: false };
                 entries.insert((key, place.seq), message);
-                seen.insert((key, place.seq), rig.store.mark_seen(place));
+                seen.insert((key, place.seq), rig.store.was_seen(place));
+                rig.store.mark_seen(place);
                 rig.store.take(place);
             }
         }

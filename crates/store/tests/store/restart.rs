@@ -21,7 +21,9 @@ fn seen(mut rig: Rig) -> [bool; 2] {
     [(); 2].map(|()| {
         let place = rig.front(lane).unwrap().unwrap();
         rig.store.take(place);
-        rig.store.mark_seen(place)
+        let was_seen = rig.store.was_seen(place);
+        rig.store.mark_seen(place);
+        was_seen
     })
 }
 

@@ -136,7 +136,8 @@ impl Life<'_> {
             let next = self.store.front(id);
             let Some(seq) = self.expect(key, next, expected) else { return };
             let (place, lane) = (self.place(key, seq), self.lanes.get_mut(&key).unwrap());
-            assert_eq!(self.store.mark_seen(place), seq < lane.seen_below);
+            assert_eq!(self.store.was_seen(place), seq < lane.seen_below);
+            self.store.mark_seen(place);
             lane.seen_below = lane.seen_below.max(seq + 1);
             if self.random.u8(..4) == 0 {
                 self.remove_or_move(key, seq);
