@@ -4,6 +4,7 @@
 //! because RabbitMQ delivers routing keys, header names and properties that are not UTF-8.
 
 pub mod frame;
+mod message;
 pub mod method;
 pub mod properties;
 mod reply;
@@ -11,6 +12,7 @@ pub mod table;
 pub mod wire;
 
 pub use frame::Frame;
+pub use message::Message;
 pub use method::Method;
 pub use properties::Properties;
 pub use reply::ReplyCode;

@@ -1,0 +1,8 @@
+//! Restante's desk: takes, retries, keeps and replays the dead letters of any AMQP 0-9-1 broker.
+
+mod glob;
+pub mod settings;
+
+pub use glob::Glob;
+pub use restante_ledger::{Reason, State};
+pub use settings::Settings;

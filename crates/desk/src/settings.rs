@@ -1,0 +1,130 @@
+//! What the desk is told at its start. `docs/configuration.md` describes it for users.
+
+use std::time::Duration;
+
+use crate::{Glob, Reason};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The virtual host of a watch, a command or a page that names none.
+    pub home_vhost: String,
+    /// Served besides the home and those that watches name.
+    pub vhosts: Vec<Glob>,
+    pub watches: Vec<Watch>,
+    /// The first match wins. The default rule is tried after them.
+    pub rules: Vec<Rule>,
+    /// Headers in which applications put their error, tried before those of frameworks.
+    pub error_headers: Vec<String>,
+    /// Headers in which applications name the queue where a message failed.
+    pub source_headers: Vec<String>,
+    /// Whether the log line of a death shows the start of the body.
+    pub log_preview: bool,
+    /// How long sent and discarded letters stay. `None` is for ever.
+    pub keep_closed: Option<Duration>,
+    pub keep_review: Option<Duration>,
+    /// Past this size of the ledger, letters wait in the broker.
+    pub max_ledger_bytes: u64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            home_vhost: "/".into(),
+            vhosts: Vec::new(),
+            watches: Vec::new(),
+            rules: Vec::new(),
+            error_headers: Vec::new(),
+            source_headers: Vec::new(),
+            log_preview: true,
+            keep_closed: Some(Duration::from_hours(24)),
+            keep_review: None,
+            max_ledger_bytes: 10 << 30,
+        }
+    }
+}
+
+impl Settings {
+    pub fn serves(&self, vhost: &str) -> bool {
+        let mut named = self.vhosts.iter().chain(self.watches.iter().filter_map(|watch| watch.vhost.as_ref()));
+        vhost == self.home_vhost || named.any(|glob| glob.matches(vhost))
+    }
+
+    /// The first watch that covers a queue.
+    pub fn watch(&self, vhost: &str, queue: &str) -> Option<&Watch> {
+        self.watches.iter().find(|watch| {
+            watch.queue.matches(queue)
+                && watch.vhost.as_ref().map_or(vhost == self.home_vhost, |glob| glob.matches(vhost))
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Watch {
+    pub queue: Glob,
+    pub vhost: Option<Glob>,
+    /// Without it the queue is only measured.
+    pub take: bool,
+    /// Queues that its letters may go back to, though the topology does not show that they feed it.
+    pub sources: Vec<Glob>,
+}
+
+impl Watch {
+    pub fn taking(queue: Glob) -> Self {
+        Self { queue, vhost: None, take: true, sources: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub matches: Match,
+    pub action: Action,
+}
+
+/// Every part that is not empty must hold. Within a list, any one will do.
+#[derive(Clone, Debug, Default)]
+pub struct Match {
+    pub vhost: Vec<Glob>,
+    pub queue: Vec<Glob>,
+    pub reason: Vec<Reason>,
+    pub routing_key: Vec<Glob>,
+    /// Each of these headers must be there, with a value that matches as text.
+    pub headers: Vec<(String, Glob)>,
+    /// Found anywhere in the error, whatever its case.
+    pub error: Vec<Glob>,
+    /// A rule is either for unrouted letters or for the others.
+    pub unrouted: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    Retry(Backoff),
+    /// Without a routing key, the message keeps its own.
+    Forward {
+        exchange: String,
+        routing_key: Option<String>,
+    },
+    Keep,
+    Discard,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Backoff {
+    pub attempts: u32,
+    pub delay: Duration,
+    pub factor: f64,
+    pub max_delay: Duration,
+    /// The share of each wait, from 0 to 1, by which it may be longer or shorter.
+    pub jitter: f64,
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self {
+            attempts: 3,
+            delay: Duration::from_secs(10),
+            factor: 2.0,
+            max_delay: Duration::from_hours(1),
+            jitter: 0.1,
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Restante's HTTP API, web pages and metrics.
