@@ -3,6 +3,8 @@
 //! Everything is read in place: decoding borrows from the frame and allocates nothing. Names are bytes, not `str`,
 //! because RabbitMQ delivers routing keys, header names and properties that are not UTF-8.
 
+#[cfg(feature = "client")]
+pub mod client;
 pub mod frame;
 mod message;
 pub mod method;
