@@ -1,6 +1,7 @@
 //! Restante's desk: takes, retries, keeps and replays the dead letters of any AMQP 0-9-1 broker.
 
 mod glob;
+pub mod link;
 pub mod settings;
 
 pub use glob::Glob;
