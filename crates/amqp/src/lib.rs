@@ -8,6 +8,7 @@ pub mod client;
 pub mod frame;
 mod message;
 pub mod method;
+pub mod pattern;
 pub mod properties;
 mod reply;
 pub mod table;
