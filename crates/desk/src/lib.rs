@@ -3,6 +3,7 @@
 mod glob;
 pub mod link;
 pub mod settings;
+pub mod topology;
 
 pub use glob::Glob;
 pub use restante_ledger::{Reason, State};

@@ -1,0 +1,152 @@
+//! One virtual host's queues, exchanges, bindings and policies as a value, and where its messages go.
+
+mod dead_letters;
+mod key;
+mod listing;
+mod policy;
+mod queue;
+mod roles;
+mod routing;
+#[cfg(test)]
+pub(crate) mod sketch;
+#[cfg(test)]
+mod tests;
+mod trie;
+
+use std::collections::HashMap;
+use std::ops::Index;
+
+pub use dead_letters::{Outlet, Route, RouteId};
+pub use key::Key;
+pub use listing::{
+    Arguments, DeathCounts, DestinationType, ListedBinding, ListedExchange, ListedPolicy, ListedQueue, Listing,
+};
+pub use policy::{Policy, PolicyId};
+pub use queue::{Origin, Overflow, Queue, QueueKind, Setting};
+pub use roles::Role;
+pub use routing::{Binding, Destination, Exchange, ExchangeKind, Reach, Step};
+
+use crate::link::{Api, ApiError};
+
+/// Marks a queue or an exchange as the desk's own.
+pub const OWN_ARGUMENT: &str = "x-restante-own";
+/// The desk's own exchange and queue, where `protect` sends dead letters.
+pub const DEAD_LETTERS: &str = "restante.dead-letters";
+/// The desk's way back to a queue.
+pub const RETURN_EXCHANGE: &str = "restante.return";
+/// Where the built-in broker keeps the letters that have no route.
+pub const UNROUTED_QUEUE: &str = "amq.restante.unrouted";
+
+/// A queue's place in [`Topology::queues`], which is in the order of names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct QueueId(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ExchangeId(pub usize);
+
+#[derive(Debug)]
+pub struct Topology {
+    vhost: String,
+    queues: Vec<Queue>,
+    exchanges: Vec<Exchange>,
+    /// Each kind with the strongest first.
+    policies: Vec<Policy>,
+    operator_policies: Vec<Policy>,
+    routes: Vec<Route>,
+    feeding: dead_letters::Answers,
+}
+
+impl Topology {
+    /// Needs the `management` tag, and any permission in the virtual host.
+    pub async fn read(api: &Api, vhost: &str) -> Result<Self, ApiError> {
+        let (vhost, listing) = (vhost.to_owned(), Listing::read(api, vhost).await?);
+        Ok(off_thread(move || Self::new(vhost, listing)).await)
+    }
+
+    /// A binding whose ends are not both listed is left out: the lists are not read in one step.
+    pub fn new(vhost: String, listing: Listing) -> Self {
+        let (policies, operator_policies) =
+            (Policy::ranked(listing.policies), Policy::ranked(listing.operator_policies));
+        let queues = Queue::settle_all(listing.queues, &policies, &operator_policies);
+        let exchanges = Exchange::settle_all(listing.exchanges, &policies);
+        let (routes, feeding) = Default::default();
+        let mut topology = Self { vhost, queues, exchanges, policies, operator_policies, routes, feeding };
+        for binding in listing.bindings {
+            topology.bind(binding);
+        }
+        topology.trace_dead_letters();
+        topology.assign_roles();
+        topology
+    }
+
+    /// Takes counts of consumers that are fresher than the management API's.
+    pub fn set_consumers(&mut self, counts: &HashMap<QueueId, u64>) {
+        for (id, &count) in counts {
+            self.queues[id.0].consumers = Some(count);
+        }
+        self.assign_roles();
+    }
+
+    pub fn vhost(&self) -> &str {
+        &self.vhost
+    }
+
+    pub fn queues(&self) -> &[Queue] {
+        &self.queues
+    }
+
+    pub fn exchanges(&self) -> &[Exchange] {
+        &self.exchanges
+    }
+
+    /// The strongest first.
+    pub fn policies(&self) -> &[Policy] {
+        &self.policies
+    }
+
+    /// The strongest first.
+    pub fn operator_policies(&self) -> &[Policy] {
+        &self.operator_policies
+    }
+
+    pub fn queue(&self, name: &str) -> Option<&Queue> {
+        self.queues.binary_search_by(|queue| queue.name.as_str().cmp(name)).ok().map(|at| &self.queues[at])
+    }
+
+    pub fn has_queue(&self, name: &str) -> bool {
+        self.queue(name).is_some()
+    }
+
+    pub fn exchange(&self, name: &str) -> Option<&Exchange> {
+        self.exchanges.binary_search_by(|exchange| exchange.name.as_str().cmp(name)).ok().map(|at| &self.exchanges[at])
+    }
+}
+
+/// Runs work that grows with the topology where it holds up no other task.
+pub(crate) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(outcome) => outcome,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop the caller too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+macro_rules! indexed {
+    ($($id:ty => $field:ident: $item:ty,)*) => {$(
+        impl Index<$id> for Topology {
+            type Output = $item;
+
+            fn index(&self, id: $id) -> &$item {
+                &self.$field[id.0]
+            }
+        }
+    )*};
+}
+
+indexed! {
+    QueueId => queues: Queue,
+    ExchangeId => exchanges: Exchange,
+    PolicyId => policies: Policy,
+    RouteId => routes: Route,
+}

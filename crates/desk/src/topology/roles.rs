@@ -1,0 +1,171 @@
+//! What each queue is for.
+//!
+//! A delay queue that leads to a work queue is declared just like a work queue with a TTL that leads to a dead-letter
+//! queue. Consumers, further routes and names tell them apart. Where nothing does, the target counts as a dead-letter
+//! queue: an alert too many costs less than one too few.
+
+use super::{DEAD_LETTERS, Queue, Topology, UNROUTED_QUEUE};
+
+const DAY_MS: i64 = 86_400_000;
+
+const WAITING_WORDS: [&str; 12] = [
+    "delay",
+    "delays",
+    "delayed",
+    "retry",
+    "retries",
+    "wait",
+    "waiting",
+    "backoff",
+    "deferred",
+    "scheduled",
+    "timer",
+    "requeue",
+];
+const DEAD_WORDS: [&str; 16] = [
+    "dlq",
+    "dlx",
+    "dl",
+    "dead",
+    "deadletter",
+    "deadletters",
+    "xq",
+    "error",
+    "errors",
+    "failed",
+    "failures",
+    "poison",
+    "parking",
+    "parkinglot",
+    "parked",
+    "graveyard",
+];
+/// MassTransit's, Dramatiq's and Kicks', after the name of the queue that they serve.
+const FRAMEWORK_SUFFIXES: [&str; 4] = ["_error", "_skipped", ".XQ", "-error"];
+/// NServiceBus' and Rebus', EasyNetQ's, and Symfony's.
+const FRAMEWORK_NAMES: [&str; 3] = ["error", "EasyNetQ_Default_Error_Queue", "failed"];
+/// In lower case, and without separators.
+const TELLING_ENDS: [&str; 4] = ["dlq", "deadletter", "deadletters", "deadletterqueue"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Work,
+    /// Nobody consumes from it: messages wait there until they expire into another queue.
+    Delay,
+    /// Dead letters come to rest there.
+    DeadLetters,
+}
+
+/// What a name suggests. Its last telling word decides.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Hint {
+    Waiting,
+    Dead,
+    Nothing,
+}
+
+fn hint(name: &str) -> Hint {
+    let mut spaced = String::new();
+    let mut follows_lower_case = false;
+    for character in name.chars() {
+        if follows_lower_case && character.is_ascii_uppercase() {
+            spaced.push(' ');
+        }
+        follows_lower_case = character.is_ascii_lowercase();
+        spaced.push(character.to_ascii_lowercase());
+    }
+    let told = spaced.rsplit(|character: char| !character.is_ascii_alphabetic()).find_map(|word| {
+        (WAITING_WORDS.contains(&word).then_some(Hint::Waiting)).or(DEAD_WORDS.contains(&word).then_some(Hint::Dead))
+    });
+    told.unwrap_or(Hint::Nothing)
+}
+
+/// What the routes that end in a queue say about it.
+#[derive(Clone, Copy, Default)]
+struct Inflow {
+    any: bool,
+    from_work: bool,
+    from_named_delay: bool,
+}
+
+impl Topology {
+    /// The queues where dead letters come to rest, in the order of their names.
+    pub fn dead_letter_queues(&self) -> Vec<&str> {
+        self.queues.iter().filter(|queue| queue.role == Role::DeadLetters).map(|queue| queue.name.as_str()).collect()
+    }
+
+    pub(super) fn assign_roles(&mut self) {
+        let hints: Vec<_> = self.queues.iter().map(|queue| hint(&queue.name)).collect();
+        let mut inflows = vec![Inflow::default(); self.queues.len()];
+        let mut carries_letters = vec![false; self.exchanges.len()];
+        // For each route, how many of its targets are not named for dead letters.
+        let mut living = Vec::new();
+        for route in &self.routes {
+            carries_letters[route.exchange.0] = true;
+            route.reach.queues.iter().for_each(|target| inflows[target.0].any = true);
+            living.push(route.reach.queues.iter().filter(|target| hints[target.0] != Hint::Dead).count());
+        }
+
+        let waits = |queue: &Queue| {
+            let (own_hint, ttl) = (hints[queue.id.0], queue.message_ttl_ms.map(|ttl| ttl.value));
+            let leads_on = queue.outlets.iter().any(|outlet| {
+                let reach = &self[outlet.route].reach;
+                let itself = own_hint != Hint::Dead && reach.queues.binary_search(&queue.id).is_ok();
+                (reach.is_by_name && !outlet.is_assumed) || living[outlet.route.0] > itself.into()
+            });
+            let leads_nowhere = queue.outlets.iter().all(|outlet| self[outlet.route].reach.queues.is_empty());
+            let is_meant_to = match own_hint {
+                Hint::Waiting => true,
+                Hint::Dead => leads_on && ttl.is_some_and(|ttl| ttl < DAY_MS),
+                Hint::Nothing => ttl.is_some() && (leads_on || (leads_nowhere && !inflows[queue.id.0].any)),
+            };
+            is_meant_to && queue.dead_letter_exchange.is_some() && !queue.has_consumers() && !queue.is_own
+        };
+        let waits: Vec<_> = self.queues.iter().map(waits).collect();
+
+        for route in &self.routes {
+            // A queue that dead-letters to the exchange that feeds it makes no dead-letter queues of its siblings.
+            let mut others = route.sources.iter().filter(|source| route.reach.queues.binary_search(source).is_err());
+            let from_work = others.any(|source| !waits[source.0]);
+            let from_named_delay = route.sources.iter().any(|source| hints[source.0] == Hint::Waiting);
+            for target in &route.reach.queues {
+                inflows[target.0].from_work |= from_work;
+                inflows[target.0].from_named_delay |= from_named_delay;
+            }
+        }
+
+        let role = |queue: &Queue| {
+            let (own_hint, inflow) = (hints[queue.id.0], inflows[queue.id.0]);
+            let is_at_work = queue.dead_letter_exchange.is_some()
+                || queue.has_consumers()
+                || (inflow.from_named_delay && own_hint != Hint::Waiting)
+                || queue.bound_to.iter().any(|(exchange, _)| !carries_letters[exchange.0]);
+            let holds_letters = if queue.is_own {
+                queue.name == DEAD_LETTERS || queue.name == UNROUTED_QUEUE
+            } else {
+                inflow.from_work
+                    || (inflow.any && (own_hint == Hint::Dead || !is_at_work))
+                    || self.is_named_for_letters(queue)
+            };
+            match (waits[queue.id.0], holds_letters) {
+                (true, _) => Role::Delay,
+                (false, true) => Role::DeadLetters,
+                (false, false) => Role::Work,
+            }
+        };
+        let roles: Vec<_> = self.queues.iter().map(role).collect();
+        self.queues.iter_mut().zip(roles).for_each(|(queue, role)| queue.role = role);
+    }
+
+    /// Frameworks and applications move letters themselves, by no route that the broker knows.
+    fn is_named_for_letters(&self, queue: &Queue) -> bool {
+        let name = queue.name.as_str();
+        let letters: String = name.to_ascii_lowercase().chars().filter(char::is_ascii_alphanumeric).collect();
+        // A queue `error` that is bound to an exchange of logs holds logs.
+        let is_bound_for_it = queue.bound_to.iter().all(|&(exchange, _)| hint(&self[exchange].name) == Hint::Dead);
+        FRAMEWORK_SUFFIXES.iter().any(|suffix| name.strip_suffix(suffix).is_some_and(|served| self.has_queue(served)))
+            || (FRAMEWORK_NAMES.contains(&name) && is_bound_for_it)
+            || TELLING_ENDS.iter().any(|end| letters.ends_with(end))
+    }
+}
