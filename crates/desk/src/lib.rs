@@ -1,5 +1,6 @@
 //! Restante's desk: takes, retries, keeps and replays the dead letters of any AMQP 0-9-1 broker.
 
+pub mod cause;
 mod glob;
 pub mod link;
 pub mod settings;

@@ -1,0 +1,42 @@
+//! Reading the start of a JSON object without paying for the rest.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Deserializer;
+use serde::de::{MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+/// The name of an object's first member, for a cheap look at a body.
+pub fn first_name(json: &[u8]) -> Option<&[u8]> {
+    let start = super::text::head(json, 64).trim_ascii_start();
+    let name = start.strip_prefix(b"{")?.trim_ascii_start().strip_prefix(b"\"")?;
+    name.split(|byte| *byte == b'"').next()
+}
+
+/// Calls `found` for each member up to the first fault, so `json` may be cut short.
+pub fn members<'a>(json: &'a [u8], found: impl FnMut(&str, &'a RawValue)) {
+    struct Members<F>(F);
+
+    impl<'a, F: FnMut(&str, &'a RawValue)> Visitor<'a> for Members<F> {
+        type Value = ();
+
+        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+            formatter.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'a>>(mut self, mut object: A) -> Result<(), A::Error> {
+            while let Some((name, value)) = object.next_entry::<Cow<str>, _>()? {
+                self.0(&name, value);
+            }
+            Ok(())
+        }
+    }
+
+    // What came before a fault has been handed over, and is all that there is to have.
+    let _ = serde_json::Deserializer::from_slice(json).deserialize_map(Members(found));
+}
+
+pub fn string(value: &RawValue) -> Option<String> {
+    serde_json::from_str(value.get()).ok()
+}

@@ -1,0 +1,5 @@
+//! Reading letters, and writing them as JSON.
+
+mod causes;
+mod making;
+mod masking;
