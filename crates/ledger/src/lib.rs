@@ -1,5 +1,44 @@
 //! The database of Restante's desk: letters, replays and the audit trail.
+//!
+//! Each operation of [`Ledger`] is one transaction, on disk when it returns. The operations are written once, over
+//! the few calls in `database.rs`, which each database implements.
 
+mod activity;
+mod audit;
+mod causes;
+mod changes;
+mod database;
+mod error;
+mod handling;
+mod history;
+mod id;
+mod import;
+mod intake;
+mod ledger;
+mod letters;
+mod notes;
+mod record;
+mod replays;
+mod schema;
+mod search;
+mod selection;
+mod sends;
+mod sqlite;
 mod words;
 
-pub use words::{Reason, State};
+pub use activity::Activity;
+pub use audit::{Act, AuditEntry};
+pub use causes::{Cause, CauseId, CauseKey, Counts};
+pub use error::Error;
+pub use handling::{Edited, Removal};
+pub use history::{Event, Happening};
+pub use id::{LetterId, SendId};
+pub use import::Imported;
+pub use intake::{Arrival, Echo, Fate, Taken};
+pub use ledger::{Ledger, Location};
+pub use letters::{Entry, Letter, Origin};
+pub use replays::{Control, Replay, ReplayOrder};
+pub use search::header_text;
+pub use selection::{Order, Selection};
+pub use sends::{Claim, SendOutcome, Target};
+pub use words::{Reason, ReplayState, SendKind, State};

@@ -63,3 +63,40 @@ words! {
         Unroutable = "unroutable",
     }
 }
+
+words! {
+    /// Why the desk sends a letter.
+    SendKind {
+        /// A rule tries it again.
+        Retry = "retry",
+        /// A person sends it.
+        Replay = "replay",
+        /// A rule passes it on.
+        Forward = "forward",
+    }
+}
+
+words! {
+    ReplayState {
+        Running = "running",
+        /// Its canaries are out, and it waits to see whether they die.
+        Watching = "watching",
+        Paused = "paused",
+        Done = "done",
+        Cancelled = "cancelled",
+        /// A canary died again, or could not be sent.
+        Stopped = "stopped",
+    }
+}
+
+impl State {
+    /// Those of a letter that still needs something done.
+    pub const OPEN: &[Self] = &[Self::Waiting, Self::Review];
+    pub const CLOSED: &[Self] = &[Self::Sent, Self::Discarded];
+}
+
+impl ReplayState {
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Running | Self::Watching | Self::Paused)
+    }
+}

@@ -1,0 +1,141 @@
+//! The one way in which letters change, so that every count changes with them.
+
+use std::collections::{BTreeMap, HashMap, btree_map};
+
+use crate::database::{Transaction, list, time, values};
+use crate::error::Result;
+use crate::record::Record;
+use crate::replays::Job;
+use crate::{CauseId, CauseKey, Event, Happening, LetterId, causes};
+
+pub struct Changes<'a> {
+    pub transaction: &'a dyn Transaction,
+    pub now: i64,
+    /// What this transaction stamps on letters.
+    revision: i64,
+    last_letter: LetterId,
+    known_causes: HashMap<CauseKey, CauseId>,
+    tallies: BTreeMap<CauseId, Tally>,
+    jobs: BTreeMap<i64, Option<Job>>,
+}
+
+/// What is to be added to a cause's counts.
+#[derive(Default)]
+pub struct Tally {
+    by_state: [i64; 4],
+    pub deaths: i64,
+    pub retries: i64,
+    pub replays: i64,
+}
+
+impl<'a> Changes<'a> {
+    pub fn begin(transaction: &'a dyn Transaction) -> Result<Self> {
+        let sql = "SELECT revision, last_letter FROM counters";
+        let (revision, last) =
+            transaction.row(sql, &[], |mut row| Ok((row.number(), row.number())))?.unwrap_or_default();
+        Ok(Self {
+            transaction,
+            now: transaction.now(),
+            revision: revision + 1,
+            last_letter: LetterId(last),
+            known_causes: HashMap::new(),
+            tallies: BTreeMap::new(),
+            jobs: BTreeMap::new(),
+        })
+    }
+
+    pub fn new_id(&mut self) -> LetterId {
+        self.last_letter = LetterId::after(self.last_letter, self.now);
+        self.last_letter
+    }
+
+    /// For an id that was made elsewhere, and is not in use.
+    pub fn adopt_id(&mut self, id: LetterId) {
+        self.last_letter = self.last_letter.max(id);
+    }
+
+    pub fn cause(&mut self, key: &CauseKey) -> Result<CauseId> {
+        if let Some(&id) = self.known_causes.get(key) {
+            return Ok(id);
+        }
+        let id = causes::find_or_add(self.transaction, key)?;
+        self.known_causes.insert(key.clone(), id);
+        Ok(id)
+    }
+
+    pub fn tally(&mut self, cause: CauseId) -> &mut Tally {
+        self.tallies.entry(cause).or_default()
+    }
+
+    /// What is changed in it is stored with the rest.
+    pub fn job(&mut self, id: Option<i64>) -> Result<Option<&mut Job>> {
+        let Some(id) = id else { return Ok(None) };
+        Ok(match self.jobs.entry(id) {
+            btree_map::Entry::Occupied(known) => known.into_mut().as_mut(),
+            btree_map::Entry::Vacant(place) => place.insert(Job::load(self.transaction, id)?).as_mut(),
+        })
+    }
+
+    /// Adds to a letter's history. The row is still to be saved.
+    pub fn note(&self, record: &mut Record, what: Happening) -> Result<()> {
+        self.add_event(record, &Event { time: time(self.now), what })
+    }
+
+    pub fn add_event(&self, record: &mut Record, event: &Event) -> Result<()> {
+        record.events += 1;
+        let event = serde_json::to_string(event)?;
+        self.transaction.execute("INSERT INTO events VALUES (?1, ?2, ?3)", values![record.id, record.events, event])
+    }
+
+    /// The letter thereby leaves every selection that was made before.
+    pub fn save(&mut self, record: &mut Record) -> Result<()> {
+        (record.revision, record.changed_at) = (self.revision, self.now);
+        record.write(self.transaction)?;
+        self.uncount(record);
+        self.tally(record.cause).by_state[record.state as usize] += 1;
+        record.stored = Some((record.cause, record.state));
+        Ok(())
+    }
+
+    pub fn delete(&mut self, records: &[Record]) -> Result<()> {
+        let ids = list(records.iter().map(|record| record.id.0));
+        self.transaction.execute(&format!("DELETE FROM letters WHERE id IN ({ids})"), &[])?;
+        for table in ["messages", "originals", "events"] {
+            self.transaction.execute(&format!("DELETE FROM {table} WHERE letter IN ({ids})"), &[])?;
+        }
+        records.iter().for_each(|record| self.uncount(record));
+        Ok(())
+    }
+
+    fn uncount(&mut self, record: &Record) {
+        if let Some((cause, state)) = record.stored {
+            self.tally(cause).by_state[state as usize] -= 1;
+        }
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let Self { transaction, now, .. } = self;
+        for (cause, Tally { by_state: [waiting, sent, review, discarded], deaths, retries, replays }) in &self.tallies {
+            let sql = "UPDATE causes SET waiting = waiting + ?2, sent = sent + ?3, review = review + ?4,
+                       discarded = discarded + ?5, deaths = deaths + ?6, retries = retries + ?7, replays = replays + ?8,
+                       last_seen = coalesce(?9, last_seen) WHERE id = ?1";
+            let seen = (*deaths > 0).then_some(now);
+            transaction
+                .execute(sql, values![cause, waiting, sent, review, discarded, deaths, retries, replays, seen])?;
+            if deaths + retries + replays > 0 {
+                let sql = "INSERT INTO activity VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (minute, cause) DO UPDATE SET
+                           deaths = activity.deaths + ?3, retries = activity.retries + ?4, replays = activity.replays + ?5";
+                transaction.execute(sql, values![now / 60_000, cause, deaths, retries, replays])?;
+            }
+        }
+        for mut job in self.jobs.into_values().flatten() {
+            job.advance(now);
+            job.store(transaction)?;
+        }
+        if self.tallies.is_empty() {
+            return Ok(());
+        }
+        transaction
+            .execute("UPDATE counters SET revision = ?1, last_letter = ?2", values![self.revision, self.last_letter])
+    }
+}

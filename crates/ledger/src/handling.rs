@@ -1,0 +1,93 @@
+//! Editing, discarding and deleting letters.
+
+use restante_amqp::Message;
+
+use crate::changes::Changes;
+use crate::database::values;
+use crate::error::Result;
+use crate::record::Record;
+use crate::{Act, Happening, Ledger, LetterId, Order, Selection, State};
+
+/// In one transaction, so that intake never waits long.
+const BATCH_LETTERS: u64 = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Edited {
+    Yes,
+    /// It is gone, is being sent, or is no longer at the version that was edited.
+    Changed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Removal {
+    /// It stays, as `discarded`.
+    Discard,
+    Delete,
+}
+
+impl Ledger {
+    /// Replaces a letter's message, and keeps the first one that is replaced so. The letter stays in its selections.
+    pub async fn edit(&self, id: LetterId, version: u32, message: Message, act: Act) -> Result<Edited> {
+        self.change(move |changes| {
+            let transaction = changes.transaction;
+            let found = Record::load(transaction, id)?.filter(|record| record.events == version && !record.is_claimed);
+            let Some(mut record) = found else { return Ok(Edited::Changed) };
+            if !std::mem::replace(&mut record.is_edited, true) {
+                transaction.execute("INSERT INTO originals SELECT * FROM messages WHERE letter = ?1", values![id])?;
+            }
+            record.put_message(transaction, &message)?;
+            changes.note(&mut record, Happening::Edited { user: act.user.clone() })?;
+            record.write(transaction)?;
+            act.record(transaction, 1).map(|_| Edited::Yes)
+        })
+        .await
+    }
+
+    /// Removes up to `limit` letters, oldest first, in many transactions, and tells `progress` how many so far.
+    /// It leaves those that are being sent. One entry of the audit trail keeps count, unless it removes none.
+    pub async fn remove(
+        &self,
+        removal: Removal,
+        selection: Selection,
+        limit: u64,
+        act: Act,
+        mut progress: impl FnMut(u64),
+    ) -> Result<u64> {
+        let (mut removed, mut after, mut entry) = (0, None, None);
+        loop {
+            let batch = BATCH_LETTERS.min(limit - removed);
+            let ids = self.ids(selection.clone(), Order::OldestFirst, after, batch).await?;
+            let Some(&last) = ids.last() else { return Ok(removed) };
+            let (selection, act) = (selection.clone(), act.clone());
+            let step = self.change(move |changes| {
+                let mut records = Record::load_all(changes.transaction, ids)?;
+                records.retain(|record| selection.still_has(record) && !record.is_claimed);
+                let removed = removed + remove(changes, removal, records, &act.user)?;
+                let entry = match entry {
+                    Some(entry) => Act::recount(changes.transaction, entry, removed).map(|()| Some(entry))?,
+                    None => (removed > 0).then(|| act.record(changes.transaction, removed)).transpose()?,
+                };
+                Ok((removed, entry))
+            });
+            (removed, entry) = step.await?;
+            after = Some(last);
+            progress(removed);
+        }
+    }
+}
+
+fn remove(changes: &mut Changes, removal: Removal, mut records: Vec<Record>, user: &str) -> Result<u64> {
+    records.retain(|record| removal == Removal::Delete || record.state != State::Discarded);
+    for record in &mut records {
+        changes.withdraw(record)?;
+        if removal == Removal::Discard {
+            record.state = State::Discarded;
+            changes.note(record, Happening::Discarded { user: Some(user.into()) })?;
+            changes.save(record)?;
+        }
+    }
+    if removal == Removal::Delete {
+        changes.delete(&records)?;
+    }
+    Ok(records.len() as u64)
+}

@@ -1,0 +1,194 @@
+//! Storing the messages that have died.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use restante_amqp::Message;
+
+use crate::causes::Keys;
+use crate::changes::Changes;
+use crate::database::{millis, time, values};
+use crate::error::Result;
+use crate::record::Record;
+use crate::sends::Send;
+use crate::{CauseKey, Event, Happening, Ledger, LetterId, Origin, SendId, SendKind, State, Target};
+
+/// How far back a redelivered message is looked for. What was stored and not acknowledged is among the last taken.
+const RECENT_LETTERS: i64 = 5000;
+/// `x-death` tells the time in whole seconds, by another clock. A death as recent as this happened now.
+const JUST_NOW_MS: i64 = 2000;
+
+/// None of its texts may hold a NUL.
+#[derive(Clone, Debug)]
+pub struct Arrival {
+    pub message: Message,
+    pub cause: CauseKey,
+    pub origin: Origin,
+    pub died_at: Option<Timestamp>,
+    pub error: Option<String>,
+    pub framework: Option<&'static str>,
+    /// Whether the source is known to feed the queue that this was taken from.
+    pub is_vouched: bool,
+    pub is_redelivered: bool,
+    pub echo: Option<Echo>,
+}
+
+/// What a message says of having been sent by a desk.
+#[derive(Clone, Copy, Debug)]
+pub struct Echo {
+    pub letter: LetterId,
+    pub send: Option<SendId>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Fate {
+    Retry {
+        after: Duration,
+    },
+    Forward(Target),
+    /// With why, if it is not what a rule asked for.
+    Review(Option<String>),
+    Discard,
+}
+
+/// What became of an arrival.
+#[derive(Clone, Copy, Debug)]
+pub struct Taken {
+    pub id: LetterId,
+    pub state: State,
+    pub attempts: u32,
+    pub died_at: Timestamp,
+    /// It was a second copy of a send, and counts as no death.
+    pub is_merged: bool,
+    /// It is kept, though it may be the same message as this letter.
+    pub repeat_of: Option<LetterId>,
+}
+
+impl Ledger {
+    /// Stores all or none. `decide` is told how many retries the letter has had.
+    pub async fn take<A: AsRef<Arrival> + std::marker::Send + Sync + 'static>(
+        &self,
+        arrivals: Arc<[A]>,
+        decide: fn(&A, u32) -> Fate,
+    ) -> Result<Vec<Taken>> {
+        self.change(move |changes| {
+            let any_redelivered = arrivals.iter().any(|arrival| arrival.as_ref().is_redelivered);
+            let mut recent = if any_redelivered { recent_fingerprints(changes)? } else { HashMap::new() };
+            let take = |arrival: &A| take(changes, arrival.as_ref(), &mut recent, |attempts| decide(arrival, attempts));
+            arrivals.iter().map(take).collect()
+        })
+        .await
+    }
+}
+
+fn recent_fingerprints(changes: &Changes) -> Result<HashMap<i64, LetterId>> {
+    let sql = "SELECT fingerprint, id FROM letters ORDER BY id DESC LIMIT ?1";
+    let rows =
+        changes.transaction.rows(sql, values![RECENT_LETTERS], |mut row| Ok((row.number(), LetterId(row.number()))));
+    Ok(rows?.into_iter().collect())
+}
+
+fn fingerprint(Arrival { message, cause, .. }: &Arrival) -> i64 {
+    let mut head = crc32fast::Hasher::new();
+    [cause.taken_from.as_bytes(), &message.routing_key, &message.properties].iter().for_each(|part| head.update(part));
+    i64::from(head.finalize()) << 32 | i64::from(crc32fast::hash(&message.body))
+}
+
+fn take(
+    changes: &mut Changes,
+    arrival: &Arrival,
+    recent: &mut HashMap<i64, LetterId>,
+    decide: impl FnOnce(u32) -> Fate,
+) -> Result<Taken> {
+    let fingerprint = fingerprint(arrival);
+    let mut record = match recognise(changes, arrival)? {
+        Known::Rejoins(mut record) => {
+            changes.came_back(&mut record)?;
+            record.cause = changes.cause(&arrival.cause)?;
+            record
+        }
+        Known::Repeats(mut record, send_id) => {
+            changes.note(&mut record, Happening::Repeated { send_id })?;
+            record.write(changes.transaction)?;
+            return Ok(Taken { is_merged: true, ..taken(&record) });
+        }
+        Known::No { resembles } => {
+            let (id, cause) = (changes.new_id(), changes.cause(&arrival.cause)?);
+            let twin = arrival.is_redelivered.then(|| recent.remove(&fingerprint)).flatten();
+            let new = Record::new(id, cause, arrival.cause.vhost.clone(), arrival.origin.clone());
+            Record { repeat_of: twin.or(resembles), ..new }
+        }
+    };
+
+    let (now, Arrival { cause, error, .. }) = (changes.now, arrival);
+    record.died_at = arrival.died_at.map(Timestamp::as_millisecond).filter(|&at| at < now - JUST_NOW_MS).unwrap_or(now);
+    record.deaths += 1;
+    (record.fingerprint, record.is_vouched) = (fingerprint, arrival.is_vouched);
+    (record.error, record.framework) = (error.clone(), arrival.framework.map(Into::into));
+    record.put_message(changes.transaction, &arrival.message)?;
+    let what = Happening::Died { reason: cause.reason, queue: cause.queue.clone(), error: error.clone() };
+    let death = Event { time: time(record.died_at), what };
+    changes.add_event(&mut record, &death)?;
+    changes.tally(record.cause).deaths += 1;
+
+    match decide(record.attempts) {
+        Fate::Retry { after } => record.plan(Send::new(SendKind::Retry, Target::Source), now + millis(after) + 1),
+        Fate::Forward(target) => record.plan(Send::new(SendKind::Forward, target), now),
+        Fate::Review(problem) => (record.state, record.problem) = (State::Review, problem),
+        Fate::Discard => {
+            record.state = State::Discarded;
+            changes.note(&mut record, Happening::Discarded { user: None })?;
+        }
+    }
+    changes.save(&mut record)?;
+    Ok(taken(&record))
+}
+
+fn taken(record: &Record) -> Taken {
+    let Record { id, state, attempts, repeat_of, .. } = *record;
+    Taken { id, state, attempts, died_at: time(record.died_at), is_merged: false, repeat_of }
+}
+
+enum Known {
+    /// It is the death of what was last sent.
+    Rejoins(Record),
+    /// That send has come back already, with the same body.
+    Repeats(Record, SendId),
+    No {
+        resembles: Option<LetterId>,
+    },
+}
+
+/// Consumers copy headers onto new messages, so the letter that one names may have nothing to do with it.
+fn recognise(changes: &Changes, arrival: &Arrival) -> Result<Known> {
+    let unknown = Ok(Known::No { resembles: None });
+    let (Some(echo), Some(queue)) = (arrival.echo, arrival.cause.queue.as_deref()) else { return unknown };
+    let found = Record::load(changes.transaction, echo.letter)?.filter(|record| record.vhost == arrival.cause.vhost);
+    let Some(record) = found else { return unknown };
+    let died_here =
+        || Ok(Keys::load(changes.transaction, [record.cause])?.get(record.cause)?.queue.as_deref() == Some(queue));
+
+    if let Some(send) = &record.send
+        && echo.send.map_or(record.state == State::Sent || record.is_claimed, |id| id == send.id)
+    {
+        let was_sent_here = match &send.target {
+            Target::Source => died_here()?,
+            Target::Queue(target) => target == queue,
+            Target::Exchange { exchange, routing_key } if exchange.is_empty() => {
+                routing_key.as_ref().map_or(&record.origin.routing_key[..], |key| key.as_bytes()) == queue.as_bytes()
+            }
+            Target::Exchange { exchange, .. } => arrival.origin.exchange.as_deref() == Some(exchange.as_bytes()),
+        };
+        return if was_sent_here { Ok(Known::Rejoins(record)) } else { unknown };
+    }
+    let is_here: Result<bool> = died_here();
+    if !is_here? || record.message(changes.transaction)?.body != arrival.message.body {
+        return unknown;
+    }
+    Ok(match echo.send {
+        Some(send) if record.answered == Some(send) => Known::Repeats(record, send),
+        _ => Known::No { resembles: Some(record.id) },
+    })
+}

@@ -1,0 +1,109 @@
+//! Opening a ledger, and taking turns at it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tokio::sync::Semaphore;
+
+use crate::changes::Changes;
+use crate::database::{Database, Mode, Transaction, time};
+use crate::error::{Error, Result};
+use crate::schema;
+use crate::sqlite::Sqlite;
+
+const READERS: usize = 8;
+
+#[derive(Clone)]
+pub enum Location {
+    Sqlite(PathBuf),
+    /// A URL, which may hold a password.
+    Postgres(String),
+}
+
+#[derive(Clone)]
+pub struct Ledger {
+    database: Arc<dyn Database>,
+    readers: Arc<Semaphore>,
+    /// Its queue is fair, so that a long job in many transactions cannot keep intake out.
+    writer: Arc<Semaphore>,
+    is_shared: bool,
+}
+
+impl Ledger {
+    /// Creates it if need be.
+    pub async fn open(location: Location) -> Result<Self> {
+        let (database, is_shared): (Arc<dyn Database>, _) = match location {
+            Location::Sqlite(path) => (Arc::new(blocking(move || Sqlite::open(&path)).await?), false),
+            Location::Postgres(_) => return Err(Error::Unavailable("this build has no PostgreSQL ledger".into())),
+        };
+        let (readers, writer) = (Arc::new(Semaphore::new(READERS)), Arc::new(Semaphore::new(1)));
+        let ledger = Self { database, readers, writer, is_shared };
+        ledger.write(schema::migrate).await?;
+        Ok(ledger)
+    }
+
+    /// Whether other desks may be changing it too.
+    pub fn is_shared(&self) -> bool {
+        self.is_shared
+    }
+
+    /// The ledger's clock, which decides when anything is due.
+    pub async fn now(&self) -> Result<Timestamp> {
+        self.read(|transaction| Ok(time(transaction.now()))).await
+    }
+
+    pub async fn used_bytes(&self) -> Result<u64> {
+        self.read(|transaction| transaction.used_bytes()).await
+    }
+
+    pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&dyn Transaction) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.transact(Mode::Read, &self.readers, work).await
+    }
+
+    pub(crate) async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&dyn Transaction) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.transact(Mode::Write, &self.writer, work).await
+    }
+
+    /// A write that touches letters.
+    pub(crate) async fn change<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Changes) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.write(|transaction| {
+            let mut changes = Changes::begin(transaction)?;
+            let outcome = work(&mut changes)?;
+            changes.finish().map(|()| outcome)
+        })
+        .await
+    }
+
+    /// Once begun, it runs to its end even if the caller goes away.
+    async fn transact<T: Send + 'static>(
+        &self,
+        mode: Mode,
+        gate: &Arc<Semaphore>,
+        work: impl FnOnce(&dyn Transaction) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (turn, database) = (gate.clone().acquire_owned().await, self.database.clone());
+        blocking(move || {
+            let (_turn, mut work, mut outcome) = (turn, Some(work), None);
+            database.transact(mode, &mut |transaction| {
+                outcome = work.take().map(|work| work(transaction)).transpose()?;
+                Ok(())
+            })?;
+            outcome.ok_or_else(|| Error::Unavailable("a transaction did not run".into()))
+        })
+        .await
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Unavailable(error.to_string()))?
+}

@@ -1,0 +1,209 @@
+//! A letter's row and its message, as they are stored.
+
+use bytes::Bytes;
+use restante_amqp::Message;
+
+use crate::database::{Fields, Transaction, list, storable, values};
+use crate::error::{Error, Result};
+use crate::sends::Send;
+use crate::{CauseId, LetterId, Origin, SendId, State};
+
+const COLUMNS: &str = "id, cause, state, revision, died_at, changed_at, vhost, due, error, problem, exchange, \
+                       routing_key, message_id, framework, size, attempts, replays, deaths, events, flags, \
+                       fingerprint, repeat_of, send, answered";
+const INSERT: &str = "INSERT INTO letters VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, \
+                      ?16, ?17, ?18, ?19, ?20, ?21, ?22, ?23, ?24)";
+const UPDATE: &str = "UPDATE letters SET cause = ?2, state = ?3, revision = ?4, died_at = ?5, changed_at = ?6, \
+                      vhost = ?7, due = ?8, error = ?9, problem = ?10, exchange = ?11, routing_key = ?12, \
+                      message_id = ?13, framework = ?14, size = ?15, attempts = ?16, replays = ?17, deaths = ?18, \
+                      events = ?19, flags = ?20, fingerprint = ?21, repeat_of = ?22, send = ?23, answered = ?24 \
+                      WHERE id = ?1";
+pub const CLAIMED: i64 = 8;
+
+/// The schema explains the columns.
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub id: LetterId,
+    /// The cause and state that it is counted under, unless it is new.
+    pub stored: Option<(CauseId, State)>,
+    pub cause: CauseId,
+    pub state: State,
+    pub revision: i64,
+    pub died_at: i64,
+    pub changed_at: i64,
+    pub vhost: String,
+    pub due: Option<i64>,
+    pub error: Option<String>,
+    pub problem: Option<String>,
+    pub origin: Origin,
+    pub message_id: Option<String>,
+    pub framework: Option<String>,
+    pub size: u64,
+    pub attempts: u32,
+    pub replays: u32,
+    pub deaths: u32,
+    pub events: u32,
+    pub is_vouched: bool,
+    pub is_edited: bool,
+    pub is_imported: bool,
+    pub is_claimed: bool,
+    pub fingerprint: i64,
+    pub repeat_of: Option<LetterId>,
+    pub send: Option<Send>,
+    pub answered: Option<SendId>,
+}
+
+impl Record {
+    pub fn new(id: LetterId, cause: CauseId, vhost: String, origin: Origin) -> Self {
+        Self {
+            id,
+            stored: None,
+            cause,
+            state: State::Review,
+            revision: 0,
+            died_at: 0,
+            changed_at: 0,
+            vhost,
+            due: None,
+            error: None,
+            problem: None,
+            origin,
+            message_id: None,
+            framework: None,
+            size: 0,
+            attempts: 0,
+            replays: 0,
+            deaths: 0,
+            events: 0,
+            is_vouched: false,
+            is_edited: false,
+            is_imported: false,
+            is_claimed: false,
+            fingerprint: 0,
+            repeat_of: None,
+            send: None,
+            answered: None,
+        }
+    }
+
+    pub fn load(transaction: &dyn Transaction, id: LetterId) -> Result<Option<Self>> {
+        transaction.row(&format!("SELECT {COLUMNS} FROM letters WHERE id = ?1"), values![id], Self::read)
+    }
+
+    /// Those that exist, oldest first.
+    pub fn load_all(transaction: &dyn Transaction, ids: impl IntoIterator<Item = LetterId>) -> Result<Vec<Self>> {
+        let ids = list(ids.into_iter().map(|id| id.0));
+        transaction.rows(&format!("SELECT {COLUMNS} FROM letters WHERE id IN ({ids}) ORDER BY id"), &[], Self::read)
+    }
+
+    /// Leaves the counts to the caller.
+    pub fn write(&self, transaction: &dyn Transaction) -> Result<()> {
+        let flags = [self.is_vouched, self.is_edited, self.is_imported, self.is_claimed];
+        let flags: i64 = (0..).zip(flags).map(|(bit, is_set)| i64::from(is_set) << bit).sum();
+        let (state, send) = (self.state as i64, self.send.as_ref().map(serde_json::to_string).transpose()?);
+        let Self { id, cause, revision, died_at, changed_at, vhost, due, error, problem, origin, .. } = self;
+        let Self { message_id, framework, size, attempts, replays, deaths, events, fingerprint, .. } = self;
+        #[rustfmt::skip]
+        let row = values![
+            id, cause, state, revision, died_at, changed_at, vhost, due, error, problem, origin.exchange,
+            origin.routing_key, message_id, framework, size, attempts, replays, deaths, events, flags,
+            fingerprint, self.repeat_of, send, self.answered,
+        ];
+        transaction.execute(if self.stored.is_some() { UPDATE } else { INSERT }, row)
+    }
+
+    fn read(mut row: Fields) -> Result<Self> {
+        let (id, cause, state) = (LetterId(row.number()), row.number(), state(row.number())?);
+        let flags;
+        Ok(Self {
+            id,
+            stored: Some((cause, state)),
+            cause,
+            state,
+            revision: row.number(),
+            died_at: row.number(),
+            changed_at: row.number(),
+            vhost: row.text().into(),
+            due: row.optional_number(),
+            error: row.optional_text().map(Into::into),
+            problem: row.optional_text().map(Into::into),
+            origin: Origin {
+                exchange: row.optional_bytes().map(Bytes::copy_from_slice),
+                routing_key: row.owned_bytes(),
+            },
+            message_id: row.optional_text().map(Into::into),
+            framework: row.optional_text().map(Into::into),
+            size: row.count(),
+            attempts: row.count() as u32,
+            replays: row.count() as u32,
+            deaths: row.count() as u32,
+            events: row.count() as u32,
+            is_vouched: {
+                flags = row.number();
+                flags & 1 != 0
+            },
+            is_edited: flags & 2 != 0,
+            is_imported: flags & 4 != 0,
+            is_claimed: flags & CLAIMED != 0,
+            fingerprint: row.number(),
+            repeat_of: row.optional_number().map(LetterId),
+            send: row.optional_text().map(serde_json::from_str).transpose()?,
+            answered: row.optional_number().map(SendId),
+        })
+    }
+
+    /// Stores the letter's message in place of any other. The row is still to be saved.
+    pub fn put_message(&mut self, transaction: &dyn Transaction, message: &Message) -> Result<()> {
+        self.size = message.body.len() as u64;
+        self.message_id = message.properties().message_id.map(|id| storable(&String::from_utf8_lossy(id)));
+        let sql = match self.stored {
+            None => "INSERT INTO messages VALUES (?1, ?2, ?3, ?4, ?5)",
+            Some(_) => {
+                "UPDATE messages SET exchange = ?2, routing_key = ?3, properties = ?4, body = ?5 WHERE letter = ?1"
+            }
+        };
+        transaction
+            .execute(sql, values![self.id, message.exchange, message.routing_key, message.properties, message.body])
+    }
+
+    pub fn message(&self, transaction: &dyn Transaction) -> Result<Message> {
+        messages(transaction, "messages", [self.id])?
+            .pop()
+            .map(|(_, message)| message)
+            .ok_or_else(|| self.lacks_message())
+    }
+
+    pub fn lacks_message(&self) -> Error {
+        Error::Damaged(format!("letter {} has no message", self.id))
+    }
+}
+
+pub fn state(number: i64) -> Result<State> {
+    let found = State::ALL.get(number as usize).copied();
+    found.ok_or_else(|| Error::Damaged(format!("a letter has the unknown state {number}")))
+}
+
+/// From the table `messages` or `originals`.
+pub fn messages(
+    transaction: &dyn Transaction,
+    table: &str,
+    ids: impl IntoIterator<Item = LetterId>,
+) -> Result<Vec<(LetterId, Message)>> {
+    let ids = list(ids.into_iter().map(|id| id.0));
+    let sql = format!("SELECT letter, exchange, routing_key, properties, body FROM {table} WHERE letter IN ({ids})");
+    transaction.rows(&sql, &[], |mut row| {
+        let (id, exchange, routing_key) = (LetterId(row.number()), row.owned_bytes(), row.owned_bytes());
+        Ok((id, Message { exchange, routing_key, properties: row.owned_bytes(), body: row.owned_bytes() }))
+    })
+}
+
+/// Keeps the first records whose bodies fit in a few megabytes together, and at least one.
+pub fn keep_a_load(records: &mut Vec<Record>) {
+    const LOAD_BYTES: u64 = 8 << 20;
+    let mut bytes = 0;
+    let fitting = records.iter().take_while(|record| {
+        bytes += record.size;
+        bytes <= LOAD_BYTES
+    });
+    records.truncate(fitting.count().max(1));
+}

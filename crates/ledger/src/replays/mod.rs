@@ -1,0 +1,152 @@
+//! Replays: stored jobs that turn a selection into sends, a few at a time.
+//!
+//! A job needs no list of its letters. Its selection is fixed at a revision, so it can only shrink, and the job keeps
+//! its place in it.
+
+mod job;
+
+use std::time::Duration;
+
+pub(crate) use job::Job;
+pub use job::{Replay, ReplayOrder};
+
+use crate::changes::Changes;
+use crate::database::{storable, values};
+use crate::error::{Error, Result};
+use crate::record::Record;
+use crate::sends::Send;
+use crate::{Act, Ledger, LetterId, Order, ReplayState, Selection, SendKind, Target};
+
+const OPEN_REPLAYS: i64 = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Control {
+    Pause,
+    Resume,
+    Cancel,
+}
+
+impl Ledger {
+    /// `selection` must have a revision.
+    pub async fn start_replay(&self, selection: Selection, order: ReplayOrder, act: Act) -> Result<Replay> {
+        self.write(move |transaction| {
+            if transaction.number("SELECT count(*) FROM replays WHERE is_open = 1", &[])? >= Some(OPEN_REPLAYS) {
+                return Err(Error::Refused(format!("{OPEN_REPLAYS} replays are under way; let one end, or cancel it")));
+            }
+            let sql = "INSERT INTO replays (is_open, actor, job, selection) VALUES (1, ?1, '', ?2) RETURNING id";
+            let id = transaction.number(sql, values![storable(&act.user), serde_json::to_string(&selection)?])?;
+            let job = Job::new(id.unwrap_or_default(), order, &act, transaction.now());
+            job.store(transaction)?;
+            let act = Act { subject: format!("{} (replay {})", act.subject, job.replay.id), ..act };
+            act.record(transaction, job.replay.total).map(|_| job.replay)
+        })
+        .await
+    }
+
+    pub async fn replay(&self, id: i64) -> Result<Option<Replay>> {
+        self.read(move |transaction| Ok(Job::load(transaction, id)?.map(|job| job.replay))).await
+    }
+
+    /// Newest first, from the one that follows `after`, of one user or of all.
+    pub async fn replays(
+        &self,
+        user: Option<&str>,
+        only_open: bool,
+        after: Option<i64>,
+        limit: u64,
+    ) -> Result<Vec<Replay>> {
+        let (user, open) = (user.map(storable), if only_open { "AND is_open = 1" } else { "" });
+        let sql = format!(
+            "SELECT job FROM replays WHERE id < ?1 AND actor = coalesce(?2, actor) {open} ORDER BY id DESC LIMIT ?3"
+        );
+        self.read(move |transaction| {
+            let read = |mut row: crate::database::Fields| Ok(serde_json::from_str::<Job>(row.text())?.replay);
+            transaction.rows(&sql, values![after.unwrap_or(i64::MAX), user, limit], read)
+        })
+        .await
+    }
+
+    /// Fails if the replay is not in a state that allows it. Cancelling takes back the sends that have not begun.
+    pub async fn control_replay(&self, id: i64, control: Control, act: Act) -> Result<Replay> {
+        self.change(move |changes| {
+            let (transaction, now) = (changes.transaction, changes.now);
+            let missing = || Error::Refused(format!("there is no replay {id}"));
+            changes.job(Some(id))?.ok_or_else(missing)?.control(control, now).map_err(Error::Refused)?;
+            if control == Control::Cancel {
+                withdraw_sends(changes, id)?;
+            }
+            let job = changes.job(Some(id))?.ok_or_else(missing)?;
+            job.advance(now);
+            act.record(transaction, job.replay.total - job.replay.sent - job.replay.failed)?;
+            Ok(job.replay.clone())
+        })
+        .await
+    }
+
+    /// Plans the sends that each running replay may make now. Returns how soon it is worth calling again, if no send
+    /// is concluded before.
+    pub async fn feed_replays(&self) -> Result<Option<Duration>> {
+        let sql = "SELECT job, selection FROM replays WHERE is_open = 1 ORDER BY id";
+        let open = self.read(|transaction| {
+            let read = |mut row: crate::database::Fields| {
+                Ok((serde_json::from_str(row.text())?, serde_json::from_str(row.text())?))
+            };
+            Ok((transaction.rows::<(Job, Selection)>(sql, &[], read)?, transaction.now()))
+        });
+        let ((open, now), mut waits) = (open.await?, Vec::new());
+        for (job, selection) in open {
+            let room = job.room(now);
+            let is_watch_over = job.replay.state == ReplayState::Watching && job.wait(now) == Some(Duration::ZERO);
+            if room == 0 && !is_watch_over {
+                waits.extend(job.wait(now));
+                continue;
+            }
+            // The search for them may be long, and is done before the turn to write.
+            let ids = self.ids(selection.clone(), Order::OldestFirst, job.place, room).await?;
+            waits.extend(self.change(move |changes| feed(changes, &job, &selection, ids, room)).await?);
+        }
+        Ok(waits.into_iter().min())
+    }
+}
+
+fn feed(
+    changes: &mut Changes,
+    seen: &Job,
+    selection: &Selection,
+    ids: Vec<LetterId>,
+    asked: u64,
+) -> Result<Option<Duration>> {
+    let (transaction, now, id) = (changes.transaction, changes.now, Some(seen.number));
+    let Some(job) = changes.job(id)? else { return Ok(None) };
+    job.advance(now);
+    // Another desk has fed it meanwhile, or it was paused.
+    if job.place != seen.place || job.room(now) < asked || asked == 0 {
+        return Ok(job.wait(now));
+    }
+    let target = job.replay.to.clone().map_or(Target::Source, Target::Queue);
+    let mut records = Record::load_all(transaction, ids.iter().copied())?;
+    records.retain(|record| selection.still_has(record) && !record.is_claimed);
+    job.count_planned(records.len() as u64, ids.last().copied(), (ids.len() as u64) < asked, now);
+    let wait = job.wait(now);
+    for record in &mut records {
+        changes.withdraw(record)?;
+        record.plan(Send { job: id, ..Send::new(SendKind::Replay, target.clone()) }, now);
+        changes.save(record)?;
+    }
+    Ok(wait)
+}
+
+fn withdraw_sends(changes: &mut Changes, job: i64) -> Result<()> {
+    // A replay's sends are due at once, or a few seconds after a refusal.
+    let sql = "SELECT id FROM letters WHERE vhost IN (SELECT vhost FROM causes WHERE waiting > 0) AND due <= ?1 AND send LIKE ?2";
+    let (soon, its_own) = (changes.now + 60_000, format!("%\"job\":{job},%"));
+    let ids = changes.transaction.rows(sql, values![soon, its_own], |mut row| Ok(LetterId(row.number())))?;
+    for mut record in Record::load_all(changes.transaction, ids)? {
+        if !record.is_claimed && record.send.as_ref().is_some_and(|send| send.job == Some(job)) {
+            changes.withdraw(&mut record)?;
+            changes.save(&mut record)?;
+        }
+    }
+    Ok(())
+}

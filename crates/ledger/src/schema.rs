@@ -1,0 +1,24 @@
+//! Brings a ledger's tables up to this version. A step that has been released never changes.
+
+use crate::database::{Dialect, Transaction, values};
+use crate::error::{Error, Result};
+
+const SQLITE: &[&str] = &[include_str!("../sql/sqlite/0001_letters.sql")];
+
+/// The format version is the number of steps taken.
+pub fn migrate(transaction: &dyn Transaction) -> Result<()> {
+    let steps = match transaction.dialect() {
+        Dialect::Sqlite => SQLITE,
+    };
+    transaction.script("CREATE TABLE IF NOT EXISTS format (version BIGINT NOT NULL)")?;
+    let found = transaction.number("SELECT max(version) FROM format", &[])?.unwrap_or_default();
+    let known = steps.len() as i64;
+    if found > known {
+        return Err(Error::Newer { found, known });
+    }
+    for (version, step) in (1..).zip(steps).filter(|&(version, _)| version > found) {
+        transaction.script(step)?;
+        transaction.execute("INSERT INTO format VALUES (?1)", values![version])?;
+    }
+    Ok(())
+}

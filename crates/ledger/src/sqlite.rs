@@ -1,0 +1,167 @@
+//! The ledger in one SQLite file, for one desk.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use rusqlite::types::{Assign, Null, ValueRef};
+use rusqlite::{Connection, ToSql, params_from_iter};
+
+use crate::database::{Database, Dialect, Fields, Mode, Row, Transaction, Value};
+use crate::error::{Error, Result};
+
+/// `RSTL`, by which a ledger is told from another program's database.
+const APPLICATION_ID: i64 = 0x5253_544c;
+/// Only another process, such as a `sqlite3` shell, can make a transaction wait.
+const LOCK_WAIT: Duration = Duration::from_secs(2);
+/// Longer statements have ids written into them, and never come again.
+const CACHED_STATEMENT_BYTES: usize = 700;
+
+pub struct Sqlite {
+    path: PathBuf,
+    /// Closed before the writer, which can then fold the log into the file.
+    readers: Mutex<Vec<Connection>>,
+    writer: Mutex<Connection>,
+}
+
+impl Sqlite {
+    pub fn open(path: &Path) -> Result<Self> {
+        let at = |error: &dyn std::fmt::Display| Error::Unavailable(format!("{}: {error}", path.display()));
+        create_private(path).map_err(|error| at(&error))?;
+        let writer = connect(path).map_err(|error| at(&error))?;
+        let number = |sql| writer.query_row(sql, [], |row| row.get::<_, i64>(0)).map_err(|error| at(&error));
+        if number("PRAGMA application_id")? != APPLICATION_ID {
+            if number("SELECT count(*) FROM sqlite_schema")? > 0 {
+                return Err(at(&"it is another program's database"));
+            }
+            let first = format!("PRAGMA page_size = 8192; PRAGMA application_id = {APPLICATION_ID}");
+            writer.execute_batch(&first).map_err(|error| at(&error))?;
+        }
+        // A larger log is folded into the file less often, and pages that change again and again are written once.
+        let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -8192;
+                        PRAGMA wal_autocheckpoint = 2000; PRAGMA journal_size_limit = 33554432";
+        writer.execute_batch(settings).map_err(|error| at(&error))?;
+        Ok(Self { path: path.into(), readers: Mutex::default(), writer: Mutex::new(writer) })
+    }
+}
+
+/// Letters hold users' data. SQLite gives its other files the mode of this one.
+fn create_private(path: &Path) -> std::io::Result<()> {
+    use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+    // Closing a file would release the locks that another connection of this process holds on it.
+    if path.exists() {
+        return Ok(());
+    }
+    let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+    std::fs::OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
+    directory.ancestors().take(2).filter(|it| it.is_dir()).try_for_each(|it| std::fs::File::open(it)?.sync_all())
+}
+
+fn connect(path: &Path) -> rusqlite::Result<Connection> {
+    let connection = Connection::open(path)?;
+    connection.busy_timeout(LOCK_WAIT)?;
+    connection.set_prepared_statement_cache_capacity(64);
+    Ok(connection)
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Database for Sqlite {
+    fn transact(&self, mode: Mode, work: &mut dyn FnMut(&dyn Transaction) -> Result<()>) -> Result<()> {
+        if mode != Mode::Read {
+            return run(&lock(&self.writer), "BEGIN IMMEDIATE", work);
+        }
+        let idle = lock(&self.readers).pop();
+        let reader = idle.map_or_else(|| connect(&self.path), Ok)?;
+        let outcome = run(&reader, "BEGIN", work);
+        lock(&self.readers).push(reader);
+        outcome
+    }
+}
+
+fn run(connection: &Connection, begin: &str, work: &mut dyn FnMut(&dyn Transaction) -> Result<()>) -> Result<()> {
+    connection.execute_batch(begin)?;
+    let transaction = Open { connection, now: jiff::Timestamp::now().as_millisecond() };
+    let outcome = work(&transaction).and_then(|()| transaction.script("COMMIT"));
+    if !connection.is_autocommit() {
+        connection.execute_batch("ROLLBACK")?;
+    }
+    outcome
+}
+
+struct Open<'a> {
+    connection: &'a Connection,
+    now: i64,
+}
+
+impl Transaction for Open<'_> {
+    fn dialect(&self) -> Dialect {
+        Dialect::Sqlite
+    }
+
+    fn now(&self) -> i64 {
+        self.now
+    }
+
+    fn script(&self, sql: &str) -> Result<()> {
+        Ok(self.connection.execute_batch(sql)?)
+    }
+
+    fn execute(&self, sql: &str, values: &[Value]) -> Result<()> {
+        self.visit(sql, values, &mut |_| Ok(true))
+    }
+
+    fn visit(&self, sql: &str, values: &[Value], each: &mut dyn FnMut(Fields) -> Result<bool>) -> Result<()> {
+        let mut step = |statement: &mut rusqlite::Statement| {
+            let mut rows = statement.query(params_from_iter(values))?;
+            while let Some(row) = rows.next()?
+                && each(Fields::new(row))?
+            {}
+            Ok(())
+        };
+        if sql.len() > CACHED_STATEMENT_BYTES {
+            return step(&mut self.connection.prepare(sql)?);
+        }
+        step(&mut *self.connection.prepare_cached(sql)?)
+    }
+
+    fn used_bytes(&self) -> Result<u64> {
+        let sql = "SELECT (page_count - freelist_count) * page_size
+                   FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+        Ok((self as &dyn Transaction).number(sql, &[])?.unwrap_or_default() as u64)
+    }
+}
+
+impl ToSql for Value<'_> {
+    fn to_sql(&self, parameter: Assign) -> rusqlite::Result<()> {
+        match *self {
+            Self::Null => Null.to_sql(parameter),
+            Self::Number(number) => number.to_sql(parameter),
+            Self::Text(text) => text.to_sql(parameter),
+            Self::Bytes(bytes) => bytes.to_sql(parameter),
+        }
+    }
+}
+
+impl Row for rusqlite::Row<'_> {
+    fn get(&self, column: usize) -> Value<'_> {
+        match self.get_ref(column) {
+            Ok(ValueRef::Integer(number)) => Value::Number(number),
+            Ok(ValueRef::Text(text)) => str::from_utf8(text).map_or(Value::Null, Value::Text),
+            Ok(ValueRef::Blob(bytes)) => Value::Bytes(bytes),
+            _ => Value::Null,
+        }
+    }
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(rusqlite::ErrorCode::DatabaseCorrupt) => Self::Damaged(error.to_string()),
+            _ => Self::Unavailable(error.to_string()),
+        }
+    }
+}
