@@ -4,6 +4,7 @@ pub mod cause;
 mod glob;
 pub mod link;
 pub mod settings;
+pub mod spelling;
 pub mod topology;
 
 pub use glob::Glob;

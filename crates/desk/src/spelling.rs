@@ -1,0 +1,246 @@
+//! Durations and times as people type them, read alike by the configuration, the commands, the API and the pages.
+//!
+//! An error is advice: it shows how to write the value, and never repeats it.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use jiff::civil::{Date, DateTime};
+use jiff::tz::{AmbiguousOffset, TimeZone};
+use jiff::{Span, SpanRelativeTo, Timestamp, ZonedDateTime};
+use regex::Regex;
+
+const WRITE_DURATION: &str = "write a duration with its unit, such as 90s, 1h30m or 2 days";
+const WRITE_TIME: &str =
+    "write a time such as 2026-01-31T09:30:00Z, \"2026-01-31 09:30\", 2026-01-31, or Unix seconds or milliseconds";
+const NO_SUCH_TIME: &str =
+    "there is no such date or time; write the year, the month and the day, as in 2026-01-31 09:30";
+/// From here up, a Unix time is in milliseconds.
+const FIRST_MILLISECOND: f64 = 1e11;
+
+/// `90s`, `1h30m`, `1.5h`, `2 days` or `PT90S`. A day is 24 hours.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    static FRACTION_OF_DAYS: LazyLock<Regex> = LazyLock::new(|| pattern(r"^([0-9]+\.[0-9]+) *(d|days?|w|weeks?)$"));
+    let (written, text) = (text.trim(), text.trim().to_lowercase());
+    if text == "0" {
+        return Ok(Duration::ZERO);
+    }
+    if let Some(parts) = FRACTION_OF_DAYS.captures(&text) {
+        let days = parts[1].parse().unwrap_or(f64::NAN) * if parts[2].starts_with('w') { 7.0 } else { 1.0 };
+        // Through a span again, which has the upper limit.
+        return duration(&format!("{:.3}s", days * 86_400.0));
+    }
+    let span: Span = text.parse().map_err(|_| WRITE_DURATION)?;
+    let could_be_months = written.ends_with('M') && !text.starts_with('p') && !text.contains('h');
+    if span.get_years() != 0 || span.get_months() != 0 || could_be_months {
+        return Err("months and years differ in length; write days, such as 30d, or minutes, such as 30m".into());
+    }
+    let signed = span.to_duration(SpanRelativeTo::days_are_24_hours()).map_err(|_| WRITE_DURATION)?;
+    Duration::try_from(signed).map_err(|_| format!("it cannot be negative; {WRITE_DURATION}"))
+}
+
+/// A time that someone typed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Time {
+    pub at: Timestamp,
+    /// The zone that was assumed, because the text named none.
+    pub assumed_zone: Option<TimeZone>,
+}
+
+impl Time {
+    /// How a time without a zone was understood, to be shown to whoever typed it.
+    pub fn echo(&self) -> Option<String> {
+        Some(with_zone(&self.at.to_zoned_datetime(self.assumed_zone.clone()?)))
+    }
+}
+
+impl From<Timestamp> for Time {
+    fn from(at: Timestamp) -> Self {
+        Self { at, assumed_zone: None }
+    }
+}
+
+/// `2026-01-31 09:30:00 +01:00 (CET)`.
+pub fn with_zone(time: &ZonedDateTime) -> String {
+    let (civil, name) = (time.strftime("%Y-%m-%d %H:%M:%S %:z"), time.strftime("%Z").to_string());
+    if name.starts_with(['+', '-']) { civil.to_string() } else { format!("{civil} ({name})") }
+}
+
+/// [`time_at`] this machine's clock and zone.
+pub fn time(text: &str) -> Result<Time, String> {
+    time_at(text, &ZonedDateTime::now())
+}
+
+/// [`since_at`] this machine's clock and zone.
+pub fn since(text: &str) -> Result<Time, String> {
+    since_at(text, &ZonedDateTime::now())
+}
+
+/// A time, or a duration that is counted back from `now`.
+pub fn since_at(text: &str, now: &ZonedDateTime) -> Result<Time, String> {
+    match duration(text) {
+        Ok(age) => Ok(now.timestamp().checked_sub(age).unwrap_or(Timestamp::UNIX_EPOCH).into()),
+        Err(_) => time_at(text, now).map_err(|advice| match advice.as_str() {
+            WRITE_TIME => format!("{WRITE_DURATION}; or {WRITE_TIME}"),
+            _ => advice,
+        }),
+    }
+}
+
+/// RFC 3339, the same with a space or with less precision, a date alone, Unix seconds or milliseconds, `now`,
+/// `in 2h`, `2h ago` or `tomorrow 09:30`. Without a zone, it is in that of `now`.
+pub fn time_at(text: &str, now: &ZonedDateTime) -> Result<Time, String> {
+    static UNIX: LazyLock<Regex> = LazyLock::new(|| pattern(r"^@?([0-9]{9,13}(?:\.[0-9]+)?)$"));
+    static YEAR_LAST: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[0-9]{1,2}[-/.][0-9]{1,2}([-/. ]|$)"));
+    let (written, text) = (text.trim(), text.trim().to_lowercase());
+    let exact = |at: Result<Timestamp, jiff::Error>| at.map(Time::from).map_err(|_| WRITE_TIME.to_owned());
+
+    if text == "now" {
+        Ok(now.timestamp().into())
+    } else if let Some(wait) = text.strip_prefix("in ").or(text.strip_prefix('+')) {
+        exact(now.timestamp().checked_add(duration(wait)?))
+    } else if let Some(age) = text.strip_suffix(" ago") {
+        exact(now.timestamp().checked_sub(duration(age)?))
+    } else if let Some(digits) = UNIX.captures(&text) {
+        let number: f64 = digits[1].parse().map_err(|_| WRITE_TIME)?;
+        let milliseconds = if number < FIRST_MILLISECOND { number * 1000.0 } else { number };
+        exact(Timestamp::from_millisecond(milliseconds.round() as i64))
+    } else if YEAR_LAST.is_match(&text) {
+        Err("such a date is ambiguous; write the year, the month and the day, as in 2026-01-31 or \"2026-01-31 09:30\""
+            .into())
+    } else if let Some(time) = on_the_calendar(&text, now) {
+        time
+    } else {
+        let zoned = written.parse().or_else(|_| jiff::fmt::rfc2822::parse(written));
+        exact(zoned.map(|zoned: ZonedDateTime| zoned.timestamp()).or_else(|_| written.parse()))
+    }
+}
+
+/// `None` unless it is a day, perhaps with a time of day and an offset.
+fn on_the_calendar(text: &str, now: &ZonedDateTime) -> Option<Result<Time, String>> {
+    static CALENDAR: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"(?x)^ (?: (?<year>[0-9]{4}) [-/.] (?<month>[0-9]{1,2}) [-/.] (?<day>[0-9]{1,2})
+                      | (?<word>yesterday|today|tomorrow) )
+                (?: (?:t|\x20+) (?<hour>[0-9]{1,2}) (?<rest>:[0-9]{2} (?::[0-9]{2} (?:[.,][0-9]+)?)?) )?
+                \x20* (?: (?<utc>z|utc|gmt) | (?<offset>[-+][0-9]{2} (?::?[0-9]{2})?) (?:\x20\([a-z]+\))? )? $",
+        )
+    });
+    let parts = CALENDAR.captures(text)?;
+    let part = |name| parts.name(name).map(|found| found.as_str());
+    let offset = part("utc").map(|_| "Z").or(part("offset"));
+    let day = match part("word") {
+        Some("yesterday") => now.date().yesterday(),
+        Some("tomorrow") => now.date().tomorrow(),
+        Some(_) => Ok(now.date()),
+        None => format!("{}-{:0>2}-{:0>2}", part("year")?, part("month")?, part("day")?).parse::<Date>(),
+    };
+    let Ok(day) = day else { return Some(Err(NO_SUCH_TIME.into())) };
+    let civil = format!("{day}T{:0>2}{}", part("hour").unwrap_or("0"), part("rest").unwrap_or(":00"));
+    Some(match offset {
+        Some(offset) => {
+            format!("{civil}{offset}").parse::<Timestamp>().map(Time::from).map_err(|_| NO_SUCH_TIME.into())
+        }
+        None => civil.parse().map_err(|_| NO_SUCH_TIME.into()).and_then(|civil| local(civil, now.time_zone())),
+    })
+}
+
+fn local(civil: DateTime, zone: &TimeZone) -> Result<Time, String> {
+    let found = zone.to_ambiguous_timestamp(civil);
+    match found.offset() {
+        AmbiguousOffset::Fold { before, after } => {
+            Err(format!("that time comes twice, as the clocks go back; add its offset, {before} or {after}"))
+        }
+        // Where the clocks jump at midnight, a day starts when they have.
+        AmbiguousOffset::Gap { before, .. } if civil.time() != jiff::civil::Time::midnight() => {
+            Err(format!("the clocks skip that time; choose another, or add an offset such as {before}"))
+        }
+        _ => Ok(Time { at: found.compatible().map_err(|_| NO_SUCH_TIME)?, assumed_zone: Some(zone.clone()) }),
+    }
+}
+
+fn pattern(source: &str) -> Regex {
+    Regex::new(source).expect("the pattern is a constant")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn now() -> ZonedDateTime {
+        let berlin = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
+        "2026-01-30T12:00:00Z".parse::<Timestamp>().unwrap().to_zoned_datetime(berlin)
+    }
+
+    #[test]
+    fn durations_are_read_in_everyday_spellings() {
+        for (text, seconds) in [
+            ("90s", 90),
+            (" 1h30m ", 5400),
+            ("1h 30m", 5400),
+            ("1.5h", 5400),
+            ("2 days", 172_800),
+            ("1.5d", 129_600),
+            ("24H", 86_400),
+            ("1w", 604_800),
+            ("PT5M", 300),
+            ("0", 0),
+        ] {
+            assert_eq!(duration(text), Ok(Duration::from_secs(seconds)), "{text}");
+        }
+        for (text, advice) in
+            [("30", "its unit"), ("", "its unit"), ("-5s", "negative"), ("1 month", "30d"), ("6M", "30d")]
+        {
+            assert!(duration(text).unwrap_err().contains(advice), "{text}");
+        }
+    }
+
+    #[test]
+    fn every_spelling_of_one_time_agrees_and_a_local_one_is_echoed() {
+        let expected: Timestamp = "2026-01-31T08:30:00Z".parse().unwrap();
+        for text in [
+            "2026-01-31T08:30:00Z",
+            "2026-01-31t08:30:00.000z",
+            "2026-01-31 09:30:00+01:00",
+            "2026-01-31 09:30 +0100",
+            "2026-01-31 8:30 UTC",
+            "2026-01-31 09:30:00 +01:00 (CET)",
+            "Sat, 31 Jan 2026 08:30:00 GMT",
+            "1769848200",
+            "1769848200000",
+            "in 20h30m",
+        ] {
+            assert_eq!(time_at(text, &now()), Ok(expected.into()), "{text}");
+        }
+        for text in ["2026-01-31 09:30", "2026-01-31T09:30:00", "2026/1/31 9:30", "Tomorrow 09:30"] {
+            let time = time_at(text, &now()).unwrap();
+            assert_eq!((time.at, time.echo().unwrap().as_str()), (expected, "2026-01-31 09:30:00 +01:00 (CET)"));
+        }
+        assert_eq!(time_at("2026-07-01", &now()).unwrap().at.to_string(), "2026-06-30T22:00:00Z");
+    }
+
+    #[test]
+    fn a_doubtful_time_is_refused_with_how_to_write_it() {
+        for (text, advice) in [
+            ("01/02/2026", "ambiguous"),
+            ("1.2.26 09:30", "ambiguous"),
+            ("2026-02-30", "no such date"),
+            ("2026-01-31 25:00", "no such date"),
+            ("2026-10-25 02:30", "comes twice"),
+            ("2026-03-29 02:30", "skip"),
+            ("20260131", "write a time"),
+            ("09:30", "write a time"),
+            ("in 99999999 days", "write a"),
+        ] {
+            assert!(time_at(text, &now()).unwrap_err().contains(advice), "{text}");
+        }
+    }
+
+    #[test]
+    fn since_also_takes_a_duration() {
+        for text in ["2h", "2 hours ago", "2026-01-30 11:00"] {
+            assert_eq!(since_at(text, &now()).unwrap().at.to_string(), "2026-01-30T10:00:00Z", "{text}");
+        }
+        assert!(since_at("30", &now()).unwrap_err().contains("its unit"));
+    }
+}
