@@ -123,6 +123,30 @@ def test_serve_refuses_a_bad_file_before_it_touches_anything(configured):
         ("[amqp]\ncertificate_sign_in = true", 2, ["tls.client_ca"]),
         ('[admin]\nuser = "ada"', 2, ["also set admin.password"]),
         ('[admin]\nuser = "ada"\npassword_file = "absent"', 3, ["absent: No such file"]),
+        ('[ledger]\nkeep_review = "never"', 2, ['or "forever"']),
+        ('[ledger]\nurl = "mysql://db/restante"', 2, ["postgres://"]),
+        ('[desk]\nvhosts = [\n"shop",\n""]', 4, ["`desk.vhosts`", "write a name"]),
+        ('[watch]\nqueue = "dead"', 1, ["write [[watch]]"]),
+        ('[[wacth]]\nqueue = "dead"', 1, ["did you mean [[watch]]?"]),
+        ("[[log]]", 1, ["write [log]"]),
+        ("[desk]\ntake = true", 2, ["`take` in [[watch]]"]),
+        ('[[watch]]\nqueue = "a"\n[[watch]]\ntake = true', 3, ["also set `queue`"]),
+        ('[[watch]]\nqueu = "a"', 2, ["`watch.queu`", "did you mean `queue`?"]),
+        ('[[rule]]\nmatch = { reason = "rejected" }', 1, ["add one of retry"]),
+        ("[[rule]]\nkeep = true\ndiscard = true", 3, ["a rule does one thing"]),
+        ("[[rule]]\nkeep = false", 2, ["write true"]),
+        ('[[rule]]\nkeep = true\nmatch = { queue = "a", reason = ["expired", "nacked"] }', 3, ['"nacked"', "maxlen"]),
+        ("[[rule]]\ndiscard = true\nmatch = { queue = [] }", 3, ["the list is empty"]),
+        ('[[rule]]\nkeep = true\nmatch = { header = "=1" }', 3, ["name=value"]),
+        ("[[rule]]\nkeep = true\nmatch = { header = { a = [1] } }", 3, ["a single value"]),
+        ("[[rule]]\nretry = { atempts = 3 }", 2, ["`rule.retry.atempts`", "did you mean `attempts`?"]),
+        ("[[rule]]\nattempts = 3", 2, ["`attempts` in `rule.retry`"]),
+        ("[[rule]]\nretry = 3", 2, ["write a table"]),
+        ("[[rule]]\nretry = { attempts = -1 }", 2, ["attempts = -1", "whole number from 0"]),
+        ("[[rule]]\n[rule.retry]\ndelay = 10", 3, ["with its unit"]),
+        ("[[rule]]\nretry = { jitter = nan }", 2, ["from 0 to 1"]),
+        ('[[rule]]\nretry = { delay = "1h", max_delay = "1m" }', 2, ["shorter than `delay`"]),
+        ('[[rule]]\nforward = { exchange = "" }', 2, ["routing_key"]),
     ],
 )
 def test_an_error_points_at_its_line_and_says_what_to_do(check, text, line, expected):
@@ -153,6 +177,9 @@ def test_all_mistakes_are_reported_at_once_even_overridden_ones(check):
         f'admin = {{ password = "{SECRET}", usr = "ada" }}',
         f'admin = {{\nuser = "", password = "{SECRET}" }}',
         f'[amqp]\nlisten = "amqp://ada:{SECRET}@"',
+        f'[ledger]\nurl = "host=db password={SECRET}"',
+        f'ledger = {{ url = "postgres://db?password={SECRET}", max_size = "big" }}',
+        f'[desk]\namqp_url = [\n"{SECRET}", 1]',
     ],
 )
 def test_no_error_shows_a_password(check, text):
@@ -197,20 +224,40 @@ def test_the_example_is_valid_and_agrees_with_the_program_and_the_manual(check):
     done = check(example)
     assert (done.returncode, done.stderr) == (0, "")
 
-    every = tomllib.loads(re.sub(r"(?m)^#(?=\w)", "", example))
+    uncommented = re.sub(r"(?m)^#(?=[\w\[])", "", example)
+    every = tomllib.loads(uncommented)
     assert f"the sections are {', '.join(sorted(every))}\n" in complaint(check("[zzz]"))
-    for section, keys in every.items():
-        listed = re.search(r"the keys of \S+ are (.*)", complaint(check(f"[{section}]\nzzz = 1")))[1]
-        assert set(listed.split(", ")) == set(keys)
+    sections = {name: keys for name, keys in every.items() if isinstance(keys, dict)}
+    for section, keys in sections.items():
+        assert accepted_keys(check, f"[{section}]\nzzz = 1") == set(keys)
+    assert accepted_keys(check, "[[watch]]\nzzz = 1") == {key for watch in every["watch"] for key in watch}
+    rules = {"rule.keep", "rule.discard"}
+    for table in accepted_keys(check, "[[rule]]\nzzz = 1") - {"keep", "discard"}:
+        keys = accepted_keys(check, f"[[rule]]\n{table} = {{ zzz = 1 }}")
+        assert keys == {key for rule in every["rule"] for key in rule.get(table, {})}
+        rules |= {f"rule.{table}.{key}" for key in keys}
 
     manual = (ROOT / "docs/configuration.md").read_text()
-    rows = dict(re.findall(r"(?m)^\| `(\w+\.\w+)` (.*)", manual))
-    assert set(rows) == {f"{section}.{key}" for section, keys in every.items() for key in keys}
-    assert all(f"`RESTANTE_{key.upper().replace('.', '_')}`" in row for key, row in rows.items())
+    rows = dict(re.findall(r"(?m)^\| `(\w+\.[\w.]+)` (.*)", manual))
+    plain = {f"{section}.{key}" for section, keys in sections.items() for key in keys}
+    lists = set(every) - set(sections) - {"rule"}
+    assert set(rows) == plain | rules | {f"{name}.{key}" for name in lists for table in every[name] for key in table}
+    assert all(f"`RESTANTE_{key.upper().replace('.', '_')}`" in rows[key] for key in plain)
     for section, keys in tomllib.loads(example).items():
         assert all(
             f"| `{json.dumps(value).strip(chr(34))}` |" in rows[f"{section}.{key}"] for key, value in keys.items()
         )
+    assert check(uncommented[uncommented.index("[[watch]]\n") :]).returncode == 0
+
+
+def accepted_keys(check, text):
+    return set(re.search(r"the keys of \S+ are (.*)", complaint(check(text)))[1].split(", "))
+
+
+def test_a_key_that_only_attach_uses_gets_a_warning(configured):
+    log = configured.configure(desk={"amqp_url": f"amqp://ada:{SECRET}@127.0.0.1:1"}).start().log.read_text()
+    assert "only `restante attach` uses: desk.amqp_url" in log
+    assert SECRET not in log
 
 
 def test_the_first_administrator_replaces_guest_in_a_new_directory(configured):

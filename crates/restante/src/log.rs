@@ -5,6 +5,8 @@ use std::sync::OnceLock;
 use clap::ValueEnum;
 use tracing::level_filters::LevelFilter;
 
+use crate::commands::terminal::{note, text};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Level {
     Error,
@@ -40,6 +42,6 @@ pub fn start(level: Level, format: Format) {
 pub fn fatal(error: &anyhow::Error) {
     match FORMAT.get() {
         Some(Format::Json) => tracing::error!("{error:#}"),
-        _ => eprintln!("error: {error:#}"),
+        _ => note!("error: {}", text::block(&format!("{error:#}"))),
     }
 }

@@ -1,6 +1,8 @@
 //! The command line.
 
+mod commands;
 mod config;
+mod data_directory;
 mod log;
 mod serve;
 mod text_file;
@@ -8,29 +10,9 @@ mod units;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
-/// Dead letters, TTL and delayed delivery over AMQP 0-9-1.
-#[derive(Parser)]
-#[command(name = "restante", version)]
-enum Command {
-    /// Run the broker
-    Serve(Box<config::Flags>),
-    /// Work with restante.toml
-    #[command(subcommand)]
-    Config(config::Command),
-}
-
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
-        Command::Serve(flags) => serve::run(*flags),
-        Command::Config(command) => command.run(),
-    };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    if let Some(problems) = error.downcast_ref::<config::Problems>() {
-        eprintln!("{problems}");
-        return ExitCode::from(2);
-    }
-    log::fatal(&error);
-    ExitCode::FAILURE
+    // It fails only if there is one already.
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
+    rustls::crypto::ring::default_provider().install_default().ok();
+    commands::run().map_or_else(|error| commands::exit::report(&error), |()| ExitCode::SUCCESS)
 }

@@ -9,19 +9,26 @@ use restante_server::management::Listening;
 use restante_server::{Handle, Listener, Server, ServerError, management, serve_http};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::config::{Endpoint, Flags, Listeners, Settings};
+use crate::config::{BrokerFlags, Endpoint, Flags, Listeners, Places, Role, Settings};
 use crate::log;
 
-pub fn run(flags: Flags) -> anyhow::Result<()> {
-    let settings = Settings::load(flags)?;
+#[derive(clap::Args)]
+pub struct Serve {
+    #[command(flatten)]
+    flags: Flags,
+    #[command(flatten)]
+    broker: BrokerFlags,
+}
+
+pub fn run(Serve { flags, broker }: Serve, places: &Places) -> anyhow::Result<()> {
+    let settings = Settings::load(Role::Serve, places, Flags { broker, ..flags })?;
     log::start(settings.log_level, settings.log_format);
     settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(settings))
 }
 
 async fn serve(settings: Settings) -> anyhow::Result<()> {
-    let data = settings.data.or_else(|| Some(dirs::data_dir()?.join("restante")));
-    let data = data.context("there is no home directory to keep data in; name a place with --data")?;
+    let data = settings.data.context("there is no home directory to keep data in; name a place with --data")?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // Caught even without TLS, so that a supervisor's "reload" never ends the broker.
     let hangup = signal(SignalKind::hangup())?;

@@ -2,9 +2,10 @@
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use clap::ValueEnum;
-use jiff::{Span, SpanRelativeTo};
+use restante_desk::{Glob, spelling};
 
 /// `16MiB`, `1.5 GB` or a number of bytes.
 pub fn size_within(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, String> + Clone {
@@ -16,12 +17,42 @@ pub fn size_within(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usiz
     }
 }
 
-/// `90s`, `1h30m` or `2 days`, in milliseconds. A day is 24 hours.
+/// `90s`, `1h30m` or `2 days`, and at least a millisecond.
+pub fn period(text: &str) -> Result<Duration, String> {
+    let period = Some(spelling::duration(text)?).filter(|period| period.as_millis() > 0);
+    period.ok_or_else(|| "write a duration above zero, such as 90s, 30m or 1h30m".into())
+}
+
+/// A [`period`] in milliseconds.
 pub fn millis(text: &str) -> Result<u64, String> {
-    let span: Option<Span> = text.trim().parse().ok();
-    let duration = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());
-    let millis = duration.and_then(|duration| u64::try_from(duration.as_millis()).ok()).filter(|&millis| millis > 0);
-    millis.ok_or_else(|| "write a duration above zero with its unit, such as 90s, 30m or 1h30m".into())
+    Ok(u64::try_from(period(text)?.as_millis()).unwrap_or(u64::MAX))
+}
+
+/// A whole number, or with `f64` any number.
+pub fn number_within<T>(range: RangeInclusive<T>) -> impl Fn(&str) -> Result<T, String> + Clone
+where
+    T: std::str::FromStr + std::fmt::Display + PartialOrd + Clone,
+{
+    move |text| {
+        let number = text.trim().replace('_', "").parse().ok().filter(|number| range.contains(number));
+        let kind = if "0.5".parse::<T>().is_ok() { "number" } else { "whole number" };
+        number.ok_or_else(|| format!("write a {kind} from {} to {}", range.start(), range.end()))
+    }
+}
+
+/// What AMQP allows as the name of an exchange or as a routing key, which may be empty.
+pub fn short_text(text: &str) -> Result<String, String> {
+    if text.len() > usize::from(u8::MAX) { Err("it can be at most 255 bytes long".into()) } else { Ok(text.into()) }
+}
+
+/// The name of a queue, a virtual host or a header.
+pub fn name(text: &str) -> Result<String, String> {
+    if text.is_empty() { Err("write a name".into()) } else { short_text(text) }
+}
+
+/// A [`name`] that may have wildcards.
+pub fn glob(text: &str) -> Result<Glob, String> {
+    name(text).map(Glob::new)
 }
 
 /// `127.0.0.1:5672`, `[::]:5672` or `localhost:5672`.

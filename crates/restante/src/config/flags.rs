@@ -3,29 +3,36 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use restante_desk::Glob;
 
 use super::{max_message_size, memory_budget};
 use crate::log;
 use crate::units::{self, Listen};
 
-#[derive(Args, Default)]
-#[command(after_help = "Flags override RESTANTE_* variables, which override the configuration file.")]
-pub struct Flags {
-    /// The configuration file [default: ./restante.toml, if it exists]
-    #[arg(long, value_name = "FILE")]
-    pub config: Option<PathBuf>,
-    /// Where messages and topology are kept [default: `restante` in your data directory]
-    #[arg(long, value_name = "DIR")]
+/// Where any command finds the configuration and the data.
+#[derive(Args, Clone, Default)]
+pub struct Places {
+    /// Where messages and letters are kept [default: `restante` in your data directory]
+    #[arg(long, global = true, value_name = "DIR")]
     pub data: Option<PathBuf>,
-    /// Where to listen for AMQP, or `off` [default: 127.0.0.1:5672]
-    #[arg(long, value_name = "ADDR", value_parser = units::listen)]
-    pub amqp: Option<Listen>,
-    /// Where to listen for HTTP, or `off` [default: 127.0.0.1:15672]
+    /// The configuration file [default: ./restante.toml, if it exists]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
+
+/// Those of both `serve` and `attach`.
+#[derive(Args, Default)]
+pub struct Flags {
+    /// Take the letters in this dead-letter queue: a name, or a pattern with * and ?. May be repeated
+    #[arg(long, value_name = "QUEUE", value_parser = units::glob)]
+    pub watch: Vec<Glob>,
+    /// Where letters are kept: postgres://… or sqlite:FILE [default: SQLite in the data directory]
+    // Read later, because an error from here would show its password.
+    #[arg(long, value_name = "URL")]
+    pub ledger: Option<String>,
+    /// Where to listen for HTTP, or `off` [default: 127.0.0.1:15672 for serve, 127.0.0.1:15673 for attach]
     #[arg(long, value_name = "ADDR", value_parser = units::listen)]
     pub http: Option<Listen>,
-    /// Where to listen for AMQP over TLS [default: off]
-    #[arg(long, value_name = "ADDR", value_parser = units::listen)]
-    pub amqps: Option<Listen>,
     /// Where to listen for HTTP over TLS [default: off]
     #[arg(long, value_name = "ADDR", value_parser = units::listen)]
     pub https: Option<Listen>,
@@ -35,6 +42,27 @@ pub struct Flags {
     /// The certificate's private key, in PEM
     #[arg(long, value_name = "FILE")]
     pub tls_key: Option<PathBuf>,
+    /// The least severe events to log [default: info]
+    #[arg(long, value_name = "LEVEL", ignore_case = true)]
+    pub log_level: Option<log::Level>,
+    /// How to write the log [default: text]
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    pub log_format: Option<log::Format>,
+    #[arg(skip)]
+    pub broker: BrokerFlags,
+    #[arg(skip)]
+    pub remote: RemoteFlags,
+}
+
+/// Those of `serve` alone.
+#[derive(Args, Default)]
+pub struct BrokerFlags {
+    /// Where to listen for AMQP, or `off` [default: 127.0.0.1:5672]
+    #[arg(long, value_name = "ADDR", value_parser = units::listen)]
+    pub amqp: Option<Listen>,
+    /// Where to listen for AMQP over TLS [default: off]
+    #[arg(long, value_name = "ADDR", value_parser = units::listen)]
+    pub amqps: Option<Listen>,
     /// The largest message body [default: 16MiB]
     #[arg(long, value_name = "SIZE", value_parser = max_message_size)]
     pub max_message_size: Option<usize>,
@@ -50,10 +78,18 @@ pub struct Flags {
     /// Definitions exported from RabbitMQ or Restante, to import at each start
     #[arg(long, value_name = "FILE")]
     pub definitions: Option<PathBuf>,
-    /// The least severe events to log [default: info]
-    #[arg(long, value_name = "LEVEL", ignore_case = true)]
-    pub log_level: Option<log::Level>,
-    /// How to write the log [default: text]
-    #[arg(long, value_name = "FORMAT", ignore_case = true)]
-    pub log_format: Option<log::Format>,
+}
+
+/// Those of `attach` alone. The URLs are read later, because an error from here would show their passwords.
+#[derive(Args, Default)]
+pub struct RemoteFlags {
+    /// The broker, as amqp://user:password@host:5672/vhost or amqps://…; for a cluster, one for each node
+    #[arg(value_name = "AMQP_URL")]
+    pub amqp_urls: Vec<String>,
+    /// Its management API [default: port 15672 of the same host, or 15671 with amqps]
+    #[arg(long, value_name = "URL")]
+    pub management: Option<String>,
+    /// The authorities that sign the broker's certificate, in PEM [default: those of this system]
+    #[arg(long, value_name = "FILE")]
+    pub ca: Option<PathBuf>,
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use restante_server::tls::{Acceptor, CertificateFiles, Certificates, ClientCertificates};
 
-use super::{Flags, Problems, Sources};
+use super::{Flags, Problems, Role, Sources};
 use crate::units::{self, Listen};
 
 const CERTIFICATE: &str = "tls.certificate";
@@ -25,7 +25,7 @@ pub struct Endpoint {
 }
 
 pub struct Keys {
-    amqp: Protocol,
+    amqp: Option<Protocol>,
     http: Protocol,
     certificate: Option<PathBuf>,
     key: Option<PathBuf>,
@@ -41,7 +41,7 @@ struct Protocol {
 }
 
 impl Keys {
-    pub fn read(sources: &mut Sources, flags: &Flags) -> Self {
+    pub fn read(sources: &mut Sources, flags: &Flags, role: Role) -> Self {
         let client_ca = sources.path(CLIENT_CA);
         // Whoever names an authority expects strangers to be kept out.
         let clients = if client_ca.is_some() { ClientCertificates::Required } else { ClientCertificates::None };
@@ -55,9 +55,12 @@ impl Keys {
                 clients: sources.get(&format!("{section}.client_certificates"), client_certificates).unwrap_or(clients),
             }
         };
+        let amqp = protocol("amqp", 5672, flags.broker.amqp, flags.broker.amqps);
+        // A RabbitMQ on the same machine has 15672.
+        let http_port = if role == Role::Attach { 15673 } else { 15672 };
         Self {
-            amqp: protocol("amqp", 5672, flags.amqp, flags.amqps),
-            http: protocol("http", 15672, flags.http, flags.https),
+            amqp: Some(amqp).filter(|_| role != Role::Attach),
+            http: protocol("http", http_port, flags.http, flags.https),
             certificate: flags.tls_certificate.clone().or(sources.path(CERTIFICATE)),
             key: flags.tls_key.clone().or(sources.path(KEY)),
             client_ca,
@@ -66,14 +69,16 @@ impl Keys {
     }
 
     pub fn resolve(self, sources: &Sources, warnings: &mut Vec<String>) -> Result<Listeners, Problems> {
-        if self.amqp.plain.is_none() && self.amqp.tls.is_none() {
-            return Err(sources.refuse("amqp.listen", "no client could connect; set this or amqp.tls_listen"));
+        if let Some(amqp) = &self.amqp {
+            if amqp.plain.is_none() && amqp.tls.is_none() {
+                return Err(sources.refuse("amqp.listen", "no client could connect; set this or amqp.tls_listen"));
+            }
+            if self.certificate_sign_in && amqp.clients == ClientCertificates::None {
+                let advice = format!("also set {CLIENT_CA}, and amqp.client_certificates to optional or required");
+                return Err(sources.refuse(CERTIFICATE_SIGN_IN, &advice));
+            }
         }
-        if self.certificate_sign_in && self.amqp.clients == ClientCertificates::None {
-            let advice = format!("also set {CLIENT_CA}, and amqp.client_certificates to optional or required");
-            return Err(sources.refuse(CERTIFICATE_SIGN_IN, &advice));
-        }
-        let secured = [&self.amqp, &self.http].into_iter().find(|protocol| protocol.tls.is_some());
+        let secured = self.amqp.iter().chain([&self.http]).find(|protocol| protocol.tls.is_some());
         let certificates = match (secured, self.certificate, self.key) {
             (Some(_), Some(certificate), Some(key)) => {
                 let files = CertificateFiles { certificate, key, client_ca: self.client_ca };
@@ -91,7 +96,7 @@ impl Keys {
             }
         };
         Ok(Listeners {
-            amqp: self.amqp.endpoints(sources, certificates.as_ref())?,
+            amqp: self.amqp.map_or(Ok(Vec::new()), |amqp| amqp.endpoints(sources, certificates.as_ref()))?,
             http: self.http.endpoints(sources, certificates.as_ref())?,
             certificates,
         })

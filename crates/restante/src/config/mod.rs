@@ -1,24 +1,34 @@
-//! Every setting of `restante serve`. `docs/configuration.md` lists them for users.
+//! Every setting of `restante serve` and `restante attach`. `docs/configuration.md` lists them for users.
 
 mod admin;
-mod command;
+mod desk;
 mod file;
 mod flags;
+mod ledger;
 mod listeners;
+mod remote;
+mod rules;
 mod sources;
 mod spelling;
 
 use std::path::PathBuf;
 
-use restante_broker::limits;
-
-pub use command::Command;
-pub use flags::Flags;
+pub use flags::{BrokerFlags, Flags, Places, RemoteFlags};
 pub use listeners::{Endpoint, Listeners};
+use restante_broker::limits;
 pub use sources::Problems;
 use sources::Sources;
 
 use crate::{log, units};
+
+/// Which command the settings are for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Serve,
+    Attach,
+    /// `config check` cannot know, and checks the keys of both.
+    Either,
+}
 
 pub struct Settings {
     /// The file that was read.
@@ -27,6 +37,10 @@ pub struct Settings {
     pub listeners: Listeners,
     pub broker: restante_broker::Config,
     pub definitions: Option<PathBuf>,
+    /// The broker for `attach`.
+    pub remote: Option<restante_desk::link::Broker>,
+    pub ledger: Option<ledger::Location>,
+    pub desk: restante_desk::Settings,
     pub log_level: log::Level,
     pub log_format: log::Format,
     /// What looks like a mistake, and is no reason to stop.
@@ -35,26 +49,61 @@ pub struct Settings {
 
 impl Settings {
     /// Reads the flags, the environment, the configuration file, and the password and certificates that they name.
-    pub fn load(flags: Flags) -> Result<Self, Problems> {
-        let mut sources = Sources::open(flags.config.clone())?;
-        let data = flags.data.clone().or(sources.path("data.directory"));
-        let listeners = listeners::Keys::read(&mut sources, &flags);
+    pub fn load(role: Role, places: &Places, flags: Flags) -> Result<Self, Problems> {
+        let mut sources = Sources::open(places.config.clone())?;
+        let data = read_data(&mut sources, places);
+        let listeners = listeners::Keys::read(&mut sources, &flags, role);
         let admin = admin::Keys::read(&mut sources);
-        let mut broker = read_broker(&mut sources, &flags);
-        let definitions = flags.definitions.clone().or(sources.path("broker.definitions"));
+        let mut broker = read_broker(&mut sources, &flags.broker);
+        let definitions = flags.broker.definitions.clone().or(sources.path("broker.definitions"));
         let log_level = flags.log_level.or(sources.get("log.level", units::choice)).unwrap_or(log::Level::Info);
         let log_format = flags.log_format.or(sources.get("log.format", units::choice)).unwrap_or(log::Format::Text);
+        let ledger = ledger::read(&mut sources, &flags)?;
+        let remote = remote::Keys::read(&mut sources, &flags.remote)?;
+        let desk = desk::read(&mut sources, &flags, role, remote.vhost());
 
         // A key that was mistyped would be reported again as missing.
         let mut warnings = sources.finish()?;
-        broker.certificate_sign_in = listeners.certificate_sign_in;
-        broker.first_user = admin.resolve(&sources)?;
+        warnings.extend(keys_of_the_other_role(&sources, role));
+        if role != Role::Attach {
+            broker.certificate_sign_in = listeners.certificate_sign_in;
+            broker.first_user = admin.resolve(&sources)?;
+        }
+        let remote = if role == Role::Serve { None } else { remote.resolve(&sources)? };
         let listeners = listeners.resolve(&sources, &mut warnings)?;
-        Ok(Self { file: sources.file_path(), data, listeners, broker, definitions, log_level, log_format, warnings })
+        let file = sources.file_path();
+        Ok(Self { file, data, listeners, broker, definitions, remote, ledger, desk, log_level, log_format, warnings })
     }
 }
 
-fn read_broker(sources: &mut Sources, flags: &Flags) -> restante_broker::Config {
+/// For a command that calls the running process, and needs no other setting.
+pub fn data_directory(places: &Places) -> Result<Option<PathBuf>, Problems> {
+    if places.data.is_some() {
+        return Ok(places.data.clone());
+    }
+    let mut sources = Sources::open(places.config.clone())?;
+    let data = read_data(&mut sources, places);
+    sources.check_syntax()?;
+    Ok(data)
+}
+
+/// `None` if it is not named, and there is no home directory.
+fn read_data(sources: &mut Sources, places: &Places) -> Option<PathBuf> {
+    places.data.clone().or(sources.path("data.directory")).or_else(|| Some(dirs::data_dir()?.join("restante")))
+}
+
+fn keys_of_the_other_role(sources: &Sources, role: Role) -> Option<String> {
+    let (other, prefixes): (_, &[&str]) = match role {
+        Role::Serve => ("attach", &remote::KEYS),
+        Role::Attach => ("serve", &["amqp.", "admin.", "broker."]),
+        Role::Either => return None,
+    };
+    let is_others = |key: &&str| prefixes.iter().any(|prefix| key.starts_with(prefix));
+    let ignored: Vec<&str> = sources.keys_that_are_set().filter(is_others).collect();
+    (!ignored.is_empty()).then(|| format!("ignoring what only `restante {other}` uses: {}", ignored.join(", ")))
+}
+
+fn read_broker(sources: &mut Sources, flags: &BrokerFlags) -> restante_broker::Config {
     let mut config = restante_broker::Config::default();
     let size = flags.max_message_size.or(sources.get("broker.max_message_size", max_message_size));
     config.max_message_bytes = size.unwrap_or(config.max_message_bytes);

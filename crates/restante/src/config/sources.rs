@@ -1,19 +1,24 @@
 //! Finds a key's value in the environment or the file. A key exists by being asked for; what is left over is a mistake.
+//!
+//! Inside [`Sources::each`] and [`Sources::table`], keys are named from that table. Those in a list of tables have
+//! no variables.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::file::{ConfigFile, Value, name_of};
-use super::spelling;
+use super::file::{ConfigFile, Entry, Value, name_of, table_of, without_indexes};
+use super::spelling::{self, Known};
 
 const DEFAULT_FILE: &str = "restante.toml";
 const PREFIX: &str = "RESTANTE_";
 const FILE_VARIABLE: &str = "RESTANTE_CONFIG";
 /// Named after the flags. The regular name wins.
-const SHORT_VARIABLES: [(&str, &str); 5] = [
+const SHORT_VARIABLES: [(&str, &str); 7] = [
+    ("ledger.url", "RESTANTE_LEDGER"),
+    ("desk.management_url", "RESTANTE_MANAGEMENT"),
     ("data.directory", "RESTANTE_DATA"),
     ("amqp.listen", "RESTANTE_AMQP"),
     ("http.listen", "RESTANTE_HTTP"),
@@ -33,6 +38,15 @@ impl Problems {
     pub fn one(problem: impl Display) -> Self {
         Self(vec![format!("error: {problem}")])
     }
+
+    /// Reads a flag that may hold a password, which the command line's own parser would repeat in its error.
+    pub fn in_flag<T>(
+        flag: &str,
+        text: Option<&str>,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, Self> {
+        text.map(parse).transpose().map_err(|advice| Self::one(format!("invalid value for {flag}: {advice}")))
+    }
 }
 
 /// In rising precedence.
@@ -46,10 +60,14 @@ pub enum Origin {
 pub struct Sources {
     file: Option<ConfigFile>,
     variables: BTreeMap<String, OsString>,
-    keys: Vec<String>,
-    secret_keys: Vec<String>,
+    /// The table that is being read, with a dot at its end, or nothing.
+    scope: String,
+    known: Known,
+    secret_keys: HashSet<String>,
     /// They are rendered last, when it is known which lines are safe to show.
     file_problems: Vec<FileProblem>,
+    /// Reported only when nothing else is wrong, since a key that is mistyped also seems to be missing.
+    objections: Vec<FileProblem>,
     variable_problems: Vec<String>,
 }
 
@@ -80,28 +98,110 @@ impl Sources {
 
     /// A bad value is reported by [`Self::finish`], even one that is overridden.
     pub fn get<T>(&mut self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
-        self.keys.push(key.into());
-        self.parse_variable(key, &parse).or(self.parse_entry(key, &parse))
+        let key = self.ask(key);
+        self.parse_variable(&key, &parse).or(self.parse_entry(&key, &parse))
     }
 
     /// Like [`Self::get`], for text that no error may show.
     pub fn secret<T>(&mut self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
-        self.secret_keys.push(key.into());
+        self.mark_secret(key);
         self.get(key, parse)
     }
 
-    /// A relative path in the file starts at the file's directory.
+    /// Call it before the key is read.
+    pub fn mark_secret(&mut self, key: &str) {
+        self.secret_keys.insert(without_indexes(&self.full(key)));
+    }
+
+    /// Like [`Self::get`], for a key that its table must have.
+    pub fn require<T>(&mut self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
+        if self.origin(key).is_none() {
+            self.object(key, &format!("also set `{key}`"));
+        }
+        self.get(key, parse)
+    }
+
+    /// One value or a list of them. A variable separates them with commas.
+    pub fn list<T>(&mut self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<Vec<T>> {
+        let key = self.ask(key);
+        let in_variable = self.parse_variable(&key, |text| text.split(',').map(|item| parse(item.trim())).collect());
+        let in_file = match self.entry(&key).map(|entry| &entry.value) {
+            Some(&Value::List(length)) => {
+                Some((0..length).filter_map(|index| self.parse_entry(&format!("{key}[{index}]"), &parse)).collect())
+            }
+            _ => self.parse_entry(&key, &parse).map(|value| vec![value]),
+        };
+        in_variable.or(in_file)
+    }
+
+    /// A table whose keys are the user's own, such as the names of headers. `None` unless the key holds a table.
+    pub fn pairs<T>(&mut self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<Vec<(String, T)>> {
+        let table = self.ask(key);
+        self.entry(&table).filter(|entry| matches!(entry.value, Value::Table))?;
+        let inside = self.file.as_ref()?.entries.iter().filter(|entry| table_of(&entry.key) == table);
+        let inside: Vec<_> = inside.filter(|entry| !entry.key.ends_with(']')).collect();
+        let inside: Vec<_> = inside.iter().map(|entry| (entry.key.clone(), entry.name.clone())).collect();
+        Some(inside.into_iter().filter_map(|(key, name)| Some((name, self.parse_entry(&key, &parse)?))).collect())
+    }
+
+    /// Reads `key = { ... }` or `[section.key]`, if it is there.
+    pub fn table<T>(&mut self, key: &str, read: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        let key = self.ask(key);
+        let is_there = self.expect_table(&key);
+        Some(self.within(&key, read)).filter(|_| is_there)
+    }
+
+    /// Reads each `[[key]]`, in the order of the file. `read` runs once more, on an empty table, to name its keys.
+    pub fn each<T>(&mut self, key: &str, mut read: impl FnMut(&mut Self) -> Option<T>) -> Vec<T> {
+        let key = self.ask(key);
+        let length = match self.entry(&key).map(|entry| (&entry.value, entry.key_span.clone())) {
+            None => 0,
+            Some((&Value::List(length), _)) => length,
+            Some((_, span)) => {
+                let advice = format!("write [[{key}]], with double brackets, above each one");
+                self.file_problems.push(FileProblem { span, title: format!("`{key}` is a list of tables"), advice });
+                0
+            }
+        };
+        let mut tables = Vec::new();
+        for item in (0..=length).map(|index| format!("{key}[{index}]")) {
+            let is_there = self.expect_table(&item);
+            tables.extend(self.within(&item, &mut read).filter(|_| is_there));
+        }
+        tables
+    }
+
     pub fn path(&mut self, key: &str) -> Option<PathBuf> {
         let path = self.get(key, |text| if text.is_empty() { Err("write a path".into()) } else { Ok(text.into()) })?;
-        match &self.file {
-            Some(file) if self.origin(key) == Some(Origin::File) => Some(file.path.parent()?.join(path)),
-            _ => Some(path),
-        }
+        Some(self.anchor(key, path))
+    }
+
+    /// A relative path in the file starts at the file's directory.
+    pub fn anchor(&self, key: &str, path: PathBuf) -> PathBuf {
+        let file = self.file.as_ref().filter(|_| self.origin(key) == Some(Origin::File));
+        file.and_then(|file| file.path.parent()).unwrap_or(Path::new("")).join(path)
     }
 
     pub fn origin(&self, key: &str) -> Option<Origin> {
-        let in_file = self.file.as_ref().and_then(|file| file.entry(key)).map(|_| Origin::File);
-        self.variable(key).map(|_| Origin::Variable).or(in_file)
+        let key = self.full(key);
+        self.variable(&key).map(|_| Origin::Variable).or(self.entry(&key).map(|_| Origin::File))
+    }
+
+    /// Those that have been asked for and have a value.
+    pub fn keys_that_are_set(&self) -> impl Iterator<Item = &str> {
+        self.known.keys().filter(|key| self.origin(key).is_some())
+    }
+
+    /// Has [`Self::finish`] refuse a key that does not go with the others in its table, or the table if it lacks the key.
+    pub fn object(&mut self, key: &str, advice: &str) {
+        let key = self.full(key);
+        let (entry, title) = match self.entry(&key) {
+            Some(entry) => (Some(entry), format!("`{}` cannot be used as it is", without_indexes(&key))),
+            None => (self.entry(table_of(&key)), format!("this `{}` is not complete", without_indexes(table_of(&key)))),
+        };
+        if let Some(span) = entry.map(|entry| entry.key_span.clone()) {
+            self.objections.push(FileProblem { span, title, advice: advice.into() });
+        }
     }
 
     /// For a key that does not go with the others. Points at where it was set.
@@ -123,11 +223,57 @@ impl Sources {
         let mut problems = Vec::new();
         if let Some(file) = &self.file {
             in_file.extend(self.strays(file));
+            if in_file.is_empty() {
+                in_file.append(&mut self.objections);
+            }
             in_file.sort_by_key(|problem| problem.span.start);
             problems.extend(in_file.iter().map(|problem| self.render(file, problem)));
         }
         problems.append(&mut self.variable_problems);
         if problems.is_empty() { Ok(self.stray_variables()) } else { Err(Problems(problems)) }
+    }
+
+    /// Whether the file could be parsed, for a reader of one key, who cannot call [`Self::finish`].
+    pub fn check_syntax(&self) -> Result<(), Problems> {
+        let broken = self.file.as_ref().filter(|file| file.syntax_error.is_some());
+        broken.map_or(Ok(()), |file| Err(Problems(self.strays(file).iter().map(|at| self.render(file, at)).collect())))
+    }
+
+    fn full(&self, key: &str) -> String {
+        format!("{}{key}", self.scope)
+    }
+
+    fn ask(&mut self, key: &str) -> String {
+        let key = self.full(key);
+        self.known.add(&key);
+        key
+    }
+
+    fn within<T>(&mut self, table: &str, read: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.scope, format!("{table}."));
+        let outcome = read(self);
+        self.scope = outer;
+        outcome
+    }
+
+    /// Whether there is a table at `key`. Anything else there is a mistake.
+    fn expect_table(&mut self, key: &str) -> bool {
+        let Some(entry) = self.entry(key) else { return false };
+        let is_table = matches!(entry.value, Value::Table);
+        if !is_table {
+            let (span, title) = (entry.value_span.clone(), format!("invalid value for `{}`", without_indexes(key)));
+            self.file_problems.push(FileProblem { span, title, advice: "write a table: { key = value, ... }".into() });
+        }
+        is_table
+    }
+
+    fn entry(&self, key: &str) -> Option<&Entry> {
+        self.file.as_ref()?.entry(key)
+    }
+
+    fn is_secret(&self, key: &str) -> bool {
+        let key = without_indexes(key);
+        self.secret_keys.contains(&key) || self.secret_keys.contains(table_of(&key))
     }
 
     fn variable(&self, key: &str) -> Option<(&String, &OsString)> {
@@ -141,15 +287,15 @@ impl Sources {
     }
 
     fn parse_entry<T>(&mut self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
-        let entry = self.file.as_ref()?.entry(key)?;
+        let entry = self.entry(key)?;
         let parsed = match &entry.value {
             Value::Text(text) => parse(text),
             // TOML may spell it differently than it was typed.
-            Value::Unquoted(_) if self.secret_keys.iter().any(|secret| secret == key) => Err("put it in quotes".into()),
+            Value::Unquoted(_) if self.is_secret(key) => Err("put it in quotes".into()),
             Value::Unquoted(text) => parse(text),
-            Value::List | Value::Section => Err("write a single value".into()),
+            Value::List(_) | Value::Table => Err("write a single value".into()),
         };
-        let (span, title) = (entry.value_span.clone(), format!("invalid value for `{key}`"));
+        let (span, title) = (entry.value_span.clone(), format!("invalid value for `{}`", without_indexes(key)));
         parsed.map_err(|advice| self.file_problems.push(FileProblem { span, title, advice })).ok()
     }
 
@@ -157,16 +303,15 @@ impl Sources {
         if let Some((span, advice)) = file.syntax_error.clone() {
             return vec![FileProblem { span, title: "this is not valid TOML".into(), advice }];
         }
-        let unknown = file.entries.iter().filter(|entry| !self.keys.contains(&entry.key));
-        let problems = unknown.filter_map(|entry| {
-            let (title, advice) = spelling::unknown_key(entry, &self.keys)?;
+        let problems = file.entries.iter().filter_map(|entry| {
+            let (title, advice) = self.known.judge(entry)?;
             Some(FileProblem { span: entry.key_span.clone(), title, advice })
         });
         problems.collect()
     }
 
     fn stray_variables(&self) -> Vec<String> {
-        let known = self.keys.iter().flat_map(|key| variable_names(key));
+        let known = self.known.keys().filter(|key| key.contains('.')).flat_map(variable_names);
         let known: Vec<String> = known.chain(OTHER_VARIABLES.map(String::from)).collect();
         let is_foreign = |name: &str| FOREIGN_PREFIXES.iter().any(|prefix| format!("{name}_").starts_with(prefix));
         let strays = self.variables.keys().filter(|name| !known.contains(name) && !is_foreign(name));
@@ -178,8 +323,12 @@ impl Sources {
     }
 
     fn render(&self, file: &ConfigFile, problem: &FileProblem) -> String {
-        let mut public = self.keys.iter().filter(|key| !self.secret_keys.contains(key));
-        let is_public = |written: &str| public.any(|key| name_of(key) == name_of(written));
+        // By name, so that a key in the wrong section is shown too.
+        let is_public = |written: &str| {
+            let is_namesake = |key: &str| name_of(key) == name_of(written);
+            let is_known = self.known.keys().any(is_namesake);
+            is_known && !self.is_secret(written) && !self.secret_keys.iter().any(|key| is_namesake(key))
+        };
         file.point_at(problem.span.clone(), &problem.title, &problem.advice, is_public)
     }
 }
@@ -187,5 +336,6 @@ impl Sources {
 /// `broker.keep_unrouted` is `RESTANTE_BROKER_KEEP_UNROUTED`.
 fn variable_names(key: &str) -> impl Iterator<Item = String> {
     let short = SHORT_VARIABLES.iter().filter(move |(long, _)| *long == key).map(|(_, name)| name.to_string());
-    std::iter::once(format!("{PREFIX}{}", key.to_uppercase().replace('.', "_"))).chain(short)
+    let regular = (!key.contains('[')).then(|| format!("{PREFIX}{}", key.to_uppercase().replace('.', "_")));
+    regular.into_iter().chain(short)
 }

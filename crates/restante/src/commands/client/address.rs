@@ -1,0 +1,130 @@
+//! Where the running process is, and how to sign in to it.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use anyhow::bail;
+use percent_encoding::percent_decode_str;
+use url::{Host, Url};
+
+use super::Unreachable;
+use crate::commands::exit::Usage;
+use crate::config::{self, Places};
+use crate::data_directory::Contact;
+
+pub const START_ADVICE: &str =
+    "start `restante serve` or `restante attach`, or name a running one with --data or --url";
+const WRITE_URL: &str = "write http://user:password@host:port, with the address on the `ready` line";
+
+/// It is displayed without its credentials.
+pub struct Address {
+    pub url: Url,
+    pub credentials: Credentials,
+    /// The one certificate to accept, in place of any that an authority has signed.
+    pub certificate: Option<PathBuf>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Credentials {
+    Password { user: String, password: String },
+    Token(String),
+    None,
+}
+
+impl Address {
+    pub fn find(url: Option<String>, places: &Places) -> anyhow::Result<Self> {
+        let variable = || std::env::var("RESTANTE_URL").ok().filter(|url| !url.is_empty());
+        let Some((source, url)) = url.map(|url| ("--url", url)).or_else(|| Some(("RESTANTE_URL", variable()?))) else {
+            return Self::in_data_directory(places);
+        };
+        Ok(Self::parse(&url).map_err(|advice| Usage(format!("invalid value for {source}: {advice}")))?)
+    }
+
+    fn in_data_directory(places: &Places) -> anyhow::Result<Self> {
+        let Some(data) = config::data_directory(places)? else {
+            bail!(Usage("there is no home directory to look in; name the running process with --data or --url".into()))
+        };
+        let Some(Contact { url, token, certificate }) = Contact::read(&data)? else {
+            bail!(Unreachable(format!("nothing is running in {}; {START_ADVICE}", data.display())))
+        };
+        let Some(url) = url else {
+            bail!(
+                "HTTP is off in the Restante that uses {}, and commands need it; restart it with --http",
+                data.display()
+            )
+        };
+        Ok(Self { url: url.parse()?, credentials: Credentials::Token(token), certificate })
+    }
+
+    /// A password may have any character as it is, or percent-encoded. The advice shows nothing of the text.
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        let (scheme, rest) = match text.trim().split_once("://") {
+            Some((scheme, rest)) if !scheme.contains(':') => (scheme.to_ascii_lowercase(), rest),
+            _ => ("http".into(), text.trim()),
+        };
+        let (account, place) = rest.rsplit_once('@').map_or((None, rest), |(account, place)| (Some(account), place));
+        let url: Url = match scheme.as_str() {
+            "http" | "https" => format!("{scheme}://{place}").parse().map_err(|_| WRITE_URL)?,
+            "amqp" | "amqps" => return Err("commands use HTTP, not AMQP; write http://user:password@host:port"),
+            _ => return Err(WRITE_URL),
+        };
+        if url.query().is_some() || url.fragment().is_some() {
+            return Err(WRITE_URL);
+        }
+        let decode = |text| percent_decode_str(text).decode_utf8().map_or(String::from(text), String::from);
+        let credentials = account.map_or(Credentials::None, |account| {
+            let (user, password) = account.split_once(':').unwrap_or((account, ""));
+            Credentials::Password { user: decode(user), password: decode(password) }
+        });
+        Ok(Self { url, credentials, certificate: None })
+    }
+
+    pub fn is_this_machine(&self) -> bool {
+        matches!(self.credentials, Credentials::Token(_))
+            || match self.url.host() {
+                Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
+                Some(Host::Ipv6(address)) => address.to_canonical().is_loopback() || address.is_unspecified(),
+                Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
+                None => false,
+            }
+    }
+
+    /// For a 401, given the server's own words.
+    pub fn explain_refusal(&self, message: &str) -> String {
+        match &self.credentials {
+            Credentials::Password { user, .. } => format!("{self} did not let {user} sign in: {message}"),
+            Credentials::Token(_) => {
+                format!("the process that used this data directory has ended, and another has {self}; {START_ADVICE}")
+            }
+            Credentials::None => format!("{self} needs an account on the broker; write http://user:password@host:port"),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(self.url.as_str().trim_end_matches('/').trim_end_matches("/api/v1"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Address, Credentials};
+
+    #[test]
+    fn a_url_is_read_as_people_paste_it() {
+        for (text, place, password) in [
+            ("http://ada:secret@desk:15673", "http://desk:15673", "secret"),
+            ("HTTPS://ada:p%40ss@desk/restante/", "https://desk/restante", "p@ss"),
+            ("http://ada:a/b#c?d@e:%@[::1]:80/api/v1/", "http://[::1]", "a/b#c?d@e:%"),
+            (" ada:a://b@localhost:15672 ", "http://localhost:15672", "a://b"),
+        ] {
+            let address = Address::parse(text).unwrap();
+            assert_eq!(address.to_string(), place);
+            assert_eq!(address.credentials, Credentials::Password { user: "ada".into(), password: password.into() });
+        }
+        for text in ["amqp://ada:secret@rabbit", "http://ada:secret", "http://", "ftp://desk"] {
+            assert!(Address::parse(text).is_err(), "{text}");
+        }
+    }
+}

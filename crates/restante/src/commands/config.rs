@@ -1,0 +1,33 @@
+//! `restante config`.
+
+use std::path::PathBuf;
+
+use clap::Subcommand;
+
+use super::terminal::{self, note, say};
+use crate::config::{Flags, Places, Role, Settings};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Check a configuration file, with the RESTANTE_* variables and the files that it names
+    #[command(after_help = "Example:\n  restante config check restante.toml")]
+    Check { file: PathBuf },
+    /// Print a configuration file that explains every key
+    #[command(after_help = "Example:\n  restante config example > restante.toml")]
+    Example,
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Check { file } => {
+                let places = Places { config: Some(file.clone()), data: None };
+                let settings = Settings::load(Role::Either, &places, Flags::default())?;
+                settings.warnings.iter().for_each(|warning| note!("warning: {warning}"));
+                say!("{} is valid", file.display());
+            }
+            Self::Example => terminal::write(include_bytes!("../../restante.example.toml")),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,31 @@
+//! How a command ends: 0 done, 1 failed, 2 wrong usage or configuration.
+
+use std::process::ExitCode;
+
+use super::client::Refused;
+use super::terminal::note;
+use crate::config::Problems;
+use crate::log;
+
+/// The command was typed wrongly, and nothing was done. It ends with status 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(pub String);
+
+/// The command has printed why it failed. It ends with this status, and says no more.
+#[derive(Debug, thiserror::Error)]
+#[error("it ended with status {0}")]
+pub struct Reported(pub u8);
+
+pub fn report(error: &anyhow::Error) -> ExitCode {
+    if let Some(Reported(status)) = error.downcast_ref() {
+        return ExitCode::from(*status);
+    }
+    if let Some(problems) = error.downcast_ref::<Problems>() {
+        note!("{problems}");
+        return ExitCode::from(2);
+    }
+    log::fatal(error);
+    let is_bad_request = error.downcast_ref::<Refused>().is_some_and(|refused| refused.status == 400);
+    ExitCode::from(if is_bad_request || error.is::<Usage>() { 2 } else { 1 })
+}

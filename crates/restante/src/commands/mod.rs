@@ -1,0 +1,129 @@
+//! Every command, with its flags. `docs/commands.md` describes them for users.
+
+pub mod client;
+mod completions;
+mod config;
+pub mod exit;
+pub mod terminal;
+
+use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use client::Client;
+use exit::Usage;
+
+use crate::config::Places;
+use crate::serve;
+
+/// These are the running process, and call no other.
+const PROCESSES: [&str; 1] = ["serve"];
+
+/// Looks after messages that fail or must wait: an AMQP 0-9-1 broker, and a desk for dead letters
+#[derive(Parser)]
+#[command(name = "restante", version)]
+#[command(after_help = "Example:\n  restante demo\n\nExit status: 0 done, 1 failed, 2 wrong usage or configuration.")]
+struct CommandLine {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten, next_help_heading = "Options of every command")]
+    global: Global,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the broker and its desk
+    #[command(after_help = "Example:\n  restante serve --watch dead_letter_queue\n\n\
+        Flags override RESTANTE_* variables, which override the configuration file.")]
+    Serve(Box<serve::Serve>),
+    #[command(flatten)]
+    Task(Task),
+}
+
+/// The commands that do one thing and end.
+#[derive(Subcommand)]
+enum Task {
+    /// Work with restante.toml
+    #[command(subcommand, after_help = "Example:\n  restante config check restante.toml")]
+    Config(config::Command),
+    /// Print a script that completes commands and flags in your shell
+    #[command(after_help = "Example:\n  source <(restante completions bash)")]
+    Completions(completions::Command),
+}
+
+impl Task {
+    async fn run(self, global: &Global) -> anyhow::Result<()> {
+        match self {
+            Self::Config(command) => command.run(),
+            Self::Completions(command) => command.run(),
+        }
+    }
+}
+
+/// These work before or after the subcommand.
+#[derive(Args)]
+pub struct Global {
+    /// The running process, as http://user:password@host:port [default: RESTANTE_URL, else the one that uses --data]
+    #[arg(long, global = true, value_name = "URL")]
+    url: Option<String>,
+    #[command(flatten)]
+    places: Places,
+    /// Print JSON Lines: one object a row
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Global {
+    /// Finds the running process. It is not called yet.
+    pub fn client(&self) -> anyhow::Result<Client> {
+        Client::find(self.url.clone(), &self.places)
+    }
+}
+
+pub fn run() -> anyhow::Result<()> {
+    let matches = definition().get_matches();
+    let CommandLine { command, global } = CommandLine::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if let Some(name) = matches.subcommand_name().filter(|name| PROCESSES.contains(name))
+        && (global.url.is_some() || global.json)
+    {
+        let advice = "--url and --json are for the commands that call it; see --http and --log-format";
+        return Err(Usage(format!("`restante {name}` is the running process: {advice}")).into());
+    }
+    match command {
+        Command::Serve(command) => serve::run(*command, &global.places),
+        Command::Task(task) => {
+            tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(task.run(&global))
+        }
+    }
+}
+
+fn definition() -> clap::Command {
+    // A command's own flag takes the place of a global one, which keeps that out of its help.
+    let hidden = |name| Arg::new(name).long(name).global(true).hide(true);
+    let hide = |command: clap::Command| command.arg(hidden("url")).arg(hidden("json").action(ArgAction::SetTrue));
+    CommandLine::command().mut_subcommands(|command| match PROCESSES.contains(&command.get_name()) {
+        true => hide(command),
+        false => command,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_command_has_an_example_that_it_accepts() {
+        fn check(command: &clap::Command, name: &str) {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.contains("Example") && help.contains(name), "`{name} --help` has no example");
+            for example in help.lines().filter(|line| line.starts_with("  restante ")) {
+                let example = example.split(['|', '>', '<', '#']).next().unwrap();
+                // Every other piece is in quotes.
+                let words = example.split(['\'', '"']).enumerate().flat_map(|(index, piece)| match index % 2 {
+                    0 => piece.split_whitespace().collect(),
+                    _ => vec![piece],
+                });
+                if let Err(error) = super::definition().try_get_matches_from(words) {
+                    panic!("{example}: {error}");
+                }
+            }
+            command.get_subcommands().for_each(|inner| check(inner, &format!("{name} {}", inner.get_name())));
+        }
+        check(&super::definition(), "restante");
+    }
+}

@@ -1,0 +1,78 @@
+//! What commands print. Results go to standard output, and everything about them to standard error.
+//!
+//! Text that came from a message or a broker must pass through [`text`], as it does in a [`Table`] and in JSON.
+
+mod consent;
+mod progress;
+mod table;
+pub mod text;
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+
+use clap::builder::styling::{AnsiColor, Style};
+pub use consent::Consent;
+pub use progress::Progress;
+use serde::Serialize;
+pub use table::Table;
+
+/// Like `println!`, with the ending of [`write`].
+macro_rules! say {
+    () => { $crate::commands::terminal::write(b"\n") };
+    ($($format:tt)*) => { $crate::commands::terminal::write((format!($($format)*) + "\n").as_bytes()) };
+}
+
+/// Like `eprintln!`, which would panic if nobody were listening.
+macro_rules! note {
+    ($($format:tt)*) => {
+        _ = std::io::Write::write_all(&mut std::io::stderr(), (format!($($format)*) + "\n").as_bytes())
+    };
+}
+
+pub(crate) use {note, say};
+
+/// To standard output. When its reader has gone, as `head` does, the process ends quietly.
+pub fn write(bytes: &[u8]) {
+    let mut output = io::stdout().lock();
+    match output.write_all(bytes).and_then(|()| output.flush()) {
+        Ok(()) => {}
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
+        Err(error) => {
+            note!("error: cannot write the output: {error}");
+            std::process::exit(1)
+        }
+    }
+}
+
+/// One object a line.
+pub fn json_lines<T: Serialize>(rows: impl IntoIterator<Item = T>) -> anyhow::Result<()> {
+    let mut lines = String::new();
+    for row in rows {
+        lines += &text::json(&serde_json::to_string(&row)?);
+        lines.push('\n');
+    }
+    write(lines.as_bytes());
+    Ok(())
+}
+
+pub fn bold(text: impl Display) -> String {
+    styled(Style::new().bold(), text)
+}
+
+pub fn dim(text: impl Display) -> String {
+    styled(Style::new().dimmed(), text)
+}
+
+pub fn red(text: impl Display) -> String {
+    styled(AnsiColor::Red.on_default(), text)
+}
+
+pub fn yellow(text: impl Display) -> String {
+    styled(AnsiColor::Yellow.on_default(), text)
+}
+
+fn styled(style: Style, text: impl Display) -> String {
+    let variable = |name| std::env::var_os(name).unwrap_or_default();
+    let has_colour = io::stdout().is_terminal() && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb";
+    if has_colour { format!("{style}{text}{style:#}") } else { text.to_string() }
+}

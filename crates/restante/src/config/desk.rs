@@ -1,0 +1,50 @@
+//! `[desk]`, `[ledger]` and `[[watch]]`.
+
+use std::time::Duration;
+
+use restante_desk::settings::Watch;
+use restante_desk::{Glob, Settings, spelling};
+
+use super::{Flags, Role, Sources, rules};
+use crate::units;
+
+pub fn read(sources: &mut Sources, flags: &Flags, role: Role, remote_vhost: Option<String>) -> Settings {
+    let mut desk = Settings::default();
+    desk.home_vhost = remote_vhost.filter(|_| role == Role::Attach).unwrap_or(desk.home_vhost);
+    desk.keep_closed = sources.get("ledger.keep_closed", retention).unwrap_or(desk.keep_closed);
+    desk.keep_review = sources.get("ledger.keep_review", retention).unwrap_or(desk.keep_review);
+    let size = sources.get("ledger.max_size", units::size_within(1..=usize::MAX >> 1));
+    desk.max_ledger_bytes = size.map_or(desk.max_ledger_bytes, |size| size as u64);
+
+    // Each virtual host of the built-in broker has unrouted letters, which would pile up unseen.
+    let by_default = if role == Role::Serve { vec![Glob::new("*")] } else { Vec::new() };
+    desk.vhosts = sources.list("desk.vhosts", units::glob).unwrap_or(by_default);
+    desk.error_headers = sources.list("desk.error_headers", units::name).unwrap_or_default();
+    desk.source_headers = sources.list("desk.source_headers", units::name).unwrap_or_default();
+    desk.log_preview = sources.get("log.preview", units::boolean).unwrap_or(desk.log_preview);
+
+    desk.watches = sources.each("watch", read_watch);
+    for queue in flags.watch.iter().rev() {
+        // The flag comes first, as it overrides the file, and keeps the rest of what the file says about its queue.
+        let written = desk.watch(&desk.home_vhost, queue.as_str()).cloned();
+        let watch = written.map(|watch| Watch { queue: queue.clone(), vhost: None, take: true, ..watch });
+        desk.watches.insert(0, watch.unwrap_or_else(|| Watch::taking(queue.clone())));
+    }
+    desk.rules = rules::read(sources);
+    desk
+}
+
+fn read_watch(table: &mut Sources) -> Option<Watch> {
+    let queue = table.require("queue", units::glob);
+    let vhost = table.get("vhost", units::glob);
+    let take = table.get("take", units::boolean).unwrap_or(true);
+    let sources = table.list("sources", units::glob).unwrap_or_default();
+    Some(Watch { queue: queue?, vhost, take, sources })
+}
+
+fn retention(text: &str) -> Result<Option<Duration>, String> {
+    if text.trim().replace(' ', "").eq_ignore_ascii_case("forever") {
+        return Ok(None);
+    }
+    spelling::duration(text).map(Some).map_err(|advice| format!("{advice}, or \"forever\""))
+}
