@@ -72,6 +72,8 @@ fn add(
         deaths: count(letter.deaths),
         is_edited: original.is_some(),
         is_imported: true,
+        // Whoever imports it may write to its queue.
+        is_vouched: letter.source_verified && cause.queue.is_some(),
         repeat_of: letter.repeat_of,
         ..Record::new(letter.id, changes.cause(&cause)?, cause.vhost, origin)
     };

@@ -67,11 +67,12 @@ pub struct Taken {
 }
 
 impl Ledger {
-    /// Stores all or none. `decide` is told how many retries the letter has had.
+    /// Stores all or none. `decide` is told how many retries the letter has had, or `None` if a desk has sent the
+    /// message before and its letter is no longer here.
     pub async fn take<A: AsRef<Arrival> + std::marker::Send + Sync + 'static>(
         &self,
         arrivals: Arc<[A]>,
-        decide: fn(&A, u32) -> Fate,
+        decide: fn(&A, Option<u32>) -> Fate,
     ) -> Result<Vec<Taken>> {
         self.change(move |changes| {
             let any_redelivered = arrivals.iter().any(|arrival| arrival.as_ref().is_redelivered);
@@ -100,10 +101,12 @@ fn take(
     changes: &mut Changes,
     arrival: &Arrival,
     recent: &mut HashMap<i64, LetterId>,
-    decide: impl FnOnce(u32) -> Fate,
+    decide: impl FnOnce(Option<u32>) -> Fate,
 ) -> Result<Taken> {
     let fingerprint = fingerprint(arrival);
-    let mut record = match recognise(changes, arrival)? {
+    let known = recognise(changes, arrival)?;
+    let is_forgotten = matches!(known, Known::No { is_forgotten: true, .. });
+    let mut record = match known {
         Known::Rejoins(mut record) => {
             changes.came_back(&mut record)?;
             record.cause = changes.cause(&arrival.cause)?;
@@ -114,7 +117,7 @@ fn take(
             record.write(changes.transaction)?;
             return Ok(Taken { is_merged: true, ..taken(&record) });
         }
-        Known::No { resembles } => {
+        Known::No { resembles, .. } => {
             let (id, cause) = (changes.new_id(), changes.cause(&arrival.cause)?);
             let twin = arrival.is_redelivered.then(|| recent.remove(&fingerprint)).flatten();
             let new = Record::new(id, cause, arrival.cause.vhost.clone(), arrival.origin.clone());
@@ -133,7 +136,7 @@ fn take(
     changes.add_event(&mut record, &death)?;
     changes.tally(record.cause).deaths += 1;
 
-    match decide(record.attempts) {
+    match decide((!is_forgotten).then_some(record.attempts)) {
         Fate::Retry { after } => record.plan(Send::new(SendKind::Retry, Target::Source), now + millis(after) + 1),
         Fate::Forward(target) => record.plan(Send::new(SendKind::Forward, target), now),
         Fate::Review(problem) => (record.state, record.problem) = (State::Review, problem),
@@ -158,15 +161,16 @@ enum Known {
     Repeats(Record, SendId),
     No {
         resembles: Option<LetterId>,
+        is_forgotten: bool,
     },
 }
 
 /// Consumers copy headers onto new messages, so the letter that one names may have nothing to do with it.
 fn recognise(changes: &Changes, arrival: &Arrival) -> Result<Known> {
-    let unknown = Ok(Known::No { resembles: None });
+    let unknown = Ok(Known::No { resembles: None, is_forgotten: false });
     let (Some(echo), Some(queue)) = (arrival.echo, arrival.cause.queue.as_deref()) else { return unknown };
     let found = Record::load(changes.transaction, echo.letter)?.filter(|record| record.vhost == arrival.cause.vhost);
-    let Some(record) = found else { return unknown };
+    let Some(record) = found else { return Ok(Known::No { resembles: None, is_forgotten: true }) };
     let died_here =
         || Ok(Keys::load(changes.transaction, [record.cause])?.get(record.cause)?.queue.as_deref() == Some(queue));
 
@@ -189,6 +193,6 @@ fn recognise(changes: &Changes, arrival: &Arrival) -> Result<Known> {
     }
     Ok(match echo.send {
         Some(send) if record.answered == Some(send) => Known::Repeats(record, send),
-        _ => Known::No { resembles: Some(record.id) },
+        _ => Known::No { resembles: Some(record.id), is_forgotten: false },
     })
 }

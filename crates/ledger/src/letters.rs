@@ -24,6 +24,9 @@ pub struct Letter {
     pub vhost: String,
     /// Where it died. Null if the message does not say.
     pub queue: Option<String>,
+    /// Whether that queue was seen to feed the one that the letter was taken from. If not, it is looked at again
+    /// before the letter goes back.
+    pub source_verified: bool,
     /// The dead-letter queue that the desk took it from.
     pub taken_from: String,
     /// Retries so far.
@@ -168,6 +171,7 @@ fn letter(record: &Record, cause: &CauseKey) -> Letter {
         reason: cause.reason,
         vhost: cause.vhost.clone(),
         queue: cause.queue.clone(),
+        source_verified: record.is_vouched,
         taken_from: cause.taken_from.clone(),
         attempts: record.attempts,
         replays: record.replays,
