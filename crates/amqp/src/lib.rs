@@ -5,6 +5,7 @@
 
 #[cfg(feature = "client")]
 pub mod client;
+pub mod delay;
 pub mod frame;
 mod message;
 pub mod method;

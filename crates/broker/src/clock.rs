@@ -17,6 +17,7 @@ pub struct Time {
     pub wall: u64,
 }
 
+#[derive(Clone, Copy)]
 pub struct Clock {
     pub now: Timestamp,
     /// The broker's time less the steady clock.
@@ -43,7 +44,17 @@ impl Clock {
     }
 
     pub fn wall_millis(&self) -> u64 {
-        self.now.0.saturating_add_signed(self.offset) / 1000
+        self.to_wall(self.now) / 1000
+    }
+
+    pub fn to_wall(self, time: Timestamp) -> u64 {
+        time.0.saturating_add_signed(self.offset)
+    }
+
+    /// In microseconds, and zero for a time that is to come.
+    #[inline]
+    pub fn since(&self, time: Timestamp) -> u64 {
+        self.now.0.saturating_sub(time.0)
     }
 
     /// The moment at which the wall clock will show `micros`, unless it steps.
@@ -51,7 +62,7 @@ impl Clock {
         Timestamp(0).after_micros(micros.saturating_add_signed(-self.offset))
     }
 
-    pub fn to_steady(&self, time: Timestamp) -> u64 {
+    pub fn to_steady(self, time: Timestamp) -> u64 {
         time.0.saturating_add_signed(-self.origin)
     }
 }

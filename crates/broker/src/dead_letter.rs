@@ -19,8 +19,13 @@ impl Broker {
     pub(crate) fn dead_letter(&mut self, id: QueueId, place: Place, reason: Reason) {
         let reason = if self.store.tally(place) == CONDEMNED { Reason::Rejected } else { reason };
         let queue = &mut self.topology.queues[id];
+        let (counters, has_exchange) = (&mut self.meter.counters, queue.settings.dead_letter_exchange.is_some());
         queue.deaths[reason as usize] += 1;
-        if queue.settings.dead_letter_exchange.is_none() {
+        counters.deaths[queue.kind as usize][usize::from(has_exchange)][reason as usize] += 1;
+        if reason == Reason::Expired {
+            counters.expiries.record(self.clock.since(self.store.entry(place).deadline));
+        }
+        if !has_exchange {
             queue.dropped += 1;
             self.agenda.fuel -= 1;
             self.store.remove(place);
@@ -97,6 +102,7 @@ impl Broker {
             unrouted = (scratch.placement.targets.is_empty() && !replied).then_some(Unrouted::TooLarge);
         }
         if let Some(cause) = unrouted {
+            self.meter.counters.unrouted += 1;
             Note::read(&scratch.note).unrouted(cause).write(&mut scratch.spare_note);
             std::mem::swap(&mut scratch.note, &mut scratch.spare_note);
             let vhost = &mut self.topology.vhosts[vhost];

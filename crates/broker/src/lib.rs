@@ -6,6 +6,7 @@
 mod accounts;
 mod agenda;
 mod broker;
+mod browse;
 mod catalog;
 mod clock;
 mod config;
@@ -20,6 +21,7 @@ mod policy;
 mod queue;
 mod rates;
 mod restore;
+mod scheduled;
 mod session;
 mod timers;
 mod tokens;
@@ -28,18 +30,21 @@ mod traffic;
 
 pub use accounts::{Algorithm, Caller, Password, Pattern, PermissionSpec, SignInError, UserSpec};
 pub use broker::Broker;
+pub use browse::{Content, Cursor, Glimpse, ListingQuery, Page, Peeked, Progress, Survey, Visitor};
 pub use clock::Time;
 pub use config::{Config, Credentials, limits};
 pub use definitions::{BindingDefinition, Definitions, ExchangeDefinition, OWN_MARK, QueueDefinition, Skipped};
 pub use error::{Error, OpenError};
 pub use inspect::{
     ChannelSummary, Client, ConnectionSummary, ConsumerSummary, ExchangeSummary, NodeSummary, QueueSummary, Scope,
-    VhostSummary,
+    Totals, VhostSummary,
 };
+pub use message::Reason;
 pub use name::{Name, Shown};
 pub use policy::{InForce, PolicyKind, PolicySpec};
 pub use queue::{Depth, QueueKind, QueueSpec, UNROUTED_QUEUE};
 pub use rates::Measured;
+pub use scheduled::{Change, Changed, Holder, Scheduled, ScheduledId};
 pub use session::{Afterwards, ClientCertificate, ConnectionId, Get, Got, Load, Peer, Publication, Tls};
 pub use topology::{BindingSpec, ExchangeSpec, VhostSpec};
 pub use traffic::{Activity, Churn, Routed, Traffic};

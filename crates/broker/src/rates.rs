@@ -6,6 +6,7 @@ use restante_store::Timestamp;
 use slotmap::SecondaryMap;
 
 use crate::broker::Broker;
+use crate::inspect::Counters;
 use crate::topology::VhostId;
 use crate::traffic::{Activity, Churn};
 
@@ -57,12 +58,19 @@ pub struct Meter {
     times: Samples<Timestamp>,
     pub churn: Churn,
     pub churn_samples: Samples<Churn>,
+    pub counters: Counters,
 }
 
 impl Default for Meter {
     fn default() -> Self {
         let (zero, churn) = (Timestamp(0), Churn::default());
-        Self { due: zero, times: Samples { older: zero, newer: zero }, churn, churn_samples: Samples::default() }
+        Self {
+            due: zero,
+            times: Samples { older: zero, newer: zero },
+            churn,
+            churn_samples: Samples::default(),
+            counters: Counters::default(),
+        }
     }
 }
 

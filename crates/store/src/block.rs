@@ -1,8 +1,11 @@
 //! A chunk as it stands in a cold file: its entries in order of deadline, each with its own checksum, so that the
-//! next few that fall due can be read without the rest.
+//! next few that fall due can be read without the rest. If all have a deadline, a directory follows them, from which
+//! they can be counted by time, or one of them found, without reading any.
+
+use std::ops::Range;
 
 use crate::chunk::Entry;
-use crate::codec::Decoder;
+use crate::codec::{Decoder, Encode};
 use crate::time::Timestamp;
 
 pub const HEADER_BYTES: usize = 26;
@@ -11,7 +14,9 @@ pub const HEADER_BYTES: usize = 26;
 pub struct Block {
     pub file: u64,
     pub offset: u64,
+    /// Of the entries, and of the directory after them, if there is one.
     pub length: u32,
+    pub directory: u32,
 }
 
 /// One entry of a block.
@@ -73,4 +78,36 @@ pub fn intact_length(records: &[u8]) -> usize {
         at += stored.length;
     }
     at
+}
+
+/// One entry, as its block's directory has it.
+pub struct Listed {
+    pub index: usize,
+    pub deadline: Timestamp,
+    /// Its bytes in the block.
+    pub span: Range<u32>,
+}
+
+/// The directory of these entries, with its checksum.
+pub fn directory(mut records: &[u8]) -> Vec<u8> {
+    let (mut out, mut previous) = (Vec::new(), 0);
+    while let Some(Stored { index, entry, length }) = first(records) {
+        for number in [entry.deadline.0 - previous, index as u64, length as u64] {
+            out.put_number(number);
+        }
+        (records, previous) = (&records[length..], entry.deadline.0);
+    }
+    out.extend(crc32fast::hash(&out).to_le_bytes());
+    out
+}
+
+/// Reads a directory that has passed its checksum, and is without it.
+pub fn listed(directory: &[u8]) -> impl Iterator<Item = Listed> {
+    let (mut from, mut deadline, mut end) = (Decoder(directory), 0u64, 0u32);
+    std::iter::from_fn(move || {
+        deadline = deadline.checked_add(from.number().ok()?)?;
+        let (index, start) = (from.narrow().ok()?, end);
+        end = start.checked_add(from.narrow().ok()?)?;
+        Some(Listed { index, deadline: Timestamp(deadline), span: start..end })
+    })
 }

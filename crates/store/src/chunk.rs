@@ -77,6 +77,8 @@ pub struct Chunk {
     durable: Totals,
     /// No ready entry falls due before this.
     pub wake: Timestamp,
+    /// No entry falls due after this.
+    pub latest: Timestamp,
     /// Whether the deadlines rise with the numbers, as under a queue-wide TTL, so that no index is needed.
     pub ordered: bool,
     slots: Vec<Slot>,
@@ -114,6 +116,7 @@ impl Chunk {
             contents.shared.clear();
         }
         (self.wake, self.ordered, self.filled, self.by_deadline) = (Timestamp::NEVER, true, 0, None);
+        self.latest = Timestamp(0);
     }
 
     #[inline]
@@ -165,7 +168,8 @@ impl Chunk {
                 slot.shared = contents.shared.len() as u32;
             }
         }
-        self.ordered &= self.slots.last().is_none_or(|last| last.deadline <= deadline);
+        self.ordered &= self.latest <= deadline;
+        self.latest = self.latest.max(deadline);
         self.slots.push(slot);
         let index = self.states.push(seq, durable);
         self.index_deadline(index);
@@ -362,21 +366,27 @@ impl Chunk {
             false => self.wake,
         };
         self.states.write(out);
-        let (length, cursor, ordered) = (block.length.into(), self.cursor.into(), self.ordered.into());
-        for number in [block.file, block.offset, length, cursor, self.durable.size, self.durable.weight, ordered] {
+        let (length, cursor) = (block.length.into(), self.cursor.into());
+        let form = u64::from(block.directory) << 1 | u64::from(self.ordered);
+        for number in [block.file, block.offset, length, cursor, self.durable.size, self.durable.weight, form] {
             out.put_number(number);
         }
         write_deadline(out, wake);
+        if block.directory > 0 {
+            write_deadline(out, self.latest);
+        }
     }
 
     pub fn read(from: &mut Decoder) -> Result<Self, Malformed> {
         let states = States::read(from)?;
-        let block = Block { file: from.number()?, offset: from.number()?, length: from.narrow()? };
+        let (file, offset, length) = (from.number()?, from.number()?, from.narrow()?);
         let (cursor, live) = (from.narrow()?, Totals { size: from.number()?, weight: from.number()? });
-        let (ordered, wake) = (from.number()? != 0, read_deadline(from)?);
+        let (form, wake): (u32, _) = (from.narrow()?, read_deadline(from)?);
+        let (block, ordered) = (Block { file, offset, length, directory: form >> 1 }, form & 1 != 0);
+        let latest = if block.directory > 0 { read_deadline(from)? } else { Timestamp::NEVER };
         if states.live == 0 || cursor >= block.length {
             return Err(Malformed);
         }
-        Ok(Self { states, live, durable: live, wake, ordered, block: Some(block), cursor, ..Self::default() })
+        Ok(Self { states, live, durable: live, wake, latest, ordered, block: Some(block), cursor, ..Self::default() })
     }
 }

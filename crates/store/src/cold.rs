@@ -22,7 +22,9 @@ impl ColdWriter {
         let outcome = match request.0 {
             // A checkpoint must not name a block whose write failed.
             _ if self.failed => Err(self.volume.damaged(CHECKPOINT, 0, "an earlier write failed")),
-            ColdWork::Write { block, records } => self.write(block, records).map(|()| Done::Written(block)),
+            ColdWork::Write { block, records, directory } => {
+                self.write(block, records, &directory).map(|()| Done::Written(block))
+            }
             ColdWork::Checkpoint { manifest, unused_files } => {
                 self.checkpoint(manifest, &unused_files).map(|()| Done::Checkpointed)
             }
@@ -31,7 +33,7 @@ impl ColdWriter {
         Completion(outcome.unwrap_or_else(Done::Failed))
     }
 
-    fn write(&mut self, block: Block, mut records: Vec<u8>) -> Result<(), StoreError> {
+    fn write(&mut self, block: Block, mut records: Vec<u8>, directory: &[u8]) -> Result<(), StoreError> {
         if let Some((_, full)) = self.current.take_if(|(number, _)| *number != block.file) {
             full.sync()?;
         }
@@ -44,6 +46,7 @@ impl ColdWriter {
             }
         };
         block::seal(&mut records);
+        records.extend_from_slice(directory);
         file.write(block.offset, &records)
     }
 
@@ -68,24 +71,12 @@ pub struct ColdReader {
 
 impl ColdReader {
     pub fn execute(&mut self, request: ReadRequest) -> Completion {
-        Completion(Done::Read(request, self.read(request)))
+        let records = self.open(request.block).and_then(|file| read_entries(&file, request.block, request.window));
+        Completion(Done::Read(request, records))
     }
 
-    /// Returns whole, checked entries: all of the block, or at least one from where the window starts.
-    fn read(&self, ReadRequest { block, window, .. }: ReadRequest) -> Result<Vec<u8>, StoreError> {
-        let file = self.volume.open(&Kind::Cold.file_name(block.file))?;
-        let (skipped, wanted) = window.unwrap_or((0, block.length));
-        let (start, left) = (block.offset + u64::from(skipped), (block.length - skipped) as usize);
-        let mut records = file.read(start, left.min(wanted as usize))?;
-        if let Some(length) = block::first_length(&records).filter(|&length| length > records.len()) {
-            records = file.read(start, left.min(length))?;
-        }
-        let intact = block::intact_length(&records);
-        if intact == 0 || (window.is_none() && intact < records.len()) {
-            return Err(file.damaged(start + intact as u64, "a message fails its checksum"));
-        }
-        records.truncate(intact);
-        Ok(records)
+    pub(crate) fn open(&self, block: Block) -> Result<OpenFile, StoreError> {
+        self.volume.open(&Kind::Cold.file_name(block.file))
     }
 
     /// Checks a file that the checkpoint names, and returns its size.
@@ -95,4 +86,30 @@ impl ColdReader {
         Kind::Cold.check_preamble(&self.volume, &name, &file.read(0, PREAMBLE_BYTES)?)?;
         file.size()
     }
+}
+
+/// Returns whole, checked entries: all of the block, or at least one from where the window starts.
+pub(crate) fn read_entries(file: &OpenFile, block: Block, window: Option<(u32, u32)>) -> Result<Vec<u8>, StoreError> {
+    let (skipped, wanted) = window.unwrap_or((0, block.length));
+    let (start, left) = (block.offset + u64::from(skipped), (block.length - skipped) as usize);
+    let mut records = file.read(start, left.min(wanted as usize))?;
+    if let Some(length) = block::first_length(&records).filter(|&length| length > records.len()) {
+        records = file.read(start, left.min(length))?;
+    }
+    let intact = block::intact_length(&records);
+    if intact == 0 || (window.is_none() && intact < records.len()) {
+        return Err(file.damaged(start + intact as u64, "a message fails its checksum"));
+    }
+    records.truncate(intact);
+    Ok(records)
+}
+
+/// Returns it checked, and without its checksum.
+pub(crate) fn read_directory(file: &OpenFile, block: Block) -> Result<Vec<u8>, StoreError> {
+    let start = block.offset + u64::from(block.length);
+    let mut directory = file.read(start, block.directory as usize)?;
+    let intact = directory.split_last_chunk().filter(|(listed, crc)| **crc == crc32fast::hash(listed).to_le_bytes());
+    let length = intact.ok_or_else(|| file.damaged(start, "a directory fails its checksum"))?.0.len();
+    directory.truncate(length);
+    Ok(directory)
 }

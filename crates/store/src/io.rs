@@ -32,7 +32,7 @@ pub(crate) enum JournalWork {
 pub struct ColdRequest(pub(crate) ColdWork);
 
 pub(crate) enum ColdWork {
-    Write { block: Block, records: Vec<u8> },
+    Write { block: Block, records: Vec<u8>, directory: Vec<u8> },
     Checkpoint { manifest: Vec<u8>, unused_files: Vec<u64> },
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::block::Block;
+use crate::block::{self, Block};
 use crate::chunk::Chunk;
 use crate::error::StoreError;
 use crate::format::{Kind, PREAMBLE_BYTES};
@@ -67,11 +67,15 @@ impl Store {
         let window = window_bytes.map(|bytes| (chunk.cursor, bytes as u32));
         let request = ReadRequest { lane: id, chunk: chunk.states.first, block, window };
         self.paging.reading_bytes += request.bytes();
-        if self.paging.writing.front().is_some_and(|oldest| *oldest <= block) {
+        if self.is_being_written(block) {
             self.paging.early_reads.push(request);
         } else {
             self.requests.push_back(Request::Read(request));
         }
+    }
+
+    pub(crate) fn is_being_written(&self, block: Block) -> bool {
+        self.paging.writing.front().is_some_and(|oldest| *oldest <= block)
     }
 
     /// Whether a read that nobody waits for yet fits the budget.
@@ -220,16 +224,18 @@ impl Store {
         if chunk.states.live < chunk.states.len / 2 {
             position = self.change_lane(id, |lane| lane.repack(position, full));
         }
-        let records = self.lanes[id].chunks[position].to_block();
-        let block = self.allocate(records.len());
+        let chunk = &self.lanes[id].chunks[position];
+        let records = chunk.to_block();
+        let directory = if chunk.latest == Timestamp::NEVER { Vec::new() } else { block::directory(&records) };
+        let block = self.allocate(records.len(), directory.len());
         self.lanes[id].chunks[position].block = Some(block);
         self.paging.writing.push_back(block);
         self.paging.writing_bytes += records.len();
-        self.requests.push_back(Request::Cold(ColdRequest(ColdWork::Write { block, records })));
+        self.requests.push_back(Request::Cold(ColdRequest(ColdWork::Write { block, records, directory })));
         Some(position)
     }
 
-    fn allocate(&mut self, length: usize) -> Block {
+    fn allocate(&mut self, length: usize, directory: usize) -> Block {
         let paging = &mut self.paging;
         let has_room = |file: &u64| paging.files[file] < self.config.cold_file_bytes as u64;
         let file = paging.open_file.filter(has_room).unwrap_or_else(|| {
@@ -238,9 +244,10 @@ impl Store {
         });
         paging.open_file = Some(file);
         let size = paging.files.entry(file).or_insert(PREAMBLE_BYTES as u64);
-        *size += length as u64;
-        self.checkpoints.spilled_bytes += length;
-        Block { file, offset: *size - length as u64, length: length as u32 }
+        let offset = *size;
+        *size += (length + directory) as u64;
+        self.checkpoints.spilled_bytes += length + directory;
+        Block { file, offset, length: length as u32, directory: directory as u32 }
     }
 
     pub(crate) fn handle_written(&mut self, block: Block) {

@@ -19,7 +19,7 @@ impl Store {
         let mut live = BTreeMap::new();
         for (_, chunk) in self.chunks() {
             if let Some(block) = chunk.block {
-                *live.entry(block.file).or_default() += chunk.stored_size() as u64;
+                *live.entry(block.file).or_default() += chunk.stored_size() as u64 + u64::from(block.directory);
             }
         }
         live

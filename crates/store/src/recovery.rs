@@ -93,7 +93,7 @@ impl Recovery {
                 Some(&size) => size,
                 None => *paging.files.entry(block.file).or_insert(self.reader.inspect(block.file)?),
             };
-            if size < block.offset + u64::from(block.length) {
+            if size < block.offset + u64::from(block.length) + u64::from(block.directory) {
                 return Err(volume.damaged(&Kind::Cold.file_name(block.file), size, "it ends too soon"));
             }
         }

@@ -15,7 +15,7 @@ struct Word {
     durable: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct States {
     pub first: u64,
     /// Each entry's distance from `first`. Empty while the numbers are consecutive.

@@ -3,10 +3,12 @@
 mod accounts;
 mod clients;
 mod topology;
+mod totals;
 
 pub use clients::{ChannelSummary, Client, ConnectionSummary, ConsumerSummary};
 use slotmap::SecondaryMap;
 pub use topology::{ExchangeSummary, QueueSummary};
+pub use totals::{Counters, Totals};
 
 use crate::broker::Broker;
 use crate::error::Error;

@@ -1,13 +1,13 @@
 //! The properties that a consumer sees: those published, with the headers that the note stands for.
 
 use jiff::fmt::temporal::DateTimePrinter;
+use restante_amqp::delay::{self, DELAY_HEADER};
 use restante_amqp::table::{write_array_entry, write_entry, write_table_value};
 use restante_amqp::wire::Put;
 use restante_amqp::{Properties, Value};
 
 use super::note::Death;
 use super::{Flags, Message};
-use crate::delay::{DELAY_HEADER, requested_delay_ms};
 
 const DELIVERY_COUNT: &[u8] = b"x-delivery-count";
 const UNROUTED: &[u8] = b"x-restante-unrouted";
@@ -46,9 +46,7 @@ impl Message<'_> {
     /// Appends the entries of the headers table.
     pub fn write_headers(&self, out: &mut Vec<u8>, published: &Properties, failures: u32, last: &mut DeathHeaders) {
         let (note, headers) = (&self.note, published.headers.unwrap_or_default());
-        // The plugin negates a delay that it has served, so that a consumer who republishes does not repeat it.
-        let served =
-            headers.get(DELAY_HEADER).filter(|_| note.released).and_then(|delay| requested_delay_ms(delay).ok()?);
+        let served = if note.released { delay::served(headers) } else { None };
         headers.copy_entries(out, |name| {
             let is_replaced = (note.has_died() && DEATH_HEADERS.contains(&name))
                 || (served.is_some() && name == DELAY_HEADER.as_bytes())
@@ -60,7 +58,7 @@ impl Message<'_> {
             out.extend_from_slice(self.death_headers(published, last));
         }
         if let Some(delay) = served {
-            write_entry(out, DELAY_HEADER, Value::I64(-(delay as i64)));
+            write_entry(out, DELAY_HEADER, delay);
         }
         if failures > 0 {
             write_entry(out, DELIVERY_COUNT, Value::I64(failures.into()));

@@ -48,6 +48,10 @@ impl<'a> Message<'a> {
         }
     }
 
+    pub fn message_id(&self) -> Option<&'a [u8]> {
+        Properties::trusted(self.envelope.properties).message_id
+    }
+
     pub fn published_headers(&self) -> Table<'a> {
         Properties::trusted(self.envelope.properties).headers.unwrap_or_default()
     }

@@ -10,6 +10,7 @@ const HAS_HISTORY: u8 = 1;
 const RELEASED: u8 = 2;
 const UNROUTED: u8 = 4;
 const WITHHELD: u8 = 8;
+const RESCHEDULED: u8 = 16;
 
 /// Why a message died. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,6 +65,8 @@ pub struct Note<'a> {
     pub(super) history: &'a [u8],
     /// It has waited out its delay, and is never delayed again.
     pub released: bool,
+    /// Its queue was told another time for it, so its `x-opt-delivery-time` no longer counts.
+    pub rescheduled: bool,
     pub unrouted: Option<Unrouted>,
     pub withheld: Option<Withheld>,
 }
@@ -110,7 +113,8 @@ impl<'a> Note<'a> {
     #[inline]
     fn try_read(from: &mut Decoder<'a>) -> Result<Self, Malformed> {
         let flags = from.byte()?;
-        let mut note = Self { released: flags & RELEASED != 0, ..Self::default() };
+        let mut note =
+            Self { released: flags & RELEASED != 0, rescheduled: flags & RESCHEDULED != 0, ..Self::default() };
         if flags & UNROUTED != 0 {
             note.unrouted = Some(Unrouted::ALL.get(usize::from(from.byte()?)).ok_or(Malformed)?.0);
         }
@@ -158,6 +162,7 @@ impl<'a> Note<'a> {
         let flag = |set: bool, flag: u8| if set { flag } else { 0 };
         let flags = flag(self.has_died(), HAS_HISTORY)
             | flag(self.released, RELEASED)
+            | flag(self.rescheduled, RESCHEDULED)
             | flag(self.unrouted.is_some(), UNROUTED)
             | flag(self.withheld.is_some(), WITHHELD);
         if flags == 0 {

@@ -231,6 +231,7 @@ impl Broker {
         let Some(queue) = self.topology.queues.remove(id) else { return };
         self.topology.vhosts[queue.vhost].queues.remove(&queue.name);
         self.meter.churn.queue_deleted += 1;
+        self.meter.counters.queue_traffic[queue.kind as usize].add(&queue.traffic);
         self.timers.cancel(Timer::QueueUnused(id));
         for &consumer in &queue.consumers.all {
             self.sessions.cancel_by_broker(consumer);

@@ -1,6 +1,7 @@
 //! Putting a routed message into its queues: which lane of each, until when, and whether there is room.
 
 use restante_amqp::Properties;
+use restante_amqp::delay::{DELIVERY_TIME_HEADER, delivery_time_micros};
 use restante_store::{LaneId, Place, Target, Timestamp};
 
 use super::settings::Overflow;
@@ -8,7 +9,6 @@ use super::{QueueId, QueueKind};
 use crate::agenda::{Action, Errand, Owner};
 use crate::broker::Broker;
 use crate::catalog::Role;
-use crate::delay::{DELIVERY_TIME_HEADER, delivery_time_micros};
 use crate::message::{Flags, Message, Reason};
 use crate::topology::{Route, Routes};
 
@@ -74,7 +74,7 @@ impl Broker {
                 let time = properties.headers.and_then(|headers| headers.get(DELIVERY_TIME_HEADER));
                 let time =
                     time.and_then(|time| delivery_time_micros(time).ok()).map(|micros| self.clock.at_wall(micros));
-                terms.not_before = time.filter(|time| *time > self.clock.now);
+                terms.not_before = time.filter(|time| *time > self.clock.now && !note.rescheduled);
             }
         }
         terms

@@ -1,6 +1,6 @@
 //! The lanes that hold one queue's messages, and which message is next.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use restante_store::{LaneId, Next, Place, Store};
 
@@ -135,6 +135,31 @@ impl Lanes {
         store.front(lane)
     }
 
+    /// The next `count` messages that [`Self::front`] would give, found without reading any.
+    pub fn upcoming(&self, store: &Store, kind: QueueKind, count: usize) -> Vec<Place> {
+        let returned = self.returned.iter().copied().filter(|&place| store.is_ready(place));
+        let mut places: Vec<_> = returned.take(count).collect();
+        let returned = &places.iter().copied().collect::<BTreeSet<_>>();
+        let rest =
+            |lane| store.ready_seqs(lane).map(move |seq| Place { lane, seq }).filter(|it| !returned.contains(it));
+        let mut lanes: Vec<_> = self.ready.iter().map(|&(role, lane)| (role, rest(lane).peekable())).collect();
+        let mut run = self.high_priority_run;
+        while places.len() < count {
+            lanes.retain_mut(|(_, rest)| rest.peek().is_some());
+            let mut heads = lanes.iter_mut().filter_map(|(role, rest)| Some((*role, rest.peek()?.seq)));
+            let next = match (heads.next(), heads.next(), kind) {
+                (None, ..) => break,
+                (Some((Role::Level(1), high)), Some((_, normal)), QueueKind::Quorum) => {
+                    usize::from(run >= HIGH_PRIORITY_RUN && normal < high)
+                }
+                _ => 0,
+            };
+            run = next_run(run, lanes[next].0 == Role::Level(1));
+            places.extend(lanes[next].1.next());
+        }
+        places
+    }
+
     /// Whether a consumer may have had this ready message before.
     #[inline]
     pub fn is_redelivery(&self, store: &Store, place: Place, failures: u32) -> bool {
@@ -146,7 +171,12 @@ impl Lanes {
     pub fn advance(&mut self, place: Place, kind: QueueKind) {
         if kind == QueueKind::Quorum && self.returned.pop_front().is_none() {
             let is_high = self.role_of(place.lane) == Some(Role::Level(1));
-            self.high_priority_run = if is_high { (self.high_priority_run + 1) % (HIGH_PRIORITY_RUN + 1) } else { 0 };
+            self.high_priority_run = next_run(self.high_priority_run, is_high);
         }
     }
+}
+
+#[inline]
+fn next_run(high_priority_run: u8, is_high: bool) -> u8 {
+    if is_high { (high_priority_run + 1) % (HIGH_PRIORITY_RUN + 1) } else { 0 }
 }

@@ -118,15 +118,19 @@ impl Broker {
                 queue.lanes.advance(place, queue.kind);
                 self.dead_letter(id, place, Reason::Maxlen);
             }
-            Chore::Reveal(place) => match Message::of(self.store.entry(place)).note.withheld {
-                Some(withheld) => self.retry(id, place, withheld),
-                None => self.with_scratch(|broker, scratch| {
-                    broker.store.entry(place).note.clone_into(&mut scratch.note);
-                    scratch.routes.list.clear();
-                    scratch.routes.list.push(Route::Queue(id));
-                    broker.forward(vhost, place, None, scratch);
-                }),
-            },
+            Chore::Reveal(place) => {
+                let entry = self.store.entry(place);
+                self.meter.counters.releases.record(self.clock.since(entry.deadline));
+                match Message::of(entry).note.withheld {
+                    Some(withheld) => self.retry(id, place, withheld),
+                    None => self.with_scratch(|broker, scratch| {
+                        broker.store.entry(place).note.clone_into(&mut scratch.note);
+                        scratch.routes.list.clear();
+                        scratch.routes.list.push(Route::Queue(id));
+                        broker.forward(vhost, place, None, scratch);
+                    }),
+                }
+            }
             Chore::Admit(place) => self.with_scratch(|broker, scratch| {
                 let entry = broker.store.entry(place);
                 entry.note.clone_into(&mut scratch.note);

@@ -44,6 +44,7 @@ impl Sessions {
         }
         let Mode::Confirm(confirms) = &mut channel.mode else { return };
         confirms.published += 1;
+        self.confirms_asked += 1;
         match confirms.owed.back_mut() {
             Some((last, run)) if run.refused == receipt.refused && run.position >= receipt.position => {
                 *last = confirms.published;
@@ -81,7 +82,9 @@ impl Sessions {
             while let Some((last, _)) = confirms.owed.pop_front_if(is_alike) {
                 tag = last;
             }
-            let multiple = tag - std::mem::replace(&mut confirms.answered, tag) > 1;
+            let count = tag - std::mem::replace(&mut confirms.answered, tag);
+            self.confirmed += if run.refused { 0 } else { count };
+            let multiple = count > 1;
             let answer = match run.refused {
                 true => Method::BasicNack { tag, multiple, requeue: false },
                 false => Method::BasicAck { tag, multiple },

@@ -36,6 +36,9 @@ pub struct Sessions {
     pub consumers: SlotMap<ConsumerId, Consumer>,
     pub outbox: Outbox,
     pub death_headers: DeathHeaders,
+    /// Publishes that asked for a confirm, and those that were answered with an ack.
+    pub confirms_asked: u64,
+    pub confirmed: u64,
     /// The channels that owe confirms.
     confirming: Vec<ChannelId>,
     /// The connections whose output waits for a sync.

@@ -1,5 +1,6 @@
 //! The checks on a published message's properties, and the few changes made to them.
 
+use restante_amqp::delay::{DELIVERY_TIME_HEADER, delivery_time_micros};
 use restante_amqp::properties::PERSISTENT;
 use restante_amqp::wire::Put;
 use restante_amqp::{Array, Properties, Value};
@@ -7,7 +8,6 @@ use restante_amqp::{Array, Properties, Value};
 use super::reply_to::REPLY_TO;
 use crate::accounts::Caller;
 use crate::config::limits;
-use crate::delay::{DELIVERY_TIME_HEADER, delivery_time_micros};
 use crate::error::{Error, refusal};
 use crate::message::Flags;
 use crate::name::{Name, Shown};

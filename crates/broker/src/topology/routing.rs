@@ -1,6 +1,6 @@
 //! Where a message goes from an exchange.
 
-use restante_amqp::{Properties, Table};
+use restante_amqp::{Properties, Table, delay};
 use restante_store::Timestamp;
 
 use super::binding::{Destination, Index};
@@ -8,7 +8,7 @@ use super::headers::HeaderMatch;
 use super::topic::Frontier;
 use super::{Exchange, ExchangeId, Topology, Vhost};
 use crate::clock::Clock;
-use crate::delay;
+use crate::delay::due_time;
 use crate::error::Error;
 use crate::message::{DeathHeaders, Message};
 use crate::queue::QueueId;
@@ -104,7 +104,7 @@ fn divert(
     let target = if message.note.has_died() { None } else { delay::target(headers)? };
     routes.named_target |= target.is_some();
     let due = match delays {
-        Delays::Hold(clock) if !message.note.released => delay::due_time(headers, clock)?,
+        Delays::Hold(clock) if !message.note.released => due_time(headers, clock)?,
         _ => None,
     };
     match (due, target) {

@@ -152,6 +152,7 @@ impl Broker {
         }
         self.remove_exchanges(exchanges);
         let Some(vhost) = self.topology.vhosts.remove(id) else { return false };
+        self.meter.counters.traffic.add(&vhost.traffic);
         let permissions = self.accounts.users.values_mut().filter_map(|user| user.permissions.remove(&id));
         let policies = vhost.policies.0.values().map(|policy| policy.key);
         for key in permissions.map(|permission| permission.key).chain(policies).chain([vhost.key]) {

@@ -9,5 +9,6 @@ mod fairness;
 mod limits;
 mod redelivery;
 mod rig;
+mod scheduled;
 mod simulation;
 mod unrouted;

@@ -1,6 +1,7 @@
 //! One request: who makes it, what its path and query say, and its way to the broker.
 
 use std::net::SocketAddr;
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -128,6 +129,19 @@ impl Call {
 
     pub fn parameter(&self, name: &str) -> Option<&str> {
         self.query.iter().find(|(found, _)| found == name).map(|(_, value)| value.as_str())
+    }
+
+    /// `expected` says what the parameter must be.
+    pub fn parsed<T: FromStr>(&self, name: &str, expected: &str) -> Reply<Option<T>> {
+        let parse = |text: &str| text.parse().map_err(|_| Failure::bad_request(format!("{name}: expected {expected}")));
+        self.parameter(name).map(parse).transpose()
+    }
+
+    /// A number from 1 to `most`.
+    pub fn count(&self, name: &str, default: usize, most: usize) -> Reply<usize> {
+        let count = self.parameter(name).map_or(Some(default), |text| text.parse().ok());
+        let count = count.filter(|count| (1..=most).contains(count));
+        count.ok_or_else(|| Failure::bad_request(format!("{name}: expected a number from 1 to {most}")))
     }
 
     pub fn flag(&self, name: &str) -> bool {

@@ -23,8 +23,8 @@ use super::tables::{Arguments, Text, table_json};
 use crate::handle::Stopped;
 
 /// How often a request that waits for the disk asks again, and for how long.
-const RETRY_INTERVAL: Duration = Duration::from_millis(2);
-const PATIENCE: Duration = Duration::from_secs(30);
+pub const RETRY_INTERVAL: Duration = Duration::from_millis(2);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize)]
 struct PublishRequest {

@@ -3,6 +3,7 @@
 //! A handler copies plain views out of the broker's thread, and does everything else on its own.
 
 mod bindings;
+mod browse;
 mod call;
 mod connections;
 mod definitions;
@@ -17,6 +18,7 @@ mod overview;
 mod permissions;
 mod policies;
 mod queues;
+mod scheduled;
 mod statistics;
 mod tables;
 mod users;
@@ -32,6 +34,7 @@ pub use definitions::{ImportError, Imported, import_definitions};
 use failure::Failure;
 pub use fields::LARGE_BODY_BYTES;
 use restante_broker::PolicyKind;
+use tokio::sync::Semaphore;
 
 use crate::handle::Handle;
 use crate::listener::Listener;
@@ -79,6 +82,8 @@ struct Node {
     name: String,
     listeners: Vec<Listening>,
     started: Instant,
+    /// Lets a few surveys at a time hold excerpts, slice by slice and in turn.
+    surveys: Semaphore,
 }
 
 /// Each request must carry its `ConnectInfo<SocketAddr>`: `guest` works only from loopback.
@@ -96,7 +101,13 @@ pub fn router(broker: Handle, listeners: Vec<Listening>) -> Router {
     router
         .fallback(async || Failure::not_found())
         .method_not_allowed_fallback(async || Failure::method_not_allowed())
-        .with_state(Arc::new(Node { broker, name, listeners, started: Instant::now() }))
+        .with_state(Arc::new(Node {
+            broker,
+            name,
+            listeners,
+            started: Instant::now(),
+            surveys: Semaphore::new(browse::AT_ONCE),
+        }))
 }
 
 fn routes() -> Vec<(&'static str, MethodRouter<Arc<Node>>)> {
@@ -127,6 +138,7 @@ fn routes() -> Vec<(&'static str, MethodRouter<Arc<Node>>)> {
         ("queues/{vhost}/{name}", get(queues::show).put(queues::put).delete(queues::delete)),
         ("queues/{vhost}/{name}/contents", delete(queues::purge)),
         ("queues/{vhost}/{name}/get", post(messages::get)),
+        ("queues/{vhost}/{name}/peek", get(browse::peek)),
         ("queues/{vhost}/{name}/bindings", get(bindings::of_queue)),
         ("exchanges", get(exchanges::list)),
         ("exchanges/{vhost}", get(exchanges::list)),
@@ -140,6 +152,10 @@ fn routes() -> Vec<(&'static str, MethodRouter<Arc<Node>>)> {
         ("bindings/{vhost}", get(bindings::list)),
         ("bindings/{vhost}/e/{source}/{kind}/{name}", get(bindings::between).post(bindings::create)),
         ("bindings/{vhost}/e/{source}/{kind}/{name}/{properties}", get(bindings::show).delete(bindings::delete)),
+        ("scheduled", get(scheduled::list)),
+        ("scheduled/summary", get(scheduled::summary)),
+        ("scheduled/histogram", get(scheduled::histogram)),
+        ("scheduled/{name}", get(scheduled::show).patch(scheduled::reschedule).delete(scheduled::cancel)),
         ("connections", get(connections::list)),
         ("connections/{name}", get(connections::show).delete(connections::close)),
         ("connections/{name}/channels", get(connections::channels_of)),

@@ -13,6 +13,7 @@ use super::failure::{Failure, Reply};
 use super::fields::{self, Short};
 use super::object::{Object, View, json_reply};
 use super::statistics::figures;
+use crate::metrics::resident_bytes;
 
 const EXCHANGE_TYPES: [(&str, &str); 5] = [
     ("direct", "Routes by the exact routing key"),
@@ -119,11 +120,4 @@ fn write_node(call: &Call, node: &NodeSummary, object: &mut Object) {
     object.put_some("processors", std::thread::available_parallelism().ok());
     object.put_some("fd_total", getrlimit(Resource::Nofile).current).put_some("mem_used", resident_bytes());
     object.put("message_memory", node.memory).put("message_memory_budget", node.memory_budget);
-}
-
-/// Only Linux tells it this way.
-fn resident_bytes() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.split_whitespace().next()?;
-    Some(kibibytes.parse::<u64>().ok()? * 1024)
 }

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use restante_broker::{Broker, Config, ConnectionId, Depth, OpenError, Peer, Time};
+use restante_broker::{Broker, Config, ConnectionId, Depth, OpenError, Peer, Progress, Survey, Time, Visitor};
 use restante_store::{
     ColdRequest, Completion, JournalRequest, ReadRequest, Request, SimulatedDisk, StoreError, Workers,
 };
@@ -163,6 +163,18 @@ impl Machine {
 
     pub fn queue(&self, name: &str) -> Option<restante_broker::QueueSummary> {
         Some(self.broker.queue(&self.broker.scope(Some(b"/"), None).ok()?, name.as_bytes())?.0)
+    }
+
+    /// Takes no turn, and so gives `None` if the survey would have to wait for a write.
+    pub fn survey_now<V: Visitor>(&self, mut survey: Survey<V>) -> Result<Option<V::Outcome>, StoreError> {
+        loop {
+            self.broker.supply(&mut survey);
+            match survey.read()? {
+                Progress::Done => return Ok(Some(survey.finish())),
+                Progress::Waiting => return Ok(None),
+                Progress::More => {}
+            }
+        }
     }
 
     /// Moves both clocks, and takes no turn.

@@ -19,3 +19,5 @@ pub const SECOND: u64 = 1000 * MILLISECOND;
 pub const MINUTE: u64 = 60 * SECOND;
 pub const HOUR: u64 = 60 * MINUTE;
 pub const YEAR: u64 = 365 * 24 * HOUR;
+
+pub const GUEST: &[u8] = b"guest";

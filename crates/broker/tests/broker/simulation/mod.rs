@@ -1,6 +1,7 @@
 //! Clients under random load, slow sockets and workers, and crashes, checked against a model.
 
 mod model;
+mod operator;
 mod paths;
 mod session;
 
@@ -10,6 +11,7 @@ use restante_store::StoreError;
 
 use crate::rig::{MILLISECOND, Machine, Pace, Reached, SECOND, for_each_seed};
 use model::{LOST, Model};
+use operator::Operator;
 use paths::{LONGEST_WAIT, MAX_LENGTH, Path, Shape};
 use session::{Scene, Session};
 
@@ -21,6 +23,7 @@ fn every_confirmed_message_is_in_exactly_one_place() {
     let events = [
         ["power loss", "process death", "failed write", "crash in recovery", "clean stop", "cut connection"].as_slice(),
         &["read", "stall", "waiting letter", "refused publish", "retry", "transient"],
+        &["cancel", "move", "change on disk", "change too late", "change in doubt", "listed after a move"],
         &["transaction across a restart", "transaction undone"],
         &["QueueTtl expired", "MessageTtl expired", "Waiting expired", "Unrouted expired", "DropHead maxlen"],
         &["RejectPublishDlx maxlen", "DeliveryLimit delivery_limit"],
@@ -52,6 +55,7 @@ struct Run<'a> {
     scene: Scene<'a>,
     sessions: Vec<Session>,
     connections: usize,
+    operator: Operator,
 }
 
 impl<'a> Run<'a> {
@@ -74,7 +78,7 @@ impl<'a> Run<'a> {
 
         let queues = paths.iter().flat_map(|path| path.queues()).collect();
         let scene = Scene { random, model: Model::default(), paths, queues, reached };
-        Self { machine, scene, sessions: Vec::new(), connections: 0 }
+        Self { machine, scene, sessions: Vec::new(), connections: 0, operator: Operator::Idle }
     }
 
     /// Returns what the model has found wrong.
@@ -133,6 +137,7 @@ impl<'a> Run<'a> {
                 8 => self.machine.advance(6 * SECOND)?,
                 _ => self.machine.pass(random.u64(..10 * MILLISECOND)),
             }
+            self.operator.step(&mut self.machine, &mut self.scene)?;
             self.machine.turn()?;
             self.listen();
         }
@@ -142,6 +147,7 @@ impl<'a> Run<'a> {
     }
 
     fn listen(&mut self) {
+        self.operator.listen(&self.machine, &mut self.scene);
         // A connection's end comes first, for it lets the others have what it held.
         for mut session in self.sessions.extract_if(.., |session| session.client.is_closed()) {
             session.listen(&mut self.scene, self.machine.time.wall);
@@ -160,6 +166,7 @@ impl<'a> Run<'a> {
     fn restart(&mut self) -> Result<(), OpenError> {
         self.listen();
         self.sessions.drain(..).for_each(|session| session.end(&mut self.scene));
+        self.operator.end(&mut self.scene);
         let Scene { random, reached, model, .. } = &mut self.scene;
         reached.add("read", self.machine.reads);
         reached.add("stall", self.machine.stalls);

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use restante_amqp::Value;
+use restante_broker::{Change, ScheduledId};
 
 use super::paths::{Path, Queue, RETRY_WAIT, Shape};
 use crate::rig::{Event, Reached};
@@ -59,6 +60,10 @@ struct Record {
     standing: Standing,
     copies: Vec<Copy>,
     transaction: Option<usize>,
+    /// As it was first listed.
+    id: Option<ScheduledId>,
+    /// Where its latest move has put it, unless that is in doubt.
+    moved_to: Option<u64>,
 }
 
 impl Record {
@@ -123,7 +128,15 @@ impl Model {
     pub fn publish(&mut self, publish: Publish, in_transaction: bool) -> usize {
         let copies = (0..publish.path.branches()).map(|_| Copy::default()).collect();
         let standing = if in_transaction { Standing::Void } else { Standing::Unconfirmed };
-        self.records.push(Record { publish, life: self.life, standing, copies, transaction: None });
+        self.records.push(Record {
+            publish,
+            life: self.life,
+            standing,
+            copies,
+            transaction: None,
+            id: None,
+            moved_to: None,
+        });
         self.records.len() - 1
     }
 
@@ -181,6 +194,42 @@ impl Model {
             Settlement::Ack => copy.acked = Effect::Maybe,
             Settlement::Reject => copy.rejected = Effect::Maybe,
             Settlement::Requeue(_) => copy.retry_at[0] = 0,
+        }
+    }
+
+    /// The broker has cancelled or moved a scheduled message, and not yet said so. A cancel ends it as an ack does.
+    pub fn change(&mut self, number: usize, change: Change) {
+        let record = &mut self.records[number];
+        match change {
+            Change::Cancel => record.copies[0].acked = Effect::Yes,
+            Change::Move(due) => (record.publish.due, record.moved_to) = (record.publish.due.min(due), Some(due)),
+        }
+    }
+
+    pub fn cover_change(&mut self, number: usize, change: Change) {
+        if let Change::Move(due) = change {
+            self.records[number].publish.due = due;
+        }
+    }
+
+    pub fn doubt_change(&mut self, number: usize, change: Change) {
+        match change {
+            Change::Cancel => self.doubt((number, 0), Settlement::Ack),
+            Change::Move(_) => self.records[number].moved_to = None,
+        }
+    }
+
+    /// Checks a row of a listing.
+    pub fn see_scheduled(&mut self, number: usize, id: ScheduledId, due: u64, reached: &mut Reached) {
+        let record = &mut self.records[number];
+        reached.add("listed after a move", u64::from(record.moved_to.is_some()));
+        let fault = first([
+            (*record.id.get_or_insert(id) != id, "has changed its id"),
+            (due < record.publish.due, "is listed as due too soon"),
+            (record.moved_to.is_some_and(|moved_to| moved_to != due), "is not where it was moved to"),
+        ]);
+        if let Some(fault) = fault.or_else(|| self.check_place((number, 0))) {
+            self.fault(number, &format!("in a listing {fault}"));
         }
     }
 

@@ -1,0 +1,163 @@
+//! One page of scheduled messages, in order of due time.
+//!
+//! Each chunk is a sorted run, and memory knows when it starts. They are read in that order, and only until the page
+//! is full of messages that are due before the next run starts.
+
+use std::fmt;
+use std::ops::{ControlFlow, RangeInclusive};
+use std::str::FromStr;
+
+use restante_store::{Excerpt, StoreError, Timestamp};
+
+use super::shortlist::Shortlist;
+use super::{Stretch, Survey, Visitor};
+use crate::broker::Broker;
+use crate::clock::Clock;
+use crate::error::Error;
+use crate::message::Message;
+use crate::name::Name;
+use crate::scheduled::{Holder, Scheduled, ScheduledId};
+
+/// A place in the order of all scheduled messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cursor {
+    pub(crate) deadline: Timestamp,
+    pub(crate) holder: u64,
+    pub(crate) seq: u64,
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}-{}-{}", self.deadline.0, self.holder, self.seq)
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let (deadline, place) = text.split_once('-').ok_or(())?;
+        let ScheduledId { holder, seq } = place.parse()?;
+        Ok(Self { deadline: Timestamp(deadline.parse().map_err(drop)?), holder, seq })
+    }
+}
+
+/// Times are microseconds since 1970.
+#[derive(Clone, Debug, Default)]
+pub struct ListingQuery {
+    pub limit: usize,
+    pub after: Option<Cursor>,
+    pub due_from: Option<u64>,
+    pub due_before: Option<u64>,
+    pub message_id: Option<Name>,
+    /// Looked for in the names, properties and body, in any case.
+    pub search: Option<String>,
+    /// Asks for the content, with this much of each body.
+    pub truncate: Option<usize>,
+}
+
+pub struct Page {
+    pub messages: Vec<Scheduled>,
+    pub has_more: bool,
+}
+
+pub struct Listing {
+    query: ListingQuery,
+    deadlines: RangeInclusive<Timestamp>,
+    holders: Vec<Holder>,
+    clock: Clock,
+    page: Shortlist<Cursor, Scheduled>,
+}
+
+impl Broker {
+    pub fn list_scheduled(&self, holders: Vec<Holder>, query: ListingQuery) -> Survey<Listing> {
+        let listing = Listing::new(holders, query, self.clock);
+        let mut stretches = Vec::new();
+        for (source, &Holder { lane, .. }) in listing.holders.iter().enumerate() {
+            let runs = self.store.runs(lane).filter(|run| run.deadlines.end() >= listing.deadlines.start());
+            stretches.extend(runs.map(|run| Stretch {
+                lane,
+                source,
+                seqs: run.seqs,
+                earliest: *run.deadlines.start(),
+            }));
+        }
+        stretches.sort_unstable_by_key(|stretch| listing.start_of(stretch));
+        Survey::new(listing, stretches)
+    }
+
+    /// `None` if the message is no longer scheduled. The page is empty if it leaves its place before it is read.
+    pub fn show_scheduled(
+        &self,
+        user: &[u8],
+        id: ScheduledId,
+        truncate: Option<usize>,
+    ) -> Result<Option<Survey<Listing>>, Error> {
+        let Some((holder, place)) = self.find_scheduled(user, id, false)? else { return Ok(None) };
+        let stretch = Stretch { lane: place.lane, source: 0, seqs: place.seq..place.seq + 1, earliest: Timestamp(0) };
+        let query = ListingQuery { limit: 1, truncate, ..ListingQuery::default() };
+        Ok(Some(Survey::new(Listing::new(vec![holder], query, self.clock), vec![stretch])))
+    }
+}
+
+impl Listing {
+    fn new(holders: Vec<Holder>, mut query: ListingQuery, clock: Clock) -> Self {
+        query.search = query.search.as_deref().map(fold_case);
+        let from = query.due_from.map(|micros| clock.at_wall(micros)).max(query.after.map(|after| after.deadline));
+        let to = query.due_before.map(|micros| clock.at_wall(micros.saturating_sub(1)));
+        let deadlines = from.unwrap_or_default()..=to.unwrap_or(Timestamp::NEVER);
+        Self { page: Shortlist::new(query.limit), query, deadlines, holders, clock }
+    }
+
+    /// No wanted message of the stretch comes before this.
+    fn start_of(&self, stretch: &Stretch) -> Cursor {
+        let deadline = stretch.earliest.max(*self.deadlines.start());
+        Cursor { deadline, holder: self.holders[stretch.source].key, seq: stretch.seqs.start }
+    }
+}
+
+impl Visitor for Listing {
+    type Outcome = Page;
+    const READS_CONTENTS: bool = true;
+
+    fn deadlines(&self, stretch: &Stretch) -> Option<RangeInclusive<Timestamp>> {
+        let (start, end) = (self.start_of(stretch), *self.deadlines.end());
+        let end = self.page.cutoff().map_or(end, |cutoff| end.min(cutoff.deadline));
+        (self.page.admits(start) && start.deadline <= end).then_some(*self.deadlines.start()..=end)
+    }
+
+    fn visit(&mut self, stretch: &Stretch, excerpt: &Excerpt) -> Result<(), StoreError> {
+        let (holder, query) = (&self.holders[stretch.source], &self.query);
+        excerpt.entries(|sighting| {
+            let cursor = Cursor { deadline: sighting.entry.deadline, holder: holder.key, seq: sighting.seq };
+            if !self.page.admits(cursor) {
+                return ControlFlow::Break(());
+            }
+            let is_wanted = query.after.is_none_or(|after| cursor > after)
+                && query.message_id.as_deref().is_none_or(|id| Message::of(sighting.entry).message_id() == Some(id))
+                && query.search.as_deref().is_none_or(|folded| contains(sighting.entry.payload, folded));
+            if is_wanted {
+                let message = Scheduled::of(holder, sighting, &self.clock, query.truncate);
+                let bytes = message.glimpse.content_bytes();
+                self.page.insert(cursor, message, bytes);
+            }
+            ControlFlow::Continue(())
+        })
+    }
+
+    fn finish(self) -> Page {
+        Page { has_more: self.page.cutoff().is_some(), messages: self.page.into_sorted() }
+    }
+}
+
+/// Lower case has two sigmas, and picks one by its place in the word.
+fn fold_case(text: &str) -> String {
+    text.to_lowercase().replace('ς', "σ")
+}
+
+fn contains(bytes: &[u8], folded: &str) -> bool {
+    if folded.is_ascii() {
+        return memchr::memmem::find(&bytes.to_ascii_lowercase(), folded.as_bytes()).is_some();
+    }
+    !bytes.is_ascii() && fold_case(&String::from_utf8_lossy(bytes)).contains(folded)
+}

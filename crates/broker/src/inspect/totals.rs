@@ -1,0 +1,89 @@
+//! Sums over the whole broker, for metrics. No counter falls when a queue or a virtual host is deleted.
+
+use restante_amqp::delay::Lateness;
+
+use crate::broker::Broker;
+use crate::message::Reason;
+use crate::queue::{Depth, QueueKind};
+use crate::traffic::{Churn, Traffic};
+
+/// What the broker counts as it happens, or takes over from what is deleted.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counters {
+    /// Of clients.
+    pub traffic: Traffic,
+    /// By [`QueueKind`].
+    pub(crate) queue_traffic: [Traffic; 2],
+    /// By [`QueueKind`], by whether the queue had a dead-letter exchange, and by [`Reason`].
+    pub(crate) deaths: [[[u64; 4]; 2]; 2],
+    /// Dead letters and due messages that had no route.
+    pub unrouted: u64,
+    pub releases: Lateness,
+    pub expiries: Lateness,
+}
+
+impl Counters {
+    pub fn queue_traffic(&self, kind: QueueKind) -> &Traffic {
+        &self.queue_traffic[kind as usize]
+    }
+
+    pub fn deaths(&self, kind: QueueKind, has_exchange: bool, reason: Reason) -> u64 {
+        self.deaths[kind as usize][usize::from(has_exchange)][reason as usize]
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    pub counters: Counters,
+    pub churn: Churn,
+    /// Publishes that asked for a confirm, and those that were answered with an ack.
+    pub confirms_asked: u64,
+    pub confirmed: u64,
+    pub connections: usize,
+    pub channels: usize,
+    pub consumers: usize,
+    pub queues: usize,
+    pub depth: Depth,
+    /// The bytes of messages in memory, and the budget for them.
+    pub memory: usize,
+    pub memory_budget: usize,
+}
+
+impl Broker {
+    /// Copies no name and allocates nothing, so it is quick with many queues.
+    pub fn totals(&self) -> Totals {
+        let (mut counters, mut sum) = (self.meter.counters, Depth::default());
+        self.topology.vhosts.values().for_each(|vhost| counters.traffic.add(&vhost.traffic));
+        self.sessions.channels.values().for_each(|channel| counters.traffic.add(&channel.traffic));
+        for queue in self.topology.queues.values() {
+            counters.queue_traffic[queue.kind as usize].add(&queue.traffic);
+            let depth = queue.lanes.depth(&self.store);
+            sum.ready += depth.ready;
+            sum.unacknowledged += depth.unacknowledged;
+            sum.delayed += depth.delayed;
+            sum.waiting += depth.waiting;
+            sum.ready_bytes += depth.ready_bytes;
+            sum.unacknowledged_bytes += depth.unacknowledged_bytes;
+            sum.total_bytes += depth.total_bytes;
+        }
+        let [connections, channels, consumers] = self.count_clients(None);
+        Totals {
+            counters,
+            churn: self.meter.churn,
+            confirms_asked: self.sessions.confirms_asked,
+            confirmed: self.sessions.confirmed,
+            connections,
+            channels,
+            consumers,
+            queues: self.topology.queues.len(),
+            depth: sum,
+            memory: self.store.memory(),
+            memory_budget: self.config.store.memory_budget,
+        }
+    }
+
+    /// How late scheduled messages have been released.
+    pub fn release_lateness(&self) -> Lateness {
+        self.meter.counters.releases
+    }
+}
