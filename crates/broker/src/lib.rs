@@ -28,7 +28,7 @@ mod tokens;
 mod topology;
 mod traffic;
 
-pub use accounts::{Algorithm, Caller, Password, Pattern, PermissionSpec, SignInError, UserSpec};
+pub use accounts::{Algorithm, Caller, DESK_USER, Password, Pattern, PermissionSpec, SignInError, UserSpec};
 pub use broker::Broker;
 pub use browse::{Content, Cursor, Glimpse, ListingQuery, Page, Peeked, Progress, Survey, Visitor};
 pub use clock::Time;

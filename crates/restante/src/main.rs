@@ -1,5 +1,6 @@
 //! The command line.
 
+mod built_in;
 mod commands;
 mod config;
 mod data_directory;

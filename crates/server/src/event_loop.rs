@@ -2,6 +2,9 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -51,6 +54,8 @@ pub struct EventLoop {
     /// Answers to calls, which wait for a sync.
     answers: VecDeque<(Position, Answer)>,
     leave_at: Option<u64>,
+    /// Of the latest client in this process.
+    pair_number: u16,
 }
 
 impl EventLoop {
@@ -77,6 +82,7 @@ impl EventLoop {
             buffer: vec![0; READ_BYTES],
             answers: VecDeque::new(),
             leave_at: None,
+            pair_number: 0,
         };
         Ok((event_loop, handle))
     }
@@ -138,7 +144,8 @@ impl EventLoop {
             match event {
                 Event::Completion(completion) => self.broker.handle_completion(completion)?,
                 // Dropping a call tells its caller that the broker has stopped.
-                Event::Call(_) | Event::Stop if self.leave_at.is_some() => {}
+                Event::Call(_) | Event::Connect(_) | Event::Stop if self.leave_at.is_some() => {}
+                Event::Connect(stream) => _ = self.admit_pair(stream),
                 Event::Call(call) => {
                     self.broker.set_time(self.clock.now());
                     self.answers.extend(call(&mut self.broker).map(|answer| (self.broker.position(), answer)));
@@ -184,10 +191,24 @@ impl EventLoop {
         Some(0)
     }
 
-    fn admit(&mut self, mut stream: TcpStream, tls: Option<Acceptor>) -> io::Result<()> {
+    fn admit(&mut self, stream: TcpStream, tls: Option<Acceptor>) -> io::Result<()> {
         stream.set_nodelay(true)?;
         let (remote, session) = (stream.peer_addr()?, tls.as_ref().map(Session::new).transpose()?);
         let peer = Peer { remote, local: stream.local_addr()?, tls: None };
+        self.add_socket(stream, peer, session)
+    }
+
+    /// A connection is named by its addresses and a pair has none, so it is listed as `127.0.0.1:N -> 127.0.0.1:0`.
+    fn admit_pair(&mut self, stream: UnixStream) -> io::Result<()> {
+        self.pair_number = self.pair_number.wrapping_add(1);
+        let loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+        let peer = Peer { remote: loopback(self.pair_number), local: loopback(0), tls: None };
+        // From here on it is only read and written, which is the same for every kind of stream socket.
+        self.add_socket(TcpStream::from_std(OwnedFd::from(stream).into()), peer, None)
+    }
+
+    fn add_socket(&mut self, mut stream: TcpStream, peer: Peer, session: Option<Session>) -> io::Result<()> {
+        let remote = peer.remote;
         let id = self.broker.connect(peer, self.clock.now());
         let token = Token(id.data().as_ffi() as usize);
         let registered = self.poll.registry().register(&mut stream, token, Interest::READABLE | Interest::WRITABLE);

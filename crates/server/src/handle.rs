@@ -1,5 +1,7 @@
 //! How other threads reach the broker.
 
+use std::io;
+use std::os::unix::net::UnixStream;
 use std::sync::{Arc, mpsc};
 
 use mio::Waker;
@@ -15,6 +17,8 @@ type Call = Box<dyn FnOnce(&mut Broker) -> Option<Answer> + Send>;
 pub(crate) enum Event {
     Completion(Completion),
     Call(Call),
+    /// One end of a socket pair.
+    Connect(UnixStream),
     Stop,
 }
 
@@ -53,6 +57,15 @@ impl Handle {
             Some(Box::new(move || _ = sender.send(outcome)))
         }))]);
         answer.await.map_err(|_| Stopped)
+    }
+
+    /// A stream to the broker for a client in this process, which counts as coming from loopback. It does not block.
+    pub fn connect(&self) -> io::Result<UnixStream> {
+        let (client, server) = UnixStream::pair()?;
+        client.set_nonblocking(true)?;
+        server.set_nonblocking(true)?;
+        self.send([Event::Connect(server)]);
+        Ok(client)
     }
 
     /// Begins a clean stop.

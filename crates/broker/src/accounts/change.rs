@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Access, Caller, Password, Permission, Rights};
+use super::{Access, Caller, Password, Permission, Rights, check_not_desk};
 use crate::broker::Broker;
 use crate::catalog::Definition;
 use crate::config::limits;
@@ -44,6 +44,7 @@ pub fn check_tags(tags: &[String]) -> Result<(), Error> {
 impl Broker {
     /// Adds a user, or replaces the password and tags of one. Returns whether the user is new.
     pub fn put_user(&mut self, UserSpec { name, password, tags }: UserSpec) -> Result<bool, Error> {
+        check_not_desk(&name)?;
         check_tags(&tags)?;
         let is_new = !self.has_user(&name);
         self.store_user(&name, password, tags);
@@ -51,18 +52,20 @@ impl Broker {
     }
 
     /// Closes the user's connections too. Returns whether there was such a user.
-    pub fn delete_user(&mut self, name: &[u8]) -> bool {
-        let Some(user) = self.accounts.users.remove(name) else { return false };
+    pub fn delete_user(&mut self, name: &[u8]) -> Result<bool, Error> {
+        check_not_desk(name)?;
+        let Some(user) = self.accounts.users.remove(name) else { return Ok(false) };
         for key in user.permissions.values().map(|permission| permission.key).chain([user.key]) {
             self.catalog.undefine(&mut self.store, key);
         }
         let error = refusal!(ConnectionForced, "user '{}' is deleted", Shown(name));
         self.close_connections(&error, |connection| *connection.user == *name);
-        true
+        Ok(true)
     }
 
     /// Returns whether the user had no permissions there before.
     pub fn put_permission(&mut self, spec: &PermissionSpec) -> Result<bool, Error> {
+        check_not_desk(&spec.user)?;
         let found = self.accounts.users.get(&spec.user).zip(self.topology.find_vhost(&spec.vhost).ok());
         let (user, vhost) = found.ok_or_else(|| refusal!(PreconditionFailed, "vhost_or_user_not_found"))?;
         let is_new = !user.permissions.contains_key(&vhost);
@@ -71,13 +74,14 @@ impl Broker {
     }
 
     /// The user's connections there stay open, and may do nothing more. Returns whether there was such a permission.
-    pub fn delete_permission(&mut self, user: &[u8], vhost: &[u8]) -> bool {
+    pub fn delete_permission(&mut self, user: &[u8], vhost: &[u8]) -> Result<bool, Error> {
+        check_not_desk(user)?;
         let vhost = self.topology.find_vhost(vhost).ok();
         let removed = self.accounts.users.get_mut(user).and_then(|user| user.permissions.remove(&vhost?));
-        let Some(permission) = removed else { return false };
+        let Some(permission) = removed else { return Ok(false) };
         self.catalog.undefine(&mut self.store, permission.key);
         self.renew_callers(user);
-        true
+        Ok(true)
     }
 
     pub(crate) fn store_user(&mut self, name: &Name, password: Password, tags: Vec<String>) {

@@ -1,6 +1,7 @@
 //! Users, and what each may do in which virtual host.
 
 mod change;
+mod desk;
 mod password;
 mod pattern;
 mod rights;
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 pub use change::{PermissionSpec, UserSpec, check_tags};
+pub use desk::{DESK_USER, check_not_desk};
 pub use password::{Algorithm, Password};
 pub use pattern::Pattern;
 pub use rights::{Access, Caller, Rights};
@@ -73,7 +75,7 @@ impl Broker {
 
     /// Whether any account may be used from another machine.
     pub fn has_remote_user(&self) -> bool {
-        self.accounts.users.keys().any(|name| **name != *LOOPBACK_USER)
+        self.accounts.users.keys().any(|name| **name != *LOOPBACK_USER && **name != *DESK_USER.as_bytes())
     }
 
     /// A user's standing in a virtual host.

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use restante_amqp::{Table, Value};
 
 use super::{BindingDefinition, Definitions, is_built_in};
-use crate::accounts::{Caller, Pattern, Rights, check_tags};
+use crate::accounts::{Caller, Pattern, Rights, check_not_desk, check_tags};
 use crate::broker::Broker;
 use crate::error::{Error, refusal};
 use crate::name::{Name, Resource, Shown};
@@ -61,6 +61,12 @@ impl Definitions {
     /// Takes out what Restante has no counterpart of.
     fn remove_unsupported(&mut self) -> Vec<Skipped> {
         let mut skipped = Vec::new();
+        self.users.retain(|user| {
+            let Err(error) = check_not_desk(&user.name) else { return true };
+            skipped.push(Skipped { kind: "user", vhost: None, name: user.name.clone(), reason: error.text });
+            false
+        });
+        self.permissions.retain(|permission| check_not_desk(&permission.user).is_ok());
         self.queues.retain(|queue| {
             let reason = if queue.arguments.as_table().get("x-queue-type") == Some(Value::text("stream")) {
                 "streams are not supported"

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use restante_amqp::{Table, TableBuf, Value};
 
 use super::{ExchangeId, ExchangeSpec, Topology};
-use crate::accounts::{Rights, check_tags};
+use crate::accounts::{DESK_USER, Rights, check_tags};
 use crate::broker::Broker;
 use crate::catalog::Definition;
 use crate::config::limits;
@@ -194,6 +194,7 @@ impl Broker {
         let name = UNROUTED_QUEUE.as_bytes();
         let spec = QueueSpec { name, durable: true, exclusive: false, auto_delete: false, arguments };
         self.create_queue(id, &spec, QueueKind::Classic, None);
+        self.store_permission(&Name::from(DESK_USER), id, Rights::everything());
         id
     }
 }

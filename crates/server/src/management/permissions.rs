@@ -71,5 +71,5 @@ pub async fn put(call: Call, body: Body) -> Reply<StatusCode> {
 
 pub async fn delete(call: Call) -> Reply<StatusCode> {
     call.require(Role::Administrator)?;
-    deleted(call.node.broker.write(move |broker| broker.delete_permission(&call.user, &call.vhost)).await?)
+    deleted(call.node.broker.write(move |broker| broker.delete_permission(&call.user, &call.vhost)).await??)
 }

@@ -92,7 +92,7 @@ pub async fn put(call: Call, body: Body) -> Reply<StatusCode> {
 
 pub async fn delete(call: Call) -> Reply<StatusCode> {
     call.require(Role::Administrator)?;
-    deleted(call.node.broker.write(move |broker| broker.delete_user(&call.user)).await?)
+    deleted(call.node.broker.write(move |broker| broker.delete_user(&call.user)).await??)
 }
 
 pub async fn delete_many(call: Call, body: Body) -> Reply<StatusCode> {
@@ -102,6 +102,7 @@ pub async fn delete_many(call: Call, body: Body) -> Reply<StatusCode> {
     }
     call.require(Role::Administrator)?;
     let Request { users } = fields::read(body).await?;
+    // The desk's account stays, so that a script can clear out everyone else.
     call.node.broker.write(move |broker| users.iter().for_each(|Short(user)| _ = broker.delete_user(user))).await?;
     Ok(StatusCode::NO_CONTENT)
 }
