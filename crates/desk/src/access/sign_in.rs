@@ -1,0 +1,184 @@
+//! Asking the broker about a name and a password. The desk keeps no users of its own.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use restante_amqp::ReplyCode;
+use serde::Deserialize;
+use subtle::ConstantTimeEq;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::{Caller, Permission};
+use crate::link::{ApiError, Broker, Credentials};
+
+/// How long the broker's word holds, and so how long a revoked right may still be used.
+const FRESH: Duration = Duration::from_secs(2);
+/// While the broker is away, a sign-in lasts until it has not been used for this long.
+const IDLE: Duration = Duration::from_hours(12);
+/// How long the broker gets to answer about a caller who is known, and about one who is not.
+const PATIENCE: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(20)];
+/// How long a broker that has given no answer in that time is not asked again about the same caller.
+const REST: Duration = Duration::from_secs(10);
+const WRONG_PASSWORD_PAUSE: Duration = Duration::from_secs(1);
+const REMEMBERED_USERS: usize = 1000;
+const QUESTIONS_AT_ONCE: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SignInError {
+    #[error("the name or the password is wrong; sign in with your account on the broker")]
+    Wrong,
+    #[error("'guest' may sign in only from the machine that Restante runs on")]
+    NotLoopback,
+    /// The password may be right, but this user cannot use the desk. The text says why.
+    #[error("{0}")]
+    Refused(String),
+    /// The broker cannot be asked, and the caller had not signed in before.
+    #[error("the password cannot be checked just now: {0}")]
+    Unavailable(String),
+}
+
+#[derive(Clone)]
+pub struct SignIn {
+    broker: Broker,
+    /// By the name that was typed.
+    known: Arc<Mutex<HashMap<String, Known>>>,
+    questions: Arc<Semaphore>,
+}
+
+#[derive(Clone)]
+struct Known {
+    caller: Caller,
+    /// Until then the broker is not asked again.
+    fresh_until: Instant,
+}
+
+#[derive(Deserialize)]
+struct User {
+    name: String,
+    tags: Tags,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Tags {
+    List(Vec<String>),
+    /// Before RabbitMQ 3.9.
+    Joined(String),
+}
+
+impl Tags {
+    fn into_list(self) -> Vec<String> {
+        match self {
+            Self::List(tags) => tags,
+            Self::Joined(tags) => tags.split(',').map(|tag| tag.trim().into()).collect(),
+        }
+    }
+}
+
+impl SignIn {
+    pub fn new(broker: Broker) -> Self {
+        Self { broker, known: Arc::default(), questions: Arc::new(Semaphore::new(QUESTIONS_AT_ONCE)) }
+    }
+
+    /// Meant for every request: the answer is remembered for a moment, and for as long as the broker is away.
+    pub async fn check(&self, credentials: Credentials, from_loopback: bool) -> Result<Caller, SignInError> {
+        // To the broker every caller comes from the desk's address, so it cannot enforce this itself.
+        if credentials.user == "guest" && !from_loopback {
+            return Err(SignInError::NotLoopback);
+        }
+        let began = Instant::now();
+        let known = self.recall(&credentials);
+        if let Some(known) = known.as_ref().filter(|known| began < known.fresh_until) {
+            return Ok(known.caller.clone());
+        }
+        // The wait for a turn is not timed, or a flood of requests would pass for an outage.
+        let turn = self.questions.acquire().await;
+        let patience = PATIENCE[usize::from(known.is_none())];
+        let (answer, holds) = match timeout(patience, self.ask(&credentials)).await {
+            Ok(answer) => (answer, FRESH),
+            Err(_) => (Err(SignInError::Unavailable("the broker does not answer".into())), REST),
+        };
+        drop(turn);
+        // Another request may have been refused meanwhile.
+        match (answer, self.recall(&credentials)) {
+            (Ok(caller), _) | (Err(SignInError::Unavailable(_)), Some(Known { caller, .. })) => {
+                self.remember(credentials.user, Known { caller: caller.clone(), fresh_until: Instant::now() + holds });
+                Ok(caller)
+            }
+            (Err(error), known) => {
+                if known.is_some() {
+                    self.known().remove(&credentials.user);
+                }
+                sleep_until(began + WRONG_PASSWORD_PAUSE).await;
+                Err(error)
+            }
+        }
+    }
+
+    fn known(&self) -> MutexGuard<'_, HashMap<String, Known>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn recall(&self, Credentials { user, password }: &Credentials) -> Option<Known> {
+        let known = self.known().get(user).filter(|known| known.fresh_until.elapsed() < IDLE).cloned()?;
+        bool::from(known.caller.credentials()?.password.as_bytes().ct_eq(password.as_bytes())).then_some(known)
+    }
+
+    fn remember(&self, user: String, newest: Known) {
+        let mut known = self.known();
+        known.insert(user, newest);
+        if known.len() > REMEMBERED_USERS
+            && let Some(oldest) = known.values().map(|known| known.fresh_until).min()
+        {
+            known.retain(|_, known| known.fresh_until > oldest);
+        }
+    }
+
+    async fn ask(&self, credentials: &Credentials) -> Result<Caller, SignInError> {
+        // HTTP would end the name at a colon, and AMQP at a NUL: either would vouch for someone else.
+        let name = credentials.user.as_str();
+        if name.is_empty() || name.contains([':', '\0']) || credentials.password.contains('\0') {
+            return Err(SignInError::Wrong);
+        }
+        let own = self.broker.api_as(credentials);
+        let (name, tags, is_vouched_for) = match own.get::<User>(&["whoami"], &[]).await {
+            Ok(User { name, tags }) => (name, tags.into_list(), true),
+            // Without a tag for the management API, the user has no tag that counts here.
+            Err(ApiError::Forbidden(_)) => (name.into(), Vec::new(), false),
+            Err(ApiError::Unauthorized(_)) => return Err(SignInError::Wrong),
+            Err(error) => return Err(SignInError::Unavailable(error.to_string())),
+        };
+        let is_administrator = tags.iter().any(|tag| tag == "administrator");
+        let api = if is_administrator { own } else { self.broker.api() };
+        let permissions: Vec<Permission> = match api.get(&["users", &name, "permissions"], &[]).await {
+            Ok(permissions) => permissions,
+            // LDAP and OAuth 2 keep their users' permissions to themselves.
+            Err(ApiError::NotFound(_) | ApiError::Refused(_)) => Vec::new(),
+            Err(ApiError::Forbidden(why) | ApiError::Unauthorized(why)) => {
+                let rule = "only administrators may sign in, because the desk's account cannot read permissions";
+                return Err(SignInError::Refused(format!("{rule}: {why}")));
+            }
+            Err(ApiError::Unreachable(why)) => return Err(SignInError::Unavailable(why)),
+        };
+        match permissions.first() {
+            Some(permission) if !is_vouched_for => self.check_by_amqp(credentials, &permission.vhost).await?,
+            None if !is_administrator => {
+                let why = format!("the broker lists no permissions for user '{name}' in any virtual host");
+                return Err(SignInError::Refused(why));
+            }
+            _ => {}
+        }
+        Ok(Caller::new(name, credentials.clone(), tags, permissions))
+    }
+
+    async fn check_by_amqp(&self, credentials: &Credentials, vhost: &str) -> Result<(), SignInError> {
+        match self.broker.connect_as(credentials, vhost, "restante sign-in").await {
+            Ok(_) => Ok(()),
+            Err(error) if error.is(ReplyCode::AccessRefused) => Err(SignInError::Wrong),
+            Err(error) if error.is(ReplyCode::NotAllowed) => Err(SignInError::Refused(error.to_string())),
+            Err(error) => Err(SignInError::Unavailable(error.to_string())),
+        }
+    }
+}
