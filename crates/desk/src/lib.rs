@@ -4,6 +4,7 @@ pub mod access;
 pub mod cause;
 mod glob;
 pub mod link;
+pub mod portable;
 pub mod settings;
 pub mod spelling;
 pub mod topology;

@@ -22,6 +22,7 @@ pub use self::easynetq::unwrapped;
 pub use self::frameworks::Framework;
 use self::headers::Headers;
 pub use self::mask::mask;
+pub(crate) use self::text::is_unprintable;
 use crate::{Reason, Settings};
 
 /// Where the built-in broker keeps what RabbitMQ would drop.

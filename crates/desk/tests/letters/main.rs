@@ -3,3 +3,4 @@
 mod causes;
 mod making;
 mod masking;
+mod views;
