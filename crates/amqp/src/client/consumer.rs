@@ -113,6 +113,15 @@ impl Consumer {
         poll_fn(|context| self.poll_batch(context, max.max(1))).await
     }
 
+    /// Ends the deliveries, and takes all that have come.
+    pub async fn cancel(self) -> Result<Vec<Delivery>, Error> {
+        self.channel.call(Method::BasicCancel { consumer: self.tag.as_bytes(), no_wait: false }).await?;
+        let mut state = self.channel.lock();
+        wake(&mut state.reader);
+        let (channel, _) = state.channel(self.channel.id())?;
+        Ok(channel.inboxes.extract_if(.., |inbox| inbox.tag == self.tag).flat_map(|inbox| inbox.deliveries).collect())
+    }
+
     fn poll_batch(&self, context: &Context, max: usize) -> Poll<Result<Vec<Delivery>, Error>> {
         let mut state = self.channel.lock();
         let (channel, _) = state.channel(self.channel.id())?;
