@@ -1,0 +1,59 @@
+"""Fixtures for the desk's black-box tests. Each case runs on the built-in broker (`serve`) and on RabbitMQ (`attach`).
+
+RESTANTE_BIN names the binary, and AMQP_URL and MGMT_URL a RabbitMQ on which its user is an administrator.
+`-k built_in` needs no RabbitMQ.
+"""
+
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("broker", "kit", "rig")
+
+import kit
+from broker import BINARY
+from rig import Desk, Node, Rabbit
+
+ENGINES = ["built_in", "rabbitmq"]
+
+
+def pytest_generate_tests(metafunc):
+    if "engine" in metafunc.fixturenames:
+        only = metafunc.definition.get_closest_marker("only")
+        metafunc.parametrize("engine", only.args if only else ENGINES)
+
+
+@pytest.fixture
+def new_desk(request, engine, tmp_path_factory):
+    """A factory of desks that have not started yet.
+
+    On RabbitMQ each has a new virtual host, or that of the desk `beside`; `on` is a node other than the shared one.
+    """
+    assert BINARY.is_file(), f"{BINARY} is missing; run `cargo build --release` or set RESTANTE_BIN"
+
+    def make(beside=None, on=None):
+        rabbit = vhost = None
+        if beside:
+            rabbit, vhost = beside.rabbit, beside.vhost
+        elif engine == "rabbitmq":
+            is_named = on or {"AMQP_URL", "MGMT_URL"} <= os.environ.keys()
+            assert is_named, "set AMQP_URL and MGMT_URL, or run `scripts/test desk`, which starts a RabbitMQ"
+            rabbit = on or Rabbit(kit.AMQP_URL, kit.MGMT_URL)
+        desk = Desk(tmp_path_factory.mktemp("desk"), rabbit, vhost)
+        request.addfinalizer(desk.close)
+        return desk
+
+    return make
+
+
+@pytest.fixture
+def desk(new_desk):
+    """A desk that has not started yet. Declare what it should find, and then call `desk.start(configuration)`."""
+    return new_desk()
+
+
+@pytest.fixture
+def node():
+    """A running RabbitMQ of the test's own, to stop or kill. Ask for it before `new_desk`. It costs seconds of CPU."""
+    with Node() as started:
+        yield started

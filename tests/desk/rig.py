@@ -1,0 +1,302 @@
+"""A desk under test, with the broker that it works on."""
+
+import contextlib
+import json
+import signal
+import socket
+import subprocess
+import uuid
+from urllib.parse import quote, urlsplit
+
+import pika
+import requests
+
+import kit
+import wire
+from broker import BINARY, ENVIRONMENT, PATIENCE, ROOT, Broker
+
+#: Seconds to wait for the desk, which may take 10 to notice a new queue.
+DEADLINE = 25
+
+
+def wait_until(probe, what="the condition", timeout=DEADLINE):
+    """Like kit's, at a pace that suits a probe which starts a process."""
+    return kit.wait_until(probe, timeout, what, interval=0.15)
+
+
+class Http(requests.Session):
+    """A session whose URLs are paths below `base`."""
+
+    def __init__(self, base, account):
+        super().__init__()
+        self.base, self.auth, self.trust_env = base, account, False
+
+    def request(self, method, url, *args, **kwargs):
+        kwargs.setdefault("timeout", DEADLINE)
+        return super().request(method, self.base + url, *args, **kwargs)
+
+    def call(self, method, path, body=None, **query):
+        """Expects success, and returns the JSON, if there is any."""
+        response = self.request(method, path, json=body, params=query)
+        assert response.ok, f"{method} {path}: {response.status_code} {response.text}"
+        return response.json() if response.content else None
+
+
+class Rabbit:
+    """A running RabbitMQ, and an administrator's account on it."""
+
+    def __init__(self, amqp_url, management_url):
+        parameters = pika.URLParameters(amqp_url)
+        self.address, self.management_url = (parameters.host, parameters.port), management_url
+        self.account = (parameters.credentials.username, parameters.credentials.password)
+
+
+class Node(Rabbit):
+    """A private RabbitMQ, which runs within a `with` block and leaves nothing behind."""
+
+    def __init__(self):
+        self.port = int(self.script("spare"))
+        super().__init__(f"amqp://guest:guest@127.0.0.1:{self.port}", f"http://127.0.0.1:{self.port + 10000}")
+
+    @staticmethod
+    def script(*arguments):
+        command = [ROOT / "scripts/rabbitmq", *map(str, arguments)]
+        return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+    def start(self):
+        self.script("start", self.port)
+
+    def stop(self):
+        self.script("stop", self.port)
+
+    def kill(self):
+        self.script("kill", self.port)
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.script("wipe", self.port)
+
+
+class Desk(Broker):
+    """`restante serve`, or with a `rabbit`, `restante attach` to a virtual host there, by default a new one.
+
+    The broker can be used before `start`: the built-in one then runs with no configuration until that call.
+    """
+
+    def __init__(self, directory, rabbit=None, vhost=None):
+        super().__init__(directory, [])
+        self.rabbit, self.file = rabbit, directory / "restante.toml"
+        self.file.touch()
+        self.environment["RESTANTE_CONFIG"] = str(self.file)
+        #: The tests' own account, an administrator.
+        self.account = rabbit.account if rabbit else ("guest", "guest")
+        #: Set these before `start` for `attach` to use another account, or to reach RabbitMQ through a relay.
+        self.attach_url = self.attach_management_url = None
+        #: Set this before `start` for a ledger other than SQLite in the data directory.
+        self.ledger_url = None
+        self.leftovers, self.kept_channel = [], None
+        self.vhost = vhost or (self.add_vhost() if rabbit else "/")
+
+    # The process
+
+    @property
+    def command(self):
+        ledger = ["--ledger", self.ledger_url] if self.ledger_url else []
+        if not self.rabbit:
+            return super().command + ledger
+        management = self.attach_management_url or self.rabbit.management_url
+        places = ["--management", management, "--data", str(self.data), "--http", f"127.0.0.1:{self.http_port}"]
+        return [str(BINARY), "attach", self.attach_url or self.amqp_url, *places, *self.flags, *ledger]
+
+    def start(self, configuration=None, *flags):
+        """Starts it, or starts it again. Without the text of a restante.toml, the last one and its flags stay."""
+        if configuration is not None:
+            self.file.write_text(configuration)
+            self.flags = flags
+        if self.process:
+            self.stop()
+        ready = self.launch()
+        assert ready.startswith("ready "), f"no ready line: {ready!r}\n{self.log.read_text()}"
+        ports = {url.scheme: url.port for url in map(urlsplit, ready.split()[1:])}
+        self.amqp_port, self.http_port = ports.get("amqp", 0), ports.get("http", 0)
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        super().stop(how)
+        if not self.rabbit:
+            self.kept_channel = None
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def close(self):
+        try:
+            super().close()
+        finally:
+            # A private node may be down by now, and is about to be wiped.
+            for path in reversed(self.leftovers) if self.rabbit and not isinstance(self.rabbit, Node) else []:
+                self.management.delete(path)
+
+    def logged(self):
+        return self.log.read_text()
+
+    # Its commands and its API
+
+    def run(self, *arguments, status=0, account=None, stdin="", timeout=PATIENCE, **variables):
+        """Runs a command, as the directory's owner or with `account`, and expects `status` unless that is None."""
+        done = subprocess.run(
+            self.command_line(*arguments, account=account),
+            input=stdin,
+            capture_output=True,
+            text=True,
+            env=ENVIRONMENT | variables,
+            cwd=self.directory,
+            timeout=timeout,
+            check=False,
+        )
+        assert status in (None, done.returncode), f"{arguments}: status {done.returncode}\n{done.stdout}{done.stderr}"
+        return done
+
+    def command_line(self, *arguments, account=None):
+        url = account and f"http://{signed(account)}@127.0.0.1:{self.http_port}"
+        return [str(BINARY), *(["--url", url] if url else ["--data", str(self.data)]), *map(str, arguments)]
+
+    def rows(self, *arguments, **options):
+        """What a command prints with --json."""
+        return [json.loads(line) for line in self.run("--json", *arguments, **options).stdout.split("\n") if line]
+
+    def letters(self, *selection, **options):
+        return self.rows("letters", "list", *selection, **options)
+
+    def wait_for_letters(self, count, *selection, **expected):
+        """Returns them, once the flags select exactly `count` letters and each has the `expected` fields."""
+        found = []
+
+        def are_there():
+            found[:] = self.letters(*selection)
+            return len(found) == count and all(letter.items() >= expected.items() for letter in found)
+
+        try:
+            wait_until(are_there, f"{count} letters {selection} {expected}")
+        except AssertionError as error:
+            raise AssertionError(f"{error}; there are {len(found)}: {found[:5]}") from None
+        return found
+
+    @property
+    def api(self):
+        """A session for /api/v1, as in `desk.api.call("GET", "/letters", state="review")`."""
+        return self.api_as(self.account)
+
+    def api_as(self, account):
+        return Http(f"{self.http_url}/api/v1", account)
+
+    @property
+    def http(self):
+        """A session for any path of the HTTP port, with no account."""
+        return Http(self.http_url, None)
+
+    # Its broker
+
+    @property
+    def broker_address(self):
+        if not self.rabbit and not self.process:
+            self.start()
+        return self.rabbit.address if self.rabbit else ("127.0.0.1", self.amqp_port)
+
+    @property
+    def amqp_url(self):
+        return self.amqp_url_of(self.account)
+
+    def amqp_url_of(self, account, vhost=None):
+        host, port = self.broker_address
+        return f"amqp://{signed(account)}@{host}:{port}/{quote(vhost or self.vhost, safe='')}"
+
+    @property
+    def management(self):
+        """A session for the broker's management API, as in `desk.management.call("GET", "/overview")`."""
+        host, _ = self.broker_address
+        return Http(
+            (self.rabbit.management_url if self.rabbit else f"http://{host}:{self.http_port}") + "/api", self.account
+        )
+
+    @property
+    def quoted_vhost(self):
+        return quote(self.vhost, safe="")
+
+    @property
+    def amqp(self):
+        """A channel in confirm mode. After a restart or an error it is a new one."""
+        if not (self.kept_channel and self.kept_channel.is_open):
+            self.kept_channel = self.channel()
+        return self.kept_channel
+
+    @contextlib.contextmanager
+    def raw(self):
+        """A wire.Client with channel 1 open, for what pika cannot send or read."""
+        with wire.Client(socket.create_connection(self.broker_address, DEADLINE)) as client:
+            client.start().log_in(user=self.account[0], password=self.account[1]).tune()
+            client.ask_for_vhost(self.vhost).expect(0, wire.OPEN_OK)
+            yield client.open_channel(1)
+
+    def add_vhost(self):
+        """A new virtual host, on which the tests' account has every right."""
+        name = f"desk-{uuid.uuid4().hex[:12]}"
+        self.management.call("PUT", f"/vhosts/{name}", {})
+        self.leftovers.append(f"/vhosts/{name}")
+        self.permit(self.account, vhost=name)
+        return name
+
+    def add_user(self, tags="management", **rights):
+        """A new account, as (user, password), with the rights that `permit` gives."""
+        account = (f"user-{uuid.uuid4().hex[:12]}", uuid.uuid4().hex)
+        self.management.call("PUT", f"/users/{account[0]}", {"password": account[1], "tags": tags})
+        self.leftovers.append(f"/users/{account[0]}")
+        self.permit(account, **rights)
+        return account
+
+    def permit(self, account, vhost=None, configure=".*", write=".*", read=".*"):
+        path = f"/permissions/{quote(vhost or self.vhost, safe='')}/{quote(account[0], safe='')}"
+        self.management.call("PUT", path, {"configure": configure, "write": write, "read": read})
+
+    def declare_queue(self, name, dead=None, arguments=None):
+        """A durable queue. With `dead`, its letters go by the fanout `<dead>.dlx` to a queue of that name."""
+        if dead:
+            self.amqp.exchange_declare(f"{dead}.dlx", "fanout", durable=True)
+            self.amqp.queue_declare(dead, durable=True)
+            self.amqp.queue_bind(dead, f"{dead}.dlx")
+            arguments = {"x-dead-letter-exchange": f"{dead}.dlx"} | (arguments or {})
+        self.amqp.queue_declare(name, durable=True, arguments=arguments)
+        return name
+
+    def publish(self, key, body=b"", exchange="", **properties):
+        """One persistent message."""
+        kit.publish(self.amqp, key, body, exchange, **{"delivery_mode": 2} | properties)
+
+    def get(self, queue, auto_ack=True):
+        return kit.get(self.amqp, queue, auto_ack, DEADLINE)
+
+    def reject(self, queue):
+        """Waits for the next message of `queue`, rejects it, and returns it."""
+        message = self.get(queue, auto_ack=False)
+        self.amqp.basic_reject(message.tag, requeue=False)
+        kit.sync(self.amqp)
+        return message
+
+    def fail(self, queue, body=b"", **properties):
+        """Publishes a message to `queue`, which must be empty, and rejects it there."""
+        self.publish(queue, body, **properties)
+        return self.reject(queue)
+
+    def depth(self, queue):
+        return kit.depth(self.amqp, queue)
+
+
+def signed(account):
+    return ":".join(quote(part, safe="") for part in account)
