@@ -18,6 +18,8 @@ pub enum Mode {
     Read,
     /// No other transaction of this mode runs meanwhile, in any process.
     Write,
+    /// A write that touches only scheduled messages. Others may run meanwhile, so it locks the rows that it chooses.
+    Schedule,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

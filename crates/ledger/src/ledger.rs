@@ -13,6 +13,7 @@ use crate::schema;
 use crate::sqlite::Sqlite;
 
 const READERS: usize = 8;
+const SCHEDULERS: usize = 4;
 
 #[derive(Clone)]
 pub enum Location {
@@ -27,6 +28,8 @@ pub struct Ledger {
     readers: Arc<Semaphore>,
     /// Its queue is fair, so that a long job in many transactions cannot keep intake out.
     writer: Arc<Semaphore>,
+    /// On SQLite, which has one writer, it is that.
+    schedulers: Arc<Semaphore>,
     is_shared: bool,
 }
 
@@ -38,7 +41,8 @@ impl Ledger {
             Location::Postgres(_) => return Err(Error::Unavailable("this build has no PostgreSQL ledger".into())),
         };
         let (readers, writer) = (Arc::new(Semaphore::new(READERS)), Arc::new(Semaphore::new(1)));
-        let ledger = Self { database, readers, writer, is_shared };
+        let schedulers = if is_shared { Arc::new(Semaphore::new(SCHEDULERS)) } else { writer.clone() };
+        let ledger = Self { database, readers, writer, schedulers, is_shared };
         ledger.write(schema::migrate).await?;
         Ok(ledger)
     }
@@ -69,6 +73,13 @@ impl Ledger {
         work: impl FnOnce(&dyn Transaction) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.transact(Mode::Write, &self.writer, work).await
+    }
+
+    pub(crate) async fn schedule<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&dyn Transaction) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.transact(Mode::Schedule, &self.schedulers, work).await
     }
 
     /// A write that touches letters.

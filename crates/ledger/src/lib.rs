@@ -1,4 +1,4 @@
-//! The database of Restante's desk: letters, replays and the audit trail.
+//! The database of Restante's desk: letters, replays, scheduled messages and the audit trail.
 //!
 //! Each operation of [`Ledger`] is one transaction, on disk when it returns. The operations are written once, over
 //! the few calls in `database.rs`, which each database implements.
@@ -19,6 +19,7 @@ mod letters;
 mod notes;
 mod record;
 mod replays;
+mod scheduled;
 mod schema;
 mod search;
 mod selection;
@@ -38,6 +39,9 @@ pub use intake::{Arrival, Echo, Fate, Taken};
 pub use ledger::{Ledger, Location};
 pub use letters::{Entry, Letter, Origin};
 pub use replays::{Control, Replay, ReplayOrder};
+pub use scheduled::{
+    Delaying, Due, Release, ReleaseOutcome, Releases, Scheduled, ScheduledChange, ScheduledQuery, Standing, Taker,
+};
 pub use search::header_text;
 pub use selection::{Order, Selection};
 pub use sends::{Claim, SendOutcome, Target};

@@ -19,6 +19,8 @@ const UPDATE: &str = "UPDATE letters SET cause = ?2, state = ?3, revision = ?4, 
                       events = ?19, flags = ?20, fingerprint = ?21, repeat_of = ?22, send = ?23, answered = ?24 \
                       WHERE id = ?1";
 pub const CLAIMED: i64 = 8;
+/// The bodies that are read for sending at one time.
+pub const LOAD_BYTES: u64 = 8 << 20;
 
 /// The schema explains the columns.
 #[derive(Clone, Debug)]
@@ -199,7 +201,6 @@ pub fn messages(
 
 /// Keeps the first records whose bodies fit in a few megabytes together, and at least one.
 pub fn keep_a_load(records: &mut Vec<Record>) {
-    const LOAD_BYTES: u64 = 8 << 20;
     let mut bytes = 0;
     let fitting = records.iter().take_while(|record| {
         bytes += record.size;

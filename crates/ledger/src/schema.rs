@@ -3,7 +3,8 @@
 use crate::database::{Dialect, Transaction, values};
 use crate::error::{Error, Result};
 
-const SQLITE: &[&str] = &[include_str!("../sql/sqlite/0001_letters.sql")];
+const SQLITE: &[&str] =
+    &[include_str!("../sql/sqlite/0001_letters.sql"), include_str!("../sql/sqlite/0002_scheduled.sql")];
 
 /// The format version is the number of steps taken.
 pub fn migrate(transaction: &dyn Transaction) -> Result<()> {

@@ -1,0 +1,167 @@
+//! Listing, counting, cancelling and moving scheduled messages.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+
+use super::{delete, recount};
+use crate::database::{Dialect, Fields, Transaction, list, storable, values};
+use crate::error::Result;
+use crate::search::Sieve;
+use crate::{Ledger, Selection};
+
+const COLUMNS: &str = "it.id, due, vhost, name, message_id, routing_key, size, claimed_until";
+const JOINED: &str = "scheduled AS it JOIN scheduled_exchanges AS exchanges ON exchanges.id = it.exchange";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Scheduled {
+    pub id: i64,
+    /// In Unix milliseconds.
+    pub due: i64,
+    pub vhost: String,
+    pub exchange: String,
+    pub message_id: Option<String>,
+    pub routing_key: Bytes,
+    pub size: u64,
+    /// A desk is sending it, so it cannot be changed.
+    pub is_claimed: bool,
+}
+
+/// Times are Unix milliseconds.
+#[derive(Clone, Debug, Default)]
+pub struct ScheduledQuery {
+    /// By [`super::Delaying::id`].
+    pub exchanges: Vec<i64>,
+    /// The due time and id of the message before the first.
+    pub after: Option<(i64, i64)>,
+    pub due_from: Option<i64>,
+    pub due_before: Option<i64>,
+    pub message_id: Option<String>,
+    pub search: Option<String>,
+    pub limit: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// With its properties and body, if they were asked for.
+    Waiting(Scheduled, Option<(Bytes, Bytes)>),
+    /// It has been released or cancelled.
+    Gone,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum ScheduledChange {
+    Cancel,
+    /// A time that has passed means now.
+    Move(Timestamp),
+}
+
+impl Ledger {
+    /// In order of due time, and then of arrival.
+    pub async fn scheduled(&self, query: ScheduledQuery) -> Result<Vec<Scheduled>> {
+        self.read(move |transaction| query.find(transaction)).await
+    }
+
+    /// `edges` are rising Unix milliseconds. Counts what is due before the first, and from each on.
+    pub async fn count_scheduled(&self, exchanges: Vec<i64>, edges: Vec<i64>) -> Result<Vec<u64>> {
+        let exchanges = list(exchanges);
+        self.read(move |transaction| {
+            let sql =
+                format!("SELECT count(*) FROM scheduled WHERE exchange IN ({exchanges}) AND due >= ?1 AND due < ?2");
+            let spans = [i64::MIN].into_iter().chain(edges.iter().copied()).zip(&edges);
+            let counts =
+                spans.map(|(from, to)| Ok(transaction.number(&sql, values![from, to])?.unwrap_or_default() as u64));
+            let mut counts = counts.collect::<Result<Vec<_>>>()?;
+            let sql = format!("SELECT count FROM scheduled_exchanges WHERE id IN ({exchanges})");
+            let all: u64 = transaction.rows(&sql, &[], |mut row| Ok(row.count()))?.into_iter().sum();
+            counts.push(all.saturating_sub(counts.iter().sum()));
+            Ok(counts)
+        })
+        .await
+    }
+
+    pub async fn scheduled_message(&self, id: i64, with_content: bool) -> Result<Standing> {
+        let content = if with_content { ", properties, body" } else { "" };
+        let sql = format!("SELECT {COLUMNS}{content} FROM {JOINED} WHERE it.id = ?1");
+        self.read(move |transaction| {
+            let found = transaction.row(&sql, values![id], |mut row| {
+                let message = read(&mut row, transaction);
+                Ok(Standing::Waiting(message, with_content.then(|| (row.owned_bytes(), row.owned_bytes()))))
+            })?;
+            let last_id = match transaction.dialect() == Dialect::Sqlite {
+                true => "SELECT seq FROM sqlite_sequence WHERE name = 'scheduled'",
+                false => "SELECT last_value FROM scheduled_id_seq WHERE is_called",
+            };
+            match found {
+                Some(waiting) => Ok(waiting),
+                None if (1..=transaction.number(last_id, &[])?.unwrap_or_default()).contains(&id) => Ok(Standing::Gone),
+                None => Ok(Standing::Unknown),
+            }
+        })
+        .await
+    }
+
+    /// Returns the ids of those that it changed, and after a move their due time. The others are gone, or being sent.
+    pub async fn change_scheduled(&self, ids: Vec<i64>, change: ScheduledChange) -> Result<(Vec<i64>, Option<i64>)> {
+        self.schedule(move |transaction| {
+            let condition = format!("id IN ({}) AND claimed_until <= {}", list(ids), transaction.now());
+            let ScheduledChange::Move(time) = change else {
+                let mut gone = BTreeMap::new();
+                let cancelled = delete(transaction, &condition, &mut gone)?;
+                return recount(transaction, gone).map(|()| (cancelled, None));
+            };
+            let due = (time.as_microsecond() + 999).div_euclid(1000).max(transaction.now());
+            let sql = format!("UPDATE scheduled SET due = ?1, refusals = 0 WHERE {condition} RETURNING id");
+            Ok((transaction.rows(&sql, values![due], |mut row| Ok(row.number()))?, Some(due)))
+        })
+        .await
+    }
+}
+
+impl ScheduledQuery {
+    fn find(&self, transaction: &dyn Transaction) -> Result<Vec<Scheduled>> {
+        let search = Selection { search: self.search.clone(), ..Selection::default() };
+        let (sieve, message_id) = (Sieve::of(&search)?, self.message_id.as_deref().map(storable));
+        let (content, most) = if sieve.is_some() { (", properties, body", i64::MAX as u64) } else { ("", self.limit) };
+        let named = if message_id.is_some() { "AND message_id = ?6" } else { "" };
+        let sql = format!(
+            "SELECT {COLUMNS}{content} FROM {JOINED} WHERE it.exchange = ?1 AND (due, it.id) > (?2, ?3) AND due < ?4
+             {named} ORDER BY due, it.id LIMIT ?5"
+        );
+        let (due, id) = self.after.max(self.due_from.map(|from| (from, 0))).unwrap_or((i64::MIN, 0));
+        let (mut page, mut before) = (Vec::new(), self.due_before.unwrap_or(i64::MAX));
+        for exchange in &self.exchanges {
+            let (values, mut found) = (values![exchange, due, id, before, most, message_id], 0);
+            transaction.visit(&sql, &values[..5 + usize::from(message_id.is_some())], &mut |mut row| {
+                let message = read(&mut row, transaction);
+                let notes = [&message.routing_key[..], message.exchange.as_bytes(), b""];
+                if sieve.as_ref().is_none_or(|sieve| sieve.passes(notes, row.bytes(), row.bytes())) {
+                    page.push(message);
+                    found += 1;
+                }
+                Ok(found < self.limit)
+            })?;
+            page.sort_unstable_by_key(|message| (message.due, message.id));
+            page.truncate(self.limit as usize);
+            if let Some(last) = page.last().filter(|_| page.len() as u64 == self.limit) {
+                before = last.due + 1;
+            }
+        }
+        Ok(page)
+    }
+}
+
+fn read(row: &mut Fields, transaction: &dyn Transaction) -> Scheduled {
+    Scheduled {
+        id: row.number(),
+        due: row.number(),
+        vhost: row.text().into(),
+        exchange: row.text().into(),
+        message_id: row.optional_text().map(Into::into),
+        routing_key: row.owned_bytes(),
+        size: row.count(),
+        is_claimed: row.number() > transaction.now(),
+    }
+}

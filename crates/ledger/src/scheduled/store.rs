@@ -1,0 +1,131 @@
+//! Storing what has come in to be delayed.
+//!
+//! A desk that dies between a commit and its acknowledgement has those messages delivered again, and they are stored
+//! again: two equal messages are two. But one that is surely the same gets the send id of its first copy, by which a
+//! consumer can discard it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use restante_amqp::Message;
+use ring::digest::{Context, SHA256};
+
+use super::recount;
+use crate::database::{Transaction, Value, storable, values};
+use crate::error::Result;
+use crate::{Ledger, SendId};
+
+/// How many of a consumer's batches may lack their acknowledgement, and how many consumers of the past are remembered.
+const SLOTS: u64 = 4;
+const KEPT_RECEIPTS: u64 = 64 * SLOTS;
+
+type Fingerprint = [u8; 16];
+
+#[derive(Clone, Debug)]
+pub struct Due {
+    pub message: Message,
+    /// In Unix milliseconds, or with `is_relative` in milliseconds from now by the ledger's clock.
+    pub millis: i64,
+    pub is_relative: bool,
+    pub is_redelivered: bool,
+}
+
+/// One consumer of the messages for one exchange.
+#[derive(Clone, Debug)]
+pub struct Taker {
+    exchange: i64,
+    id: i64,
+    batches: u64,
+}
+
+impl Ledger {
+    pub async fn taker(&self, vhost: &str, exchange: &str) -> Result<Taker> {
+        let (vhost, name) = (storable(vhost), storable(exchange));
+        self.schedule(move |transaction| {
+            let sql = "INSERT INTO scheduled_exchanges (vhost, name) VALUES (?1, ?2)
+                       ON CONFLICT (vhost, name) DO UPDATE SET name = ?2 RETURNING id";
+            let exchange = transaction.number(sql, values![vhost, name])?.unwrap_or_default();
+            Ok(Taker { exchange, id: fastrand::i64(0..), batches: 0 })
+        })
+        .await
+    }
+
+    /// Stores all or none. Returns how many are repeats of messages that were stored before.
+    pub async fn hold(&self, taker: &mut Taker, arrivals: Arc<[Due]>) -> Result<u64> {
+        let this = taker.clone();
+        let repeats = self.schedule(move |transaction| this.hold(transaction, &arrivals)).await?;
+        taker.batches += 1;
+        Ok(repeats)
+    }
+}
+
+impl Taker {
+    fn hold(&self, transaction: &dyn Transaction, arrivals: &[Due]) -> Result<u64> {
+        let fingerprints: Vec<_> = arrivals.iter().map(|arrival| fingerprint(&arrival.message)).collect();
+        let any_redelivered = arrivals.iter().any(|arrival| arrival.is_redelivered);
+        let mut earlier = if any_redelivered { self.sure_sends(transaction)? } else { HashMap::new() };
+        let (now, mut receipts, mut repeats) = (transaction.now(), Vec::new(), 0);
+        for (Due { message, millis, is_relative, is_redelivered }, fingerprint) in arrivals.iter().zip(&fingerprints) {
+            let is_alone = || fingerprints.iter().filter(|other| *other == fingerprint).count() == 1;
+            let first =
+                fingerprint.filter(|_| *is_redelivered).and_then(|it| earlier.remove(&it)?).filter(|_| is_alone());
+            let send = first.unwrap_or_else(SendId::random);
+            repeats += u64::from(first.is_some());
+            receipts.extend(fingerprint.iter().flat_map(|it| it.iter().copied().chain(send.0.to_be_bytes())));
+
+            // The clock's reading is rounded down, and nothing may be early.
+            let due = if *is_relative { now.saturating_add(*millis).saturating_add(1) } else { (*millis).max(now) };
+            let id = message.properties().message_id.map(|id| storable(&String::from_utf8_lossy(id)));
+            let sql = "INSERT INTO scheduled (exchange, due, send, size, message_id, routing_key, properties, body)
+                       VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)";
+            let Message { routing_key, properties, body, .. } = message;
+            let size = body.len() as u64;
+            transaction.execute(sql, values![self.exchange, due, send, size, id, routing_key, properties, body])?;
+        }
+        self.keep_receipts(transaction, &receipts)?;
+        recount(transaction, [(self.exchange, arrivals.len() as i64)].into())?;
+        Ok(repeats)
+    }
+
+    /// The send of each message that was stored lately, unless several were equal.
+    fn sure_sends(&self, transaction: &dyn Transaction) -> Result<HashMap<Fingerprint, Option<SendId>>> {
+        let mut sends = HashMap::new();
+        let sql = "SELECT receipts FROM scheduled_receipts WHERE exchange = ?1 AND taker <> ?2";
+        transaction.visit(sql, values![self.exchange, self.id], &mut |mut row| {
+            let mut rest = row.bytes();
+            while let Some((fingerprint, after)) = rest.split_first_chunk::<16>()
+                && let Some((send, after)) = after.split_first_chunk()
+            {
+                let send = Some(SendId(i64::from_be_bytes(*send)));
+                let known = sends.entry(*fingerprint).or_insert(send);
+                (*known, rest) = (known.filter(|_| *known == send), after);
+            }
+            Ok(true)
+        })?;
+        Ok(sends)
+    }
+
+    fn keep_receipts(&self, transaction: &dyn Transaction, receipts: &[u8]) -> Result<()> {
+        if self.batches == 0 {
+            let sql = "DELETE FROM scheduled_receipts WHERE exchange = ?1 AND at <
+                       (SELECT at FROM scheduled_receipts WHERE exchange = ?1 ORDER BY at DESC LIMIT 1 OFFSET ?2)";
+            transaction.execute(sql, values![self.exchange, KEPT_RECEIPTS])?;
+        }
+        let sql = "INSERT INTO scheduled_receipts VALUES (?1, ?2, ?3, ?4, ?5)
+                   ON CONFLICT (exchange, taker, slot) DO UPDATE SET at = ?4, receipts = ?5";
+        let [exchange, taker, slot, at] =
+            [self.exchange, self.id, (self.batches % SLOTS) as i64, transaction.now()].map(Value::Number);
+        transaction.execute(sql, &[exchange, taker, slot, at, Value::Bytes(receipts)])
+    }
+}
+
+/// Without a `message_id`, equal bytes do not make it the same message.
+fn fingerprint(message: &Message) -> Option<Fingerprint> {
+    message.properties().message_id?;
+    let mut digest = Context::new(&SHA256);
+    for part in [&message.routing_key, &message.properties, &message.body] {
+        digest.update(&(part.len() as u64).to_be_bytes());
+        digest.update(part);
+    }
+    digest.finish().as_ref().first_chunk().copied()
+}
