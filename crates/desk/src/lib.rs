@@ -1,15 +1,42 @@
 //! Restante's desk: takes, retries, keeps and replays the dead letters of any AMQP 0-9-1 broker.
 
 pub mod access;
+mod audit;
 pub mod cause;
+mod connections;
+mod desk;
+mod dispatch;
+mod error;
 mod glob;
+mod health;
+mod intake;
+mod letters;
 pub mod link;
+mod lock;
+mod own;
+mod paging;
+mod pause;
 pub mod portable;
+mod retention;
+mod rules;
 pub mod settings;
 pub mod spelling;
+mod status;
+mod survey;
 pub mod topology;
+mod topology_cache;
 
 pub use access::{Caller, SignIn, SignInError};
+pub use desk::Desk;
+pub use error::{Error, Result};
 pub use glob::Glob;
-pub use restante_ledger::{Reason, State};
+pub use health::{Concern, Problem};
+pub use intake::TakenQueue;
+pub use letters::{Batch, Edit, Filter, Group, LetterDetail, NewReplay, Plan, Removed, ReplayOptions, Share, Verb};
+pub use paging::{Page, Paging};
+pub use restante_ledger::{
+    Activity, AuditEntry, Control, Counts, Entry, Event, Happening, Letter, LetterId, Order, Reason, Replay,
+    ReplayState, SendKind, State,
+};
 pub use settings::Settings;
+pub use status::{LedgerStatus, Status};

@@ -49,6 +49,11 @@ impl Settings {
         vhost == self.home_vhost || named.any(|glob| glob.matches(vhost))
     }
 
+    /// Whether the settings let letters from one queue go back to another, whatever the topology shows.
+    pub fn allows_source(&self, vhost: &str, taken_from: &str, source: &str) -> bool {
+        self.watch(vhost, taken_from).is_some_and(|watch| watch.sources.iter().any(|glob| glob.matches(source)))
+    }
+
     /// The first watch that covers a queue.
     pub fn watch(&self, vhost: &str, queue: &str) -> Option<&Watch> {
         self.watches.iter().find(|watch| {

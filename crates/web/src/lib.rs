@@ -1,1 +1,28 @@
 //! Restante's HTTP API, web pages and metrics.
+//!
+//! It only translates: what a caller may see and do is decided by the desk.
+
+mod api;
+mod visitor;
+
+use std::sync::Arc;
+
+use axum::Router;
+use restante_desk::Desk;
+
+pub struct Options {
+    /// Whoever presents it as a bearer token is the owner.
+    pub token: String,
+}
+
+/// What every request shares.
+#[derive(Clone)]
+struct Site {
+    desk: Desk,
+    options: Arc<Options>,
+}
+
+/// Each request must carry its `ConnectInfo<SocketAddr>`: `guest` signs in only from loopback.
+pub fn router(desk: Desk, options: Options) -> Router {
+    Router::new().nest(api::PREFIX, api::router()).with_state(Site { desk, options: Arc::new(options) })
+}

@@ -67,6 +67,10 @@ impl Connection {
         &self.shared().terms.product
     }
 
+    pub fn version(&self) -> &str {
+        &self.shared().terms.version
+    }
+
     /// The broker's reason, while it takes no publishes.
     pub fn blocked(&self) -> Option<String> {
         self.shared().lock().blocked.clone()

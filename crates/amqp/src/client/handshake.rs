@@ -33,6 +33,7 @@ pub struct Options {
 /// What both sides agreed on.
 pub struct Terms {
     pub product: String,
+    pub version: String,
     pub frame_max: u32,
     pub channel_max: u16,
     pub heartbeat: Duration,
@@ -52,7 +53,8 @@ pub async fn perform(io: &mut Box<dyn Io>, input: &mut BytesMut, options: &Optio
     if !mechanisms.split(|&byte| byte == b' ').any(|mechanism| mechanism == b"PLAIN") {
         return Err(Error::Lost(format!("the broker takes no passwords (PLAIN); it offers {}", text(mechanisms))));
     }
-    let product = text(properties.get("product").and_then(Value::as_text).unwrap_or_default());
+    let [product, version] =
+        ["product", "version"].map(|name| text(properties.get(name).and_then(Value::as_text).unwrap_or_default()));
 
     let capabilities: TableBuf = CAPABILITIES.into_iter().map(|name| (name, Value::Bool(true))).collect();
     let own = TableBuf::new()
@@ -77,7 +79,7 @@ pub async fn perform(io: &mut Box<dyn Io>, input: &mut BytesMut, options: &Optio
     let Method::ConnectionOpenOk = Method::parse(&receive(io, input).await?)? else {
         return Err(Error::unexpected("answer to connection.open"));
     };
-    Ok(Terms { product, frame_max, channel_max, heartbeat: Duration::from_secs(heartbeat.into()) })
+    Ok(Terms { product, version, frame_max, channel_max, heartbeat: Duration::from_secs(heartbeat.into()) })
 }
 
 /// Tells the usual wrong ports apart by their first byte.

@@ -1,0 +1,124 @@
+//! The desk, and the tasks that it runs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use restante_ledger::Ledger;
+use tokio::sync::{Notify, watch};
+
+use crate::connections::Connections;
+use crate::dispatch::{Publishers, WaysBack};
+use crate::health::Health;
+use crate::intake::{DeathLog, Taking};
+use crate::link::{Broker, Credentials};
+use crate::survey::Survey;
+use crate::topology_cache::Topologies;
+use crate::{Caller, Result, Settings, SignIn};
+
+/// For what is under way to be acknowledged and confirmed. What is not is repeated after the next start.
+const STOP_TIME: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub struct Desk(pub(crate) Arc<Parts>);
+
+pub(crate) struct Parts {
+    broker: Broker,
+    ledger: Ledger,
+    settings: Settings,
+    sign_in: SignIn,
+    pub health: Health,
+    pub survey: Survey,
+    pub topologies: Topologies,
+    /// Apart from the publishers' connections, which a broker that is short of room stops reading.
+    pub consuming: Connections,
+    pub publishers: Publishers,
+    pub ways_back: WaysBack,
+    pub taking: Taking,
+    pub death_log: DeathLog,
+    /// A send may have become due sooner.
+    pub sends_changed: Notify,
+    /// A replay may be able to go on.
+    pub replays_changed: Notify,
+    stop: watch::Sender<bool>,
+}
+
+/// Held by a task that must not be cut off at just any point. [`Desk::stop`] waits until all are dropped.
+pub(crate) struct Running(watch::Receiver<bool>);
+
+impl Running {
+    /// `None` if the desk begins to stop first.
+    pub async fn unless_stopped<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            _ = self.0.wait_for(|&is_stopping| is_stopping) => None,
+            outcome = work => Some(outcome),
+        }
+    }
+}
+
+impl Desk {
+    /// Returns at once. The desk keeps trying to reach its broker, and [`Self::status`] tells how that goes.
+    pub fn start(broker: Broker, ledger: Ledger, settings: Settings) -> Self {
+        let desk = Self(Arc::new(Parts {
+            sign_in: SignIn::new(broker.clone()),
+            health: Health::default(),
+            survey: Survey::default(),
+            topologies: Topologies::default(),
+            consuming: Connections::new(broker.clone(), "restante desk: taking"),
+            publishers: Publishers::new(broker.clone()),
+            ways_back: WaysBack::default(),
+            taking: Taking::default(),
+            death_log: DeathLog::new(settings.log_preview),
+            sends_changed: Notify::new(),
+            replays_changed: Notify::new(),
+            stop: watch::Sender::new(false),
+            broker,
+            ledger,
+            settings,
+        }));
+        desk.spawn(desk.clone().survey());
+        desk.spawn(desk.clone().dispatch());
+        desk.spawn(desk.clone().feed_replays());
+        desk.spawn(desk.clone().apply_retention());
+        desk.spawn(desk.clone().summarise_floods());
+        desk
+    }
+
+    pub async fn stop(&self) {
+        self.0.stop.send_replace(true);
+        let orderly = async {
+            self.0.stop.closed().await;
+            self.0.consuming.close().await;
+            self.0.publishers.close().await;
+        };
+        tokio::time::timeout(STOP_TIME, orderly).await.ok();
+        self.0.death_log.summarise();
+    }
+
+    pub fn broker(&self) -> &Broker {
+        &self.0.broker
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.0.ledger
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    /// Meant for every request.
+    pub async fn sign_in(&self, credentials: Credentials, from_loopback: bool) -> Result<Caller> {
+        Ok(self.0.sign_in.check(credentials, from_loopback).await?)
+    }
+
+    /// Runs a task that is dropped, wherever it waits, when the desk stops.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let mut running = self.running();
+        tokio::spawn(async move { running.unless_stopped(task).await });
+    }
+
+    pub(crate) fn running(&self) -> Running {
+        Running(self.0.stop.subscribe())
+    }
+}

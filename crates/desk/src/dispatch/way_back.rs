@@ -1,0 +1,68 @@
+//! How a message reaches one queue, and no other.
+//!
+//! By the desk's headers exchange it keeps its routing key, so that its next death is routed like its first. The
+//! default exchange needs no permission to bind, and costs it that key.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use restante_amqp::client::{Connection, Error};
+use restante_amqp::{TableBuf, Value};
+
+use super::QUEUE_HEADER;
+use crate::lock::Lock;
+use crate::own;
+use crate::topology::RETURN_EXCHANGE;
+
+/// Permissions change, and queues come and go.
+const KNOWN_FOR: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    OwnExchange,
+    DefaultExchange,
+}
+
+/// By virtual host and queue.
+#[derive(Default)]
+pub struct WaysBack(Lock<HashMap<(String, String), (Way, Instant)>>);
+
+impl WaysBack {
+    /// Binds the queue if need be. Fails only if the broker gives no answer.
+    pub async fn find(&self, connection: &Connection, vhost: &str, queue: &str) -> Result<Way, Error> {
+        let key = (vhost.to_owned(), queue.to_owned());
+        if let Some(&(way, _)) = self.0.lock().get(&key).filter(|(_, at)| at.elapsed() < KNOWN_FOR) {
+            return Ok(way);
+        }
+        let way = match bind(connection, queue).await {
+            Ok(()) => Way::OwnExchange,
+            Err(error) if error.is(restante_amqp::ReplyCode::NotFound) => return Ok(Way::DefaultExchange),
+            Err(Error::Channel { text, .. }) => {
+                tracing::warn!(
+                    vhost,
+                    queue,
+                    why = text,
+                    "letters go back by the default exchange, and lose their routing key"
+                );
+                Way::DefaultExchange
+            }
+            Err(error) => return Err(error),
+        };
+        let mut known = self.0.lock();
+        known.retain(|_, (_, at)| at.elapsed() < KNOWN_FOR);
+        known.insert(key, (way, Instant::now()));
+        Ok(way)
+    }
+
+    /// A queue that was deleted and declared again has lost its binding.
+    pub fn forget(&self, vhost: &str, queue: &str) {
+        self.0.lock().remove(&(vhost.to_owned(), queue.to_owned()));
+    }
+}
+
+async fn bind(connection: &Connection, queue: &str) -> Result<(), Error> {
+    let channel = connection.channel().await?;
+    channel.declare_exchange(RETURN_EXCHANGE, "headers", own::mark().as_table()).await?;
+    let only_its_own = TableBuf::new().with("x-match", Value::text("all")).with(QUEUE_HEADER, Value::text(queue));
+    channel.bind_queue(queue, RETURN_EXCHANGE, "", only_its_own.as_table()).await
+}

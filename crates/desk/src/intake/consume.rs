@@ -1,0 +1,152 @@
+//! Emptying a queue into the ledger: store, and then acknowledge.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use restante_amqp::ReplyCode;
+use restante_amqp::client::{Channel, Connection, Consumer, Delivery, Error};
+
+use super::Progress;
+use crate::desk::Running;
+use crate::pause::Pause;
+use crate::{Concern, Desk};
+
+/// A crash between a commit and its acknowledgement repeats this many at most.
+const BATCH: usize = 250;
+/// The next batch arrives while one is stored.
+const PREFETCH: u16 = 2 * BATCH as u16;
+const ROOM_CHECK: Duration = Duration::from_secs(1);
+/// A consumer that lasted this long was no failure to start.
+const STEADY: Duration = Duration::from_secs(5);
+
+/// A queue, and how its messages are stored.
+pub trait Source: Send + Sync + 'static {
+    fn vhost(&self) -> &str;
+    fn queue(&self) -> &str;
+    /// Declares what is the desk's own.
+    fn prepare(&self, connection: &Connection) -> impl Future<Output = Result<(), Error>> + Send;
+    /// Returns once they are on disk, however long that takes.
+    fn store(&self, desk: &Desk, deliveries: Vec<Delivery>) -> impl Future<Output = ()> + Send;
+}
+
+impl Desk {
+    /// Until the desk stops.
+    pub(crate) async fn consume(self, source: impl Source, progress: Arc<Progress>) {
+        let (mut running, mut pause) = (self.running(), Pause::default());
+        loop {
+            let Some(subscribed) = running.unless_stopped(self.subscribe(&source)).await else { return };
+            if let Some(mut consumer) = subscribed {
+                let began = Instant::now();
+                progress.is_consuming.store(true, Ordering::Relaxed);
+                let ended = self.drain(&source, &mut consumer, &progress, &mut running).await;
+                progress.is_consuming.store(false, Ordering::Relaxed);
+                progress.in_hand.store(0, Ordering::Relaxed);
+                // Gives back what was not stored, in one step and in order.
+                consumer.channel().close().await.ok();
+                if let Err(error) = ended {
+                    let (vhost, queue, why) = (source.vhost(), source.queue(), error.to_string());
+                    tracing::info!(vhost, queue, why, "stopped consuming, and will begin again");
+                }
+                if began.elapsed() > STEADY {
+                    pause.reset();
+                }
+            }
+            running.unless_stopped(pause.wait()).await;
+        }
+    }
+
+    async fn subscribe(&self, source: &impl Source) -> Option<Consumer> {
+        let (vhost, queue, health) = (source.vhost(), source.queue(), &self.0.health);
+        while !self.has_room().await {
+            tokio::time::sleep(ROOM_CHECK).await;
+        }
+        let connection = match self.0.consuming.get(vhost).await {
+            Ok(connection) => connection,
+            Err(error) => {
+                health.report(Concern::Connection.of(vhost, None), self.cannot_connect(vhost, &error));
+                return None;
+            }
+        };
+        health.clear(Concern::Connection.of(vhost, None));
+        let subscribe = async {
+            source.prepare(&connection).await?;
+            let channel = connection.channel().await?;
+            channel.prefetch(PREFETCH).await?;
+            channel.consume(queue).await
+        };
+        let subject = Concern::Intake.of(vhost, Some(queue));
+        match subscribe.await {
+            Ok(consumer) => {
+                health.clear(subject);
+                return Some(consumer);
+            }
+            // It need not exist yet.
+            Err(error) if error.is(ReplyCode::NotFound) && error.to_string().contains("no queue") => {
+                health.forget(subject)
+            }
+            Err(error) => {
+                let user = self.broker().user();
+                let needs = format!("; give user '{user}' that permission in virtual host '{vhost}'");
+                let advice = if error.is(ReplyCode::AccessRefused) { needs.as_str() } else { "" };
+                health.report(subject, format!("cannot take from queue '{queue}': {error}{advice}"));
+            }
+        }
+        None
+    }
+
+    pub(crate) fn cannot_connect(&self, vhost: &str, error: &Error) -> String {
+        let (broker, user) = (self.broker().describe(), self.broker().user());
+        let needs = format!("; virtual host '{vhost}' must exist, and user '{user}' needs permissions in it");
+        format!("cannot connect to {broker}: {error}{}", if error.is(ReplyCode::NotAllowed) { &needs } else { "" })
+    }
+
+    /// Ends well when the desk stops or the ledger is full.
+    async fn drain(
+        &self,
+        source: &impl Source,
+        consumer: &mut Consumer,
+        progress: &Progress,
+        running: &mut Running,
+    ) -> Result<(), Error> {
+        let channel: Channel = consumer.channel().clone();
+        while let Some(batch) = running.unless_stopped(consumer.next_batch(BATCH)).await {
+            let batch = batch?;
+            let Some(last) = batch.last().map(|delivery| delivery.tag) else { continue };
+            if !self.has_room().await {
+                break;
+            }
+            progress.in_hand.store(batch.len() as u64, Ordering::Relaxed);
+            // While the ledger is away they are held, not given back: each return would count toward a quorum queue's
+            // delivery limit. If the broker takes them back itself, they must not be stored as well.
+            tokio::select! {
+                biased;
+                () = source.store(self, batch) => channel.ack(last, true),
+                () = given_up(&channel) => return Err(Error::Lost("the channel closed while the ledger was away".into())),
+            }
+            progress.in_hand.store(0, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    async fn has_room(&self) -> bool {
+        let (used, most) = (self.insist(|| self.ledger().used_bytes()).await, self.settings().max_ledger_bytes);
+        if used < most {
+            self.0.health.clear(Concern::LedgerFull);
+        } else {
+            let message = "the ledger is full, so letters wait in the broker; make room with `restante letters prune`, \
+                           or raise max_size in [ledger]";
+            self.0.health.report(Concern::LedgerFull, message);
+        }
+        used < most
+    }
+}
+
+async fn given_up(channel: &Channel) {
+    loop {
+        tokio::time::sleep(STEADY).await;
+        if channel.is_closed() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Discarding and pruning.
+
+use restante_ledger::Removal;
+use serde::{Deserialize, Serialize};
+
+use super::{Batch, Verb};
+use crate::{Caller, Desk, Error, Result};
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Removed {
+    /// The letters that matched.
+    pub count: u64,
+    pub done: u64,
+    /// They were being sent, or someone else dealt with them first.
+    pub skipped: u64,
+}
+
+impl Desk {
+    /// They stay in the ledger, as `discarded`, for `keep_closed`.
+    pub async fn discard(&self, caller: &Caller, letters: &Batch) -> Result<Removed> {
+        self.remove(caller, (Verb::Discard, Removal::Discard), letters).await
+    }
+
+    /// Deletes them for good.
+    pub async fn prune(&self, caller: &Caller, letters: &Batch) -> Result<Removed> {
+        self.remove(caller, (Verb::Prune, Removal::Delete), letters).await
+    }
+
+    async fn remove(&self, caller: &Caller, (verb, removal): (Verb, Removal), letters: &Batch) -> Result<Removed> {
+        let (plan, selection, act) = self.prepare(caller, verb, letters).await?;
+        let (desk, count) = (self.clone(), plan.count);
+        // It goes on if the caller hangs up.
+        let work = tokio::spawn(async move {
+            let removed = desk.ledger().remove(removal, selection, count, act, drop).await;
+            desk.0.replays_changed.notify_one();
+            removed
+        });
+        let done = work.await.map_err(|_| Error::Unavailable("the desk is stopping".into()))??;
+        Ok(Removed { count, done, skipped: count - done })
+    }
+}

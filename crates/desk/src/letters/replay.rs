@@ -1,0 +1,141 @@
+//! Starting, steering and running replays.
+
+use std::time::Duration;
+
+use restante_ledger::{Control, Replay, ReplayOrder};
+use serde::{Deserialize, Serialize};
+
+use super::{Batch, Plan, Verb, may_change};
+use crate::dispatch::SHARED_POLL;
+use crate::{Caller, Desk, Error, Page, Paging, Result, spelling};
+
+const CANARY_WAIT: Duration = Duration::from_secs(10);
+const LONGEST_CANARY_WAIT: Duration = Duration::from_hours(24);
+const RATES: std::ops::RangeInclusive<f64> = 0.001..=1e9;
+
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewReplay {
+    pub letters: Batch,
+    #[serde(default)]
+    pub options: ReplayOptions,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ReplayOptions {
+    /// A queue that takes them all, in place of those where they died.
+    pub to: Option<String>,
+    /// Letters a second.
+    pub rate: Option<f64>,
+    /// Send this many first, and stop if one of them dies again.
+    pub canary: Option<u64>,
+    /// How long the canaries are watched, as in `30s`. The default is `10s`.
+    pub canary_wait: Option<String>,
+}
+
+impl ReplayOptions {
+    fn order(&self) -> Result<ReplayOrder> {
+        let invalid = |why: &str| Err(Error::Invalid(why.into()));
+        let wait = self.canary_wait.as_deref().map(spelling::duration).transpose();
+        let wait = wait.map_err(|advice| Error::Invalid(format!("invalid canary wait: {advice}")))?;
+        match self {
+            Self { to: Some(to), .. } if !(1..=255).contains(&to.len()) || to.contains('\0') => {
+                invalid("a queue's name has 1 to 255 bytes")
+            }
+            Self { rate: Some(rate), .. } if !RATES.contains(rate) => {
+                invalid("the rate is letters a second, from 0.001 up")
+            }
+            Self { canary: Some(0), .. } => invalid("there must be at least one canary"),
+            Self { canary: None, canary_wait: Some(_), .. } => invalid("a canary wait needs a number of canaries"),
+            _ if wait > Some(LONGEST_CANARY_WAIT) => invalid("canaries are watched for at most 24h"),
+            _ => {
+                let (to, canary_wait) = (self.to.clone(), wait.unwrap_or(CANARY_WAIT));
+                Ok(ReplayOrder { total: 0, to, rate: self.rate, canary: self.canary, canary_wait })
+            }
+        }
+    }
+}
+
+impl Desk {
+    /// Checks all that [`Self::start_replay`] would, and starts nothing.
+    pub async fn plan_replay(&self, caller: &Caller, NewReplay { letters, options }: &NewReplay) -> Result<Plan> {
+        options.order()?;
+        let plan = self.plan(caller, Verb::Replay, letters).await?;
+        self.check_destinations(caller, &plan, options).await.map(|()| plan)
+    }
+
+    /// Returns once the job is stored.
+    pub async fn start_replay(&self, caller: &Caller, NewReplay { letters, options }: &NewReplay) -> Result<Replay> {
+        let order = options.order()?;
+        let (plan, selection, mut act) = self.prepare(caller, Verb::Replay, letters).await?;
+        self.check_destinations(caller, &plan, options).await?;
+        act.subject.extend(options.to.as_ref().map(|queue| format!(", to queue {queue}")));
+        let replay = self.ledger().start_replay(selection, ReplayOrder { total: plan.count, ..order }, act).await?;
+        self.0.replays_changed.notify_one();
+        Ok(replay)
+    }
+
+    async fn check_destinations(&self, caller: &Caller, plan: &Plan, options: &ReplayOptions) -> Result<()> {
+        let vhosts: std::collections::BTreeSet<&str> = plan.queues.iter().map(|share| share.vhost.as_str()).collect();
+        for vhost in vhosts {
+            if !self.settings().serves(vhost) {
+                return Err(Error::Conflict(format!(
+                    "this desk does not serve virtual host '{vhost}'; add it to vhosts in [desk]"
+                )));
+            }
+            let Some(queue) = &options.to else { continue };
+            may_change(caller, vhost, queue)?;
+            // A typing mistake would otherwise fail each letter in turn. If the broker is away, the job waits for it.
+            let is_listed = self.queue_names(vhost).is_some_and(|names| names.contains(queue));
+            if !is_listed && self.topology(vhost, Duration::ZERO).await.is_ok_and(|topology| !topology.has_queue(queue))
+            {
+                return Err(Error::NotFound(format!("there is no queue '{queue}' in virtual host '{vhost}'")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Newest first. An administrator sees everyone's, and others their own.
+    pub async fn replays(&self, caller: &Caller, only_open: bool, paging: &Paging) -> Result<Page<Replay>> {
+        let rows = paging.rows()?;
+        let replays = self.ledger().replays(caller.sees_acts_of(), only_open, paging.after()?, rows + 1).await?;
+        Ok(Page::of(replays, rows, |replay| replay.id.clone()))
+    }
+
+    pub async fn replay(&self, caller: &Caller, id: &str) -> Result<Replay> {
+        let replay = self.ledger().replay(replay_number(id)?).await?;
+        replay
+            .filter(|replay| caller.sees_acts_of().is_none_or(|user| user == replay.user))
+            .ok_or_else(|| no_replay(id))
+    }
+
+    pub async fn control_replay(&self, caller: &Caller, id: &str, control: Control) -> Result<Replay> {
+        let action = match control {
+            Control::Pause => "pause",
+            Control::Resume => "resume",
+            Control::Cancel => "cancel",
+        };
+        let act = caller.act(action, format!("replay {}", self.replay(caller, id).await?.id));
+        let replay = self.ledger().control_replay(replay_number(id)?, control, act).await?;
+        self.0.replays_changed.notify_one();
+        Ok(replay)
+    }
+
+    pub(crate) async fn feed_replays(self) {
+        let longest = if self.ledger().is_shared() { SHARED_POLL } else { Duration::from_secs(30) };
+        loop {
+            let wait = self.insist(|| self.ledger().feed_replays()).await;
+            self.0.sends_changed.notify_one();
+            tokio::time::timeout(wait.unwrap_or(longest).min(longest), self.0.replays_changed.notified()).await.ok();
+        }
+    }
+}
+
+fn replay_number(id: &str) -> Result<i64> {
+    id.parse().map_err(|_| no_replay(id))
+}
+
+fn no_replay(id: &str) -> Error {
+    Error::NotFound(format!("there is no replay '{}'", id.chars().take(40).collect::<String>()))
+}

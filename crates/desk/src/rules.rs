@@ -1,0 +1,99 @@
+//! What is done with a message that has died.
+
+use std::time::Duration;
+
+use restante_amqp::Value;
+use restante_ledger::{Arrival, Fate, Target, header_text};
+
+use crate::dispatch::FORWARDS_HEADER;
+use crate::settings::{Action, Backoff, Match, Rule};
+use crate::{Glob, Reason};
+
+/// A rule that forwards a message to where it dies again would otherwise do so for ever.
+const FORWARDS: i64 = 10;
+
+pub fn action(rules: &[Rule], arrival: &Arrival, was_retried_already: bool) -> Action {
+    if let Some(rule) = rules.iter().find(|rule| rule.matches.covers(arrival)) {
+        return rule.action.clone();
+    }
+    let cause = &arrival.cause;
+    let deserves_retry = cause.reason == Reason::Rejected && cause.unrouted.is_none() && !was_retried_already;
+    if deserves_retry { Action::Retry(Backoff::default()) } else { Action::Keep }
+}
+
+/// `attempts` is unknown if the desk has sent the message before and no longer has its letter.
+pub fn fate(action: &Action, arrival: &Arrival, attempts: Option<u32>) -> Fate {
+    let review = |why: &str| Fate::Review(Some(why.into()));
+    match (action, attempts) {
+        (Action::Keep, _) => Fate::Review(None),
+        (Action::Discard, _) => Fate::Discard,
+        (Action::Retry(backoff), _) if attempts.unwrap_or(0) >= backoff.attempts => Fate::Review(None),
+        (Action::Retry(_), None) => review("it was sent by a desk before, and its attempts are no longer known"),
+        (Action::Retry(_), _) if arrival.cause.queue.is_none() && arrival.cause.reason != Reason::Unroutable => {
+            review("it does not say where it died, so it cannot be retried")
+        }
+        (Action::Retry(backoff), Some(attempts)) => Fate::Retry { after: backoff.wait(attempts, fastrand::f64()) },
+        (Action::Forward { exchange, routing_key }, _) => {
+            if arrival.message.header(FORWARDS_HEADER).and_then(Value::as_integer) >= Some(FORWARDS) {
+                return review(&format!("it was forwarded {FORWARDS} times, and keeps dying"));
+            }
+            Fate::Forward(Target::Exchange { exchange: exchange.clone(), routing_key: routing_key.clone() })
+        }
+    }
+}
+
+impl Backoff {
+    /// After `attempts` retries. `chance` is from 0 to 1.
+    fn wait(&self, attempts: u32, chance: f64) -> Duration {
+        // A first delay above the default maximum is meant as it is.
+        let longest = self.max_delay.max(self.delay).as_secs_f64();
+        let plain = (self.delay.as_secs_f64() * self.factor.powf(attempts.min(1000).into()).min(1e15)).min(longest);
+        let jittered = plain * (1.0 + self.jitter * (2.0 * chance - 1.0));
+        Duration::try_from_secs_f64(jittered.min(longest)).unwrap_or(self.delay)
+    }
+}
+
+impl Match {
+    fn covers(&self, Arrival { cause, origin, error, message, .. }: &Arrival) -> bool {
+        let any = |globs: &[Glob], name: &str| globs.is_empty() || globs.iter().any(|glob| glob.matches(name));
+        let has_header = |(name, wanted): &(String, Glob)| {
+            message.header(name).is_some_and(|value| wanted.matches(&header_text(value).unwrap_or_default()))
+        };
+        let is_in_error = |part: &Glob| {
+            let anywhere = Glob::new(format!("*{}*", part.as_str().to_lowercase()));
+            error.as_ref().is_some_and(|error| anywhere.matches(&error.to_lowercase()))
+        };
+        self.unrouted == cause.unrouted.is_some()
+            && any(&self.vhost, &cause.vhost)
+            && (self.queue.is_empty() || cause.queue.as_ref().is_some_and(|queue| any(&self.queue, queue)))
+            && (self.reason.is_empty() || self.reason.contains(&cause.reason))
+            && any(&self.routing_key, &String::from_utf8_lossy(&origin.routing_key))
+            && self.headers.iter().all(has_header)
+            && (self.error.is_empty() || self.error.iter().any(is_in_error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waits_double_up_to_the_maximum() {
+        let backoff = Backoff::default();
+        let waits = [0, 1, 2, 8, 9, u32::MAX].map(|attempts| backoff.wait(attempts, 0.5).as_secs());
+        assert_eq!(waits, [10, 20, 40, 2560, 3600, 3600]);
+    }
+
+    #[test]
+    fn jitter_goes_both_ways_and_never_past_the_maximum() {
+        let backoff = Backoff { jitter: 0.5, ..Backoff::default() };
+        assert_eq!([0.0, 1.0].map(|chance| backoff.wait(0, chance).as_secs()), [5, 15]);
+        assert_eq!([0.0, 1.0].map(|chance| backoff.wait(20, chance).as_secs()), [1800, 3600]);
+    }
+
+    #[test]
+    fn a_first_delay_above_the_maximum_is_kept() {
+        let backoff = Backoff { delay: Duration::from_hours(6), jitter: 0.0, ..Backoff::default() };
+        assert_eq!(backoff.wait(2, 0.3), Duration::from_hours(6));
+    }
+}

@@ -1,0 +1,103 @@
+//! Noticing virtual hosts and queues as they come and go, and taking those that the settings name.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::Deserialize;
+
+use crate::link::ApiError;
+use crate::lock::Lock;
+use crate::{Concern, Desk};
+
+/// A large listing is asked for less often, so that it takes about a hundredth of the time.
+const PAUSE: std::ops::RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(5);
+/// With more of them, one listing of all is cheaper than one of each.
+const FEW_VHOSTS: usize = 3;
+
+pub type QueueNames = Arc<BTreeSet<String>>;
+
+/// The queues of each virtual host that is served. `None` until the management API has answered once.
+#[derive(Default)]
+pub struct Survey(Lock<Option<BTreeMap<String, QueueNames>>>);
+
+#[derive(Deserialize)]
+struct Listed {
+    name: String,
+    #[serde(default)]
+    vhost: String,
+}
+
+impl Desk {
+    /// Those that it serves, as last seen.
+    pub fn vhosts(&self) -> Vec<String> {
+        match &*self.0.survey.0.lock() {
+            Some(seen) => seen.keys().cloned().collect(),
+            None => self.named_vhosts().into_iter().collect(),
+        }
+    }
+
+    /// As seen a few seconds ago. `None` if that is not known.
+    pub fn queue_names(&self, vhost: &str) -> Option<QueueNames> {
+        self.0.survey.0.lock().as_ref()?.get(vhost).cloned()
+    }
+
+    pub(crate) async fn survey(self) {
+        loop {
+            let (started, before) = (Instant::now(), self.vhosts());
+            match self.list_queues().await {
+                Ok(seen) => {
+                    self.0.health.clear(Concern::Management);
+                    *self.0.survey.0.lock() = Some(seen);
+                }
+                Err(error) => self.0.health.report(
+                    Concern::Management,
+                    format!("{error}; without it the desk finds no new queue, and cannot check where a letter may go back to"),
+                ),
+            }
+            let vhosts = self.vhosts();
+            self.take_from(&vhosts);
+            for gone in before.iter().filter(|vhost| vhosts.binary_search(vhost).is_err()) {
+                self.0.consuming.forget(gone);
+                self.0.publishers.forget(gone);
+                self.0.topologies.forget(gone);
+                self.0.health.forget_vhost(gone);
+            }
+            tokio::time::sleep((started.elapsed() * 100).clamp(*PAUSE.start(), *PAUSE.end())).await;
+        }
+    }
+
+    /// They are tried even if the broker does not list them, so that its refusal can be reported.
+    fn named_vhosts(&self) -> BTreeSet<String> {
+        let settings = self.settings();
+        let globs = settings.vhosts.iter().chain(settings.watches.iter().filter_map(|watch| watch.vhost.as_ref()));
+        let serves_all = settings.vhosts.iter().any(|glob| glob.as_str() == "*");
+        let home = (!serves_all).then_some(settings.home_vhost.as_str());
+        globs.filter_map(|glob| glob.literal()).chain(home).map(Into::into).collect()
+    }
+
+    async fn list_queues(&self) -> Result<BTreeMap<String, QueueNames>, ApiError> {
+        let api = self.broker().api();
+        let query = [("columns", "name,vhost"), ("disable_stats", "true")];
+        let vhosts: Vec<Listed> = api.get(&["vhosts"], &[("columns", "name"), query[1]]).await?;
+        let served = vhosts.into_iter().map(|vhost| vhost.name).filter(|vhost| self.settings().serves(vhost));
+        let served: Vec<String> = served.collect();
+        let mut queues: Vec<Listed> = Vec::new();
+        if served.len() > FEW_VHOSTS {
+            queues = api.get(&["queues"], &query).await?;
+        } else {
+            for vhost in &served {
+                match api.get::<Vec<Listed>>(&["queues", vhost], &query).await {
+                    Err(ApiError::NotFound(_) | ApiError::Forbidden(_)) => {}
+                    listed => queues.extend(listed?),
+                }
+            }
+        }
+        let mut seen: BTreeMap<_, _> =
+            served.into_iter().chain(self.named_vhosts()).map(|vhost| (vhost, BTreeSet::new())).collect();
+        for Listed { name, vhost } in queues {
+            seen.get_mut(&vhost).map(|names| names.insert(name));
+        }
+        Ok(seen.into_iter().map(|(vhost, names)| (vhost, Arc::new(names))).collect())
+    }
+}

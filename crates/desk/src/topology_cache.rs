@@ -1,0 +1,82 @@
+//! The topology of each virtual host, as it was last read.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::Desk;
+use crate::link::ApiError;
+use crate::lock::Lock;
+use crate::topology::Topology;
+
+/// Intake goes on without a topology that takes longer.
+const INTAKE_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Topologies(Lock<HashMap<String, Arc<Cache>>>);
+
+#[derive(Default)]
+struct Cache {
+    /// Callers that come during a reading wait for it, and then share the next if they need one.
+    turn: tokio::sync::Mutex<()>,
+    latest: Lock<Option<(Instant, Arc<Topology>)>>,
+    /// Until then intake starts no reading, so that a flood of odd letters spends a tenth of its time on them at most.
+    rests_until: Lock<Option<Instant>>,
+}
+
+impl Topologies {
+    pub fn forget(&self, vhost: &str) {
+        self.0.lock().remove(vhost);
+    }
+
+    fn of(&self, vhost: &str) -> Arc<Cache> {
+        self.0.lock().entry(vhost.into()).or_default().clone()
+    }
+}
+
+impl Cache {
+    fn read_within(&self, max_age: Duration, of: Instant) -> Option<Arc<Topology>> {
+        let latest = self.latest.lock();
+        let (began, topology) = latest.as_ref()?;
+        (*began >= of || of.duration_since(*began) < max_age).then(|| topology.clone())
+    }
+}
+
+impl Desk {
+    /// With a `max_age` of zero it is read afresh.
+    pub async fn topology(&self, vhost: &str, max_age: Duration) -> Result<Arc<Topology>, ApiError> {
+        let (cache, asked) = (self.0.topologies.of(vhost), Instant::now());
+        if let Some(topology) = cache.read_within(max_age, asked) {
+            return Ok(topology);
+        }
+        let _turn = cache.turn.lock().await;
+        if let Some(topology) = cache.read_within(max_age, asked) {
+            return Ok(topology);
+        }
+        let began = Instant::now();
+        let read = Topology::read(&self.broker().api(), vhost).await.map(Arc::new);
+        *cache.rests_until.lock() = Some(began + began.elapsed() * 10);
+        match &read {
+            Ok(topology) => *cache.latest.lock() = Some((began, topology.clone())),
+            Err(ApiError::NotFound(_)) => self.0.topologies.forget(vhost),
+            Err(_) => {}
+        }
+        read
+    }
+
+    /// Asks the broker nothing.
+    pub fn known_topology(&self, vhost: &str, max_age: Duration) -> Option<Arc<Topology>> {
+        self.0.topologies.0.lock().get(vhost)?.read_within(max_age, Instant::now())
+    }
+
+    /// A fresh one, if it can be had quickly.
+    pub(crate) async fn topology_for_intake(&self, vhost: &str) -> Option<Arc<Topology>> {
+        let cache = self.0.topologies.of(vhost);
+        if cache.rests_until.lock().is_some_and(|until| Instant::now() < until) || cache.turn.try_lock().is_err() {
+            return None;
+        }
+        let (desk, vhost) = (self.clone(), vhost.to_owned());
+        let reading = tokio::spawn(async move { desk.topology(&vhost, Duration::ZERO).await });
+        tokio::time::timeout(INTAKE_PATIENCE, reading).await.ok()?.ok()?.ok()
+    }
+}

@@ -1,0 +1,128 @@
+//! Listing, showing, editing, discarding and pruning letters.
+
+use axum::Json;
+use axum::http::header;
+use axum::response::IntoResponse;
+use restante_desk::{
+    Activity, Batch, Counts, Edit, Filter, Group, Letter, LetterDetail, Order, Page, Paging, Plan, Removed, Verb,
+};
+use utoipa_axum::routes;
+
+use super::Routes;
+use super::failure::{Failure, Reply};
+use super::input::{Body, Filtered, Path};
+use super::signed_in::SignedIn;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_letters))
+        .routes(routes!(count_letters))
+        .routes(routes!(list_groups))
+        .routes(routes!(activity))
+        .routes(routes!(show_letter, edit_letter))
+        .routes(routes!(letter_body))
+        .routes(routes!(plan_discard))
+        .routes(routes!(discard))
+        .routes(routes!(plan_prune))
+        .routes(routes!(prune))
+}
+
+/// Letters in any state, by first arrival.
+#[utoipa::path(get, path = "/letters", tag = "letters",
+    params(Filter, Paging, ("order" = Option<String>, Query, description = "`newest`, the default, or `oldest` first")),
+    responses((status = OK, description = "A page", body = Page<Letter>)))]
+async fn list_letters(SignedIn { desk, caller }: SignedIn, query: Filtered) -> Reply<Page<Letter>> {
+    let (filter, others) = query.with(&["after", "limit", "order"])?;
+    let order = match others.get::<String>("order")?.as_deref() {
+        None | Some("newest") => Order::NewestFirst,
+        Some("oldest") => Order::OldestFirst,
+        Some(_) => return Err(Failure::invalid("order is `newest` or `oldest`")),
+    };
+    Ok(Json(desk.letters(&caller, &filter, order, &others.paging()?).await?))
+}
+
+/// How many letters match, by state.
+#[utoipa::path(get, path = "/letters/count", tag = "letters", params(Filter), responses((status = OK, description = "The counts", body = Counts)))]
+async fn count_letters(SignedIn { desk, caller }: SignedIn, query: Filtered) -> Reply<Counts> {
+    Ok(Json(desk.count_letters(&caller, &query.with(&[])?.0).await?))
+}
+
+/// Every group, the largest first. They count letters that are waiting or in review, unless `state` is given.
+#[utoipa::path(get, path = "/groups", tag = "letters", params(Filter), responses((status = OK, description = "One page with all", body = Page<Group>)))]
+async fn list_groups(SignedIn { desk, caller }: SignedIn, query: Filtered) -> Reply<Page<Group>> {
+    Ok(Json(Page { items: desk.groups(&caller, &query.with(&[])?.0).await?, next: None }))
+}
+
+/// Deaths, retries and replays over time, oldest first. They are kept for 7 days, by cause.
+#[utoipa::path(get, path = "/activity", tag = "letters",
+    params(
+        ("vhost" = Option<String>, Query), ("queue" = Option<String>, Query), ("taken_from" = Option<String>, Query),
+        ("reason" = Option<String>, Query), ("cause" = Option<String>, Query),
+        ("step_minutes" = Option<u32>, Query, description = "The default is 1"),
+        ("steps" = Option<u32>, Query, description = "The default is 60, and the most 10,080"),
+    ),
+    responses((status = OK, description = "One page with all", body = Page<Activity>)))]
+async fn activity(SignedIn { desk, caller }: SignedIn, query: Filtered) -> Reply<Page<Activity>> {
+    let (filter, others) = query.with(&["step_minutes", "steps"])?;
+    if let Some((name, _)) =
+        filter.pairs().iter().find(|(name, _)| !["vhost", "queue", "taken_from", "reason", "cause"].contains(name))
+    {
+        return Err(Failure::invalid(format!("activity is kept by cause, and cannot be filtered by {name}")));
+    }
+    let (step, steps) = (others.get("step_minutes")?.unwrap_or(1), others.get("steps")?.unwrap_or(60));
+    if ![step, steps].iter().all(|number| (1..=10_080).contains(number)) {
+        return Err(Failure::invalid("step_minutes and steps must be from 1 to 10080"));
+    }
+    Ok(Json(Page { items: desk.activity(&caller, &filter, step, steps).await?, next: None }))
+}
+
+/// A letter with its message and its history.
+#[utoipa::path(get, path = "/letters/{id}", tag = "letters", params(("id" = String, Path)), responses((status = OK, description = "The letter", body = LetterDetail)))]
+async fn show_letter(SignedIn { desk, caller }: SignedIn, Path(id): Path<String>) -> Reply<LetterDetail> {
+    Ok(Json(desk.letter(&caller, &id).await?.into()))
+}
+
+/// The body's exact bytes.
+#[utoipa::path(get, path = "/letters/{id}/body", tag = "letters", params(("id" = String, Path)),
+    responses((status = OK, description = "The body", content_type = "application/octet-stream")))]
+async fn letter_body(
+    SignedIn { desk, caller }: SignedIn,
+    Path(id): Path<String>,
+) -> Result<impl IntoResponse, Failure> {
+    Ok(([(header::CONTENT_DISPOSITION, "attachment")], desk.letter(&caller, &id).await?.message.body))
+}
+
+/// Changes the body or headers of a letter that is waiting or in review. The original is kept.
+#[utoipa::path(patch, path = "/letters/{id}", tag = "letters", params(("id" = String, Path)), request_body = Edit,
+    responses((status = OK, description = "The letter as it is now", body = LetterDetail)))]
+async fn edit_letter(
+    SignedIn { desk, caller }: SignedIn,
+    Path(id): Path<String>,
+    Body(edit): Body<Edit>,
+) -> Reply<LetterDetail> {
+    Ok(Json(desk.edit(&caller, &id, &edit).await?.into()))
+}
+
+/// What a discard would touch.
+#[utoipa::path(post, path = "/letters/discard/plan", tag = "letters", request_body = Batch, responses((status = OK, description = "The plan", body = Plan)))]
+async fn plan_discard(SignedIn { desk, caller }: SignedIn, Body(letters): Body<Batch>) -> Reply<Plan> {
+    Ok(Json(desk.plan(&caller, Verb::Discard, &letters).await?))
+}
+
+/// Discards letters that are waiting or in review, or in the states that the filter names.
+#[utoipa::path(post, path = "/letters/discard", tag = "letters", request_body = Batch, responses((status = OK, description = "It is done", body = Removed)))]
+async fn discard(SignedIn { desk, caller }: SignedIn, Body(letters): Body<Batch>) -> Reply<Removed> {
+    Ok(Json(desk.discard(&caller, &letters).await?))
+}
+
+/// What a prune would delete.
+#[utoipa::path(post, path = "/letters/prune/plan", tag = "letters", request_body = Batch, responses((status = OK, description = "The plan", body = Plan)))]
+async fn plan_prune(SignedIn { desk, caller }: SignedIn, Body(letters): Body<Batch>) -> Reply<Plan> {
+    Ok(Json(desk.plan(&caller, Verb::Prune, &letters).await?))
+}
+
+/// Deletes letters for good. With an empty filter, only those that are sent or discarded.
+#[utoipa::path(post, path = "/letters/prune", tag = "letters", request_body = Batch, responses((status = OK, description = "It is done", body = Removed)))]
+async fn prune(SignedIn { desk, caller }: SignedIn, Body(letters): Body<Batch>) -> Reply<Removed> {
+    Ok(Json(desk.prune(&caller, &letters).await?))
+}

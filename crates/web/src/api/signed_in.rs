@@ -1,0 +1,49 @@
+//! Who calls: a broker's user by password, or the owner by token.
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use restante_desk::link::Credentials;
+use restante_desk::{Caller, Desk};
+use subtle::ConstantTimeEq;
+
+use super::Failure;
+use crate::{Site, visitor};
+
+pub struct SignedIn {
+    pub desk: Desk,
+    pub caller: Caller,
+}
+
+impl FromRequestParts<Site> for SignedIn {
+    type Rejection = Failure;
+
+    async fn from_request_parts(request: &mut Parts, site: &Site) -> Result<Self, Failure> {
+        if visitor::is_forged(request) {
+            return Err(Failure::new(StatusCode::FORBIDDEN, "a page of another site may change nothing here"));
+        }
+        let refuse = |why| Failure::new(StatusCode::UNAUTHORIZED, why);
+        let given = request.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let caller = match given.map(|(scheme, secret)| (scheme.to_ascii_lowercase(), secret.trim())) {
+            Some((scheme, token)) if scheme == "bearer" => {
+                let is_right = !token.is_empty() && bool::from(token.as_bytes().ct_eq(site.options.token.as_bytes()));
+                is_right.then(Caller::owner).ok_or_else(|| refuse("the token is not this process's"))?
+            }
+            Some((scheme, encoded)) if scheme == "basic" => {
+                let credentials = basic(encoded).ok_or_else(|| refuse("the Authorization header cannot be read"))?;
+                site.desk.sign_in(credentials, visitor::is_from_loopback(request)).await?
+            }
+            _ => return Err(refuse("sign in with your account on the broker")),
+        };
+        Ok(Self { desk: site.desk.clone(), caller })
+    }
+}
+
+/// Some clients write Latin-1.
+fn basic(encoded: &str) -> Option<Credentials> {
+    let text = String::from_utf8(STANDARD.decode(encoded).ok()?);
+    let text = text.unwrap_or_else(|error| error.into_bytes().into_iter().map(char::from).collect());
+    text.split_once(':').map(|(user, password)| Credentials { user: user.into(), password: password.into() })
+}
