@@ -16,6 +16,14 @@ impl Caller {
 }
 
 impl Desk {
+    /// For a change that the broker has made already, and which a ledger that is away must not turn into a failure.
+    pub(crate) async fn audit_done(&self, act: Act, count: u64) {
+        let Act { user, action, subject } = act.clone();
+        if let Err(error) = self.ledger().audit(act, count).await {
+            tracing::warn!(?user, action, ?subject, count, "cannot add to the audit trail: {error}");
+        }
+    }
+
     /// Newest first. An administrator sees everyone's changes, and others their own.
     pub async fn audit_trail(&self, caller: &Caller, paging: &Paging) -> Result<Page<AuditEntry>> {
         let rows = paging.rows()?;

@@ -71,6 +71,11 @@ impl Connection {
         &self.shared().terms.version
     }
 
+    /// Whether the broker is Restante's own.
+    pub fn is_built_in(&self) -> bool {
+        self.product() == "Restante"
+    }
+
     /// The broker's reason, while it takes no publishes.
     pub fn blocked(&self) -> Option<String> {
         self.shared().lock().blocked.clone()

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use restante_amqp::client::{self, Connection};
 use restante_amqp::pattern::Expression;
 use serde::Deserialize;
 pub use sign_in::{SignIn, SignInError};
@@ -69,6 +70,14 @@ impl Caller {
     /// The management API, on this caller's behalf.
     pub fn api(&self, broker: &Broker) -> Api {
         self.credentials().map_or_else(|| broker.api(), |credentials| broker.api_as(credentials))
+    }
+
+    /// A connection on this caller's behalf.
+    pub async fn connect(&self, broker: &Broker, vhost: &str, name: &str) -> Result<Connection, client::Error> {
+        match self.credentials() {
+            Some(credentials) => broker.connect_as(credentials, vhost, name).await,
+            None => broker.connect(vhost, name).await,
+        }
     }
 
     pub fn is_administrator(&self) -> bool {

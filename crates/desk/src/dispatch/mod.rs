@@ -12,7 +12,7 @@ use restante_amqp::ReplyCode;
 use restante_ledger::{Claim, SendOutcome};
 use tokio::sync::mpsc;
 
-pub(crate) use self::outgoing::{FORWARDS_HEADER, LETTER_HEADER, QUEUE_HEADER};
+pub(crate) use self::outgoing::{FORWARDS_HEADER, LETTER_HEADER, QUEUE_HEADER, USER_HEADER};
 pub(crate) use self::publisher::Publishers;
 pub(crate) use self::way_back::WaysBack;
 use crate::pause::Pause;

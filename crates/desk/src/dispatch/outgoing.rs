@@ -13,7 +13,7 @@ pub const LETTER_HEADER: &str = "x-restante-letter";
 pub const QUEUE_HEADER: &str = "restante-queue";
 pub const FORWARDS_HEADER: &str = "x-restante-forwards";
 const RETRY_HEADER: &str = "x-retry-from-dlq";
-const USER_HEADER: &str = "x-restante-user-id";
+pub const USER_HEADER: &str = "x-restante-user-id";
 /// RabbitMQ closes the channel on a longer `expiration`.
 const TEN_YEARS_MS: u64 = 315_360_000_000;
 

@@ -4,6 +4,8 @@ pub mod client;
 mod completions;
 mod config;
 pub mod exit;
+mod queue;
+mod send;
 pub mod terminal;
 
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -40,6 +42,12 @@ enum Command {
 /// The commands that do one thing and end.
 #[derive(Subcommand)]
 enum Task {
+    /// List the broker's queues, look into one, or prune one
+    #[command(subcommand, after_help = "Example:\n  restante queue peek dead_letter_queue")]
+    Queue(queue::Command),
+    /// Publish one message, now or later
+    #[command(after_help = "Example:\n  restante send --exchange shop --key reminder --delay 1h 'Still there?'")]
+    Send(Box<send::Command>),
     /// Work with restante.toml
     #[command(subcommand, after_help = "Example:\n  restante config check restante.toml")]
     Config(config::Command),
@@ -51,6 +59,8 @@ enum Task {
 impl Task {
     async fn run(self, global: &Global) -> anyhow::Result<()> {
         match self {
+            Self::Queue(command) => command.run(global).await,
+            Self::Send(command) => command.run(global).await,
             Self::Config(command) => command.run(),
             Self::Completions(command) => command.run(),
         }

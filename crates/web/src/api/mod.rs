@@ -3,6 +3,7 @@
 mod failure;
 mod input;
 mod letters;
+mod queues;
 mod replays;
 mod signed_in;
 mod status;
@@ -27,7 +28,7 @@ pub const PREFIX: &str = "/api/v1";
 type Routes = OpenApiRouter<Site>;
 
 fn routes() -> Routes {
-    let parts = [status::routes(), letters::routes(), replays::routes()];
+    let parts = [status::routes(), letters::routes(), queues::routes(), replays::routes()];
     parts.into_iter().fold(OpenApiRouter::with_openapi(Description::openapi()), Routes::merge)
 }
 

@@ -1,0 +1,106 @@
+//! Queues as they are in the broker: listing them, looking into one, pruning one. `docs/queues.md` is for users.
+
+mod age;
+mod listing;
+mod peek;
+mod prune;
+mod rescue;
+mod scan;
+
+use std::time::Duration;
+
+pub use listing::{QueueOrder, QueuePage, QueueQuery, QueueRow};
+pub use peek::{Peek, PeekRequest, PeekedMessage};
+pub use prune::{PruneCounts, PruneReport, PruneRequest};
+use restante_amqp::client::{Channel, Connection, QueueCounts};
+
+use crate::topology::{Queue, QueueKind};
+use crate::{Caller, Desk, Error};
+
+/// Of a quorum queue, on RabbitMQ 4 and on the built-in broker.
+const DEFAULT_DELIVERY_LIMIT: u64 = 20;
+
+/// How often a message may be requeued. One more time, and it dies.
+fn delivery_limit(queue: &Queue, default: Option<u64>) -> Option<u64> {
+    let set = queue.delivery_limit.map_or(default, |limit| limit.value.try_into().ok());
+    set.filter(|_| queue.kind == QueueKind::Quorum)
+}
+
+/// A queue that a caller may read, and their own connection to it.
+struct Opened {
+    desk: Desk,
+    caller: Caller,
+    vhost: String,
+    name: String,
+    is_quorum: bool,
+    is_own: bool,
+    delivery_limit: Option<u64>,
+    /// When it was opened.
+    counts: QueueCounts,
+    channel: Channel,
+}
+
+impl Opened {
+    async fn open(desk: &Desk, caller: &Caller, vhost: Option<String>, name: String) -> Result<Self, Error> {
+        let vhost = vhost.unwrap_or_else(|| desk.settings().home_vhost.clone());
+        if !caller.may_read(&vhost, &name) {
+            let user = caller.name();
+            return Err(Error::Forbidden(format!(
+                "'{user}' lacks read permission on queue '{name}' in vhost '{vhost}'"
+            )));
+        }
+        let topology = desk.topology(&vhost, Duration::ZERO).await?;
+        let missing = || Error::NotFound(format!("there is no queue '{name}' in vhost '{vhost}'"));
+        let queue = topology.queue(&name).ok_or_else(missing)?;
+        if queue.kind == QueueKind::Stream {
+            return Err(Error::Invalid(format!("'{name}' is a stream, which Restante does not read")));
+        }
+        let channel = caller.connect(desk.broker(), &vhost, "restante queue").await?.channel().await?;
+        let has_default_limit = channel.connection().is_built_in() || !channel.connection().version().starts_with("3.");
+        Ok(Self {
+            desk: desk.clone(),
+            caller: caller.clone(),
+            is_quorum: queue.kind == QueueKind::Quorum,
+            is_own: queue.is_own,
+            delivery_limit: delivery_limit(queue, has_default_limit.then_some(DEFAULT_DELIVERY_LIMIT)),
+            counts: channel.inspect_queue(&name).await?,
+            vhost,
+            name,
+            channel,
+        })
+    }
+
+    fn connection(&self) -> &Connection {
+        self.channel.connection()
+    }
+
+    /// What it costs to take this queue's messages and give them back.
+    fn warnings(&self) -> Vec<String> {
+        let name = &self.name;
+        let limited = self.delivery_limit.map(|limit| {
+            format!(
+                "'{name}' is a quorum queue with a delivery limit of {limit}, and each message that is looked at and \
+                 requeued uses up one delivery. One that has none left is put back as a copy, with the queue's name as \
+                 its routing key. To lift the limit, set delivery-limit to -1"
+            )
+        });
+        let shared = (self.counts.consumers > 0).then(|| {
+            format!(
+                "'{name}' has a consumer, which may get its messages late and out of order while they are looked at"
+            )
+        });
+        limited.into_iter().chain(shared).collect()
+    }
+}
+
+impl Desk {
+    /// Goes on even if the caller hangs up, for a scan that is cut short cannot rescue what it holds.
+    async fn to_the_end<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> Result<T, Error> {
+        let running = self.running();
+        let task = tokio::spawn(async move { (work.await, running).0 });
+        task.await.map_err(|_| Error::Unavailable("the desk is stopping".into()))?
+    }
+}

@@ -1,0 +1,169 @@
+//! A look at the first messages of a queue.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use jiff::Timestamp;
+use restante_amqp::Message;
+use serde::{Deserialize, Deserializer, Serialize, de};
+use utoipa::ToSchema;
+
+use super::scan::Verdict;
+use super::{Opened, age};
+use crate::cause::diagnose;
+use crate::link::ApiError;
+use crate::portable::MessageView;
+use crate::{Caller, Desk, Error};
+
+const DEFAULT_MESSAGES: u16 = 10;
+/// A look ends with the message that takes it past this size.
+const PEEK_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PeekRequest {
+    /// By default the desk's own.
+    pub vhost: Option<String>,
+    pub queue: String,
+    /// From 1 to 10,000. By default 10.
+    pub limit: Option<u16>,
+    /// Each body is cut to this many bytes.
+    pub max_body_bytes: Option<u32>,
+}
+
+impl PeekRequest {
+    pub const MOST_MESSAGES: u16 = 10_000;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Peek {
+    pub vhost: String,
+    pub queue: String,
+    /// How many messages were ready.
+    pub ready: u64,
+    /// In the order of delivery.
+    pub messages: Vec<PeekedMessage>,
+    /// How many had no delivery left, and went to the back of the queue as copies.
+    pub copied: u64,
+    /// What the look has cost the queue.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct PeekedMessage {
+    /// From 1.
+    pub position: u32,
+    pub message_id: Option<String>,
+    pub redelivered: bool,
+    /// When it last died or failed, or else was published. Pruning goes by it.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub since: Option<Timestamp>,
+    /// If it is a dead letter: where it died, why, and with what error.
+    pub source_queue: Option<String>,
+    pub reason: Option<String>,
+    pub error: Option<String>,
+    /// Of the whole body.
+    pub body_bytes: u64,
+    pub is_cut: bool,
+    pub message: MessageView,
+}
+
+/// A message whose body may be cut. This is how the built-in broker's API gives it.
+#[derive(Deserialize)]
+pub struct Glimpse {
+    #[serde(rename = "exchange_base64", deserialize_with = "base64")]
+    exchange: Bytes,
+    #[serde(rename = "routing_key_base64", deserialize_with = "base64")]
+    routing_key: Bytes,
+    #[serde(rename = "properties_base64", deserialize_with = "base64")]
+    properties: Bytes,
+    #[serde(rename = "body_base64", deserialize_with = "base64")]
+    body: Bytes,
+    body_bytes: u64,
+    redelivered: bool,
+}
+
+fn base64<'de, D: Deserializer<'de>>(input: D) -> Result<Bytes, D::Error> {
+    BASE64_STANDARD.decode(String::deserialize(input)?).map(Bytes::from).map_err(de::Error::custom)
+}
+
+impl Glimpse {
+    pub fn into_message(self) -> Message {
+        let Self { exchange, routing_key, properties, body, .. } = self;
+        Message { exchange, routing_key, properties, body }
+    }
+}
+
+impl Desk {
+    /// On the built-in broker it disturbs nothing. RabbitMQ can only deliver the messages, and take them back.
+    pub async fn peek_queue(&self, caller: &Caller, request: PeekRequest) -> Result<Peek, Error> {
+        let (limit, most) = (request.limit.unwrap_or(DEFAULT_MESSAGES), PeekRequest::MOST_MESSAGES);
+        if !(1..=most).contains(&limit) {
+            return Err(Error::Invalid(format!("the limit must be from 1 to {most}")));
+        }
+        let queue = Opened::open(self, caller, request.vhost, request.queue).await?;
+        self.to_the_end(queue.peek(limit, request.max_body_bytes.unwrap_or(u32::MAX))).await
+    }
+}
+
+impl Opened {
+    async fn peek(self, limit: u16, cut: u32) -> Result<Peek, Error> {
+        let (glimpses, copied, warnings) = if self.connection().is_built_in() {
+            (self.glimpse(limit, cut).await?, 0, Vec::new())
+        } else {
+            let (mut glimpses, mut bytes) = (Vec::new(), 0);
+            let scanned = self.scan(Some(limit), |delivery| {
+                let Message { exchange, routing_key, properties, body } = delivery.message.clone();
+                let (body_bytes, redelivered) = (body.len() as u64, delivery.redelivered);
+                let body = Bytes::copy_from_slice(&body[..body.len().min(cut as usize)]);
+                bytes += properties.len() + body.len();
+                glimpses.push(Glimpse { exchange, routing_key, properties, body, body_bytes, redelivered });
+                if bytes < PEEK_BYTES { Verdict::Keep } else { Verdict::Stop }
+            });
+            let copied = scanned.await?.copied;
+            let warnings = if glimpses.is_empty() { Vec::new() } else { self.warnings() };
+            (glimpses, copied, warnings)
+        };
+        let messages = (1..).zip(glimpses).map(|(position, glimpse)| self.describe(position, glimpse)).collect();
+        Ok(Peek { vhost: self.vhost, queue: self.name, ready: self.counts.messages.into(), messages, copied, warnings })
+    }
+
+    /// Only the built-in broker can do this.
+    pub(super) async fn glimpse(&self, limit: u16, cut: u32) -> Result<Vec<Glimpse>, Error> {
+        let (path, limit, cut) = (["queues", &self.vhost, &self.name, "peek"], limit.to_string(), cut.to_string());
+        let (query, broker) = ([("count", limit.as_str()), ("truncate", cut.as_str())], self.desk.broker());
+        Ok(match self.caller.api(broker).get(&path, &query).await {
+            // They may read the queue, and lack only a tag for the management API.
+            Err(ApiError::Forbidden(_)) => broker.api().get(&path, &query).await?,
+            glimpses => glimpses?,
+        })
+    }
+
+    fn describe(&self, position: u32, glimpse: Glimpse) -> PeekedMessage {
+        let (body_bytes, redelivered) = (glimpse.body_bytes, glimpse.redelivered);
+        let mut message = glimpse.into_message();
+        let is_cut = body_bytes > message.body.len() as u64;
+        // Text that was cut within a character is still text.
+        if is_cut
+            && let Err(error) = str::from_utf8(&message.body)
+            && error.error_len().is_none()
+        {
+            message.body.truncate(error.valid_up_to());
+        }
+        let diagnosis = diagnose(&message, &self.name, self.desk.settings());
+        let (since, view) = (age::since(&message, &diagnosis), MessageView::from(&message));
+        let is_letter = diagnosis.queue.is_some() || diagnosis.error.is_some();
+        PeekedMessage {
+            position,
+            message_id: view.properties.message_id.clone(),
+            redelivered,
+            since,
+            source_queue: diagnosis.queue,
+            reason: is_letter.then(|| diagnosis.reason.to_string()),
+            error: diagnosis.error,
+            body_bytes,
+            is_cut,
+            message: view,
+        }
+    }
+}

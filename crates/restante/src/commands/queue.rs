@@ -1,0 +1,216 @@
+//! `restante queue`: queues as they are in the broker.
+
+use std::time::Duration;
+
+use anyhow::bail;
+use clap::{Args, Subcommand, value_parser};
+use restante_amqp::Message;
+use restante_desk::portable::{show_body, show_headers};
+use restante_desk::queues::{
+    Peek, PeekRequest, PeekedMessage, PruneReport, PruneRequest, QueuePage, QueueQuery, QueueRow,
+};
+use restante_desk::spelling;
+
+use super::Global;
+use super::terminal::{Consent, Progress, Table, bold, dim, json_lines, note, say, text};
+
+const PAGE_SIZE: u32 = 500;
+const SHOWN_BODY_BYTES: u32 = 4096;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List queues with their depth, consumers, TTL and limits
+    #[command(after_help = "Example:\n  restante queue list --search orders")]
+    List {
+        /// [default: the desk's own]
+        #[arg(long)]
+        vhost: Option<String>,
+        /// Only those with this in their name
+        #[arg(long, value_name = "TEXT")]
+        search: Option<String>,
+    },
+    /// Show the first messages of a queue, and leave them there
+    #[command(after_help = "Example:\n  restante queue peek dead_letter_queue --limit 3")]
+    Peek {
+        #[command(flatten)]
+        place: Place,
+        /// How many [default: 10; with --json all, up to 10,000]
+        #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=PeekRequest::MOST_MESSAGES.into()))]
+        limit: Option<u16>,
+    },
+    /// Remove a queue's old messages, and leave the others in their order
+    #[command(after_help = "Example:\n  restante queue prune dead_letter_queue --older-than 24h\n\n\
+        A message's age runs from its latest death or failure, or else from its timestamp. Without either it stays.")]
+    Prune {
+        #[command(flatten)]
+        place: Place,
+        /// Such as 24h or 30d
+        #[arg(long, value_name = "AGE", value_parser = spelling::duration)]
+        older_than: Duration,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+#[derive(Args)]
+pub struct Place {
+    /// The queue's name
+    queue: String,
+    /// [default: the desk's own]
+    #[arg(long)]
+    vhost: Option<String>,
+}
+
+impl Command {
+    pub async fn run(self, global: &Global) -> anyhow::Result<()> {
+        match self {
+            Self::List { vhost, search } => list(global, QueueQuery { vhost, search, ..QueueQuery::default() }).await,
+            Self::Peek { place, limit } => peek(global, place, limit).await,
+            Self::Prune { place, older_than, consent } => prune(global, place, older_than, consent).await,
+        }
+    }
+}
+
+async fn list(global: &Global, query: QueueQuery) -> anyhow::Result<()> {
+    let (client, mut queues) = (global.client()?, Vec::<QueueRow>::new());
+    for page in 1.. {
+        let query = QueueQuery { page: Some(page), page_size: Some(PAGE_SIZE), ..query.clone() };
+        let listed: QueuePage = client.get("queues", &query).await?;
+        queues.extend(listed.queues);
+        if page >= listed.page_count {
+            break;
+        }
+    }
+    if global.json {
+        return json_lines(queues);
+    }
+    if queues.is_empty() {
+        note!("No queue matches.");
+        return Ok(());
+    }
+    let figure = |figure: Option<u64>| figure.map_or("?".into(), text::number);
+    let setting = |setting: Option<String>| setting.unwrap_or("-".into());
+    let mut table =
+        Table::new(&["QUEUE", "TYPE", "READY", "UNACKED", "CONSUMERS", "TTL", "MAX LENGTH", "DEAD LETTERS TO"]);
+    for queue in queues {
+        let ttl = |millis| format!("{:#}", jiff::SignedDuration::from_millis(millis as i64));
+        let exchange = queue.dead_letter_exchange.map(|name| if name.is_empty() { "amq.default".into() } else { name });
+        table.row([
+            queue.name,
+            queue.kind,
+            figure(queue.ready),
+            figure(queue.unacknowledged),
+            figure(queue.consumers),
+            setting(queue.message_ttl_ms.map(ttl)),
+            setting(queue.max_length.map(text::number)),
+            setting(exchange),
+        ]);
+    }
+    table.print();
+    Ok(())
+}
+
+async fn peek(global: &Global, Place { queue, vhost }: Place, limit: Option<u16>) -> anyhow::Result<()> {
+    let request = match global.json {
+        true => PeekRequest { vhost, queue, limit: limit.or(Some(PeekRequest::MOST_MESSAGES)), max_body_bytes: None },
+        false => PeekRequest { vhost, queue, limit, max_body_bytes: Some(SHOWN_BODY_BYTES) },
+    };
+    let Peek { queue, ready, messages, copied, warnings, .. } = global.client()?.post("queues/peek", &request).await?;
+    warn(&warnings);
+    let shown = messages.len() as u64;
+    if global.json {
+        json_lines(messages)?;
+    } else {
+        messages.into_iter().try_for_each(show)?;
+    }
+    if shown == 0 && ready == 0 {
+        note!("'{}' has no message that is ready.", text::line(&queue));
+    } else if shown < ready {
+        note!("Shown: {} of {}.", text::number(shown), text::count(ready, "message"));
+    }
+    note_copies(copied);
+    Ok(())
+}
+
+fn show(peeked: PeekedMessage) -> anyhow::Result<()> {
+    let view = &peeked.message;
+    let exchange = if view.exchange.is_empty() { "amq.default" } else { &view.exchange };
+    let heading = format!("{}. from {exchange}, with key '{}'", peeked.position, view.routing_key);
+    say!("{}", bold(text::line(&heading)));
+    let field = |name: &str, value: &str| say!("   {} {}", dim(text::line(&format!("{name}:"))), text::line(value));
+    if let Some(reason) = &peeked.reason {
+        field("reason", &peeked.source_queue.map_or(reason.clone(), |queue| format!("{reason} in {queue}")));
+    }
+    peeked.error.iter().for_each(|error| field("error", error));
+    peeked.since.iter().for_each(|&since| field("since", &format!("{}, {}", text::time(since), text::relative(since))));
+    for (name, value) in serde_json::to_value(&view.properties)?.as_object().into_iter().flatten() {
+        field(name, &value.as_str().map_or_else(|| value.to_string(), String::from));
+    }
+    let message = Message::try_from(peeked.message)?;
+    show_headers(&message).iter().for_each(|header| field(&header.name, &header.text));
+    let body = show_body(&message.body, 2 * SHOWN_BODY_BYTES as usize);
+    say!("{}", text::block(body.text.trim_end()));
+    if peeked.is_cut || body.is_cut {
+        say!("{}", dim(format!("(cut; --json gives all {})", text::count(peeked.body_bytes, "byte"))));
+    }
+    say!();
+    Ok(())
+}
+
+async fn prune(global: &Global, Place { queue, vhost }: Place, age: Duration, consent: Consent) -> anyhow::Result<()> {
+    let (client, name) = (global.client()?, text::line(&queue).into_owned());
+    let older_than = Some(format!("{:.3}s", age.as_secs_f64()));
+    let request = PruneRequest { vhost, queue, older_than, before: None, dry_run: true };
+    let progress = Progress::spinner("Counting");
+    let mut report: PruneReport = client.post("queues/prune", &request).await?;
+    drop(progress);
+    warn(&report.warnings);
+
+    let (total, age) = (text::count(report.ready, "message"), text::duration(age));
+    let action = match report.counts {
+        Some(counts) => format!("remove {} of the {total} in '{name}', as older than {age}", text::number(counts.old)),
+        None => format!("remove those of the {total} in '{name}' that are older than {age}"),
+    };
+    if !consent.dry_run && report.counts.is_none_or(|counts| counts.old > 0) {
+        consent.ask(&action)?;
+        let _progress = Progress::spinner("Pruning");
+        let request = PruneRequest { older_than: None, before: Some(report.before), dry_run: false, ..request };
+        report = client.post("queues/prune", &request).await?;
+    }
+    report.dry_run = consent.dry_run;
+
+    match report.counts {
+        _ if global.json => json_lines([&report])?,
+        None => say!("Would {action}. They were not counted, for that would use up a delivery of each."),
+        Some(counts) => {
+            let verb = if consent.dry_run { "Would remove" } else { "Removed" };
+            let (old, younger) = (text::count(counts.old, "message"), text::number(counts.younger));
+            let unknown = text::number(counts.unknown_age);
+            say!(
+                "{verb} {old} older than {age} from '{name}', leaving {younger} younger and {unknown} of unknown age."
+            );
+        }
+    }
+    let counts = report.counts.unwrap_or_default();
+    note_copies(counts.copied);
+    if counts.unexamined > 0 {
+        bail!(
+            "{} could not be reached: too many that must stay lie before them, or another consumer has the queue",
+            text::count(counts.unexamined, "message")
+        );
+    }
+    Ok(())
+}
+
+fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| note!("warning: {}", text::line(warning)));
+}
+
+fn note_copies(copied: u64) {
+    if copied > 0 {
+        note!(
+            "Put back as copies, since a requeue would have passed the delivery limit: {}.",
+            text::count(copied, "message")
+        );
+    }
+}
