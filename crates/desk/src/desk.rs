@@ -6,6 +6,7 @@ use std::time::Duration;
 use restante_ledger::Ledger;
 use tokio::sync::{Notify, watch};
 
+use crate::alerts::Monitor;
 use crate::connections::Connections;
 use crate::dispatch::{Publishers, WaysBack};
 use crate::health::Health;
@@ -35,6 +36,7 @@ pub(crate) struct Parts {
     pub ways_back: WaysBack,
     pub taking: Taking,
     pub death_log: DeathLog,
+    pub monitor: Monitor,
     /// A send may have become due sooner.
     pub sends_changed: Notify,
     /// A replay may be able to go on.
@@ -69,6 +71,7 @@ impl Desk {
             ways_back: WaysBack::default(),
             taking: Taking::default(),
             death_log: DeathLog::new(settings.log_preview),
+            monitor: Monitor::new(&settings.alerts),
             sends_changed: Notify::new(),
             replays_changed: Notify::new(),
             stop: watch::Sender::new(false),
@@ -77,6 +80,7 @@ impl Desk {
             settings,
         }));
         desk.spawn(desk.clone().survey());
+        desk.spawn(desk.clone().monitor());
         desk.spawn(desk.clone().dispatch());
         desk.spawn(desk.clone().feed_replays());
         desk.spawn(desk.clone().apply_retention());

@@ -1,6 +1,7 @@
 //! Restante's desk: takes, retries, keeps and replays the dead letters of any AMQP 0-9-1 broker.
 
 pub mod access;
+pub mod alerts;
 mod audit;
 pub mod cause;
 mod connections;
@@ -13,6 +14,7 @@ mod intake;
 mod letters;
 pub mod link;
 mod lock;
+pub mod notify;
 mod own;
 mod paging;
 mod pause;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::alerts::{AlertSettings, Thresholds};
 use crate::{Glob, Reason};
 
 #[derive(Clone, Debug)]
@@ -24,6 +25,7 @@ pub struct Settings {
     pub keep_review: Option<Duration>,
     /// Past this size of the ledger, letters wait in the broker.
     pub max_ledger_bytes: u64,
+    pub alerts: AlertSettings,
 }
 
 impl Default for Settings {
@@ -39,6 +41,7 @@ impl Default for Settings {
             keep_closed: Some(Duration::from_hours(24)),
             keep_review: None,
             max_ledger_bytes: 10 << 30,
+            alerts: AlertSettings::default(),
         }
     }
 }
@@ -71,11 +74,13 @@ pub struct Watch {
     pub take: bool,
     /// Queues that its letters may go back to, though the topology does not show that they feed it.
     pub sources: Vec<Glob>,
+    /// In place of those for all queues.
+    pub thresholds: Option<Thresholds>,
 }
 
 impl Watch {
     pub fn taking(queue: Glob) -> Self {
-        Self { queue, vhost: None, take: true, sources: Vec::new() }
+        Self { queue, vhost: None, take: true, sources: Vec::new(), thresholds: None }
     }
 }
 

@@ -43,6 +43,7 @@ impl Desk {
     }
 
     pub(crate) async fn survey(self) {
+        self.first_tally().await;
         loop {
             let (started, before) = (Instant::now(), self.vhosts());
             match self.list_queues().await {

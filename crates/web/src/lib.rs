@@ -3,16 +3,20 @@
 //! It only translates: what a caller may see and do is decided by the desk.
 
 mod api;
+mod metrics;
 mod visitor;
 
 use std::sync::Arc;
 
 use axum::Router;
+use axum::routing::get;
+pub use metrics::BrokerMetrics;
 use restante_desk::Desk;
 
 pub struct Options {
     /// Whoever presents it as a bearer token is the owner.
     pub token: String,
+    pub broker_metrics: Option<BrokerMetrics>,
 }
 
 /// What every request shares.
@@ -24,5 +28,8 @@ struct Site {
 
 /// Each request must carry its `ConnectInfo<SocketAddr>`: `guest` signs in only from loopback.
 pub fn router(desk: Desk, options: Options) -> Router {
-    Router::new().nest(api::PREFIX, api::router()).with_state(Site { desk, options: Arc::new(options) })
+    Router::new()
+        .nest(api::PREFIX, api::router())
+        .route("/metrics", get(metrics::scrape))
+        .with_state(Site { desk, options: Arc::new(options) })
 }

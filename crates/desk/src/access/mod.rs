@@ -84,6 +84,10 @@ impl Caller {
         self.has_tag("administrator")
     }
 
+    pub fn is_monitor(&self) -> bool {
+        self.is_administrator() || self.has_tag("monitoring")
+    }
+
     pub fn is_policymaker(&self) -> bool {
         self.is_administrator() || self.has_tag("policymaker")
     }

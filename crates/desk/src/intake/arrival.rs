@@ -52,6 +52,7 @@ impl Source for DeadLetters {
         if !trace_all(&mut arrivals, desk.known_topology(&self.vhost, TOPOLOGY_AGE)) {
             trace_all(&mut arrivals, desk.topology_for_intake(&self.vhost).await);
         }
+        desk.note_ages(&self.vhost, &self.queue, &arrivals);
         desk.take(arrivals.into_iter().zip(were_retried)).await;
     }
 }

@@ -15,7 +15,7 @@ use crate::{Concern, Desk};
 /// A crash between a commit and its acknowledgement repeats this many at most.
 const BATCH: usize = 250;
 /// The next batch arrives while one is stored.
-const PREFETCH: u16 = 2 * BATCH as u16;
+pub const PREFETCH: u16 = 2 * BATCH as u16;
 const ROOM_CHECK: Duration = Duration::from_secs(1);
 /// A consumer that lasted this long was no failure to start.
 const STEADY: Duration = Duration::from_secs(5);
@@ -35,7 +35,7 @@ impl Desk {
     pub(crate) async fn consume(self, source: impl Source, progress: Arc<Progress>) {
         let (mut running, mut pause) = (self.running(), Pause::default());
         loop {
-            let Some(subscribed) = running.unless_stopped(self.subscribe(&source)).await else { return };
+            let Some(subscribed) = running.unless_stopped(self.subscribe(&source, &progress)).await else { return };
             if let Some(mut consumer) = subscribed {
                 let began = Instant::now();
                 progress.is_consuming.store(true, Ordering::Relaxed);
@@ -56,7 +56,7 @@ impl Desk {
         }
     }
 
-    async fn subscribe(&self, source: &impl Source) -> Option<Consumer> {
+    async fn subscribe(&self, source: &impl Source, progress: &Progress) -> Option<Consumer> {
         let (vhost, queue, health) = (source.vhost(), source.queue(), &self.0.health);
         while !self.has_room().await {
             tokio::time::sleep(ROOM_CHECK).await;
@@ -71,6 +71,9 @@ impl Desk {
         health.clear(Concern::Connection.of(vhost, None));
         let subscribe = async {
             source.prepare(&connection).await?;
+            if let Ok(found) = connection.channel().await?.inspect_queue(queue).await {
+                progress.backlog.lock().found(found.messages.into());
+            }
             let channel = connection.channel().await?;
             channel.prefetch(PREFETCH).await?;
             channel.consume(queue).await

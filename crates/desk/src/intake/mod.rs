@@ -1,6 +1,7 @@
 //! Which queues the desk takes from, each with a task of its own.
 
 mod arrival;
+mod backlog;
 mod consume;
 mod death_log;
 
@@ -10,7 +11,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use tokio::task::AbortHandle;
 
-pub(crate) use self::consume::Source;
+use self::backlog::Backlog;
+pub(crate) use self::consume::{PREFETCH, Source};
 pub(crate) use self::death_log::DeathLog;
 use crate::lock::Lock;
 use crate::topology::{DEAD_LETTERS, UNROUTED_QUEUE};
@@ -26,6 +28,7 @@ type Task = (Arc<Progress>, AbortHandle);
 pub struct Progress {
     is_consuming: AtomicBool,
     in_hand: AtomicU64,
+    backlog: Lock<Backlog>,
 }
 
 /// A queue whose letters the desk takes.

@@ -1,5 +1,6 @@
 //! Every command, with its flags. `docs/commands.md` describes them for users.
 
+mod alerts;
 pub mod client;
 mod completions;
 mod config;
@@ -48,6 +49,9 @@ enum Task {
     /// Publish one message, now or later
     #[command(after_help = "Example:\n  restante send --exchange shop --key reminder --delay 1h 'Still there?'")]
     Send(Box<send::Command>),
+    /// List the alerts that fire, or try their receivers
+    #[command(after_help = "Example:\n  restante alerts\n  restante alerts test")]
+    Alerts(alerts::Command),
     /// Work with restante.toml
     #[command(subcommand, after_help = "Example:\n  restante config check restante.toml")]
     Config(config::Command),
@@ -61,6 +65,7 @@ impl Task {
         match self {
             Self::Queue(command) => command.run(global).await,
             Self::Send(command) => command.run(global).await,
+            Self::Alerts(command) => command.run(global).await,
             Self::Config(command) => command.run(),
             Self::Completions(command) => command.run(),
         }

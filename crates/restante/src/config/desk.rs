@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use restante_desk::alerts::Thresholds;
 use restante_desk::settings::Watch;
 use restante_desk::{Glob, Settings, spelling};
 
-use super::{Flags, Role, Sources, rules};
+use super::{Flags, Role, Sources, alerts, rules};
 use crate::units;
 
 pub fn read(sources: &mut Sources, flags: &Flags, role: Role, remote_vhost: Option<String>) -> Settings {
@@ -23,7 +24,8 @@ pub fn read(sources: &mut Sources, flags: &Flags, role: Role, remote_vhost: Opti
     desk.source_headers = sources.list("desk.source_headers", units::name).unwrap_or_default();
     desk.log_preview = sources.get("log.preview", units::boolean).unwrap_or(desk.log_preview);
 
-    desk.watches = sources.each("watch", read_watch);
+    desk.alerts = alerts::read(sources);
+    desk.watches = sources.each("watch", |table| read_watch(table, desk.alerts.thresholds));
     for queue in flags.watch.iter().rev() {
         // The flag comes first, as it overrides the file, and keeps the rest of what the file says about its queue.
         let written = desk.watch(&desk.home_vhost, queue.as_str()).cloned();
@@ -34,12 +36,13 @@ pub fn read(sources: &mut Sources, flags: &Flags, role: Role, remote_vhost: Opti
     desk
 }
 
-fn read_watch(table: &mut Sources) -> Option<Watch> {
+fn read_watch(table: &mut Sources, thresholds: Thresholds) -> Option<Watch> {
     let queue = table.require("queue", units::glob);
     let vhost = table.get("vhost", units::glob);
     let take = table.get("take", units::boolean).unwrap_or(true);
     let sources = table.list("sources", units::glob).unwrap_or_default();
-    Some(Watch { queue: queue?, vhost, take, sources })
+    let thresholds = Some(alerts::thresholds(table, "", thresholds));
+    Some(Watch { queue: queue?, vhost, take, sources, thresholds })
 }
 
 fn retention(text: &str) -> Result<Option<Duration>, String> {

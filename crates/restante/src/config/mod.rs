@@ -1,11 +1,13 @@
 //! Every setting of `restante serve` and `restante attach`. `docs/configuration.md` lists them for users.
 
 mod admin;
+mod alerts;
 mod desk;
 mod file;
 mod flags;
 mod ledger;
 mod listeners;
+mod notify;
 mod remote;
 mod rules;
 mod sources;

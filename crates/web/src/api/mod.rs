@@ -1,5 +1,6 @@
 //! `/api/v1`. Each route is described where it is handled, and `openapi.json` is made from that.
 
+mod alerts;
 mod failure;
 mod input;
 mod letters;
@@ -20,7 +21,9 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{ContentBuilder, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
-use self::failure::{Failure, FailureBody};
+pub use self::failure::Failure;
+use self::failure::FailureBody;
+pub use self::signed_in::SignedIn;
 use crate::Site;
 
 pub const PREFIX: &str = "/api/v1";
@@ -28,7 +31,7 @@ pub const PREFIX: &str = "/api/v1";
 type Routes = OpenApiRouter<Site>;
 
 fn routes() -> Routes {
-    let parts = [status::routes(), letters::routes(), queues::routes(), replays::routes()];
+    let parts = [status::routes(), letters::routes(), queues::routes(), replays::routes(), alerts::routes()];
     parts.into_iter().fold(OpenApiRouter::with_openapi(Description::openapi()), Routes::merge)
 }
 

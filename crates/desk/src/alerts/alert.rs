@@ -1,0 +1,202 @@
+//! An alert, as the API, the pages and the receivers see it.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Alert {
+    #[serde(flatten)]
+    pub subject: AlertSubject,
+    pub severity: AlertSeverity,
+    /// Letters, letters a minute, seconds or per cent, by the kind of alert. An outage is 1, and 0 once it is over.
+    pub value: u64,
+    /// The number that `value` is above.
+    pub threshold: u64,
+    /// When it began to fire with this severity.
+    #[schema(value_type = String, format = DateTime)]
+    pub since: Timestamp,
+    /// One line for people.
+    pub summary: String,
+    /// The error behind an outage.
+    pub detail: Option<String>,
+    /// The largest first.
+    pub causes: Vec<AlertCause>,
+    /// The page that shows more.
+    pub link: Option<String>,
+}
+
+/// What an alert is about. At most one fires for each subject.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+pub struct AlertSubject {
+    #[serde(rename = "alert")]
+    pub kind: AlertKind,
+    pub vhost: Option<String>,
+    /// The dead-letter queue; for `new_cause` and `unrouted`, the queue where the messages died.
+    pub queue: Option<String>,
+    pub cause_id: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct AlertCause {
+    pub cause_id: String,
+    pub cause: String,
+    /// Where its messages died.
+    pub queue: String,
+    pub count: u64,
+    pub link: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum AlertKind {
+    Size,
+    Rate,
+    NewCause,
+    Unrouted,
+    SchedulerBehind,
+    BrokerUnreachable,
+    ManagementUnreachable,
+    LedgerUnreachable,
+    LedgerSize,
+    IntakeStopped,
+    /// Sent by `restante alerts test`.
+    Test,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum AlertSeverity {
+    Info,
+    Warning,
+    Critical,
+}
+
+impl Alert {
+    pub(crate) fn new(
+        subject: AlertSubject,
+        severity: AlertSeverity,
+        value: u64,
+        threshold: u64,
+        now: Timestamp,
+    ) -> Self {
+        let summary = subject.summary(value, threshold);
+        Self { subject, severity, value, threshold, since: now, summary, detail: None, causes: Vec::new(), link: None }
+    }
+
+    pub(crate) fn set_value(&mut self, value: u64) {
+        self.value = value;
+        self.summary = self.subject.summary(value, self.threshold);
+    }
+}
+
+impl AlertSubject {
+    pub(crate) fn desk(kind: AlertKind) -> Self {
+        Self { kind, vhost: None, queue: None, cause_id: None }
+    }
+
+    pub(crate) fn queue(kind: AlertKind, vhost: &str, queue: &str) -> Self {
+        Self { kind, vhost: Some(vhost.into()), queue: Some(queue.into()), cause_id: None }
+    }
+
+    /// The path and query of the page that shows more.
+    pub fn page(&self) -> String {
+        let mut query = url::form_urlencoded::Serializer::new(String::new());
+        match (self.kind, &self.vhost, &self.queue, &self.cause_id) {
+            (_, _, _, Some(id)) => format!("/letters?{}", query.append_pair("cause_id", id).finish()),
+            (kind, Some(vhost), Some(queue), None) => {
+                let role = if kind == AlertKind::Unrouted { "queue" } else { "taken_from" };
+                format!("/causes?{}", query.append_pair("vhost", vhost).append_pair(role, queue).finish())
+            }
+            _ => "/".into(),
+        }
+    }
+
+    fn summary(&self, value: u64, threshold: u64) -> String {
+        let queue = match (self.queue.as_deref(), self.vhost.as_deref()) {
+            (Some(queue), None | Some("/")) => queue.into(),
+            (Some(queue), Some(vhost)) => format!("{queue} (virtual host {vhost})"),
+            (None, vhost) => format!("virtual host {}", vhost.unwrap_or_default()),
+        };
+        let letters = if value == 1 { "1 dead letter".into() } else { format!("{value} dead letters") };
+        let is_above = value > threshold;
+        let above = |unit: &str| if is_above { format!(", more than {threshold}{unit}") } else { String::new() };
+        match (self.kind, is_above) {
+            (AlertKind::Size, _) => format!("{queue} has {letters}{}", above("")),
+            (AlertKind::Rate, _) => format!("{queue} got {letters} in the last minute{}", above("")),
+            (AlertKind::NewCause, _) => format!("Messages in {queue} failed in a way not seen before"),
+            (AlertKind::Unrouted, true) => format!("{letters} from {queue} had no route"),
+            (AlertKind::Unrouted, false) => format!("No unrouted letter from {queue} is left in review"),
+            (AlertKind::SchedulerBehind, _) => {
+                format!("Retries and scheduled messages are {value} s behind{}", above(" s"))
+            }
+            (AlertKind::BrokerUnreachable, true) => "The broker cannot be reached".into(),
+            (AlertKind::BrokerUnreachable, false) => "The broker can be reached again".into(),
+            (AlertKind::ManagementUnreachable, true) => "The broker's management API cannot be reached".into(),
+            (AlertKind::ManagementUnreachable, false) => "The broker's management API can be reached again".into(),
+            (AlertKind::LedgerUnreachable, true) => "The ledger cannot be reached; letters wait in the broker".into(),
+            (AlertKind::LedgerUnreachable, false) => "The ledger can be reached again".into(),
+            (AlertKind::LedgerSize, _) if value >= 100 => "The ledger is full; letters wait in the broker".into(),
+            (AlertKind::LedgerSize, _) => format!("The ledger is {value}% full"),
+            (AlertKind::IntakeStopped, true) => format!("The desk cannot take letters from {queue}"),
+            (AlertKind::IntakeStopped, false) => format!("Nothing keeps the desk from {queue} any more"),
+            (AlertKind::Test, _) => "This is a test of Restante's alerts; nothing is wrong".into(),
+        }
+    }
+}
+
+impl AlertKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Size => "size",
+            Self::Rate => "rate",
+            Self::NewCause => "new_cause",
+            Self::Unrouted => "unrouted",
+            Self::SchedulerBehind => "scheduler_behind",
+            Self::BrokerUnreachable => "broker_unreachable",
+            Self::ManagementUnreachable => "management_unreachable",
+            Self::LedgerUnreachable => "ledger_unreachable",
+            Self::LedgerSize => "ledger_size",
+            Self::IntakeStopped => "intake_stopped",
+            Self::Test => "test",
+        }
+    }
+
+    pub(crate) fn is_outage(self) -> bool {
+        matches!(
+            self,
+            Self::BrokerUnreachable | Self::ManagementUnreachable | Self::LedgerUnreachable | Self::IntakeStopped
+        )
+    }
+
+    /// It tells of something that happened once, so it needs no reminder, and its end is no news to a person.
+    pub(crate) fn is_event(self) -> bool {
+        matches!(self, Self::NewCause | Self::Test)
+    }
+}
+
+impl AlertSeverity {
+    pub const ALL: [Self; 3] = [Self::Info, Self::Warning, Self::Critical];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Info => "info",
+            Self::Warning => "warning",
+            Self::Critical => "critical",
+        }
+    }
+}
+
+impl fmt::Display for AlertKind {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(self.as_str())
+    }
+}
+
+impl fmt::Display for AlertSeverity {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(self.as_str())
+    }
+}

@@ -1,0 +1,228 @@
+//! What, in one round's figures, is above its number.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use restante_ledger::{Cause, CauseId};
+
+use super::AlertSeverity::{Critical, Info, Warning};
+use super::arrivals::WINDOW;
+use super::{Alert, AlertCause, AlertKind, AlertSeverity, AlertSubject, Figures, LedgerFigures, QueueFigures};
+use crate::Settings;
+
+const TOP_CAUSES: usize = 3;
+const MAX_CAUSE_CHARACTERS: usize = 400;
+const MAX_DETAIL_CHARACTERS: usize = 600;
+const LEDGER_PERCENT: u64 = 80;
+/// For how long a cause is new.
+const NOVELTY: SignedDuration = SignedDuration::from_mins(15);
+/// Errors that masking cannot bring together must not flood anyone.
+const MAX_NEW_CAUSES: usize = 10;
+/// Their names come from headers.
+const MAX_UNROUTED_SOURCES: usize = 100;
+
+pub struct Conditions<'a> {
+    pub figures: &'a Figures,
+    pub settings: &'a Settings,
+}
+
+impl Conditions<'_> {
+    /// `firing` are the alerts so far. Causes up to `known_causes` are not news, and it is moved past the rest.
+    pub fn breaches<'a>(
+        &self,
+        firing: impl Iterator<Item = &'a Alert>,
+        known_causes: &mut Option<CauseId>,
+    ) -> Vec<Alert> {
+        let mut breaches = Vec::new();
+        for queue in &self.figures.queues {
+            breaches.extend(self.size(queue).into_iter().chain(self.rate(queue)));
+        }
+        breaches.extend(self.outages());
+        if let Ok(ledger) = &self.figures.ledger {
+            breaches.extend(self.ledger_size(ledger).into_iter().chain(self.lateness()));
+            breaches.extend(self.unrouted(ledger));
+            breaches.extend(self.new_causes(ledger, firing, known_causes));
+        }
+        breaches
+    }
+
+    /// The figure of a subject that is not above its number, if it is known.
+    pub fn value_of(&self, subject: &AlertSubject) -> Option<u64> {
+        let (figures, vhost) = (self.figures, subject.vhost.as_deref().unwrap_or_default());
+        let queue = figures.queue(vhost, subject.queue.as_deref().unwrap_or_default());
+        let is_explored = figures.unexplored.as_ref().is_some_and(|unexplored| !unexplored.contains(vhost));
+        let is_connected = figures.broker_error.is_none();
+        match (subject.kind, queue) {
+            (AlertKind::Size, Some(queue)) => queue.size,
+            (AlertKind::Rate, Some(queue)) => queue.rate.filter(|rate| !rate.is_partial).map(|rate| rate.per_minute),
+            (AlertKind::Size | AlertKind::Rate, None) => {
+                (is_explored && is_connected && figures.ledger.is_ok()).then_some(0)
+            }
+            (AlertKind::IntakeStopped | AlertKind::ManagementUnreachable, _) => {
+                (is_explored && is_connected).then_some(0)
+            }
+            // Just after a start, nothing has failed yet because nothing has been tried.
+            (AlertKind::BrokerUnreachable, _) => {
+                (figures.unexplored.is_some() || figures.management_error.is_some()).then_some(0)
+            }
+            (AlertKind::NewCause, _) => {
+                let mut causes = figures.ledger.as_ref().ok()?.tally.causes.iter();
+                Some(
+                    causes.find(|cause| Some(cause.id.to_string()) == subject.cause_id).map_or(0, |cause| cause.deaths),
+                )
+            }
+            (AlertKind::Unrouted, _) => figures.ledger.is_ok().then_some(0),
+            (AlertKind::SchedulerBehind, _) => self.seconds_behind(),
+            (AlertKind::LedgerSize, _) => figures.ledger.as_ref().ok().map(percent_used),
+            (AlertKind::LedgerUnreachable | AlertKind::Test, _) => Some(0),
+        }
+    }
+
+    fn size(&self, queue: &QueueFigures) -> Option<Alert> {
+        let (size, limits) = (queue.size?, self.settings.thresholds(&queue.vhost, &queue.name));
+        let levels = [(Critical, limits.critical_size), (Warning, limits.warn_size)];
+        let (severity, limit) =
+            levels.into_iter().find_map(|(severity, limit)| Some((severity, limit.filter(|&limit| size > limit)?)))?;
+        let alert = self.alert(AlertSubject::queue(AlertKind::Size, &queue.vhost, &queue.name), severity, size, limit);
+        Some(Alert { causes: self.top(self.causes_of(queue), |cause| cause.letters.review), ..alert })
+    }
+
+    fn rate(&self, queue: &QueueFigures) -> Option<Alert> {
+        let rate = queue.rate?.per_minute;
+        let limit =
+            self.settings.thresholds(&queue.vhost, &queue.name).critical_per_minute.filter(|&limit| rate > limit)?;
+        let alert = self.alert(AlertSubject::queue(AlertKind::Rate, &queue.vhost, &queue.name), Critical, rate, limit);
+        let is_recent = |cause: &&Cause| self.now().duration_since(cause.last_seen).unsigned_abs() <= WINDOW;
+        Some(Alert {
+            causes: self.top(self.causes_of(queue).filter(is_recent), |cause| cause.letters.total()),
+            ..alert
+        })
+    }
+
+    fn outages(&self) -> Vec<Alert> {
+        let figures = self.figures;
+        let outage = |subject, severity, error: &String| Alert {
+            detail: Some(error.chars().take(MAX_DETAIL_CHARACTERS).collect()),
+            ..self.alert(subject, severity, 1, 0)
+        };
+        let management = figures.management_error.as_ref().filter(|_| figures.broker_error.is_none());
+        let of_desk = [
+            (AlertKind::BrokerUnreachable, Critical, figures.broker_error.as_ref()),
+            (AlertKind::LedgerUnreachable, Critical, figures.ledger.as_ref().err()),
+            (AlertKind::ManagementUnreachable, Warning, management),
+        ];
+        let of_desk = of_desk
+            .into_iter()
+            .filter_map(|(kind, severity, error)| Some(outage(AlertSubject::desk(kind), severity, error?)));
+        let stopped = figures.stopped.iter().filter(|_| figures.broker_error.is_none()).map(|problem| {
+            let (vhost, queue) = (problem.vhost.clone(), problem.queue.clone());
+            outage(
+                AlertSubject { vhost, queue, ..AlertSubject::desk(AlertKind::IntakeStopped) },
+                Critical,
+                &problem.message,
+            )
+        });
+        of_desk.chain(stopped).collect()
+    }
+
+    fn ledger_size(&self, ledger: &LedgerFigures) -> Option<Alert> {
+        let (percent, subject) = (percent_used(ledger), AlertSubject::desk(AlertKind::LedgerSize));
+        match percent {
+            100.. => Some(self.alert(subject, Critical, percent, 99)),
+            LEDGER_PERCENT.. => Some(self.alert(subject, Warning, percent, LEDGER_PERCENT - 1)),
+            _ => None,
+        }
+    }
+
+    fn lateness(&self) -> Option<Alert> {
+        let (behind, limit) = (self.seconds_behind()?, self.settings.alerts.max_lateness?.as_secs());
+        (behind > limit).then(|| self.alert(AlertSubject::desk(AlertKind::SchedulerBehind), Warning, behind, limit))
+    }
+
+    fn seconds_behind(&self) -> Option<u64> {
+        // Without a broker all is late, and that has an alert of its own.
+        let ledger = self.figures.ledger.as_ref().ok().filter(|_| self.figures.broker_error.is_none())?;
+        Some(ledger.overdue.as_secs())
+    }
+
+    fn unrouted(&self, ledger: &LedgerFigures) -> Vec<Alert> {
+        let mut by_source = BTreeMap::<_, Vec<&Cause>>::new();
+        for cause in ledger.tally.unrouted().filter(|_| self.settings.alerts.unrouted) {
+            let source = (cause.key.vhost.as_str(), cause.key.guard());
+            if by_source.len() < MAX_UNROUTED_SOURCES || by_source.contains_key(&source) {
+                by_source.entry(source).or_default().push(cause);
+            }
+        }
+        let alert = |((vhost, queue), causes): ((&str, &str), Vec<&Cause>)| {
+            let count = causes.iter().map(|cause| cause.letters.review).sum();
+            Alert {
+                detail: causes
+                    .iter()
+                    .find_map(|cause| cause.key.unrouted.as_ref())
+                    .map(|why| format!("{}; `restante doctor` names the fix", why.replace('_', " "))),
+                causes: self.top(causes.into_iter(), |cause| cause.letters.review),
+                ..self.alert(AlertSubject::queue(AlertKind::Unrouted, vhost, queue), Warning, count, 0)
+            }
+        };
+        by_source.into_iter().map(alert).collect()
+    }
+
+    fn new_causes<'a>(
+        &self,
+        ledger: &LedgerFigures,
+        firing: impl Iterator<Item = &'a Alert>,
+        known: &mut Option<CauseId>,
+    ) -> Vec<Alert> {
+        let causes = &ledger.tally.causes;
+        let newest = causes.last().map_or(0, |cause| cause.id).max(known.unwrap_or_default());
+        let known = known.replace(newest).unwrap_or(newest);
+        if !self.settings.alerts.new_cause {
+            return Vec::new();
+        }
+        let recent = firing.filter(|alert| self.now().duration_since(alert.since) < NOVELTY);
+        let recent = recent.filter_map(|alert| alert.subject.cause_id.as_ref()?.parse::<CauseId>().ok());
+        let recent = recent.filter_map(|id| causes.get(causes.binary_search_by_key(&id, |cause| cause.id).ok()?));
+        let alert = |cause: &Cause| {
+            let subject = AlertSubject::queue(AlertKind::NewCause, &cause.key.vhost, cause.key.guard());
+            let alert =
+                self.alert(AlertSubject { cause_id: Some(cause.id.to_string()), ..subject }, Info, cause.deaths, 0);
+            Alert { causes: self.top([cause].into_iter(), |cause| cause.letters.total()), ..alert }
+        };
+        // An import makes causes too, but no deaths.
+        let fresh = causes.iter().filter(|cause| cause.id > known && cause.deaths > 0);
+        recent.chain(fresh).take(MAX_NEW_CAUSES).map(alert).collect()
+    }
+
+    fn alert(&self, subject: AlertSubject, severity: AlertSeverity, value: u64, threshold: u64) -> Alert {
+        Alert {
+            link: self.settings.alerts.link(&subject.page()),
+            ..Alert::new(subject, severity, value, threshold, self.now())
+        }
+    }
+
+    fn causes_of(&self, queue: &QueueFigures) -> impl Iterator<Item = &Cause> {
+        self.figures.ledger.iter().flat_map(|ledger| ledger.tally.causes_of(&queue.vhost, &queue.name))
+    }
+
+    fn top<'a>(&self, causes: impl Iterator<Item = &'a Cause>, count: fn(&Cause) -> u64) -> Vec<AlertCause> {
+        let mut causes: Vec<_> = causes.filter(|cause| count(cause) > 0).collect();
+        causes.sort_by_key(|cause| Reverse(count(cause)));
+        let shown = |cause: &Cause| AlertCause {
+            cause_id: cause.id.to_string(),
+            cause: cause.key.label().chars().take(MAX_CAUSE_CHARACTERS).collect(),
+            queue: cause.key.guard().into(),
+            count: count(cause),
+            link: self.settings.alerts.link(&format!("/letters?cause_id={}", cause.id)),
+        };
+        causes.into_iter().take(TOP_CAUSES).map(shown).collect()
+    }
+
+    fn now(&self) -> Timestamp {
+        self.figures.measured_at
+    }
+}
+
+fn percent_used(ledger: &LedgerFigures) -> u64 {
+    ledger.used_bytes.saturating_mul(100) / ledger.max_bytes.max(1)
+}

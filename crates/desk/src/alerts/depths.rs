@@ -1,0 +1,136 @@
+//! How many messages the dead-letter queues of one virtual host hold now.
+//!
+//! RabbitMQ's statistics are seconds old, or switched off. A passive declare gives the ready messages at once, so the
+//! management API is asked only for those that another consumer holds.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use restante_amqp::ReplyCode;
+use restante_amqp::client::{self, Channel, QueueCounts};
+
+use super::explore::Listed;
+use crate::Desk;
+use crate::link::ApiError;
+
+/// Gives a classic queue's counts as they are now, even where statistics are off.
+const TOTALS: [(&str, &str); 2] = [("disable_stats", "true"), ("enable_queue_totals", "true")];
+const API_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Depth {
+    pub ready: u64,
+    /// With the unacknowledged, unless this desk is the consumer.
+    pub total: u64,
+}
+
+pub struct Question<'a> {
+    pub vhost: &'a str,
+    pub queue: &'a str,
+    pub may_declare: bool,
+    /// This desk consumes from it.
+    pub is_consumed: bool,
+}
+
+#[derive(Default)]
+pub struct Depths {
+    /// Out of here during a call, so that one which is given up leaves no reply behind.
+    channel: Option<Channel>,
+    /// Queues that the broker will not let us declare, which it would log each time.
+    refused: HashSet<String>,
+    /// Of the queues that were not empty.
+    last: HashMap<String, u64>,
+}
+
+impl Depths {
+    pub fn was_empty(&self, queue: &str) -> bool {
+        !self.last.contains_key(queue)
+    }
+
+    /// `None` if the broker does not say.
+    pub async fn measure(&mut self, desk: &Desk, question: &Question<'_>) -> Result<Option<Depth>, client::Error> {
+        let (queue, last) = (question.queue, self.last.get(question.queue).copied().unwrap_or_default());
+        let counts = match question.may_declare && !self.refused.contains(queue) {
+            true => self.inspect(desk, question).await?,
+            false => None,
+        };
+        let depth = match counts {
+            // With `basic.get` a client can hold messages and be no consumer, but then fewer are ready than before.
+            Some(QueueCounts { messages, consumers })
+                if question.is_consumed || (consumers == 0 && u64::from(messages) >= last) =>
+            {
+                Some(Depth { ready: messages.into(), total: messages.into() })
+            }
+            Some(counts) => Some(reconcile(counts, ask_api(desk, question).await.unwrap_or_default())),
+            None => ask_api(desk, question).await,
+        };
+        match depth {
+            Some(Depth { total: 0, .. }) => self.last.remove(queue),
+            Some(Depth { total, .. }) => self.last.insert(queue.into(), total),
+            None => None,
+        };
+        Ok(depth)
+    }
+
+    pub fn retain(&mut self, exists: impl Fn(&str) -> bool) {
+        self.refused.retain(|queue| exists(queue));
+        self.last.retain(|queue, _| exists(queue));
+    }
+
+    async fn inspect(&mut self, desk: &Desk, question: &Question<'_>) -> Result<Option<QueueCounts>, client::Error> {
+        let channel = match self.channel.take().filter(|channel| !channel.is_closed()) {
+            Some(channel) => channel,
+            None => desk.0.consuming.get(question.vhost).await?.channel().await?,
+        };
+        let counts = channel.inspect_queue(question.queue).await;
+        self.channel = Some(channel);
+        match counts {
+            Err(error) if error.is(ReplyCode::AccessRefused) || error.is(ReplyCode::ResourceLocked) => {
+                self.refused.insert(question.queue.into());
+                Ok(None)
+            }
+            // Also while the queue's node is down, so only the API can say that it is gone.
+            Err(error) if error.is(ReplyCode::NotFound) => Ok(None),
+            counts => counts.map(Some),
+        }
+    }
+}
+
+async fn ask_api(desk: &Desk, question: &Question<'_>) -> Option<Depth> {
+    let (api, path) = (desk.broker().api(), ["queues", question.vhost, question.queue]);
+    match tokio::time::timeout(API_TIMEOUT, api.get::<Listed>(&path, &TOTALS)).await.ok()? {
+        Err(ApiError::NotFound(_)) if desk.queue_names(question.vhost).is_some() => Some(Depth::default()),
+        listed => listed.ok()?.depth(question.is_consumed),
+    }
+}
+
+/// `listed` may be older than `counts`, and no message may be counted in both.
+fn reconcile(counts: QueueCounts, listed: Depth) -> Depth {
+    let ready = u64::from(counts.messages);
+    // What has left the ready messages since then may be with a consumer. With none, it was purged or has expired.
+    let held = if counts.consumers > 0 { listed.total } else { listed.total.saturating_sub(listed.ready) };
+    Depth { ready, total: listed.total.min(ready.saturating_add(held)).max(ready) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn old_statistics_count_no_message_twice() {
+        for (story, (messages, consumers), (ready, total), expected) in [
+            ("both agree", (7, 1), (7, 12), 12),
+            ("a consumer died, and its five came back", (12, 0), (7, 12), 12),
+            ("a consumer has just taken all", (0, 1), (12, 12), 12),
+            ("it was purged", (0, 0), (12, 12), 0),
+            ("a client holds five by basic.get", (7, 0), (7, 12), 12),
+            ("there are no statistics yet", (12, 1), (0, 0), 12),
+        ] {
+            assert_eq!(
+                reconcile(QueueCounts { messages, consumers }, Depth { ready, total }).total,
+                expected,
+                "{story}"
+            );
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Measuring dead-letter queues, and alerts. `docs/alerts.md` describes both for users.
+//!
+//! Each round turns the broker and the ledger into [`Figures`], finds what is above its number, and lets the state of
+//! the alerts say who must be told.
+
+mod alert;
+mod arrivals;
+mod conditions;
+mod depths;
+mod explore;
+mod figures;
+mod gauge;
+mod keeper;
+mod measure;
+mod monitor;
+mod settings;
+mod state;
+mod tally;
+
+use std::cmp::Reverse;
+
+pub use alert::{Alert, AlertCause, AlertKind, AlertSeverity, AlertSubject};
+pub use arrivals::Rate;
+pub(crate) use arrivals::WINDOW;
+pub use figures::{Figures, LedgerFigures, QueueFigures};
+use jiff::Timestamp;
+pub(crate) use monitor::Monitor;
+pub use monitor::Snapshot;
+pub use settings::{AlertSettings, Thresholds};
+pub use tally::{Taken, Tally, Totals};
+
+use crate::notify::{ReceiverStatus, ReceiverTest};
+use crate::{Caller, Desk, Error, Result};
+
+impl Desk {
+    /// Those that fire and that the caller may see: the most severe first, and then the oldest.
+    pub fn alerts(&self, caller: &Caller) -> Vec<Alert> {
+        let visible = |alert: &Alert| {
+            let Some(vhost) = &alert.subject.vhost else { return Some(alert.clone()) };
+            let may_see =
+                alert.subject.queue.as_ref().map_or(caller.may_enter(vhost), |queue| caller.may_read(vhost, queue));
+            let mut alert = may_see.then(|| alert.clone())?;
+            alert.causes.retain(|cause| caller.may_read(vhost, &cause.queue));
+            Some(alert)
+        };
+        let firing = self.0.monitor.firing.lock().clone();
+        let mut alerts: Vec<Alert> = firing.iter().filter_map(visible).collect();
+        alerts.sort_by_key(|alert| (Reverse(alert.severity), alert.since));
+        alerts
+    }
+
+    pub fn receivers(&self, caller: &Caller) -> Result<Vec<ReceiverStatus>> {
+        administers(caller, "see the receivers of alerts")?;
+        Ok(self.0.monitor.notifier.statuses())
+    }
+
+    pub async fn test_receivers(&self, caller: &Caller) -> Result<Vec<ReceiverTest>> {
+        administers(caller, "send a test alert")?;
+        let alert = Alert {
+            detail: Some(format!("sent by {}", caller.name())),
+            link: self.settings().alerts.link("/"),
+            ..Alert::new(AlertSubject::desk(AlertKind::Test), AlertSeverity::Info, 0, 0, Timestamp::now())
+        };
+        Ok(self.0.monitor.notifier.test(&alert).await)
+    }
+}
+
+fn administers(caller: &Caller, action: &str) -> Result<()> {
+    let refusal = || Error::Forbidden(format!("user '{}' needs the `administrator` tag to {action}", caller.name()));
+    caller.is_administrator().then_some(()).ok_or_else(refusal)
+}

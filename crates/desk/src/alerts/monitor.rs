@@ -1,0 +1,138 @@
+//! The task that measures, alerts and notifies, and what it leaves for others to read.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Notify, OnceCell, watch};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+
+use super::conditions::Conditions;
+use super::explore::Explored;
+use super::keeper::{Keeper, RENEW_EVERY};
+use super::measure::Measurer;
+use super::{Alert, AlertSettings, Figures, Tally};
+use crate::Desk;
+use crate::lock::Lock;
+use crate::notify::{Notifier, ReceiverStatus};
+
+/// A scrape asks for new figures if they are older, and waits this long for them.
+const FRESH: Duration = Duration::from_secs(1);
+const SCRAPE_PATIENCE: Duration = Duration::from_millis(100);
+/// For the first topology, and then for the first figures.
+const START_PATIENCE: Duration = Duration::from_secs(1);
+
+pub(crate) struct Monitor {
+    pub(super) notifier: Notifier,
+    pub(super) explored: Lock<HashMap<String, Explored>>,
+    pub(super) first_tally: OnceCell<Option<Arc<Tally>>>,
+    /// Asks for a measurement before its time.
+    pub(super) wanted: Notify,
+    pub(super) firing: Lock<Arc<[Alert]>>,
+    figures: watch::Sender<Option<(Instant, Arc<Figures>)>>,
+}
+
+/// All that `/metrics` shows of the desk.
+pub struct Snapshot {
+    /// `None` until the first measurement.
+    pub figures: Option<Arc<Figures>>,
+    pub firing: Arc<[Alert]>,
+    pub receivers: Vec<ReceiverStatus>,
+}
+
+impl Monitor {
+    pub fn new(settings: &AlertSettings) -> Self {
+        Self {
+            notifier: Notifier::new(&settings.receivers),
+            explored: Lock::default(),
+            first_tally: OnceCell::new(),
+            wanted: Notify::new(),
+            firing: Lock::default(),
+            figures: watch::Sender::new(None),
+        }
+    }
+}
+
+impl Desk {
+    /// Of every virtual host, whoever asks.
+    pub async fn snapshot(&self) -> Snapshot {
+        let monitor = &self.0.monitor;
+        let mut figures = monitor.figures.subscribe();
+        if figures.borrow_and_update().as_ref().is_none_or(|(measured, _)| measured.elapsed() > FRESH) {
+            monitor.wanted.notify_one();
+            timeout(SCRAPE_PATIENCE, figures.changed()).await.ok();
+        }
+        let figures = figures.borrow().as_ref().map(|(_, figures)| figures.clone());
+        Snapshot { figures, firing: monitor.firing.lock().clone(), receivers: monitor.notifier.statuses() }
+    }
+
+    /// Waits briefly for the first measurement. What reaches a queue after that counts as an arrival, not as a backlog.
+    pub async fn first_measured(&self) {
+        timeout(START_PATIENCE, self.0.monitor.figures.subscribe().wait_for(Option::is_some)).await.ok();
+    }
+
+    pub(crate) async fn monitor(self) {
+        let (announced, notifier) = (watch::Sender::default(), &self.0.monitor.notifier);
+        let (first, repeated) = (self.first_tally().await, announced.subscribe());
+        let figures_due = watch::Sender::new(None);
+        tokio::join!(
+            self.explore(),
+            self.measure(first.clone(), &figures_due),
+            self.decide(first, &figures_due, &announced),
+            notifier.run(&repeated)
+        );
+    }
+
+    /// Each interval's figures go to `due`, and those that were wanted in between only to scrapes.
+    async fn measure(&self, first: Option<Arc<Tally>>, due: &watch::Sender<Option<Arc<Figures>>>) {
+        let (monitor, mut measurer) = (&self.0.monitor, Measurer::new(self, first));
+        timeout(START_PATIENCE / 2, monitor.wanted.notified()).await.ok();
+        let mut next = Instant::now();
+        loop {
+            let began = Instant::now();
+            let figures = Arc::new(measurer.measure().await);
+            monitor.figures.send_replace(Some((Instant::now(), figures.clone())));
+            if began >= next {
+                due.send_replace(Some(figures));
+                next = began + self.settings().alerts.interval;
+            }
+            // However short the interval, and however often it is scraped, it rests for half of the time.
+            tokio::time::sleep(began.elapsed().min(FRESH)).await;
+            timeout_at(next, monitor.wanted.notified()).await.ok();
+        }
+    }
+
+    /// `announced` are the alerts that this desk, and no other, tells receivers of.
+    async fn decide(
+        &self,
+        first: Option<Arc<Tally>>,
+        due: &watch::Sender<Option<Arc<Figures>>>,
+        announced: &watch::Sender<Arc<[Alert]>>,
+    ) {
+        let (monitor, settings, mut due) = (&self.0.monitor, self.settings(), due.subscribe());
+        if !settings.alerts.enabled {
+            return;
+        }
+        let known_causes = first.map(|tally| tally.causes.last().map_or(0, |cause| cause.id));
+        let mut keeper = Keeper::new(self.ledger(), &monitor.notifier, known_causes);
+        let mut renew_at = Instant::now();
+        due.mark_changed();
+        loop {
+            tokio::select! {
+                biased;
+                () = sleep_until(renew_at), if self.ledger().is_shared() || !keeper.is_leader() => {
+                    keeper.renew().await;
+                    renew_at = Instant::now() + RENEW_EVERY;
+                }
+                _ = due.changed() => {
+                    let Some(figures) = due.borrow_and_update().clone() else { continue };
+                    keeper.evaluate(&Conditions { figures: &figures, settings }).await;
+                }
+                () = monitor.notifier.progress.notified() => keeper.store().await,
+            }
+            let firing: Arc<[Alert]> = keeper.firing().cloned().collect();
+            announced.send_replace(if keeper.is_leader() { firing.clone() } else { Arc::default() });
+            *monitor.firing.lock() = firing;
+        }
+    }
+}

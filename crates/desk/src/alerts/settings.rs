@@ -1,0 +1,71 @@
+//! When alerts fire, and who is told.
+
+use std::time::Duration;
+
+use url::Url;
+
+use crate::Settings;
+use crate::notify::Receiver;
+
+#[derive(Clone, Debug)]
+pub struct AlertSettings {
+    /// Without it queues are still measured, but nothing fires.
+    pub enabled: bool,
+    pub interval: Duration,
+    pub thresholds: Thresholds,
+    /// `None` is never.
+    pub remind_every: Option<Duration>,
+    pub new_cause: bool,
+    pub unrouted: bool,
+    /// How late a retry or a scheduled message may be. `None` is any time.
+    pub max_lateness: Option<Duration>,
+    /// Where people reach the pages. Without it, notices have no links.
+    pub public_url: Option<Url>,
+    /// Whether `/metrics` needs no account.
+    pub public_metrics: bool,
+    /// Told besides the log.
+    pub receivers: Vec<Receiver>,
+}
+
+impl Default for AlertSettings {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            interval: Duration::from_secs(5),
+            thresholds: Thresholds::default(),
+            remind_every: Some(Duration::from_hours(1)),
+            new_cause: true,
+            unrouted: true,
+            max_lateness: Some(Duration::from_mins(1)),
+            public_url: None,
+            public_metrics: true,
+            receivers: Vec::new(),
+        }
+    }
+}
+
+impl AlertSettings {
+    pub(crate) fn link(&self, page: &str) -> Option<String> {
+        self.public_url.as_ref().map(|url| format!("{}{page}", url.as_str().trim_end_matches('/')))
+    }
+}
+
+impl Settings {
+    pub fn thresholds(&self, vhost: &str, queue: &str) -> Thresholds {
+        self.watch(vhost, queue).and_then(|watch| watch.thresholds).unwrap_or(self.alerts.thresholds)
+    }
+}
+
+/// Each fires above its number. `None` is off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Thresholds {
+    pub warn_size: Option<u64>,
+    pub critical_size: Option<u64>,
+    pub critical_per_minute: Option<u64>,
+}
+
+impl Default for Thresholds {
+    fn default() -> Self {
+        Self { warn_size: Some(10), critical_size: Some(100), critical_per_minute: Some(5) }
+    }
+}

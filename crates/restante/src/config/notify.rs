@@ -1,0 +1,163 @@
+//! `[[notify]]`.
+
+use std::collections::HashSet;
+
+use restante_desk::alerts::AlertSeverity;
+use restante_desk::notify::{Destination, Mailbox, Receiver};
+use url::Url;
+
+use super::Sources;
+use crate::{text_file, units};
+
+const MAX_RECEIVERS: usize = 100;
+const MAX_URL_BYTES: usize = 4096;
+const TELEGRAM: &str = "https://api.telegram.org";
+const PAGERDUTY: &str = "https://events.pagerduty.com";
+/// Each kind, with the keys that not all have.
+const KINDS: [(&str, &[&str]); 6] = [
+    ("webhook", &["token", "token_file"]),
+    ("alertmanager", &["token", "token_file"]),
+    ("slack", &[]),
+    ("telegram", &["token", "token_file", "chat_id", "thread_id"]),
+    ("pagerduty", &["routing_key", "routing_key_file"]),
+    ("email", &["from", "to"]),
+];
+
+pub fn read(sources: &mut Sources) -> Vec<Receiver> {
+    let mut names = HashSet::new();
+    sources.each("notify", |table| {
+        let receiver = read_receiver(table, &names)?;
+        if !names.insert(receiver.name.clone()) {
+            table.object("name", "another [[notify]] has this name");
+        }
+        if names.len() == MAX_RECEIVERS + 1 {
+            table.object("kind", &format!("there can be at most {MAX_RECEIVERS} receivers"));
+        }
+        Some(receiver)
+    })
+}
+
+fn read_receiver(table: &mut Sources, names: &HashSet<String>) -> Option<Receiver> {
+    let kind = table.require("kind", kind);
+    let name = table.get("name", name);
+    let min_severity = table.get("min_severity", severity);
+    let queues = table.list("queues", units::glob).unwrap_or_default();
+    let url = secret(table, "url", |text| match kind {
+        Some(("email", _)) => smtp_url(text),
+        Some(_) => http_url(text),
+        None => smtp_url(text).or_else(|_| http_url(text)),
+    });
+    let (token, routing_key) = (secret(table, "token", token), secret(table, "routing_key", token));
+    let (chat_id, thread_id) =
+        (table.get("chat_id", chat_id), table.get("thread_id", units::number_within(1..=u64::MAX)));
+    let (from, to) = (table.get("from", mailbox), table.list("to", mailbox).filter(|to| !to.is_empty()));
+
+    let (kind, own_keys) = kind?;
+    let foreign: HashSet<_> = KINDS.iter().flat_map(|(_, keys)| *keys).filter(|key| !own_keys.contains(key)).collect();
+    for key in foreign {
+        if table.origin(key).is_some() {
+            table.object(key, &format!("a receiver of the kind {kind} has no such key"));
+        }
+    }
+    let destination = match kind {
+        "webhook" => Destination::Webhook { url: needed(table, "url", url)?, token },
+        "alertmanager" => Destination::Alertmanager { url: needed(table, "url", url)?, token },
+        "slack" => Destination::Slack { url: needed(table, "url", url)? },
+        "telegram" => {
+            let (url, token) = split_telegram(url.or_else(|| TELEGRAM.parse().ok())?, token);
+            let (token, chat_id) = (needed(table, "token", token), needed(table, "chat_id", chat_id));
+            Destination::Telegram { url, token: token?, chat_id: chat_id?, thread_id }
+        }
+        "pagerduty" => Destination::PagerDuty {
+            url: url.or_else(|| PAGERDUTY.parse().ok())?,
+            routing_key: needed(table, "routing_key", routing_key)?,
+        },
+        _ => {
+            let (url, from, to) = (needed(table, "url", url), needed(table, "from", from), needed(table, "to", to));
+            Destination::Email { url: url?, from: from?, to: to? }
+        }
+    };
+    let numbered = (2..).map(|number| format!("{kind}-{number}"));
+    let name = name.or_else(|| [kind.to_owned()].into_iter().chain(numbered).find(|name| !names.contains(name)))?;
+    // Nobody wants to be woken for what is only news.
+    let least = if kind == "pagerduty" { AlertSeverity::Warning } else { AlertSeverity::Info };
+    Some(Receiver { name, min_severity: min_severity.unwrap_or(least), queues, destination })
+}
+
+fn needed<T>(table: &mut Sources, key: &str, value: Option<T>) -> Option<T> {
+    if value.is_none() {
+        table.object(key, &format!("also set `{key}`"));
+    }
+    value
+}
+
+/// `key`, or what is in the file that `key_file` names.
+fn secret<T>(table: &mut Sources, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
+    let file_key = format!("{key}_file");
+    let written = table.secret(key, &parse);
+    let Some(path) = table.path(&file_key) else { return written };
+    let value = match table.origin(key) {
+        Some(_) => Err(format!("set this or `{key}`, not both")),
+        None => {
+            let value = text_file::read(&path).map_err(|error| error.to_string()).and_then(|text| parse(text.trim()));
+            value.map_err(|why| format!("cannot use {}: {why}", path.display()))
+        }
+    };
+    value.map_err(|advice| table.object(&file_key, &advice)).ok()
+}
+
+/// Telegram's manual gives the token as a part of the address, so it may be written there.
+fn split_telegram(mut url: Url, token: Option<String>) -> (Url, Option<String>) {
+    let path = url.path().trim_end_matches('/').trim_end_matches("/sendMessage").to_owned();
+    let Some((base, written)) = path.rsplit_once("/bot").filter(|(_, rest)| rest.contains(':')) else {
+        return (url, token);
+    };
+    url.set_path(base);
+    (url, token.or_else(|| Some(written.into())))
+}
+
+fn kind(text: &str) -> Result<(&'static str, &'static [&'static str]), String> {
+    let found = KINDS.into_iter().find(|(kind, _)| text.trim().replace('-', "").eq_ignore_ascii_case(kind));
+    found.ok_or_else(|| format!("write one of {}; the log is always told", KINDS.map(|(kind, _)| kind).join(", ")))
+}
+
+fn name(text: &str) -> Result<String, String> {
+    let is_plain = (1..=64).contains(&text.len()) && !text.contains(char::is_control);
+    is_plain.then(|| text.into()).ok_or_else(|| "write a name of 1 to 64 bytes, on one line".into())
+}
+
+fn severity(text: &str) -> Result<AlertSeverity, String> {
+    let found = AlertSeverity::ALL.into_iter().find(|severity| text.trim().eq_ignore_ascii_case(severity.as_str()));
+    found.ok_or_else(|| "write info, warning or critical".into())
+}
+
+fn url_with(schemes: [&str; 2], text: &str) -> Option<Url> {
+    let url = Url::parse(text.trim()).ok().filter(|_| text.len() <= MAX_URL_BYTES)?;
+    (schemes.contains(&url.scheme()) && url.has_host()).then_some(url)
+}
+
+pub fn http_url(text: &str) -> Result<Url, String> {
+    url_with(["http", "https"], text).ok_or_else(|| "write an address that starts with http:// or https://".into())
+}
+
+fn smtp_url(text: &str) -> Result<Url, String> {
+    let url = url_with(["smtp", "smtps"], text).ok_or("write an address such as smtp://user:password@host:587")?;
+    match (url.scheme(), url.query()) {
+        (_, None) | ("smtp", Some("tls=required" | "tls=off")) => Ok(url),
+        _ => Err("the only options are ?tls=required and ?tls=off, and only with smtp://".into()),
+    }
+}
+
+fn token(text: &str) -> Result<String, String> {
+    let is_plain = (1..=4096).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic());
+    is_plain.then(|| text.into()).ok_or_else(|| "write 1 to 4096 ASCII characters, with no space".into())
+}
+
+fn chat_id(text: &str) -> Result<String, String> {
+    let is_id = text.parse::<i64>().is_ok() || (text.starts_with('@') && token(text).is_ok());
+    is_id.then(|| text.into()).ok_or_else(|| "write the chat's number, or a channel's @name".into())
+}
+
+fn mailbox(text: &str) -> Result<Mailbox, String> {
+    text.trim().parse().map_err(|_| "write one address, such as ops@example.com or \"Ops <ops@example.com>\"".into())
+}
