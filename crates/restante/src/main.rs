@@ -1,10 +1,13 @@
 //! The command line.
 
+mod attach;
 mod built_in;
 mod commands;
 mod config;
 mod data_directory;
+mod demo;
 mod log;
+mod process;
 mod serve;
 mod text_file;
 mod units;

@@ -1,16 +1,18 @@
-//! `restante serve`.
+//! `restante serve`: the broker, and a desk on it.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Read;
+use std::mem;
 use std::path::Path;
+use std::pin::pin;
 
 use anyhow::Context;
 use restante_server::management::Listening;
-use restante_server::{Handle, Listener, Server, ServerError, management, serve_http};
-use tokio::signal::unix::{SignalKind, signal};
+use restante_server::{Handle, Server, management};
 
-use crate::config::{BrokerFlags, Endpoint, Flags, Listeners, Places, Role, Settings};
-use crate::log;
+use crate::built_in;
+use crate::config::{BrokerFlags, Flags, Places, Role, Settings};
+use crate::process::{self, Prepared, Running, Signals};
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -22,66 +24,72 @@ pub struct Serve {
 
 pub fn run(Serve { flags, broker }: Serve, places: &Places) -> anyhow::Result<()> {
     let settings = Settings::load(Role::Serve, places, Flags { broker, ..flags })?;
-    log::start(settings.log_level, settings.log_format);
-    settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(settings))
+    process::run(settings, async |settings, mut signals: Signals| {
+        let stop = async {
+            signals.stop().await;
+            Ok(())
+        };
+        Serving::start(settings).await?.until(stop).await
+    })
 }
 
-async fn serve(settings: Settings) -> anyhow::Result<()> {
-    let data = settings.data.context("there is no home directory to keep data in; name a place with --data")?;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    // Caught even without TLS, so that a supervisor's "reload" never ends the broker.
-    let hangup = signal(SignalKind::hangup())?;
+pub struct Serving {
+    server: Server,
+    pub running: Running,
+}
 
-    let Listeners { amqp, http, certificates } = settings.listeners;
-    let (amqp, http) = (bind("AMQP", amqp)?, bind("HTTP", http)?);
-    let mut listeners: Vec<&Listener> = amqp.iter().chain(&http).collect();
-    listeners.sort_by_key(|listener| listener.is_tls());
-    let urls: Vec<String> = listeners.iter().map(|listener| listener.url()).collect();
-    let is_public = listeners.iter().any(|listener| !listener.address().ip().to_canonical().is_loopback());
+impl Serving {
+    /// Returns once it has said that it is ready.
+    pub async fn start(mut settings: Settings) -> anyhow::Result<Self> {
+        let amqp = process::bind("AMQP", mem::take(&mut settings.listeners.amqp))?;
+        let (config, definitions) = (mem::take(&mut settings.broker), settings.definitions.take());
+        let prepared = Prepared::open(settings).await?;
 
-    let listening = amqp.iter().map(Listening::amqp).chain(http.iter().map(Listening::http)).collect();
+        let listeners = || amqp.iter().chain(&prepared.http);
+        let ready = process::ready_line(listeners());
+        let is_public = listeners().any(|listener| !listener.address().ip().to_canonical().is_loopback());
+        let listening = amqp.iter().map(Listening::amqp).chain(prepared.http.iter().map(Listening::http)).collect();
 
-    let server = Server::start(&data.join("broker"), settings.broker, amqp)?;
-    let broker = server.handle();
-    if let Some(file) = &settings.definitions
-        && let Err(error) = import_definitions(&broker, file).await
-    {
-        // After a clean stop the next start marks no message as redelivered.
-        broker.stop();
-        server.ended().await?;
-        return Err(error.context(format!("cannot import {}", file.display())));
-    }
-    let api = management::router(broker.clone(), listening);
-    for listener in http {
-        serve_http(listener, api.clone())?;
-    }
-    if let Some(certificates) = certificates {
-        tokio::spawn(certificates.keep_current(hangup));
-    }
-
-    tracing::info!("Restante {} keeps its data in {}", env!("CARGO_PKG_VERSION"), data.display());
-    if let Some(file) = settings.file {
-        tracing::info!("its configuration is from {}", file.display());
-    }
-    if is_public {
-        warn_if_nobody_can_sign_in(&broker).await;
-    }
-    tokio::spawn(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+        let server = Server::start(&prepared.data.path().join("broker"), config, amqp)?;
+        let broker = server.handle();
+        let start_desk = async {
+            if let Some(file) = &definitions {
+                import_definitions(&broker, file).await.with_context(|| format!("cannot import {}", file.display()))?;
+            }
+            let management = management::router(broker.clone(), listening);
+            prepared.start(built_in::link(broker.clone(), management.clone()).await?, Some(management))
+        };
+        let running = match start_desk.await {
+            Ok(running) => running,
+            Err(error) => {
+                // After a clean stop the next start marks no message as redelivered.
+                broker.stop();
+                server.ended().await?;
+                return Err(error);
+            }
+        };
+        if is_public {
+            warn_if_nobody_can_sign_in(&broker).await;
         }
-        tracing::info!("stopping");
-        broker.stop();
-    });
-    // Whoever started us may not be listening, which is no reason to stop.
-    writeln!(std::io::stdout(), "ready {}", urls.join(" ")).ok();
-    Ok(server.ended().await?)
-}
+        process::say_ready(&ready);
+        Ok(Self { server, running })
+    }
 
-fn bind(protocol: &'static str, endpoints: Vec<Endpoint>) -> Result<Vec<Listener>, ServerError> {
-    endpoints.into_iter().map(|Endpoint { address, tls }| Listener::bind(protocol, address, tls)).collect()
+    /// Serves until `stop` ends, or the broker does because its disk has failed.
+    pub async fn until(self, stop: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+        let broker = self.server.handle();
+        let mut ended = pin!(self.server.ended());
+        let outcome = tokio::select! {
+            outcome = stop => outcome,
+            failure = &mut ended => return Ok(failure?),
+        };
+        tracing::info!("stopping");
+        // First, so that it can still acknowledge what it has stored.
+        self.running.desk.stop().await;
+        broker.stop();
+        ended.await?;
+        outcome
+    }
 }
 
 async fn import_definitions(broker: &Handle, file: &Path) -> anyhow::Result<()> {

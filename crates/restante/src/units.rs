@@ -40,6 +40,11 @@ where
     }
 }
 
+/// How many at most.
+pub fn limit(text: &str) -> Result<u64, String> {
+    number_within(1..=i64::MAX as u64)(text).map_err(|_| "write a whole number from 1 up".into())
+}
+
 /// What AMQP allows as the name of an exchange or as a routing key, which may be empty.
 pub fn short_text(text: &str) -> Result<String, String> {
     if text.len() > usize::from(u8::MAX) { Err("it can be at most 255 bytes long".into()) } else { Ok(text.into()) }
@@ -56,7 +61,7 @@ pub fn glob(text: &str) -> Result<Glob, String> {
 }
 
 /// `127.0.0.1:5672`, `[::]:5672` or `localhost:5672`.
-fn address(text: &str) -> Result<SocketAddr, String> {
+pub fn address(text: &str) -> Result<SocketAddr, String> {
     let found = text.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
     found.ok_or_else(|| "write an address and a port, such as 127.0.0.1:5672 or 0.0.0.0:5672".into())
 }

@@ -1,23 +1,30 @@
 //! Every command, with its flags. `docs/commands.md` describes them for users.
 
 mod alerts;
+mod audit;
 pub mod client;
 mod completions;
 mod config;
 pub mod exit;
+mod filter;
+mod letters;
+mod listing;
 mod queue;
+mod replays;
 mod send;
+mod status;
 pub mod terminal;
 
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use client::Client;
 use exit::Usage;
+use terminal::text;
 
 use crate::config::Places;
-use crate::serve;
+use crate::{attach, demo, serve};
 
 /// These are the running process, and call no other.
-const PROCESSES: [&str; 1] = ["serve"];
+const PROCESSES: [&str; 3] = ["demo", "serve", "attach"];
 
 /// Looks after messages that fail or must wait: an AMQP 0-9-1 broker, and a desk for dead letters
 #[derive(Parser)]
@@ -32,10 +39,17 @@ struct CommandLine {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a broker, a desk and a shop whose orders fail, in a temporary directory
+    #[command(after_help = "Example:\n  restante demo")]
+    Demo(demo::Demo),
     /// Run the broker and its desk
     #[command(after_help = "Example:\n  restante serve --watch dead_letter_queue\n\n\
         Flags override RESTANTE_* variables, which override the configuration file.")]
     Serve(Box<serve::Serve>),
+    /// Run the desk alone, on RabbitMQ
+    #[command(after_help = "Example:\n  restante attach amqp://guest:guest@localhost --watch dead_letter_queue\n\n\
+        Flags override RESTANTE_* variables, which override the configuration file.")]
+    Attach(Box<attach::Attach>),
     #[command(flatten)]
     Task(Task),
 }
@@ -52,6 +66,18 @@ enum Task {
     /// List the alerts that fire, or try their receivers
     #[command(after_help = "Example:\n  restante alerts\n  restante alerts test")]
     Alerts(alerts::Command),
+    /// Show how the desk is doing, and what is wrong
+    #[command(after_help = "Example:\n  restante status")]
+    Status,
+    /// List, mend, replay and discard dead letters
+    #[command(subcommand, after_help = "Example:\n  restante letters groups")]
+    Letters(Box<letters::Command>),
+    /// Watch, pause and cancel replays
+    #[command(subcommand, after_help = "Example:\n  restante replays list")]
+    Replays(replays::Command),
+    /// List who changed what, the newest first
+    #[command(after_help = "Example:\n  restante audit --limit 10")]
+    Audit(audit::Command),
     /// Work with restante.toml
     #[command(subcommand, after_help = "Example:\n  restante config check restante.toml")]
     Config(config::Command),
@@ -66,6 +92,10 @@ impl Task {
             Self::Queue(command) => command.run(global).await,
             Self::Send(command) => command.run(global).await,
             Self::Alerts(command) => command.run(global).await,
+            Self::Status => status::run(global).await,
+            Self::Letters(command) => command.run(global).await,
+            Self::Replays(command) => command.run(global).await,
+            Self::Audit(command) => command.run(global).await,
             Self::Config(command) => command.run(),
             Self::Completions(command) => command.run(),
         }
@@ -90,6 +120,18 @@ impl Global {
     pub fn client(&self) -> anyhow::Result<Client> {
         Client::find(self.url.clone(), &self.places)
     }
+
+    /// A command to suggest, which reaches the same process. A URL has a password, and is not repeated.
+    pub fn command(&self, words: &str) -> String {
+        let path = |flag, path: &std::path::Path| format!(" {flag} {}", text::shell_word(&path.to_string_lossy()));
+        let place = match (&self.url, &self.places) {
+            (Some(_), _) => " --url …".into(),
+            (None, Places { data: Some(data), .. }) => path("--data", data),
+            (None, Places { config: Some(config), .. }) => path("--config", config),
+            _ => String::new(),
+        };
+        format!("restante {words}{place}")
+    }
 }
 
 pub fn run() -> anyhow::Result<()> {
@@ -102,7 +144,9 @@ pub fn run() -> anyhow::Result<()> {
         return Err(Usage(format!("`restante {name}` is the running process: {advice}")).into());
     }
     match command {
+        Command::Demo(command) => demo::run(command, &global.places),
         Command::Serve(command) => serve::run(*command, &global.places),
+        Command::Attach(command) => attach::run(*command, &global.places),
         Command::Task(task) => {
             tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(task.run(&global))
         }

@@ -18,7 +18,7 @@ pub fn read(sources: &mut Sources, flags: &Flags, role: Role, remote_vhost: Opti
     desk.max_ledger_bytes = size.map_or(desk.max_ledger_bytes, |size| size as u64);
 
     // Each virtual host of the built-in broker has unrouted letters, which would pile up unseen.
-    let by_default = if role == Role::Serve { vec![Glob::new("*")] } else { Vec::new() };
+    let by_default = if role == Role::Attach { Vec::new() } else { vec![Glob::new("*")] };
     desk.vhosts = sources.list("desk.vhosts", units::glob).unwrap_or(by_default);
     desk.error_headers = sources.list("desk.error_headers", units::name).unwrap_or_default();
     desk.source_headers = sources.list("desk.source_headers", units::name).unwrap_or_default();

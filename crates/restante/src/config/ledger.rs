@@ -1,15 +1,10 @@
 //! `ledger.url`: which database keeps the letters.
 
-use std::path::PathBuf;
+use restante_ledger::Location;
 
 use super::{Flags, Problems, Sources};
 
 const URL: &str = "ledger.url";
-
-pub enum Location {
-    Sqlite(PathBuf),
-    Postgres(String),
-}
 
 /// `None` is SQLite in the data directory.
 pub fn read(sources: &mut Sources, flags: &Flags) -> Result<Option<Location>, Problems> {

@@ -28,6 +28,8 @@ use crate::{log, units};
 pub enum Role {
     Serve,
     Attach,
+    /// `serve` without the variables, which could point it at a real ledger or page a real person.
+    Demo,
     /// `config check` cannot know, and checks the keys of both.
     Either,
 }
@@ -41,7 +43,7 @@ pub struct Settings {
     pub definitions: Option<PathBuf>,
     /// The broker for `attach`.
     pub remote: Option<restante_desk::link::Broker>,
-    pub ledger: Option<ledger::Location>,
+    pub ledger: Option<restante_ledger::Location>,
     pub desk: restante_desk::Settings,
     pub log_level: log::Level,
     pub log_format: log::Format,
@@ -53,6 +55,9 @@ impl Settings {
     /// Reads the flags, the environment, the configuration file, and the password and certificates that they name.
     pub fn load(role: Role, places: &Places, flags: Flags) -> Result<Self, Problems> {
         let mut sources = Sources::open(places.config.clone())?;
+        if role == Role::Demo {
+            sources.forget_variables();
+        }
         let data = read_data(&mut sources, places);
         let listeners = listeners::Keys::read(&mut sources, &flags, role);
         let admin = admin::Keys::read(&mut sources);
@@ -98,7 +103,7 @@ fn keys_of_the_other_role(sources: &Sources, role: Role) -> Option<String> {
     let (other, prefixes): (_, &[&str]) = match role {
         Role::Serve => ("attach", &remote::KEYS),
         Role::Attach => ("serve", &["amqp.", "admin.", "broker."]),
-        Role::Either => return None,
+        Role::Demo | Role::Either => return None,
     };
     let is_others = |key: &&str| prefixes.iter().any(|prefix| key.starts_with(prefix));
     let ignored: Vec<&str> = sources.keys_that_are_set().filter(is_others).collect();

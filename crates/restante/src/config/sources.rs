@@ -92,6 +92,10 @@ impl Sources {
         Ok(Self { file: path.map(read).transpose()?, variables, ..Self::default() })
     }
 
+    pub fn forget_variables(&mut self) {
+        self.variables.clear();
+    }
+
     pub fn file_path(&self) -> Option<PathBuf> {
         self.file.as_ref().map(|file| file.path.clone())
     }

@@ -103,6 +103,11 @@ impl Certificates {
         is_possible.then(|| Acceptor { current: self.current.subscribe(), clients })
     }
 
+    /// That of the server's own certificate.
+    pub fn file(&self) -> &Path {
+        &self.files.certificate
+    }
+
     /// Loads the files again whenever they change or `request` arrives. Open connections are not affected.
     pub async fn keep_current(mut self, mut request: Signal) {
         self.announce();

@@ -55,6 +55,23 @@ pub fn json_lines<T: Serialize>(rows: impl IntoIterator<Item = T>) -> anyhow::Re
     Ok(())
 }
 
+/// Names with their values, one a line. Both may hold any text.
+pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) {
+    const WIDEST_NAME: usize = 28;
+    let fields: Vec<_> = fields.into_iter().map(|(name, value)| (text::line(name), value)).collect();
+    let width = fields.iter().map(|(name, _)| name.chars().count()).filter(|width| *width <= WIDEST_NAME).max();
+    for (name, value) in &fields {
+        say!("  {}  {}", dim(format!("{name:<0$}", width.unwrap_or(0))), text::line(value));
+    }
+}
+
+/// What a person might do next. A script is not told.
+pub fn hint(text: &str) {
+    if io::stdout().is_terminal() {
+        say!("\n{}", dim(text));
+    }
+}
+
 pub fn bold(text: impl Display) -> String {
     styled(Style::new().bold(), text)
 }

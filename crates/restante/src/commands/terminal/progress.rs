@@ -17,6 +17,10 @@ impl Progress {
         Self::start(ProgressBar::new_spinner(), doing, "{msg} {spinner} {elapsed}")
     }
 
+    pub fn is_shown(&self) -> bool {
+        !self.0.is_hidden()
+    }
+
     pub fn set(&self, done: u64) {
         self.0.set_position(done);
     }

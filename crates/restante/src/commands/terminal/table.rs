@@ -6,24 +6,39 @@ use super::{bold, say, text};
 
 /// A column that is no wider than this is never cut or wrapped.
 const NARROW: u16 = 14;
+/// So much of a long cell is worth more than a dispensable column.
+const READABLE: u16 = 36;
+const GAP: u16 = 2;
 
 pub struct Table {
     table: comfy_table::Table,
     cuts: bool,
+    dispensable: Vec<usize>,
 }
 
 impl Table {
     /// A long cell is wrapped. The first column stays whole, since it is what the next command will need.
+    /// A column whose cells are all empty is left out.
     pub fn new(headings: &[&str]) -> Self {
         let mut table = comfy_table::Table::new();
         table.load_style(presets::NOTHING).set_truncation_indicator("…").set_header(headings);
+        // A terminal that nobody has given a size says that it has no columns.
+        if table.width() == Some(0) {
+            table.force_no_tty();
+        }
         table.set_content_arrangement(ContentArrangement::Dynamic);
-        Self { table, cuts: false }
+        Self { table, cuts: false, dispensable: Vec::new() }
     }
 
     /// Cuts a long cell short instead, for a list that is read by scanning it.
     pub fn one_line_a_row(self) -> Self {
         Self { cuts: true, ..self }
+    }
+
+    /// Columns to leave out, in this order, while the terminal is too narrow.
+    pub fn dispensable(self, headings: &[&str]) -> Self {
+        let place = |heading: &&str| self.table.header()?.cell_iter().position(|cell| cell.content() == *heading);
+        Self { dispensable: headings.iter().filter_map(place).collect(), ..self }
     }
 
     /// The cells may hold any text.
@@ -36,12 +51,16 @@ impl Table {
     }
 
     pub fn print(mut self) {
-        for (index, width) in self.table.column_max_content_widths().into_iter().enumerate() {
+        let widths = self.table.column_max_content_widths();
+        let hidden = self.hidden(&widths);
+        for (index, width) in widths.into_iter().enumerate() {
             let is_number = |cell: String| cell.chars().all(|letter| letter.is_ascii_digit() || ",-".contains(letter));
             let has_numbers = self.table.column_cells_iter(index).flatten().all(|cell| is_number(cell.content()));
             let Some(column) = self.table.column_mut(index) else { continue };
-            column.set_padding((0, 2));
-            if index == 0 || width <= NARROW {
+            column.set_padding((0, GAP));
+            if hidden.contains(&index) {
+                column.set_constraint(ColumnConstraint::Hidden);
+            } else if index == 0 || width <= NARROW {
                 column.set_constraint(ColumnConstraint::ContentWidth);
             }
             if index > 0 && has_numbers {
@@ -55,5 +74,19 @@ impl Table {
         let lines = self.table.trim_fmt();
         let (headings, rows) = lines.split_once('\n').unwrap_or((&lines, ""));
         say!("{}", format!("{}\n{rows}", bold(headings)).trim_end());
+    }
+
+    fn hidden(&self, widths: &[u16]) -> Vec<usize> {
+        let is_empty =
+            |index: &usize| self.table.column_cells_iter(*index).flatten().all(|cell| cell.content().is_empty());
+        let mut hidden: Vec<usize> = (1..widths.len()).filter(is_empty).collect();
+        for &index in &self.dispensable {
+            let shown = widths.iter().enumerate().filter(|(index, _)| !hidden.contains(index));
+            let needed: u16 = shown.map(|(_, width)| READABLE.min(*width) + GAP).sum();
+            if self.table.width().is_some_and(|width| needed > width) {
+                hidden.push(index);
+            }
+        }
+        hidden
     }
 }

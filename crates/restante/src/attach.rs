@@ -1,0 +1,36 @@
+//! `restante attach`: the desk alone, on a broker that runs elsewhere.
+
+use crate::config::{Flags, Places, Problems, RemoteFlags, Role, Settings};
+use crate::process::{self, Prepared, Signals};
+
+#[derive(clap::Args)]
+pub struct Attach {
+    #[command(flatten)]
+    remote: RemoteFlags,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+pub fn run(Attach { remote, flags }: Attach, places: &Places) -> anyhow::Result<()> {
+    let mut settings = Settings::load(Role::Attach, places, Flags { remote, ..flags })?;
+    let broker = settings.remote.take().ok_or_else(|| {
+        Problems::one(
+            "name the broker: restante attach amqp://user:password@host:5672/vhost\n\
+             To keep the password off the command line, set RESTANTE_DESK_AMQP_URL, or amqp_url in [desk]",
+        )
+    })?;
+    process::run(settings, async |settings, mut signals: Signals| {
+        let prepared = tokio::select! {
+            prepared = Prepared::open(settings) => prepared?,
+            () = signals.stop() => return Ok(()),
+        };
+        let ready = process::ready_line(prepared.http.iter());
+        let running = prepared.start(broker, None)?;
+        process::say_ready(&ready);
+
+        signals.stop().await;
+        tracing::info!("stopping");
+        running.desk.stop().await;
+        Ok(())
+    })
+}

@@ -1,0 +1,134 @@
+//! `restante letters edit`.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use reqwest::Method;
+use restante_desk::portable::MessageView;
+use restante_desk::{Edit, LetterDetail, State};
+use serde::de::IgnoredAny;
+use tempfile::TempPath;
+
+use crate::commands::Global;
+use crate::commands::client::segment;
+use crate::commands::exit::Usage;
+use crate::commands::terminal::{self, note, say};
+use crate::units;
+
+const BODY_BYTES: u64 = 64 << 20;
+
+#[derive(clap::Args)]
+pub struct EditFlags {
+    #[arg(value_parser = units::name)]
+    id: String,
+    /// Replace the body with this file's exact bytes; - is standard input
+    #[arg(long, value_name = "FILE")]
+    body: Option<PathBuf>,
+    /// Set a header. One that exists keeps its type if the value fits it. May be repeated
+    #[arg(long, value_name = "K=V", value_parser = header)]
+    header: Vec<(String, String)>,
+    /// Remove a header. May be repeated
+    #[arg(long, value_name = "K", value_parser = units::name)]
+    remove_header: Vec<String>,
+}
+
+impl EditFlags {
+    pub async fn run(self, global: &Global) -> anyhow::Result<()> {
+        let (client, path) = (global.client()?, format!("letters/{}", segment(&self.id)));
+        let before: LetterDetail = client.get(&path, &()).await?;
+        let (id, state) = (before.letter.id, before.letter.state);
+        ensure!(State::OPEN.contains(&state), "letter {id} was {state} already, and can no longer be edited");
+
+        let (body, draft) = match &self.body {
+            Some(file) => (Some(read_body(file).with_context(|| format!("cannot read {}", file.display()))?), None),
+            None if self.header.is_empty() && self.remove_header.is_empty() => {
+                let (body, draft) = in_editor(&before)?;
+                (Some(body), Some(draft))
+            }
+            None => (None, None),
+        };
+        let (headers, remove_headers) = (self.header.into_iter().collect(), self.remove_header);
+        let mut edit = Edit { version: Some(before.version), headers, remove_headers, ..Edit::default() };
+        if let Some(body) = body {
+            warn_if_no_longer_json(&before.message, &body);
+            edit.body_base64 = Some(BASE64_STANDARD.encode(body));
+        }
+        let saved = client.call::<LetterDetail>(client.request(Method::PATCH, &path).json(&edit)).await;
+        if let (Err(_), Some(draft)) = (&saved, draft) {
+            note!("Your version is kept in {}, for --body.", draft.keep()?.display());
+        }
+
+        let after = saved?;
+        if global.json {
+            return terminal::json_lines([after]);
+        }
+        if after.version == before.version {
+            say!("Letter {id} is unchanged.");
+        } else {
+            say!("Edited letter {id}; its original is kept.");
+            terminal::hint(&format!("To send it: {}", global.command(&format!("letters replay {id}"))));
+        }
+        Ok(())
+    }
+}
+
+fn header(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    Ok((units::name(name)?, value.into()))
+}
+
+fn read_body(file: &Path) -> anyhow::Result<Vec<u8>> {
+    let source: Box<dyn Read> = if file == "-" { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
+    let mut body = Vec::new();
+    let is_within = source.take(BODY_BYTES + 1).read_to_end(&mut body)? as u64 <= BODY_BYTES;
+    ensure!(is_within, "it is larger than {} MiB", BODY_BYTES >> 20);
+    Ok(body)
+}
+
+/// The new body, and the file that holds it.
+fn in_editor(letter: &LetterDetail) -> anyhow::Result<(Vec<u8>, TempPath)> {
+    let Some(text) = &letter.message.body else {
+        let id = letter.letter.id;
+        bail!(
+            "its body is binary; save it with `restante letters show {id} --body > FILE`, and give it back with --body"
+        )
+    };
+    let named = ["EDITOR", "VISUAL"].into_iter().filter_map(|name| std::env::var(name).ok()).find(|it| !it.is_empty());
+    let Some(editor) = named.or_else(|| io::stdin().is_terminal().then(|| "vi".into())) else {
+        bail!(Usage("there is no terminal and no $EDITOR; use --body FILE, --header K=V or --remove-header K".into()))
+    };
+    let suffix = if is_json(text.as_bytes()) { ".json" } else { ".txt" };
+    let mut file = tempfile::Builder::new().prefix("restante-letter-").suffix(suffix).tempfile()?;
+    file.write_all(text.as_bytes())?;
+    let draft = file.into_temp_path();
+
+    // Through the shell, since $EDITOR may have flags.
+    let mut shell = std::process::Command::new("/bin/sh");
+    let status = shell.args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(&draft).status()?;
+    ensure!(status.success(), "{editor} failed ({status}), and nothing was changed");
+    let mut body = read_body(&draft).context("cannot read what the editor saved")?;
+    // Most editors end the last line, which the sender had not.
+    if !text.ends_with('\n') && body.pop_if(|last| *last == b'\n').is_some() {
+        body.pop_if(|last| *last == b'\r' && !text.ends_with('\r'));
+    }
+    Ok((body, draft))
+}
+
+fn is_json(body: &[u8]) -> bool {
+    serde_json::from_slice::<IgnoredAny>(body).is_ok()
+}
+
+fn warn_if_no_longer_json(before: &MessageView, body: &[u8]) {
+    if before.body.as_ref().is_some_and(|before| is_json(before.as_bytes()))
+        && let Err(error) = serde_json::from_slice::<IgnoredAny>(body)
+    {
+        let marked = |(encoding, _): (&'static encoding_rs::Encoding, _)| {
+            format!("it starts with a byte order mark, for {}; save it as UTF-8 without one", encoding.name())
+        };
+        let cause = encoding_rs::Encoding::for_bom(body).map_or_else(|| error.to_string(), marked);
+        note!("warning: the body was JSON, and the new one is not: {cause}");
+    }
+}

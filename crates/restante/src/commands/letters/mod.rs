@@ -1,0 +1,52 @@
+//! `restante letters`.
+
+mod edit;
+mod list;
+mod plan;
+mod removal;
+mod replay;
+mod show;
+
+use restante_desk::Verb;
+
+use super::Global;
+use super::filter::FilterFlags;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List letters, the newest first
+    #[command(after_help = "Example:\n  restante letters list --state review --search 'order 1042' --since 2h")]
+    List(FilterFlags),
+    /// Count the letters that are waiting or in review by cause, the largest group first
+    #[command(after_help = "Example:\n  restante letters groups --queue payments")]
+    Groups(FilterFlags),
+    /// Show a letter's message, error and history
+    #[command(after_help = "Example:\n  restante letters show 1m9xq4tz0c7ka")]
+    Show(show::Show),
+    /// Change a letter's body or headers. Without a flag, the body opens in $EDITOR. The original is kept
+    #[command(after_help = "Example:\n  restante letters edit 1m9xq4tz0c7ka --body mended.json --header tenant=acme")]
+    Edit(edit::EditFlags),
+    /// Send letters that are waiting or in review back to the queues where they died, the oldest first
+    #[command(after_help = "Example:\n  restante letters replay --cause 3 --canary 10 --rate 100")]
+    Replay(replay::ReplayFlags),
+    /// Give up on letters that are waiting or in review. They can be seen and replayed until keep_closed has passed
+    #[command(after_help = "Example:\n  restante letters discard --reason expired --queue heartbeats")]
+    Discard(removal::Removal),
+    /// Delete letters for good. Without ids or a filter, only those that were sent or discarded
+    #[command(after_help = "Example:\n  restante letters prune --older-than 30d --dry-run")]
+    Prune(removal::Removal),
+}
+
+impl Command {
+    pub async fn run(self, global: &Global) -> anyhow::Result<()> {
+        match self {
+            Self::List(flags) => list::letters(flags, global).await,
+            Self::Groups(flags) => list::groups(flags, global).await,
+            Self::Show(command) => command.run(global).await,
+            Self::Edit(command) => command.run(global).await,
+            Self::Replay(command) => command.run(global).await,
+            Self::Discard(command) => command.run(Verb::Discard, global).await,
+            Self::Prune(command) => command.run(Verb::Prune, global).await,
+        }
+    }
+}

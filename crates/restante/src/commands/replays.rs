@@ -1,0 +1,119 @@
+//! `restante replays`.
+
+use restante_desk::Replay;
+
+use super::Global;
+use super::client::segment;
+use super::listing::Listing;
+use super::terminal::{self, Table, bold, note, say, text};
+use crate::units;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List replays, the newest first
+    #[command(after_help = "Example:\n  restante replays list --open")]
+    List {
+        /// Only those that have not ended
+        #[arg(long)]
+        open: bool,
+        /// At most this many
+        #[arg(long, value_name = "N", value_parser = units::limit)]
+        limit: Option<u64>,
+    },
+    /// Show how far a replay is
+    #[command(after_help = "Example:\n  restante replays show 7")]
+    Show(Which),
+    /// Hold a replay where it is
+    #[command(after_help = "Example:\n  restante replays pause 7")]
+    Pause(Which),
+    /// Go on with a paused replay
+    #[command(after_help = "Example:\n  restante replays resume 7")]
+    Resume(Which),
+    /// End a replay. The letters that it has not sent stay as they were
+    #[command(after_help = "Example:\n  restante replays cancel 7")]
+    Cancel(Which),
+}
+
+#[derive(clap::Args)]
+pub struct Which {
+    #[arg(value_parser = units::name)]
+    id: String,
+}
+
+impl Command {
+    pub async fn run(self, global: &Global) -> anyhow::Result<()> {
+        let client = global.client()?;
+        let control =
+            async |which: Which, control| client.post(&format!("replays/{}/{control}", segment(&which.id)), &()).await;
+        let replay: Replay = match self {
+            Self::List { open, limit } => {
+                let query = [("open", open.to_string())];
+                return list(Listing { client: &client, path: "replays", query: &query, limit }, global).await;
+            }
+            Self::Show(which) => client.get(&format!("replays/{}", segment(&which.id)), &()).await?,
+            Self::Pause(which) => control(which, "pause").await?,
+            Self::Resume(which) => control(which, "resume").await?,
+            Self::Cancel(which) => control(which, "cancel").await?,
+        };
+        if global.json {
+            return terminal::json_lines([replay]);
+        }
+        show(&replay);
+        Ok(())
+    }
+}
+
+async fn list(listing: Listing<'_>, global: &Global) -> anyhow::Result<()> {
+    if global.json {
+        return listing.print_json::<Replay>().await;
+    }
+    let (replays, has_more) = listing.start().await?;
+    if replays.is_empty() {
+        say!("There are no such replays.");
+    } else {
+        print_table(&replays);
+    }
+    if has_more {
+        note!("… and more. Raise --limit, or use --json for all.");
+    }
+    Ok(())
+}
+
+pub fn print_table(replays: &[Replay]) {
+    let headings = ["REPLAY", "STATE", "STARTED", "USER", "SENT", "OF", "FAILED", "DIED AGAIN", "LETTERS"];
+    let mut table = Table::new(&headings).one_line_a_row().dispensable(&["USER"]);
+    let unless_zero = |count| if count > 0 { text::number(count) } else { String::new() };
+    for replay in replays {
+        table.row([
+            replay.id.clone(),
+            replay.state.to_string(),
+            text::relative(replay.started_at),
+            replay.user.clone(),
+            text::number(replay.sent),
+            text::number(replay.total),
+            unless_zero(replay.failed),
+            unless_zero(replay.died_again),
+            replay.subject.clone(),
+        ]);
+    }
+    table.print();
+}
+
+fn show(replay: &Replay) {
+    say!("{}", bold(format!("Replay {} is {}", replay.id, replay.state)));
+    let unless_zero = |count| (count > 0).then(|| text::number(count));
+    let facts = [
+        ("Letters", Some(replay.subject.clone())),
+        ("Sent", Some(format!("{} of {}", text::number(replay.sent), text::number(replay.total)))),
+        ("Failed", unless_zero(replay.failed)),
+        ("Skipped", unless_zero(replay.skipped)),
+        ("Died again", unless_zero(replay.died_again)),
+        ("Problem", replay.problem.clone()),
+        ("Rate", replay.rate.map(|rate| format!("{rate} a second"))),
+        ("Canaries", replay.canary.map(text::number)),
+        ("Goes on", replay.watching_until.map(|until| format!("{}, if its canaries live", text::relative(until)))),
+        ("Started", Some(format!("{} by {}", text::time(replay.started_at), replay.user))),
+        ("Ended", replay.ended_at.map(text::time)),
+    ];
+    terminal::fields(facts.into_iter().filter_map(|(name, value)| Some((name, value?))));
+}

@@ -1,0 +1,70 @@
+//! `restante status`.
+
+use bytesize::ByteSize;
+use restante_desk::{Counts, Status, TakenQueue};
+
+use super::terminal::{self, bold, red, say, text};
+use super::{Global, replays};
+
+const SHOWN_NAMES: usize = 12;
+
+pub async fn run(global: &Global) -> anyhow::Result<()> {
+    let client = global.client()?;
+    let status: Status = client.get("status", &()).await?;
+    if global.json {
+        return terminal::json_lines([status]);
+    }
+    say!("{}", bold(text::line(&format!("Restante {} at {}", status.version, client.url()))));
+    let ledger = status
+        .ledger
+        .as_ref()
+        .map(|ledger| format!("{}, {} of {}", ledger.kind, ByteSize(ledger.bytes), ByteSize(ledger.max_bytes)));
+    let facts = [
+        (
+            "Broker",
+            Some(format!("{}, {}", status.broker, if status.connected { "connected" } else { "not connected" })),
+        ),
+        ("Vhosts", Some(some_of(status.vhosts.clone(), "none"))),
+        ("Taking from", Some(some_of(taken(&status), "no queue; see --watch and `restante protect`"))),
+        ("Letters", status.letters.map(letters)),
+        ("Oldest in review", status.oldest_in_review.map(text::relative)),
+        ("Ledger", ledger.or(Some("cannot be read".into()))),
+    ];
+    terminal::fields(facts.into_iter().filter_map(|(name, value)| Some((name, value?))));
+    if !status.replays.is_empty() {
+        say!();
+        replays::print_table(&status.replays);
+    }
+    for problem in &status.problems {
+        let place =
+            problem.queue.as_ref().or(problem.vhost.as_ref()).map(|name| format!("{name}: ")).unwrap_or_default();
+        let heading = red(format!("Problem, since {}", text::relative(problem.since)));
+        say!("\n{heading}\n  {}", text::line(&format!("{place}{}", problem.message)));
+    }
+    if status.letters.is_some_and(|letters| letters.review > 0) {
+        terminal::hint(&format!("To see why they failed: {}", global.command("letters groups")));
+    }
+    Ok(())
+}
+
+fn letters(counts: Counts) -> String {
+    let [review, waiting, sent, discarded] =
+        [counts.review, counts.waiting, counts.sent, counts.discarded].map(text::number);
+    format!("{review} in review, {waiting} waiting, {sent} sent, {discarded} discarded")
+}
+
+fn taken(status: &Status) -> Vec<String> {
+    let name = |TakenQueue { vhost, queue, consuming, .. }: &TakenQueue| {
+        let vhost = if status.vhosts.len() > 1 { format!(" in {vhost}") } else { String::new() };
+        format!("{queue}{vhost}{}", if *consuming { "" } else { " (not consuming)" })
+    };
+    status.queues.iter().map(name).collect()
+}
+
+fn some_of(mut names: Vec<String>, none: &str) -> String {
+    if names.len() > SHOWN_NAMES {
+        let more = names.split_off(SHOWN_NAMES).len();
+        names.push(format!("and {} more", text::number(more as u64)));
+    }
+    if names.is_empty() { none.into() } else { names.join(", ") }
+}
