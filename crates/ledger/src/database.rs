@@ -25,6 +25,7 @@ pub enum Mode {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     Sqlite,
+    Postgres,
 }
 
 pub trait Transaction {
@@ -35,8 +36,12 @@ pub trait Transaction {
     fn script(&self, sql: &str) -> Result<()>;
     /// It may be put off until the next query or the commit, which then reports its failure.
     fn execute(&self, sql: &str, values: &[Value]) -> Result<()>;
-    /// Hands over rows as they come, for as long as `each` returns true.
+    /// Hands over rows as they come, for as long as `each` returns true. `each` must run no statement.
     fn visit(&self, sql: &str, values: &[Value], each: &mut dyn FnMut(Fields) -> Result<bool>) -> Result<()>;
+    /// For a `SELECT` of any length, of which little more should be computed than `each` asks for.
+    fn scan(&self, sql: &str, values: &[Value], each: &mut dyn FnMut(Fields) -> Result<bool>) -> Result<()> {
+        self.visit(sql, values, each)
+    }
     /// What the data takes, without the room that deleted rows have left.
     fn used_bytes(&self) -> Result<u64>;
 }
@@ -93,7 +98,7 @@ macro_rules! as_value {
 
 as_value! {
     i64: number => Value::Number(*number);
-    u64: number => Value::Number(*number as i64);
+    u64: number => Value::Number((*number).try_into().unwrap_or(i64::MAX));
     u32: number => Value::Number((*number).into());
     bool: flag => Value::Number((*flag).into());
     str: text => Value::Text(text);

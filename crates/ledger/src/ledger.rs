@@ -9,6 +9,7 @@ use tokio::sync::Semaphore;
 use crate::changes::Changes;
 use crate::database::{Database, Mode, Transaction, time};
 use crate::error::{Error, Result};
+use crate::postgres::Postgres;
 use crate::schema;
 use crate::sqlite::Sqlite;
 
@@ -38,7 +39,7 @@ impl Ledger {
     pub async fn open(location: Location) -> Result<Self> {
         let (database, is_shared): (Arc<dyn Database>, _) = match location {
             Location::Sqlite(path) => (Arc::new(blocking(move || Sqlite::open(&path)).await?), false),
-            Location::Postgres(_) => return Err(Error::Unavailable("this build has no PostgreSQL ledger".into())),
+            Location::Postgres(url) => (Arc::new(blocking(move || Postgres::open(&url)).await?), true),
         };
         let (readers, writer) = (Arc::new(Semaphore::new(READERS)), Arc::new(Semaphore::new(1)));
         let schedulers = if is_shared { Arc::new(Semaphore::new(SCHEDULERS)) } else { writer.clone() };

@@ -17,6 +17,7 @@ mod intake;
 mod ledger;
 mod letters;
 mod notes;
+mod postgres;
 mod record;
 mod replays;
 mod scheduled;

@@ -149,6 +149,8 @@ impl Selection {
             if candidates < all_letters / 8 {
                 conditions = format!("id IN (SELECT id FROM {} WHERE {conditions})", self.table(transaction, true));
             }
+            // PostgreSQL does not infer this, and would read the messages from the first.
+            conditions.extend(after.map(|after| format!(" AND letter {follows} {}", after.0)));
             format!(
                 "SELECT id, cause, state, error, problem, letters.routing_key, properties, body
                  FROM {} CROSS JOIN messages WHERE letter = id AND {conditions} ORDER BY id {direction}",
@@ -156,7 +158,7 @@ impl Selection {
             )
         };
         let mut left = limit;
-        transaction.visit(&sql, &[], &mut |mut row| {
+        transaction.scan(&sql, &[], &mut |mut row| {
             let (id, cause, state) = (LetterId(row.number()), row.number(), row.number());
             let passes = |sieve: &Sieve| {
                 let notes = [row.text().as_bytes(), row.text().as_bytes(), row.bytes()];
@@ -187,6 +189,7 @@ impl Selection {
         match transaction.dialect() {
             Dialect::Sqlite if by_cause && self.ids.is_none() => "letters INDEXED BY letters_by_cause",
             Dialect::Sqlite => "letters NOT INDEXED",
+            Dialect::Postgres => "letters",
         }
     }
 

@@ -134,7 +134,7 @@ impl ScheduledQuery {
         let (mut page, mut before) = (Vec::new(), self.due_before.unwrap_or(i64::MAX));
         for exchange in &self.exchanges {
             let (values, mut found) = (values![exchange, due, id, before, most, message_id], 0);
-            transaction.visit(&sql, &values[..5 + usize::from(message_id.is_some())], &mut |mut row| {
+            transaction.scan(&sql, &values[..5 + usize::from(message_id.is_some())], &mut |mut row| {
                 let message = read(&mut row, transaction);
                 let notes = [&message.routing_key[..], message.exchange.as_bytes(), b""];
                 if sieve.as_ref().is_none_or(|sieve| sieve.passes(notes, row.bytes(), row.bytes())) {

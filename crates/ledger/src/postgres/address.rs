@@ -1,0 +1,196 @@
+//! Reading a `postgres://` URL as libpq does. No error repeats a part of it that could be the password.
+
+use std::error::Error as _;
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+use tokio_postgres::Config;
+use tokio_postgres::config::{Host, TargetSessionAttrs};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::tls::Tls;
+
+const SCHEMA: &str = "restante";
+const SOCKET_DIRECTORY: &str = "/var/run/postgresql";
+/// For each host.
+const CONNECT_WAIT: Duration = Duration::from_secs(5);
+/// `RSTL`, the upper half of the key of every ledger's lock.
+const LOCK_CLASS: i64 = 0x5253_544c << 32;
+
+pub struct Address {
+    /// One for each host, so that each has a time-out of its own.
+    pub hosts: Vec<Config>,
+    pub tls: MakeRustlsConnect,
+    /// Needs no escaping between double quotes.
+    pub schema: String,
+    /// The key of the advisory lock on its letters.
+    pub lock: i64,
+    /// For people.
+    pub server: String,
+}
+
+impl Address {
+    pub fn parse(url: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
+        Self::read(url.trim(), variable).map_err(|why| format!("the ledger's URL cannot be used: {why}"))
+    }
+
+    fn read(url: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
+        let variable = |name: &str| variable(name).filter(|value| !value.is_empty());
+        let rest = url.strip_prefix("postgres://").or_else(|| url.strip_prefix("postgresql://"));
+        let rest = rest.ok_or("it must begin with postgres://")?;
+        let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
+        // Either would make the end of a password look like a host or a parameter, which errors name.
+        if place.matches('@').count() > 1 || (query.contains('@') && !place.contains('@')) {
+            return Err("write @ as %40 and ? as %3F in its user name, password and parameters".into());
+        }
+
+        let (mut tls, mut schema, mut others) = (Tls::default(), None, Vec::new());
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            let (name, value) = pair.split_once('=').ok_or("a parameter has no value; write name=value")?;
+            let own = match name {
+                "sslmode" => &mut tls.mode,
+                "sslrootcert" => &mut tls.authorities,
+                "sslcert" => &mut tls.certificate,
+                "sslkey" => &mut tls.key,
+                "schema" => &mut schema,
+                _ => {
+                    others.push(pair.replace('@', "%40"));
+                    continue;
+                }
+            };
+            *own = Some(percent_decode_str(value).decode_utf8_lossy().into_owned()).filter(|value| !value.is_empty());
+        }
+        for (setting, name) in [
+            (&mut tls.mode, "PGSSLMODE"),
+            (&mut tls.authorities, "PGSSLROOTCERT"),
+            (&mut tls.certificate, "PGSSLCERT"),
+            (&mut tls.key, "PGSSLKEY"),
+        ] {
+            *setting = setting.take().or_else(|| variable(name));
+        }
+
+        let (mode, tls) = tls.load()?;
+        let (account, rest) = place.split_at(place.find('@').map_or(0, |at| at + 1));
+        let (hosts, database) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let for_host = |host| {
+            let parsed = format!("postgres://{account}{host}{database}?{}", others.join("&")).parse::<Config>();
+            let mut config = parsed.map_err(|error| error.source().unwrap_or(&error).to_string())?;
+            complete(config.ssl_mode(mode), variable).map(|()| config)
+        };
+        let hosts = hosts.split(',').map(for_host).collect::<Result<Vec<_>, _>>()?;
+
+        let schema = schema.as_deref().or_else(|| search_path(hosts[0].get_options()?)).unwrap_or(SCHEMA).to_owned();
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+        if !(1..=63).contains(&schema.len()) || !schema.bytes().all(is_plain) {
+            return Err("the name of its schema must be 1 to 63 ASCII letters, digits, _ or -".into());
+        }
+        let lock = LOCK_CLASS | i64::from(crc32fast::hash(schema.as_bytes()));
+        let server = format!("PostgreSQL at {}", hosts.iter().flat_map(describe).collect::<Vec<_>>().join(", "));
+        Ok(Self { hosts, tls, schema, lock, server })
+    }
+}
+
+/// Fills in what the URL leaves out.
+fn complete(config: &mut Config, variable: impl Fn(&str) -> Option<String>) -> Result<(), String> {
+    if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
+        config.host(variable("PGHOST").unwrap_or(SOCKET_DIRECTORY.into()));
+    }
+    if let (true, Some(port)) = (config.get_ports().is_empty(), variable("PGPORT")) {
+        config.port(port.parse().map_err(|_| "PGPORT is not a port")?);
+    }
+    if let (None, Some(user)) = (config.get_user(), variable("PGUSER")) {
+        config.user(user);
+    }
+    if let (None, Some(password)) = (config.get_password(), variable("PGPASSWORD")) {
+        config.password(password);
+    }
+    if let (None, Some(database)) = (config.get_dbname(), variable("PGDATABASE")) {
+        config.dbname(database);
+    }
+    if config.get_application_name().is_none() {
+        config.application_name("restante");
+    }
+    let wait = config.get_connect_timeout().map_or(CONNECT_WAIT, |&wait| wait.min(Duration::from_secs(600)));
+    config.connect_timeout(wait);
+    // A firewall then keeps an idle session open.
+    config.keepalives_idle(config.get_keepalives_idle().min(Duration::from_secs(60)));
+    if config.get_target_session_attrs() == TargetSessionAttrs::ReadOnly {
+        return Err("a ledger is written to; leave out target_session_attrs".into());
+    }
+    // Of several hosts, this finds the primary.
+    config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+    Ok(())
+}
+
+/// The first schema in `-c search_path=…`.
+fn search_path(options: &str) -> Option<&str> {
+    options.split_once("search_path=")?.1.split([',', ' ']).next().map(|name| name.trim_matches('"'))
+}
+
+fn describe(config: &Config) -> Vec<String> {
+    let named = config.get_hosts().iter().map(|host| match host {
+        Host::Tcp(name) => name.clone(),
+        Host::Unix(directory) => directory.display().to_string(),
+    });
+    let numbered = config.get_hostaddrs().iter().skip(config.get_hosts().len()).map(ToString::to_string);
+    let ports = config.get_ports().iter().chain(config.get_ports().first().into_iter().chain(&[5432]).take(1).cycle());
+    named.chain(numbered).zip(ports).map(|(host, port)| format!("{host}:{port}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio_postgres::config::SslMode;
+
+    use super::*;
+
+    fn parse(url: &str) -> Result<Address, String> {
+        Address::parse(url, |_| None)
+    }
+
+    #[test]
+    fn a_url_is_read_as_libpq_reads_it() {
+        let address = parse("postgresql://desk:p%40ss@one,two:6432/shop?sslmode=require&connect_timeout=2").unwrap();
+        assert_eq!(address.server, "PostgreSQL at one:5432, two:6432");
+        assert_eq!(address.hosts[1].get_password(), Some(&b"p@ss"[..]));
+        assert_eq!(address.hosts[1].get_dbname(), Some("shop"));
+        assert_eq!(address.hosts[1].get_ssl_mode(), SslMode::Require);
+        assert_eq!(address.hosts[1].get_connect_timeout(), Some(&Duration::from_secs(2)));
+        assert_eq!(parse("postgres:///shop").unwrap().server, "PostgreSQL at /var/run/postgresql:5432");
+        assert_eq!(parse("postgres:///shop?host=/tmp&port=7").unwrap().server, "PostgreSQL at /tmp:7");
+    }
+
+    #[test]
+    fn variables_fill_in_only_what_the_url_leaves_out() {
+        let variable = |name: &str| ["PGPASSWORD", "PGUSER"].contains(&name).then(|| "other".to_owned());
+        let config = Address::parse("postgres://desk@db/shop", variable).unwrap().hosts.remove(0);
+        assert_eq!((config.get_user(), config.get_password()), (Some("desk"), Some(&b"other"[..])));
+    }
+
+    #[test]
+    fn each_schema_has_a_lock_of_its_own() {
+        let queries = ["", "schema=eu", "options=-c%20search_path%3Dus,public"];
+        let [plain, named, by_path] = queries.map(|query| parse(&format!("postgres://db/shop?{query}")).unwrap());
+        assert_eq!([&plain.schema, &named.schema, &by_path.schema], ["restante", "eu", "us"]);
+        assert!(plain.lock != named.lock && named.lock != by_path.lock);
+    }
+
+    #[test]
+    fn a_bad_url_is_explained_without_its_password() {
+        for (url, explanation) in [
+            ("postgres://desk:top@secret@db/shop", "write @ as %40"),
+            ("postgres://desk:top?secret=1@db/shop", "? as %3F"),
+            ("postgres://db/shop?password=top@secret", "write @ as %40"),
+            ("postgres://desk:secret/shop", "`port`"),
+            ("postgres://desk:secret@db/shop?sslmode=on", "verify-full"),
+            ("postgres://desk:secret@db/shop?sslmod=require", "unknown option `sslmod`"),
+            ("postgres://desk:secret@db/shop?sslmode=verify-ca", "sslrootcert"),
+            ("postgres://desk:secret@db/shop?sslrootcert=/no/such.pem", "/no/such.pem"),
+            ("postgres://desk:secret@db/shop?schema=a%22b", "schema"),
+            ("postgres://desk:secret@db/shop?ssl", "name=value"),
+            ("mysql://desk:secret@db/shop", "postgres://"),
+        ] {
+            let error = parse(url).err().unwrap();
+            assert!(error.contains(explanation) && !error.contains("secret"), "{url}: {error}");
+        }
+    }
+}

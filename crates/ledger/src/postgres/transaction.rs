@@ -1,0 +1,210 @@
+//! A transaction that waits for the server only when it needs an answer.
+
+use std::cell::{Cell, RefCell};
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
+use futures_util::{FutureExt, TryFutureExt, TryStreamExt};
+use tokio_postgres::{RowStream, Statement};
+
+use super::address::Address;
+use super::rows::{Gathered, Parameter, check_columns, type_of};
+use super::session::{Answer, Failure, Session, send, statement_wait};
+use super::size;
+use crate::database::{Dialect, Fields, Mode, Transaction, Value};
+use crate::error::{Error, Result};
+
+/// What may be put off before it is sent and answered.
+const DEFERRED_BYTES: usize = 4 << 20;
+/// What a statement counts for, beside its values.
+const STATEMENT_BYTES: usize = 2048;
+/// A migration may build an index over all letters.
+const SCRIPT_WAIT: Duration = Duration::from_secs(3600);
+/// The first and the largest step of a scan, in rows.
+const FETCH_ROWS: (usize, usize) = (128, 8192);
+
+pub struct Open<'a> {
+    session: &'a Session,
+    address: &'a Address,
+    now: i64,
+    limit: Duration,
+    /// Inserts that have not been sent. No table refers to another, so they may pass each other.
+    gathered: RefCell<Vec<Gathered>>,
+    unanswered: RefCell<Vec<LocalBoxFuture<'a, Answer<()>>>>,
+    deferred_bytes: Cell<usize>,
+    /// The first one. After it the server would answer `COMMIT` by rolling back, with no error.
+    failure: RefCell<Option<Error>>,
+}
+
+impl<'a> Open<'a> {
+    pub fn new(session: &'a Session, address: &'a Address, mode: Mode, now: i64) -> Self {
+        let (gathered, unanswered, deferred_bytes, failure) = Default::default();
+        Self { session, address, now, limit: statement_wait(mode), gathered, unanswered, deferred_bytes, failure }
+    }
+
+    pub fn commit(&self) -> Result<()> {
+        self.attempt(|| {
+            self.send_gathered()?;
+            self.ask(self.limit, self.session.client.batch_execute("COMMIT"))
+        })
+    }
+
+    pub fn roll_back(&self) -> Result<()> {
+        self.attempt(|| self.ask(self.limit, self.session.client.batch_execute("ROLLBACK")))
+    }
+
+    fn attempt<T>(&self, work: impl FnOnce() -> Outcome<T>) -> Result<T> {
+        if let Some(error) = &*self.failure.borrow() {
+            return Err(error.clone());
+        }
+        work().map_err(|failure| self.failure.borrow_mut().insert(failure.at(self.address)).clone())
+    }
+
+    /// Sends a request behind those that were put off, and waits for them all.
+    fn ask<T>(&self, limit: Duration, request: impl Future<Output = Answer<T>>) -> Outcome<T> {
+        let request = send(request);
+        self.settle()?;
+        self.session.wait(limit, request)
+    }
+
+    fn settle(&self) -> Outcome<()> {
+        self.unanswered.take().into_iter().try_for_each(|answer| self.session.wait(self.limit, answer))
+    }
+
+    fn prepare(&self, sql: &str) -> Outcome<Statement> {
+        if let Some(statement) = self.session.prepared(sql) {
+            return Ok(statement);
+        }
+        let statement = self.ask(self.limit, self.session.client.prepare(&sql.replace('?', "$")))?;
+        self.session.remember(sql, statement.clone());
+        Ok(statement)
+    }
+
+    /// The request, which has not been sent, and the size of its values.
+    fn request(&self, sql: &str, values: &[Value]) -> Outcome<(LocalBoxFuture<'a, Answer<RowStream>>, usize)> {
+        let client = &self.session.client;
+        let statement = (!is_one_off(sql, values)).then(|| self.prepare(sql)).transpose()?;
+        let kinds = statement.as_ref().map_or_else(|| values.iter().map(type_of).collect(), |it| it.params().to_vec());
+        let parameters = values.iter().zip(&kinds).map(|(value, kind)| Parameter::new(*value, kind));
+        let parameters = parameters.collect::<std::result::Result<Vec<_>, _>>().map_err(Failure::Local)?;
+        let size = parameters.iter().map(Parameter::size).sum();
+        Ok(match statement {
+            Some(statement) => (Box::pin(async move { client.query_raw(&statement, parameters).await }), size),
+            None => {
+                let sql = sql.replace('?', "$");
+                (Box::pin(async move { client.query_typed_raw(&sql, parameters.into_iter().zip(kinds)).await }), size)
+            }
+        })
+    }
+
+    fn defer(&self, request: impl Future<Output = Answer<RowStream>> + 'a) -> Outcome<()> {
+        let mut answer = Box::pin(request.and_then(|rows| rows.try_for_each(|_| std::future::ready(Ok(())))));
+        // A request that cannot even be sent must not be followed by the commit.
+        match answer.as_mut().now_or_never() {
+            Some(answer) => answer?,
+            None => self.unanswered.borrow_mut().push(answer),
+        }
+        Ok(())
+    }
+
+    /// Returns the bytes that are put off with it.
+    fn gather(&self, sql: &str, values: &[Value]) -> Outcome<usize> {
+        let known = self.gathered.borrow().iter().position(|rows| rows.sql == sql);
+        let new = known.is_none().then(|| self.prepare(sql)).transpose()?;
+        let mut gathered = self.gathered.borrow_mut();
+        let place = known.unwrap_or(gathered.len());
+        gathered.extend(new.map(|statement| Gathered::new(sql, statement.params())));
+        gathered[place].add(values).map_err(Failure::Local)
+    }
+
+    fn send_gathered(&self) -> Outcome<()> {
+        let client = &self.session.client;
+        for rows in self.gathered.take() {
+            let (sql, arrays) = rows.finish();
+            let statement = self.prepare(&sql)?;
+            self.defer(async move { client.query_raw(&statement, arrays).await })?;
+        }
+        Ok(())
+    }
+}
+
+type Outcome<T> = std::result::Result<T, Failure>;
+
+/// A statement with numbers written into it will not come again, and is not worth a round trip to prepare.
+fn is_one_off(sql: &str, values: &[Value]) -> bool {
+    values.is_empty() || sql.split("IN (").skip(1).any(|list| list.starts_with(|first: char| first.is_ascii_digit()))
+}
+
+impl Transaction for Open<'_> {
+    fn dialect(&self) -> Dialect {
+        Dialect::Postgres
+    }
+
+    fn now(&self) -> i64 {
+        self.now
+    }
+
+    fn script(&self, sql: &str) -> Result<()> {
+        self.attempt(|| {
+            self.send_gathered()?;
+            self.ask(self.limit, self.session.client.batch_execute("SET LOCAL statement_timeout = 0"))?;
+            self.ask(SCRIPT_WAIT, self.session.client.batch_execute(sql))
+        })
+    }
+
+    fn execute(&self, sql: &str, values: &[Value]) -> Result<()> {
+        self.attempt(|| {
+            let size = if Gathered::head(sql).is_some() {
+                self.gather(sql, values)?
+            } else {
+                self.send_gathered()?;
+                let (request, size) = self.request(sql, values)?;
+                self.defer(request).map(|()| size + STATEMENT_BYTES)?
+            };
+            self.deferred_bytes.update(|bytes| bytes + size);
+            if self.deferred_bytes.get() < DEFERRED_BYTES {
+                return Ok(());
+            }
+            self.deferred_bytes.set(0);
+            self.send_gathered().and_then(|()| self.settle())
+        })
+    }
+
+    fn visit(&self, sql: &str, values: &[Value], each: &mut dyn FnMut(Fields) -> Result<bool>) -> Result<()> {
+        let mut rows = pin!(self.attempt(|| {
+            self.send_gathered()?;
+            self.ask(self.limit, self.request(sql, values)?.0)
+        })?);
+        let (mut outcome, mut is_first) = (Ok(true), true);
+        // Rows that are no longer wanted are read all the same, lest a failure after them go unseen.
+        while let Some(row) = self.attempt(|| self.session.wait(self.limit, rows.try_next()))? {
+            if std::mem::take(&mut is_first) {
+                self.attempt(|| check_columns(&row).map_err(Failure::Local))?;
+            }
+            if let Ok(true) = outcome {
+                outcome = each(Fields::new(&row));
+            }
+        }
+        outcome.map(drop)
+    }
+
+    fn scan(&self, sql: &str, values: &[Value], each: &mut dyn FnMut(Fields) -> Result<bool>) -> Result<()> {
+        self.execute(&format!("DECLARE scan NO SCROLL CURSOR FOR {sql}"), values)?;
+        let (mut step, mut is_wanted) = (FETCH_ROWS.0, true);
+        while is_wanted {
+            let mut seen = 0;
+            self.visit(&format!("FETCH {step} FROM scan"), &[], &mut |row| {
+                seen += 1;
+                each(row).inspect(|&goes_on| is_wanted = goes_on)
+            })?;
+            is_wanted &= seen == step;
+            step = (step * 2).min(FETCH_ROWS.1);
+        }
+        self.execute("CLOSE scan", &[])
+    }
+
+    fn used_bytes(&self) -> Result<u64> {
+        size::used_bytes(self)
+    }
+}

@@ -1,0 +1,129 @@
+use restante_ledger::*;
+
+use crate::site::Site;
+use crate::story::*;
+
+on_both!(
+    an_edit_keeps_the_first_message_and_is_what_is_sent,
+    an_edit_of_a_letter_that_has_changed_is_refused,
+    discarding_takes_back_a_retry_but_not_one_under_way,
+    a_long_removal_is_one_entry_of_the_audit_trail,
+    deleting_leaves_nothing_and_frees_the_room,
+    an_export_is_imported_whole_and_only_once,
+    an_import_with_a_fault_takes_nothing,
+);
+
+async fn an_edit_keeps_the_first_message_and_is_what_is_sent(site: Site) {
+    let ledger = site.open().await;
+    let id = ledger.store_one(death("first").retried()).await.id;
+    for body in ["second", "the third"] {
+        let version = ledger.whole(id).await.version;
+        assert_eq!(ledger.edit(id, version, message(body), act("edit")).await.unwrap(), Edited::Yes);
+    }
+
+    let entry = ledger.whole(id).await;
+    assert_eq!((entry.original, entry.letter.size, entry.letter.edited), (Some(message("first")), 9, true));
+    assert_eq!(ledger.history(id).await, ["died", "edited", "edited"]);
+    let claim = ledger.claim_one().await;
+    assert!(claim.message == message("the third") && claim.is_altered);
+}
+
+async fn an_edit_of_a_letter_that_has_changed_is_refused(site: Site) {
+    let ledger = site.open().await;
+    let ids = ledger.store([death("edited"), death("deleted"), death("claimed").retried()]).await;
+    ledger.edit(ids[0], 1, message("theirs"), act("edit")).await.unwrap();
+    ledger.remove_all(Removal::Delete, only(&ids[1..2])).await;
+    ledger.claim_one().await;
+
+    for &id in &ids {
+        assert_eq!(ledger.edit(id, 1, message("mine"), act("edit")).await.unwrap(), Edited::Changed);
+    }
+    assert_eq!(ledger.whole(ids[0]).await.message, message("theirs"));
+}
+
+async fn discarding_takes_back_a_retry_but_not_one_under_way(site: Site) {
+    let ledger = site.open().await;
+    let claimed = ledger.store_one(death("claimed").retried()).await.id;
+    ledger.claim_one().await;
+    let ids = ledger.store([death("due").retried(), death("review"), death("gone").fate(Fate::Discard)]).await;
+
+    assert_eq!(ledger.remove_all(Removal::Discard, all()).await, 2);
+
+    assert_eq!(ledger.found(in_state(State::Discarded)).await, ids);
+    assert_eq!(ledger.found(in_state(State::Waiting)).await, [claimed]);
+    ledger.tick().await;
+    assert!(ledger.claim_due().await.is_empty());
+}
+
+async fn a_long_removal_is_one_entry_of_the_audit_trail(site: Site) {
+    let ledger = site.open().await;
+    let (ids, mut progress) = (ledger.store(deaths(1300)).await, Vec::new());
+
+    let removed = ledger.remove(Removal::Delete, all(), 1200, act("prune"), |count| progress.push(count)).await;
+
+    assert_eq!((removed.unwrap(), progress), (1200, vec![1000, 1200]));
+    assert_eq!(ledger.found(all()).await, ids[1200..]);
+    assert_eq!(ledger.remove_all(Removal::Delete, in_state(State::Sent)).await, 0);
+    let trail = ledger.audit_trail(None, None, 9).await.unwrap();
+    assert_eq!(trail.iter().map(|entry| (entry.action.as_str(), entry.count)).collect::<Vec<_>>(), [("prune", 1200)]);
+}
+
+async fn deleting_leaves_nothing_and_frees_the_room(site: Site) {
+    let (ledger, mut random) = (site.open().await, fastrand::Rng::with_seed(2));
+    let mut noise = |size| {
+        let mut body = vec![0; size];
+        random.fill(&mut body);
+        death(body)
+    };
+    let empty = ledger.used_bytes().await.unwrap();
+    let ids = ledger.store((0..3000).map(|number| noise(if number % 10 == 0 { 11_000 } else { 1000 }))).await;
+    ledger.edit(ids[1], 1, message("edited"), act("edit")).await.unwrap();
+    let full = ledger.used_bytes().await.unwrap();
+    assert!((5_000_000..11_000_000).contains(&(full - empty)), "6 MB of bodies take {full} bytes");
+
+    ledger.remove_all(Removal::Delete, all()).await;
+
+    assert!(ledger.used_bytes().await.unwrap() < empty + 100_000);
+    for table in ["letters", "messages", "originals", "events"] {
+        assert_eq!(site.number(&format!("SELECT count(*) FROM {table}")).await, 0, "{table}");
+    }
+}
+
+async fn an_export_is_imported_whole_and_only_once(site: Site) {
+    let (source, elsewhere) = (site.open().await, site.another());
+    source.sent("sent").await;
+    let ids = source.store([death([0, 255]).because("timeout"), death("due").fate(Fate::Retry { after: HOUR })]).await;
+    source.edit(ids[0], 1, message("edited"), act("edit")).await.unwrap();
+    let (exported, target) = (source.export().await, elsewhere.open().await);
+
+    let twice = exported.clone().into_iter().chain(exported.clone()).map(Ok);
+    assert_eq!(target.import(twice, act("import")).await.unwrap(), Imported { imported: 3, already_there: 3 });
+
+    let imported = target.export().await;
+    assert_eq!(
+        imported.iter().map(|entry| entry.letter.state.as_str()).collect::<Vec<_>>(),
+        ["sent", "review", "review"]
+    );
+    for (mut new, old) in imported.into_iter().zip(exported) {
+        assert_eq!(new.history.pop().unwrap().what, Happening::Imported { user: "ada".into() });
+        let Letter { state, due, changed_at, .. } = old.letter;
+        let letter = Letter { state, due, changed_at, ..new.letter };
+        assert_eq!(Entry { letter, version: old.version, ..new }, old);
+    }
+    assert!(target.store_one(death("next")).await.id > ids[1]);
+}
+
+async fn an_import_with_a_fault_takes_nothing(site: Site) {
+    let (source, elsewhere) = (site.open().await, site.another());
+    source.store(deaths(3)).await;
+    let (exported, target) = (source.export().await, elsewhere.open().await);
+    let mut future = exported[0].clone();
+    future.letter.id = "3zzzzzzzzzzzz".parse().unwrap();
+
+    for (fault, said) in [(Err("line 4 is not JSON".to_owned()), "line 4"), (Ok(future), "from the future")] {
+        let refusal = target.import(exported.clone().into_iter().map(Ok).chain([fault]), act("import")).await;
+        assert!(matches!(refusal, Err(Error::Refused(why)) if why.contains(said)));
+    }
+    target.store_one(death("afterwards").in_queue("mail")).await;
+    assert_eq!((target.found(all()).await.len(), target.causes().await.unwrap().len()), (1, 1));
+}

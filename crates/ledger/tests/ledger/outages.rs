@@ -1,0 +1,126 @@
+//! A PostgreSQL server, or a desk, that goes away or stands still.
+
+use std::sync::mpsc;
+
+use futures_util::future::join_all;
+use restante_ledger::*;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+
+use crate::site::{SERVER, Site};
+use crate::story::*;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Line {
+    Open,
+    Cut,
+    Frozen,
+}
+
+/// A URL that reaches the site over a line that the case controls.
+async fn behind_a_line(site: &Site) -> (String, watch::Sender<Line>) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url =
+        site.url().replace(&format!(":{}/", SERVER.port), &format!(":{}/", listener.local_addr().unwrap().port()));
+    let (switch, line) = watch::channel(Line::Open);
+    tokio::spawn(async move {
+        while let Ok((mut desk, _)) = listener.accept().await {
+            let mut line = line.clone();
+            tokio::spawn(async move {
+                let mut server = TcpStream::connect(("127.0.0.1", SERVER.port)).await.unwrap();
+                tokio::select! {
+                    biased;
+                    _ = line.wait_for(|&line| line != Line::Open) => {}
+                    _ = tokio::io::copy_bidirectional(&mut desk, &mut server) => return,
+                }
+                _ = line.wait_for(|&line| line != Line::Frozen).await;
+            });
+        }
+    });
+    (url, switch)
+}
+
+#[tokio::test]
+async fn a_ledger_is_unavailable_while_its_server_is_away_and_then_goes_on() {
+    let site = Site::postgres();
+    let (url, line) = behind_a_line(&site).await;
+    let ledger = Ledger::open(Location::Postgres(url.clone())).await.unwrap();
+
+    for (fault, cause) in [(Line::Cut, "PostgreSQL at 127.0.0.1"), (Line::Frozen, "has not answered for 5 s")] {
+        line.send(fault).unwrap();
+        // Were each to wait out its own time-out, these would take minutes.
+        let (writes, opened) = tokio::join!(
+            join_all((0..40).map(|_| ledger.try_to_store(deaths(1)))),
+            Ledger::open(Location::Postgres(url.clone()))
+        );
+        for error in writes.into_iter().map(Result::unwrap_err).chain([opened.err().unwrap()]) {
+            assert!(matches!(&error, Error::Unavailable(why) if why.contains(cause)), "{error}");
+        }
+        line.send(Line::Open).unwrap();
+        eventually(async || ledger.try_to_store(deaths(1)).await.ok()).await;
+    }
+    assert_eq!(ledger.counted(all()).await, 2);
+}
+
+#[tokio::test]
+async fn sessions_that_the_server_closed_while_idle_cost_no_failure() {
+    let site = Site::postgres();
+    let ledger = Ledger::open(Location::Postgres(format!("{}&application_name=idle", site.url()))).await.unwrap();
+    join_all((0..4).map(|_| ledger.counted(all()))).await;
+    let end = "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE application_name = 'idle'";
+    assert!(site.number(end).await > 0);
+    eventually(async || (site.number(end).await == 0).then_some(())).await;
+
+    ledger.store(deaths(1)).await;
+    assert_eq!(join_all((0..4).map(|_| ledger.counted(all()))).await, [1; 4]);
+}
+
+#[tokio::test]
+async fn of_several_hosts_the_one_that_answers_is_used() {
+    let site = Site::postgres();
+    let (url, line) = behind_a_line(&site).await;
+    let both = url.replace("/postgres?", &format!(",127.0.0.1:{}/postgres?connect_timeout=2&", SERVER.port));
+    let open = async || Ledger::open(Location::Postgres(both.clone())).await.ok();
+    let ledger = eventually(open).await;
+
+    line.send(Line::Cut).unwrap();
+    eventually(async || ledger.try_to_store(deaths(1)).await.ok()).await;
+    line.send(Line::Frozen).unwrap();
+    eventually(open).await.store(deaths(1)).await;
+
+    assert_eq!(ledger.counted(all()).await, 2);
+}
+
+#[tokio::test]
+async fn a_statement_that_was_put_off_and_fails_stores_nothing() {
+    let site = Site::postgres();
+    let ledger = site.open().await;
+    site.sql("ALTER TABLE messages ADD CHECK (body <> '7')").await;
+
+    let error = ledger.try_to_store(deaths(9)).await.unwrap_err().to_string();
+
+    assert!(error.contains("violates check constraint") && !error.contains("Failing row"), "{error}");
+    assert_eq!(site.sql("SELECT count(*), (SELECT count(*) FROM causes) FROM letters").await, [[0, 0]]);
+    assert_eq!(ledger.store(deaths(7)).await.len(), 7);
+}
+
+#[tokio::test]
+async fn a_desk_that_freezes_with_the_lock_loses_it() {
+    let site = Site::postgres();
+    let (frozen, other) = (site.open().await, site.open().await);
+    let ((holds, held), (thaw, thawed)) = (tokio::sync::oneshot::channel(), mpsc::channel::<()>());
+    let standstill = std::iter::once((holds, thawed)).filter_map(|(holds, thawed)| {
+        holds.send(()).unwrap();
+        thawed.recv().unwrap();
+        None
+    });
+    let import = tokio::spawn(async move { frozen.import(standstill, act("import")).await });
+    held.await.unwrap();
+
+    assert_eq!(other.counted(all()).await, 0, "reading needs no lock");
+    eventually(async || other.try_to_store(deaths(1)).await.ok()).await;
+
+    thaw.send(()).unwrap();
+    assert!(matches!(import.await.unwrap(), Err(Error::Unavailable(_))));
+    assert!(other.audit_trail(None, None, 9).await.unwrap().is_empty());
+}
