@@ -123,6 +123,7 @@ fn read_counts(row: &mut Fields) -> Counts {
 }
 
 /// The keys of some causes.
+#[derive(Default)]
 pub struct Keys(HashMap<CauseId, CauseKey>);
 
 impl Keys {
@@ -131,6 +132,13 @@ impl Keys {
         let causes =
             transaction.rows(&format!("SELECT {COLUMNS} FROM causes WHERE id IN ({})", list(ids)), &[], read)?;
         Ok(Self(causes.into_iter().map(|cause| (cause.id, cause.key)).collect()))
+    }
+
+    pub fn get_or_load(&mut self, transaction: &dyn Transaction, id: CauseId) -> Result<&CauseKey> {
+        if !self.0.contains_key(&id) {
+            self.0.extend(Self::load(transaction, [id])?.0);
+        }
+        self.get(id)
     }
 
     pub fn get(&self, id: CauseId) -> Result<&CauseKey> {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, btree_map};
 
+use crate::causes::Keys;
 use crate::database::{Transaction, list, time, values};
 use crate::error::Result;
 use crate::record::Record;
@@ -15,6 +16,7 @@ pub struct Changes<'a> {
     revision: i64,
     last_letter: LetterId,
     known_causes: HashMap<CauseKey, CauseId>,
+    keys: Keys,
     tallies: BTreeMap<CauseId, Tally>,
     jobs: BTreeMap<i64, Option<Job>>,
 }
@@ -39,6 +41,7 @@ impl<'a> Changes<'a> {
             revision: revision + 1,
             last_letter: LetterId(last),
             known_causes: HashMap::new(),
+            keys: Keys::default(),
             tallies: BTreeMap::new(),
             jobs: BTreeMap::new(),
         })
@@ -61,6 +64,10 @@ impl<'a> Changes<'a> {
         let id = causes::find_or_add(self.transaction, key)?;
         self.known_causes.insert(key.clone(), id);
         Ok(id)
+    }
+
+    pub fn key(&mut self, cause: CauseId) -> Result<&CauseKey> {
+        self.keys.get_or_load(self.transaction, cause)
     }
 
     pub fn tally(&mut self, cause: CauseId) -> &mut Tally {

@@ -7,10 +7,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use restante_amqp::Message;
 
-use crate::causes::Keys;
 use crate::changes::Changes;
 use crate::database::{millis, time, values};
 use crate::error::Result;
+use crate::likeness::lasting_properties;
 use crate::record::Record;
 use crate::sends::Send;
 use crate::{CauseKey, Event, Happening, Ledger, LetterId, Origin, SendId, SendKind, State, Target};
@@ -75,36 +75,57 @@ impl Ledger {
         decide: fn(&A, Option<u32>) -> Fate,
     ) -> Result<Vec<Taken>> {
         self.change(move |changes| {
-            let any_redelivered = arrivals.iter().any(|arrival| arrival.as_ref().is_redelivered);
-            let mut recent = if any_redelivered { recent_fingerprints(changes)? } else { HashMap::new() };
-            let take = |arrival: &A| take(changes, arrival.as_ref(), &mut recent, |attempts| decide(arrival, attempts));
+            let mut earlier = Earlier::load(changes, &arrivals)?;
+            let take =
+                |arrival: &A| take(changes, arrival.as_ref(), &mut earlier, |attempts| decide(arrival, attempts));
             arrivals.iter().map(take).collect()
         })
         .await
     }
 }
 
-fn recent_fingerprints(changes: &Changes) -> Result<HashMap<i64, LetterId>> {
-    let sql = "SELECT fingerprint, id FROM letters ORDER BY id DESC LIMIT ?1";
-    let rows =
-        changes.transaction.rows(sql, values![RECENT_LETTERS], |mut row| Ok((row.number(), LetterId(row.number()))));
-    Ok(rows?.into_iter().collect())
+/// What a batch is compared with. It is read at once, for on a server each query costs a round trip.
+#[derive(Default)]
+struct Earlier {
+    /// The latest letters by fingerprint, newest first.
+    recent: HashMap<i64, Vec<LetterId>>,
+    /// The letters that arrivals name, until one is used.
+    named: HashMap<LetterId, Record>,
+}
+
+impl Earlier {
+    fn load(changes: &Changes, arrivals: &[impl AsRef<Arrival>]) -> Result<Self> {
+        let (arrivals, mut earlier) = (arrivals.iter().map(AsRef::as_ref), Self::default());
+        if arrivals.clone().any(|arrival| arrival.is_redelivered) {
+            let sql = "SELECT fingerprint, id FROM letters ORDER BY id DESC LIMIT ?1";
+            changes.transaction.visit(sql, values![RECENT_LETTERS], &mut |mut row| {
+                earlier.recent.entry(row.number()).or_default().push(LetterId(row.number()));
+                Ok(true)
+            })?;
+        }
+        let named: Vec<_> = arrivals.filter_map(|arrival| Some(arrival.echo?.letter)).collect();
+        if !named.is_empty() {
+            earlier.named.extend(Record::load_all(changes.transaction, named)?.into_iter().map(|it| (it.id, it)));
+        }
+        Ok(earlier)
+    }
 }
 
 fn fingerprint(Arrival { message, cause, .. }: &Arrival) -> i64 {
     let mut head = crc32fast::Hasher::new();
-    [cause.taken_from.as_bytes(), &message.routing_key, &message.properties].iter().for_each(|part| head.update(part));
+    let parts = [cause.taken_from.as_bytes(), &message.routing_key, &lasting_properties(message)];
+    parts.iter().for_each(|part| head.update(part));
     i64::from(head.finalize()) << 32 | i64::from(crc32fast::hash(&message.body))
 }
 
 fn take(
     changes: &mut Changes,
     arrival: &Arrival,
-    recent: &mut HashMap<i64, LetterId>,
+    earlier: &mut Earlier,
     decide: impl FnOnce(Option<u32>) -> Fate,
 ) -> Result<Taken> {
     let fingerprint = fingerprint(arrival);
-    let known = recognise(changes, arrival)?;
+    let known = recognise(changes, arrival, earlier)?;
     let is_forgotten = matches!(known, Known::No { is_forgotten: true, .. });
     let mut record = match known {
         Known::Rejoins(mut record) => {
@@ -119,7 +140,7 @@ fn take(
         }
         Known::No { resembles, .. } => {
             let (id, cause) = (changes.new_id(), changes.cause(&arrival.cause)?);
-            let twin = arrival.is_redelivered.then(|| recent.remove(&fingerprint)).flatten();
+            let twin = arrival.is_redelivered.then(|| earlier.recent.get_mut(&fingerprint)?.pop()).flatten();
             let new = Record::new(id, cause, arrival.cause.vhost.clone(), arrival.origin.clone());
             Record { repeat_of: twin.or(resembles), ..new }
         }
@@ -166,19 +187,22 @@ enum Known {
 }
 
 /// Consumers copy headers onto new messages, so the letter that one names may have nothing to do with it.
-fn recognise(changes: &Changes, arrival: &Arrival) -> Result<Known> {
+fn recognise(changes: &mut Changes, arrival: &Arrival, earlier: &mut Earlier) -> Result<Known> {
     let unknown = Ok(Known::No { resembles: None, is_forgotten: false });
     let (Some(echo), Some(queue)) = (arrival.echo, arrival.cause.queue.as_deref()) else { return unknown };
-    let found = Record::load(changes.transaction, echo.letter)?.filter(|record| record.vhost == arrival.cause.vhost);
+    let found = match earlier.named.remove(&echo.letter) {
+        None => Record::load(changes.transaction, echo.letter)?,
+        loaded => loaded,
+    };
+    let found = found.filter(|record| record.vhost == arrival.cause.vhost);
     let Some(record) = found else { return Ok(Known::No { resembles: None, is_forgotten: true }) };
-    let died_here =
-        || Ok(Keys::load(changes.transaction, [record.cause])?.get(record.cause)?.queue.as_deref() == Some(queue));
+    let died_here = changes.key(record.cause)?.queue.as_deref() == Some(queue);
 
     if let Some(send) = &record.send
         && echo.send.map_or(record.state == State::Sent || record.is_claimed, |id| id == send.id)
     {
         let was_sent_here = match &send.target {
-            Target::Source => died_here()?,
+            Target::Source => died_here,
             Target::Queue(target) => target == queue,
             Target::Exchange { exchange, routing_key } if exchange.is_empty() => {
                 routing_key.as_ref().map_or(&record.origin.routing_key[..], |key| key.as_bytes()) == queue.as_bytes()
@@ -187,8 +211,7 @@ fn recognise(changes: &Changes, arrival: &Arrival) -> Result<Known> {
         };
         return if was_sent_here { Ok(Known::Rejoins(record)) } else { unknown };
     }
-    let is_here: Result<bool> = died_here();
-    if !is_here? || record.message(changes.transaction)?.body != arrival.message.body {
+    if !died_here || record.message(changes.transaction)?.body != arrival.message.body {
         return unknown;
     }
     Ok(match echo.send {

@@ -16,6 +16,7 @@ mod import;
 mod intake;
 mod ledger;
 mod letters;
+mod likeness;
 mod notes;
 mod postgres;
 mod record;

@@ -68,7 +68,8 @@ impl Needle {
         Ok(Self {
             pattern: pattern.map_err(|_| Error::Refused("the text to search for is too long".into()))?,
             escape: Finder::new(b"\\u"),
-            may_be_in_a_number: text.bytes().all(|byte| byte.is_ascii_digit() || b"-.".contains(&byte)),
+            may_be_in_a_number: text.bytes().all(|byte| byte.is_ascii_digit() || b"-.".contains(&byte))
+                || ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(text)),
             has_escapable: text.contains(['/', '"', '\\']),
         })
     }
@@ -80,13 +81,8 @@ impl Needle {
     }
 
     fn is_in_properties(&self, encoded: &[u8]) -> bool {
-        if !self.is_in(encoded) {
-            let is_in_number = |(_, value): (_, Value)| {
-                let is_text = matches!(value, Value::Text(_) | Value::Bytes(_));
-                !is_text && header_text(value).is_some_and(|text| self.pattern.is_match(text.as_bytes()))
-            };
-            let headers = || Properties::trusted(encoded).headers.unwrap_or_default();
-            return self.may_be_in_a_number && headers().iter().any(is_in_number);
+        if !self.may_be_in_a_number && !self.is_in(encoded) {
+            return false;
         }
         let all = Properties::trusted(encoded);
         let texts =

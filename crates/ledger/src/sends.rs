@@ -155,14 +155,13 @@ impl Ledger {
     pub async fn conclude(&self, outcomes: Vec<(LetterId, SendId, SendOutcome)>) -> Result<()> {
         self.change(move |changes| {
             let records = Record::load_all(changes.transaction, outcomes.iter().map(|(letter, ..)| *letter))?;
-            let causes = Keys::load(changes.transaction, records.iter().map(|record| record.cause))?;
             let mut records: HashMap<_, _> = records.into_iter().map(|record| (record.id, record)).collect();
             for (letter, id, outcome) in outcomes {
-                let is_this_send = |record: &Record| record.send.as_ref().is_some_and(|send| send.id == id);
-                let found =
-                    records.remove(&letter).filter(|record| record.state == State::Waiting && is_this_send(record));
-                if let Some(mut record) = found {
-                    changes.conclude(&mut record, outcome, &causes)?;
+                if let Some(record) = records.get_mut(&letter)
+                    && record.state == State::Waiting
+                    && record.send.as_ref().is_some_and(|send| send.id == id)
+                {
+                    changes.conclude(record, outcome)?;
                 }
             }
             Ok(())
@@ -183,9 +182,9 @@ impl Record {
 }
 
 impl Changes<'_> {
-    fn conclude(&mut self, record: &mut Record, outcome: SendOutcome, causes: &Keys) -> Result<()> {
+    fn conclude(&mut self, record: &mut Record, outcome: SendOutcome) -> Result<()> {
         match outcome {
-            SendOutcome::Confirmed => self.confirm(record, causes)?,
+            SendOutcome::Confirmed => self.confirm(record)?,
             SendOutcome::Failed(problem) => self.fail(record, storable(&problem))?,
             SendOutcome::Refused(wait) => {
                 record.send.iter_mut().for_each(|send| send.refusals += 1);
@@ -200,7 +199,7 @@ impl Changes<'_> {
         self.save(record)
     }
 
-    fn confirm(&mut self, record: &mut Record, causes: &Keys) -> Result<()> {
+    fn confirm(&mut self, record: &mut Record) -> Result<()> {
         let Some(Send { id: send_id, kind, target, job, .. }) = record.send.clone() else { return Ok(()) };
         record.end_wait(State::Sent);
         match kind {
@@ -215,7 +214,7 @@ impl Changes<'_> {
             SendKind::Forward => {}
         }
         let user = self.job(job)?.map(|job| job.count_sent());
-        let to = target.describe(causes.get(record.cause)?, &record.origin);
+        let to = target.describe(self.key(record.cause)?, &record.origin);
         self.note(record, Happening::Sent { kind, send_id, to, user })
     }
 
@@ -232,7 +231,7 @@ impl Changes<'_> {
     /// Ends the send of a letter that has died again, which may be known before the broker's confirm is.
     pub fn came_back(&mut self, record: &mut Record) -> Result<()> {
         if record.state == State::Waiting {
-            self.confirm(record, &Keys::load(self.transaction, [record.cause])?)?;
+            self.confirm(record)?;
         }
         let Some(send) = record.send.take() else { return Ok(()) };
         record.answered = Some(send.id);

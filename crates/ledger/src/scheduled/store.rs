@@ -13,6 +13,7 @@ use ring::digest::{Context, SHA256};
 use super::recount;
 use crate::database::{Transaction, Value, storable, values};
 use crate::error::Result;
+use crate::likeness::lasting_properties;
 use crate::{Ledger, SendId};
 
 /// How many of a consumer's batches may lack their acknowledgement, and how many consumers of the past are remembered.
@@ -123,7 +124,7 @@ impl Taker {
 fn fingerprint(message: &Message) -> Option<Fingerprint> {
     message.properties().message_id?;
     let mut digest = Context::new(&SHA256);
-    for part in [&message.routing_key, &message.properties, &message.body] {
+    for part in [&message.routing_key[..], &lasting_properties(message), &message.body] {
         digest.update(&(part.len() as u64).to_be_bytes());
         digest.update(part);
     }
