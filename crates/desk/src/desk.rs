@@ -12,6 +12,7 @@ use crate::dispatch::{Publishers, WaysBack};
 use crate::health::Health;
 use crate::intake::{DeathLog, Taking};
 use crate::link::{Broker, Credentials};
+use crate::scheduled::Scheduler;
 use crate::survey::Survey;
 use crate::topology_cache::Topologies;
 use crate::{Caller, Result, Settings, SignIn};
@@ -37,6 +38,7 @@ pub(crate) struct Parts {
     pub taking: Taking,
     pub death_log: DeathLog,
     pub monitor: Monitor,
+    pub scheduler: Scheduler,
     /// A send may have become due sooner.
     pub sends_changed: Notify,
     /// A replay may be able to go on.
@@ -72,6 +74,7 @@ impl Desk {
             taking: Taking::default(),
             death_log: DeathLog::new(settings.log_preview),
             monitor: Monitor::new(&settings.alerts),
+            scheduler: Scheduler::default(),
             sends_changed: Notify::new(),
             replays_changed: Notify::new(),
             stop: watch::Sender::new(false),
@@ -83,6 +86,7 @@ impl Desk {
         desk.spawn(desk.clone().monitor());
         desk.spawn(desk.clone().dispatch());
         desk.spawn(desk.clone().feed_replays());
+        desk.spawn(desk.clone().watch_schedule());
         desk.spawn(desk.clone().apply_retention());
         desk.spawn(desk.clone().summarise_floods());
         desk

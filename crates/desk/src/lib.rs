@@ -22,6 +22,7 @@ pub mod portable;
 pub mod queues;
 mod retention;
 mod rules;
+pub mod scheduled;
 pub mod send;
 pub mod settings;
 pub mod spelling;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::alerts::{AlertSettings, Thresholds};
+use crate::scheduled::ScheduledSettings;
 use crate::{Glob, Reason};
 
 #[derive(Clone, Debug)]
@@ -26,6 +27,7 @@ pub struct Settings {
     /// Past this size of the ledger, letters wait in the broker.
     pub max_ledger_bytes: u64,
     pub alerts: AlertSettings,
+    pub scheduled: ScheduledSettings,
 }
 
 impl Default for Settings {
@@ -42,6 +44,7 @@ impl Default for Settings {
             keep_review: None,
             max_ledger_bytes: 10 << 30,
             alerts: AlertSettings::default(),
+            scheduled: ScheduledSettings::default(),
         }
     }
 }

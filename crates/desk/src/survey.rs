@@ -58,6 +58,7 @@ impl Desk {
             }
             let vhosts = self.vhosts();
             self.take_from(&vhosts);
+            self.take_delays_in(&vhosts);
             for gone in before.iter().filter(|vhost| vhosts.binary_search(vhost).is_err()) {
                 self.0.consuming.forget(gone);
                 self.0.publishers.forget(gone);

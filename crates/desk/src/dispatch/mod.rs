@@ -9,19 +9,19 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use restante_amqp::ReplyCode;
-use restante_ledger::{Claim, SendOutcome};
+use restante_ledger::SendOutcome;
 use tokio::sync::mpsc;
 
 pub(crate) use self::outgoing::{FORWARDS_HEADER, LETTER_HEADER, QUEUE_HEADER, USER_HEADER};
-pub(crate) use self::publisher::Publishers;
-pub(crate) use self::way_back::WaysBack;
+pub(crate) use self::publisher::{Published, Publishers};
+pub(crate) use self::way_back::{Way, WaysBack};
 use crate::pause::Pause;
 use crate::{Concern, Desk};
 
 /// A crash between their confirms and the next commit repeats this many at most.
 const BATCH: u32 = 250;
 /// After this long, another desk takes over a dead one's claims.
-const LEASE: Duration = Duration::from_secs(20);
+pub(crate) const LEASE: Duration = Duration::from_secs(20);
 /// How soon a desk notices what another has planned.
 pub(crate) const SHARED_POLL: Duration = Duration::from_secs(1);
 
@@ -72,7 +72,11 @@ impl Desk {
             }
             let outcomes = match refusal {
                 Some((_, why)) => vec![SendOutcome::Failed(why); claims.len()],
-                None => self.hold_claims(vhost, &claims, self.send_round(vhost, &claims)).await,
+                None => {
+                    let renew =
+                        || self.ledger().extend_claims(claims.iter().map(|claim| claim.letter).collect(), LEASE);
+                    self.hold_claims(vhost, renew, self.send_round(vhost, &claims)).await
+                }
             };
             let is_unsure = outcomes.iter().any(|outcome| matches!(outcome, SendOutcome::Unknown));
             let outcomes: Vec<_> =
@@ -86,21 +90,26 @@ impl Desk {
     }
 
     /// Renews the lease for as long as `work` takes.
-    async fn hold_claims<T>(&self, vhost: &str, claims: &[Claim], work: impl Future<Output = T>) -> T {
-        let renew = async {
+    pub(crate) async fn hold_claims<T, F: Future>(
+        &self,
+        vhost: &str,
+        renew: impl Fn() -> F,
+        work: impl Future<Output = T>,
+    ) -> T {
+        let renewing = async {
             loop {
                 tokio::time::sleep(LEASE / 8).await;
                 if let Some(why) = self.0.publishers.blocked(vhost).await {
-                    let message = format!("letters wait in the ledger: the broker blocks publishers ({why})");
+                    let message = format!("what is due waits in the ledger: the broker blocks publishers ({why})");
                     self.0.health.report(Concern::Sending.of(vhost, None), message);
                 }
                 // If this fails, so will the next step, which says so.
-                self.ledger().extend_claims(claims.iter().map(|claim| claim.letter).collect(), LEASE).await.ok();
+                renew().await;
             }
         };
         tokio::select! {
             outcome = work => outcome,
-            never = renew => never,
+            never = renewing => never,
         }
     }
 }

@@ -130,7 +130,7 @@ impl Desk {
         )))
     }
 
-    async fn may_impersonate(&self) -> bool {
+    pub(crate) async fn may_impersonate(&self) -> bool {
         #[derive(serde::Deserialize)]
         struct Account {
             name: String,

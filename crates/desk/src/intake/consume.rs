@@ -12,16 +12,17 @@ use crate::desk::Running;
 use crate::pause::Pause;
 use crate::{Concern, Desk};
 
-/// A crash between a commit and its acknowledgement repeats this many at most.
-const BATCH: usize = 250;
 /// The next batch arrives while one is stored.
-pub const PREFETCH: u16 = 2 * BATCH as u16;
+pub const PREFETCH: u16 = 500;
 const ROOM_CHECK: Duration = Duration::from_secs(1);
 /// A consumer that lasted this long was no failure to start.
 const STEADY: Duration = Duration::from_secs(5);
 
 /// A queue, and how its messages are stored.
 pub trait Source: Send + Sync + 'static {
+    /// A crash between a commit and its acknowledgement repeats this many at most.
+    const BATCH: usize = 250;
+
     fn vhost(&self) -> &str;
     fn queue(&self) -> &str;
     /// Declares what is the desk's own.
@@ -105,15 +106,15 @@ impl Desk {
     }
 
     /// Ends well when the desk stops or the ledger is full.
-    async fn drain(
+    async fn drain<S: Source>(
         &self,
-        source: &impl Source,
+        source: &S,
         consumer: &mut Consumer,
         progress: &Progress,
         running: &mut Running,
     ) -> Result<(), Error> {
         let channel: Channel = consumer.channel().clone();
-        while let Some(batch) = running.unless_stopped(consumer.next_batch(BATCH)).await {
+        while let Some(batch) = running.unless_stopped(consumer.next_batch(S::BATCH)).await {
             let batch = batch?;
             let Some(last) = batch.last().map(|delivery| delivery.tag) else { continue };
             if !self.has_room().await {

@@ -59,7 +59,16 @@ impl Api {
 
     /// An empty reply reads as `null`, which `()` accepts.
     pub async fn post<T: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<T, ApiError> {
-        decode(path, &self.request(Method::POST, path, &[], encode(body)?).await?)
+        self.call(Method::POST, path, body).await
+    }
+
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &[&str],
+        body: &impl Serialize,
+    ) -> Result<T, ApiError> {
+        decode(path, &self.request(method, path, &[], encode(body)?).await?)
     }
 
     pub async fn delete(&self, path: &[&str]) -> Result<(), ApiError> {

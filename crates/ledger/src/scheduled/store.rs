@@ -32,7 +32,7 @@ pub struct Due {
 }
 
 /// One consumer of the messages for one exchange.
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Taker {
     exchange: i64,
     id: i64,
@@ -51,12 +51,10 @@ impl Ledger {
         .await
     }
 
-    /// Stores all or none. Returns how many are repeats of messages that were stored before.
-    pub async fn hold(&self, taker: &mut Taker, arrivals: Arc<[Due]>) -> Result<u64> {
-        let this = taker.clone();
-        let repeats = self.schedule(move |transaction| this.hold(transaction, &arrivals)).await?;
-        taker.batches += 1;
-        Ok(repeats)
+    /// Stores all or none. Returns the taker of the next batch, and how many are repeats of what was stored before.
+    pub async fn hold(&self, &taker: &Taker, arrivals: Arc<[Due]>) -> Result<(Taker, u64)> {
+        let repeats = self.schedule(move |transaction| taker.hold(transaction, &arrivals)).await?;
+        Ok((Taker { batches: taker.batches + 1, ..taker }, repeats))
     }
 }
 

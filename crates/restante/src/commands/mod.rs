@@ -5,12 +5,14 @@ mod audit;
 pub mod client;
 mod completions;
 mod config;
+mod delay;
 pub mod exit;
 mod filter;
 mod letters;
 mod listing;
 mod queue;
 mod replays;
+mod scheduled;
 mod send;
 mod status;
 pub mod terminal;
@@ -78,6 +80,12 @@ enum Task {
     /// List who changed what, the newest first
     #[command(after_help = "Example:\n  restante audit --limit 10")]
     Audit(audit::Command),
+    /// List, cancel and move the messages that are held until their time
+    #[command(subcommand, after_help = "Example:\n  restante scheduled list")]
+    Scheduled(scheduled::Command),
+    /// Let an ordinary exchange delay messages, also on RabbitMQ
+    #[command(subcommand, after_help = "Example:\n  restante delay enable reminders")]
+    Delay(delay::Command),
     /// Work with restante.toml
     #[command(subcommand, after_help = "Example:\n  restante config check restante.toml")]
     Config(config::Command),
@@ -96,6 +104,8 @@ impl Task {
             Self::Letters(command) => command.run(global).await,
             Self::Replays(command) => command.run(global).await,
             Self::Audit(command) => command.run(global).await,
+            Self::Scheduled(command) => command.run(global).await,
+            Self::Delay(command) => command.run(global).await,
             Self::Config(command) => command.run(),
             Self::Completions(command) => command.run(),
         }

@@ -1,4 +1,4 @@
-//! `[desk]`, `[ledger]` and `[[watch]]`.
+//! `[desk]`, `[ledger]`, `[scheduled]` and `[[watch]]`.
 
 use std::time::Duration;
 
@@ -23,6 +23,10 @@ pub fn read(sources: &mut Sources, flags: &Flags, role: Role, remote_vhost: Opti
     desk.error_headers = sources.list("desk.error_headers", units::name).unwrap_or_default();
     desk.source_headers = sources.list("desk.source_headers", units::name).unwrap_or_default();
     desk.log_preview = sources.get("log.preview", units::boolean).unwrap_or(desk.log_preview);
+
+    desk.scheduled.targets = sources.list("scheduled.targets", units::glob).unwrap_or_default();
+    let rate = sources.get("scheduled.max_rate", units::number_within(1..=1_000_000));
+    desk.scheduled.max_rate = rate.unwrap_or(desk.scheduled.max_rate);
 
     desk.alerts = alerts::read(sources);
     desk.watches = sources.each("watch", |table| read_watch(table, desk.alerts.thresholds));

@@ -6,6 +6,7 @@ mod input;
 mod letters;
 mod queues;
 mod replays;
+mod scheduled;
 mod signed_in;
 mod status;
 
@@ -31,7 +32,14 @@ pub const PREFIX: &str = "/api/v1";
 type Routes = OpenApiRouter<Site>;
 
 fn routes() -> Routes {
-    let parts = [status::routes(), letters::routes(), queues::routes(), replays::routes(), alerts::routes()];
+    let parts = [
+        status::routes(),
+        letters::routes(),
+        queues::routes(),
+        replays::routes(),
+        alerts::routes(),
+        scheduled::routes(),
+    ];
     parts.into_iter().fold(OpenApiRouter::with_openapi(Description::openapi()), Routes::merge)
 }
 

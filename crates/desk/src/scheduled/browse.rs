@@ -1,0 +1,313 @@
+//! Listing, counting and showing scheduled messages, from the broker and the ledger together.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use restante_amqp::Message;
+use restante_ledger::{Delaying, ScheduledQuery, Standing};
+use serde::{Deserialize, Serialize};
+use utoipa::IntoParams;
+
+use super::built_in::{self, Counted, Holder, Listed, Shown};
+use super::view::{
+    self, Id, Place, ScheduledBucket, ScheduledDetail, ScheduledFigures, ScheduledHistogram, ScheduledHolder,
+    ScheduledMessage,
+};
+use crate::{Caller, Desk, Error, Page, Paging, Result, spelling};
+
+const SEARCH_BYTES: usize = 1000;
+const MOST_BUCKETS: u64 = 1000;
+/// A century.
+const LONGEST_STEP_SECONDS: u64 = 3_155_760_000;
+
+/// A message must meet every part. An empty value, as a form sends it, is no value.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ScheduledFilter {
+    pub vhost: Option<String>,
+    /// The exchange that they wait for, or its twin.
+    pub exchange: Option<String>,
+    /// The queue that holds them.
+    pub queue: Option<String>,
+    pub message_id: Option<String>,
+    /// Text in the body, the headers or the routing key, in any case.
+    pub search: Option<String>,
+    /// They are due at or after this time.
+    pub due_from: Option<String>,
+    pub due_before: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct HistogramQuery {
+    pub vhost: Option<String>,
+    pub exchange: Option<String>,
+    pub queue: Option<String>,
+    /// When the first bucket starts. The default is now.
+    pub from: Option<String>,
+    /// The default is an hour.
+    pub step_seconds: Option<u64>,
+    /// From 1 to 1,000. The default is 24.
+    pub buckets: Option<u64>,
+}
+
+/// The exchanges and queues that a request covers.
+struct Holders {
+    in_broker: Vec<Holder>,
+    in_ledger: Vec<Delaying>,
+}
+
+/// How far a listing has come in each of the two places.
+#[derive(Default)]
+struct Cursor {
+    broker: Option<String>,
+    ledger: Option<(i64, i64)>,
+}
+
+impl Desk {
+    /// In order of due time.
+    pub async fn scheduled(
+        &self,
+        caller: &Caller,
+        filter: &ScheduledFilter,
+        paging: &Paging,
+    ) -> Result<Page<ScheduledMessage>> {
+        let (rows, mut cursor) = (paging.rows()?, paging.after::<Cursor>()?.unwrap_or_default());
+        let (due_from, due_before) =
+            (read_time("due_from", &filter.due_from)?, read_time("due_before", &filter.due_before)?);
+        let (message_id, search) = (given(&filter.message_id), given(&filter.search));
+        if message_id.into_iter().chain(search).any(|text| text.len() > SEARCH_BYTES) {
+            return Err(Error::Invalid(format!("search and message_id may have at most {SEARCH_BYTES} bytes")));
+        }
+        let holders = self.holders(caller, filter).await?;
+        let query = [
+            ("limit", Some(rows.to_string())),
+            ("after", cursor.broker.clone()),
+            ("due_from", due_from.map(|time| time.to_string())),
+            ("due_before", due_before.map(|time| time.to_string())),
+            ("message_id", message_id.map(Into::into)),
+            ("search", search.map(Into::into)),
+        ];
+        let listed: Listed = self.ask_broker(&["scheduled"], &holders, &query).await?.unwrap_or_default();
+        let query = ScheduledQuery {
+            exchanges: holders.ledger_ids(),
+            after: cursor.ledger,
+            due_from: due_from.map(millis_up),
+            due_before: due_before.map(millis_up),
+            message_id: message_id.map(Into::into),
+            search: search.map(Into::into),
+            limit: rows + 1,
+        };
+        let mut in_ledger = self.ledger().scheduled(query).await?.into_iter().peekable();
+        let (mut in_broker, mut items) = (listed.items.into_iter().peekable(), Vec::new());
+        while (items.len() as u64) < rows {
+            let before = in_ledger.peek().map(|row| view::time(row.due));
+            if let Some(held) = in_broker.next_if(|held| before.is_none_or(|time| held.due <= time)) {
+                items.push(held.view(caller));
+                cursor.broker = Some(held.cursor);
+            } else if let Some(row) = in_ledger.next() {
+                cursor.ledger = Some((row.due, row.id));
+                items.push(ScheduledMessage::of_row(row, caller));
+            } else {
+                break;
+            }
+        }
+        let has_more = listed.next.is_some() || in_broker.peek().is_some() || in_ledger.peek().is_some();
+        Ok(Page { items, next: has_more.then(|| cursor.to_string()) })
+    }
+
+    /// The exchanges and queues that hold any, and that the caller may read.
+    pub async fn scheduled_holders(&self, caller: &Caller) -> Result<Vec<ScheduledHolder>> {
+        Ok(self.holders(caller, &ScheduledFilter::default()).await?.views())
+    }
+
+    /// How many fall due when. The counts are exact, and no message is read for them.
+    pub async fn scheduled_histogram(&self, caller: &Caller, query: &HistogramQuery) -> Result<ScheduledHistogram> {
+        let (step, buckets) = (query.step_seconds.unwrap_or(3600), query.buckets.unwrap_or(24));
+        if !(1..=MOST_BUCKETS).contains(&buckets) || !(1..=LONGEST_STEP_SECONDS).contains(&step) {
+            let limits =
+                format!("buckets must be from 1 to {MOST_BUCKETS}, and step_seconds from 1 to {LONGEST_STEP_SECONDS}");
+            return Err(Error::Invalid(limits));
+        }
+        let from = read_time("from", &query.from)?.unwrap_or_else(Timestamp::now).as_millisecond().max(0);
+        let edges: Vec<_> = (0..=buckets).map(|bucket| from + (bucket * step * 1000) as i64).collect();
+        let HistogramQuery { vhost, exchange, queue, .. } = query.clone();
+        let holders = self.holders(caller, &ScheduledFilter { vhost, exchange, queue, ..Default::default() }).await?;
+
+        let mut counts = self.ledger().count_scheduled(holders.ledger_ids(), edges.clone()).await?;
+        let query =
+            [("from", view::time(from).to_string()), ("step", step.to_string()), ("buckets", buckets.to_string())];
+        let query = query.map(|(name, value)| (name, Some(value)));
+        if let Some(Counted { before, buckets, after }) =
+            self.ask_broker(&["scheduled", "histogram"], &holders, &query).await?
+        {
+            let in_broker = [before].into_iter().chain(buckets.iter().map(|bucket| bucket.count)).chain([after]);
+            counts.iter_mut().zip(in_broker).for_each(|(count, more)| *count += more);
+        }
+        let (total, after, mut counts) = (counts.iter().sum(), counts.pop().unwrap_or(0), counts.into_iter());
+        let before = counts.next().unwrap_or(0);
+        let buckets = edges.iter().zip(counts).map(|(&from, count)| ScheduledBucket { from: view::time(from), count });
+        Ok(ScheduledHistogram { total, before, buckets: buckets.collect(), after, step_seconds: step })
+    }
+
+    pub async fn scheduled_message(&self, caller: &Caller, id: &str) -> Result<ScheduledDetail> {
+        let (scheduled, message) = self.scheduled_content(caller, id).await?;
+        Ok(ScheduledDetail { scheduled, message: (&message).into() })
+    }
+
+    /// The same, with the message as bytes.
+    pub async fn scheduled_content(&self, caller: &Caller, id: &str) -> Result<(ScheduledMessage, Message)> {
+        self.find_scheduled(caller, &id.parse()?, true).await
+    }
+
+    /// What the caller may not read is not there. Without `with_content`, the message is not to be relied on.
+    pub(super) async fn find_scheduled(
+        &self,
+        caller: &Caller,
+        id: &Id,
+        with_content: bool,
+    ) -> Result<(ScheduledMessage, Message)> {
+        match id {
+            Id::Broker(name) => {
+                let query: &[_] = if with_content { &[] } else { &[("truncate", "0")] };
+                let shown = self.broker().api().get::<Shown>(&["scheduled", name], query).await;
+                let shown = shown.map_err(|error| built_in::failure(id, error))?;
+                let is_seen = self.sees(caller, &shown.held.holder.vhost, shown.held.holder.place());
+                is_seen.then(|| (shown.held.view(caller), shown.message())).ok_or_else(|| id.unknown())
+            }
+            Id::Ledger(number) => match self.ledger().scheduled_message(*number, with_content).await? {
+                Standing::Waiting(row, content) if self.sees(caller, &row.vhost, Place::Twin(&row.exchange)) => {
+                    let (exchange, routing_key) = (row.exchange.clone().into(), row.routing_key.clone());
+                    let (properties, body) = content.unwrap_or_default();
+                    Ok((ScheduledMessage::of_row(row, caller), Message { exchange, routing_key, properties, body }))
+                }
+                Standing::Gone => Err(id.gone()),
+                Standing::Waiting(..) | Standing::Unknown => Err(id.unknown()),
+            },
+        }
+    }
+
+    /// Of every virtual host that is served, whoever asks.
+    pub async fn scheduled_figures(&self) -> Result<ScheduledFigures> {
+        let summary = self.broker_summary().await?;
+        let mut holders = Holders { in_broker: summary.holders, in_ledger: self.ledger().delaying().await? };
+        holders.retain(|vhost, _| self.settings().serves(vhost));
+        let behind = holders.in_ledger.iter().map(|delaying| -delaying.wait as f64 / 1e3);
+        let behind = behind.chain(holders.in_broker.iter().map(|holder| holder.behind_seconds));
+        let (behind_seconds, holders, mut lateness) = (behind.fold(0.0, f64::max), holders.views(), summary.lateness);
+        lateness.add(&self.0.scheduler.lateness.lock());
+        Ok(ScheduledFigures {
+            count: holders.iter().map(|holder| holder.count).sum(),
+            holders,
+            behind_seconds,
+            lateness,
+        })
+    }
+
+    fn sees(&self, caller: &Caller, vhost: &str, place: Place) -> bool {
+        self.settings().serves(vhost) && place.allows(|name| caller.may_read(vhost, name))
+    }
+
+    async fn holders(&self, caller: &Caller, filter: &ScheduledFilter) -> Result<Holders> {
+        let mut holders =
+            Holders { in_broker: self.broker_summary().await?.holders, in_ledger: self.ledger().delaying().await? };
+        holders.retain(|vhost, place| {
+            let is_named = |asked: &Option<String>, is_of_kind: bool| {
+                given(asked).is_none_or(|asked| is_of_kind && place.allows(|name| name == asked))
+            };
+            let is_queue = matches!(place, Place::Queue(_));
+            given(&filter.vhost).is_none_or(|asked| asked == vhost)
+                && is_named(&filter.exchange, !is_queue)
+                && is_named(&filter.queue, is_queue)
+                && self.sees(caller, vhost, place)
+        });
+        Ok(holders)
+    }
+
+    /// `None` if none of the holders is the broker's.
+    async fn ask_broker<T: serde::de::DeserializeOwned>(
+        &self,
+        path: &[&str],
+        holders: &Holders,
+        query: &[(&'static str, Option<String>)],
+    ) -> Result<Option<T>> {
+        if holders.in_broker.is_empty() {
+            return Ok(None);
+        }
+        let keys = holders.in_broker.iter().map(|holder| holder.key.to_string()).collect::<Vec<_>>().join(",");
+        let query = query.iter().filter_map(|(name, value)| Some((*name, value.as_deref()?)));
+        let query: Vec<_> = query.chain([("holders", keys.as_str())]).collect();
+        Ok(Some(self.broker().api().get(path, &query).await?))
+    }
+}
+
+impl Holders {
+    fn retain(&mut self, keep: impl Fn(&str, Place) -> bool) {
+        self.in_broker.retain(|holder| keep(&holder.name.vhost, holder.name.place()));
+        self.in_ledger.retain(|delaying| keep(&delaying.vhost, Place::Twin(&delaying.exchange)));
+    }
+
+    fn ledger_ids(&self) -> Vec<i64> {
+        self.in_ledger.iter().map(|delaying| delaying.id).collect()
+    }
+
+    /// An exchange with messages in both places is there once.
+    fn views(&self) -> Vec<ScheduledHolder> {
+        let in_broker = self.in_broker.iter().map(|it| it.name.place().holder(&it.name.vhost, it.count));
+        let in_ledger = self.in_ledger.iter().map(|it| Place::Twin(&it.exchange).holder(&it.vhost, it.count));
+        let mut holders: Vec<_> = in_broker.chain(in_ledger).collect();
+        holders.sort_unstable();
+        holders.dedup_by(|next, kept| {
+            let is_same = (&next.vhost, &next.exchange, &next.queue) == (&kept.vhost, &kept.exchange, &kept.queue);
+            kept.count += if is_same { next.count } else { 0 };
+            is_same
+        });
+        holders
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let ledger = self.ledger.map(|(due, id)| format!("{due}-{id}"));
+        write!(formatter, "{}_{}", self.broker.as_deref().unwrap_or_default(), ledger.unwrap_or_default())
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = ();
+
+    fn from_str(text: &str) -> std::result::Result<Self, ()> {
+        let (broker, ledger) = text.split_once('_').ok_or(())?;
+        let numbers = |text: &str| text.split_terminator('-').map(|part| part.parse::<u64>().map_err(drop)).collect();
+        let (in_broker, in_ledger): (std::result::Result<Vec<_>, ()>, _) = (numbers(broker), numbers(ledger));
+        let ledger = match in_ledger?[..] {
+            [] => None,
+            [due, id] => Some((due as i64, id as i64)),
+            _ => return Err(()),
+        };
+        match in_broker?.len() {
+            0 | 3 => Ok(Self { broker: Some(broker.into()).filter(|_| !broker.is_empty()), ledger }),
+            _ => Err(()),
+        }
+    }
+}
+
+fn given(value: &Option<String>) -> Option<&str> {
+    value.as_deref().filter(|value| !value.is_empty())
+}
+
+/// A time with no zone is in UTC.
+pub fn time(name: &str, text: &str) -> Result<Timestamp> {
+    let time = spelling::time_at(text, &Timestamp::now().to_zoned_datetime(TimeZone::UTC));
+    time.map(|time| time.at).map_err(|advice| Error::Invalid(format!("invalid {name}: {advice}")))
+}
+
+fn read_time(name: &str, text: &Option<String>) -> Result<Option<Timestamp>> {
+    given(text).map(|text| Ok(time(name, text)?.max(Timestamp::UNIX_EPOCH))).transpose()
+}
+
+fn millis_up(time: Timestamp) -> i64 {
+    (time.as_microsecond() + 999).div_euclid(1000)
+}

@@ -1,0 +1,208 @@
+//! The delaying twin of an exchange.
+//!
+//! `X.delayed` is a headers exchange. What asks to wait goes to a queue of the desk's, and all else goes straight to `X`,
+//! its alternate exchange. Each twin has a queue of its own, because a message does not always name the exchange that
+//! it came by.
+
+use std::time::Duration;
+
+use restante_amqp::client::{self, Connection};
+use restante_amqp::delay::{DELAY_HEADER, TARGET_HEADER, TIME_HEADER};
+use restante_amqp::{ReplyCode, TableBuf, Value};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::link::ApiError;
+use crate::topology::{DEAD_LETTERS, Destination, Exchange, OWN_ARGUMENT, Topology};
+use crate::{Caller, Desk, Error, Result, own};
+
+pub const TWIN_SUFFIX: &str = ".delayed";
+/// The name of a twin's queue is this and that of its exchange.
+pub const INTAKE_PREFIX: &str = "restante.delayed.";
+const LONGEST_NAME: usize = 255 - INTAKE_PREFIX.len();
+
+/// An exchange whose messages can be delayed.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct DelayingExchange {
+    pub vhost: String,
+    pub exchange: String,
+    /// Its twin or, if its type is `x-delayed-message`, itself.
+    pub publish_to: String,
+    /// How many messages wait for it. Null if the caller may not read them, or only a plugin knows.
+    pub scheduled: Option<u64>,
+    /// Why delays do not work as they should.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TwinRequest {
+    pub exchange: String,
+    /// The default is the desk's home.
+    pub vhost: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Twin {
+    pub vhost: String,
+    pub exchange: String,
+    /// The exchange to publish to.
+    pub twin: String,
+    /// Where messages are until the desk has stored them.
+    pub queue: String,
+    /// False if it was there already.
+    pub changed: bool,
+}
+
+#[derive(Deserialize)]
+struct Declared {
+    internal: bool,
+    arguments: serde_json::Value,
+}
+
+pub fn twin_of(exchange: &str) -> String {
+    format!("{exchange}{TWIN_SUFFIX}")
+}
+
+pub fn intake_of(exchange: &str) -> String {
+    format!("{INTAKE_PREFIX}{exchange}")
+}
+
+impl Desk {
+    /// A twin that is there already is mended.
+    pub async fn enable_delays(&self, caller: &Caller, request: &TwinRequest) -> Result<Twin> {
+        let allowed = self.allowed_twin(caller, request)?;
+        let Twin { vhost, exchange, twin, .. } = &allowed;
+        let declared = self.declared(vhost, exchange).await?.ok_or_else(|| {
+            Error::NotFound(format!(
+                "there is no exchange '{exchange}' in '{vhost}'; declare it first, with an ordinary type"
+            ))
+        })?;
+        if declared.internal || declared.is_own() {
+            let kind = if declared.internal { "internal" } else { "Restante's own" };
+            return Err(Error::Invalid(format!(
+                "exchange '{exchange}' is {kind}; name one that your applications publish to"
+            )));
+        }
+        let existing = self.declared(vhost, twin).await?;
+        if existing.as_ref().is_some_and(|existing| !existing.is_own()) {
+            let advice = "delete it, and let your applications only publish to it, without declaring it";
+            return Err(Error::Conflict(format!("there is an exchange '{twin}' that is not Restante's; {advice}")));
+        }
+        let connection = self.0.consuming.get(vhost).await?;
+        declare(&connection, exchange).await.map_err(|error| match error.is(ReplyCode::AccessRefused) {
+            true => {
+                Error::Forbidden(format!("the desk's own user '{}' lacks a permission: {error}", self.broker().user()))
+            }
+            false => error.into(),
+        })?;
+        self.take_delays(vhost, exchange);
+        if existing.is_none() {
+            self.ledger().audit(caller.act("enable delays", format!("exchange '{exchange}' in '{vhost}'")), 1).await?;
+        }
+        Ok(Twin { changed: existing.is_none(), ..allowed })
+    }
+
+    /// Deletes the twin. What waits is still sent at its time, and so the queue stays, for it may not be empty.
+    pub async fn disable_delays(&self, caller: &Caller, request: &TwinRequest) -> Result<Twin> {
+        let allowed = self.allowed_twin(caller, request)?;
+        let Twin { vhost, exchange, twin, .. } = &allowed;
+        if !self.declared(vhost, twin).await?.is_some_and(|declared| declared.is_own()) {
+            return Err(Error::NotFound(format!("exchange '{exchange}' in '{vhost}' has no delaying twin")));
+        }
+        self.broker().api().delete(&["exchanges", vhost, twin]).await?;
+        self.ledger().audit(caller.act("disable delays", format!("exchange '{exchange}' in '{vhost}'")), 1).await?;
+        Ok(allowed)
+    }
+
+    pub async fn delaying_exchanges(&self, caller: &Caller) -> Result<Vec<DelayingExchange>> {
+        let (holders, mut found) = (self.scheduled_holders(caller).await?, Vec::new());
+        let is_built_in = self.0.scheduler.is_built_in.get() == Some(&true);
+        for vhost in self.vhosts().iter().filter(|vhost| caller.may_enter(vhost)) {
+            let topology = self.topology(vhost, Duration::ZERO).await?;
+            for entrance in topology.exchanges() {
+                let twinned = entrance.name.strip_suffix(TWIN_SUFFIX).filter(|_| entrance.is_own);
+                let Some(exchange) = twinned.or(entrance.is_delayed.then_some(&entrance.name)) else { continue };
+                let held = holders.iter().find(|it| it.vhost == *vhost && it.exchange.as_deref() == Some(exchange));
+                let is_counted = (twinned.is_some() || is_built_in) && caller.may_read(vhost, exchange);
+                found.push(DelayingExchange {
+                    vhost: vhost.clone(),
+                    exchange: exchange.into(),
+                    publish_to: entrance.name.clone(),
+                    scheduled: held.map(|holder| holder.count).or(is_counted.then_some(0)),
+                    problem: twinned.and_then(|exchange| problem(&topology, entrance, exchange)),
+                });
+            }
+        }
+        Ok(found)
+    }
+
+    fn allowed_twin(&self, caller: &Caller, TwinRequest { exchange, vhost }: &TwinRequest) -> Result<Twin> {
+        let (vhost, twin) = (vhost.as_ref().unwrap_or(&self.settings().home_vhost), twin_of(exchange));
+        if exchange.is_empty() || exchange.starts_with("amq.") {
+            let advice = "the broker reserves the name that its twin would have; declare an exchange of your own";
+            Err(Error::Invalid(format!("a built-in exchange cannot delay: {advice}")))
+        } else if exchange.len() > LONGEST_NAME || exchange.contains(['\0', '\r', '\n']) {
+            Err(Error::Invalid(format!(
+                "an exchange that delays has a name of one line and at most {LONGEST_NAME} bytes"
+            )))
+        } else if !caller.may_configure(vhost, &twin) || !caller.may_write(vhost, exchange) {
+            let needs = format!("configure permission on '{twin}' and write permission on '{exchange}'");
+            Err(Error::Forbidden(format!("user '{}' needs {needs} in '{vhost}' for that", caller.name())))
+        } else if !self.settings().serves(vhost) {
+            Err(Error::NotFound(format!("the desk does not serve virtual host '{vhost}'; add it to vhosts in [desk]")))
+        } else {
+            Ok(Twin {
+                vhost: vhost.clone(),
+                exchange: exchange.clone(),
+                twin,
+                queue: intake_of(exchange),
+                changed: true,
+            })
+        }
+    }
+
+    async fn declared(&self, vhost: &str, exchange: &str) -> Result<Option<Declared>> {
+        match self.broker().api().get(&["exchanges", vhost, exchange], &[("disable_stats", "true")]).await {
+            Err(ApiError::NotFound(_)) => Ok(None),
+            declared => Ok(Some(declared?)),
+        }
+    }
+}
+
+impl Declared {
+    fn is_own(&self) -> bool {
+        self.arguments.get(OWN_ARGUMENT).is_some()
+    }
+}
+
+/// The exchange comes just before its binding: until that is there, it delays nothing.
+async fn declare(connection: &Connection, exchange: &str) -> std::result::Result<(), client::Error> {
+    let (twin, intake) = (twin_of(exchange), intake_of(exchange));
+    own::declare_dead_letters(connection).await?;
+    let channel = connection.channel().await?;
+    // A message's own `expiration` runs while it is here, and a desk may be away for longer.
+    let keeps_all = own::mark()
+        .with("x-dead-letter-exchange", Value::text(DEAD_LETTERS))
+        .with("x-dead-letter-strategy", Value::text("at-least-once"))
+        .with("x-overflow", Value::text("reject-publish"));
+    own::declare_queue(&channel, &intake, keeps_all).await?;
+    let passes_on = own::mark().with("alternate-exchange", Value::text(exchange));
+    channel.declare_exchange(&twin, "headers", passes_on.as_table()).await?;
+    // A void matches a header with any value.
+    let any = TableBuf::new().with("x-match", Value::text("any-with-x"));
+    let any = [DELAY_HEADER, TIME_HEADER, TARGET_HEADER].iter().fold(any, |any, name| any.with(name, Value::Void));
+    channel.bind_queue(&intake, &twin, "", any.as_table()).await
+}
+
+fn problem(topology: &Topology, twin: &Exchange, exchange: &str) -> Option<String> {
+    if topology.exchange(exchange).is_none() {
+        return Some(format!(
+            "there is no exchange '{exchange}', so what falls due becomes a letter; declare it again"
+        ));
+    }
+    let intake = topology.queue(&intake_of(exchange)).map(|queue| Destination::Queue(queue.id));
+    let is_bound = twin.bindings.iter().any(|binding| Some(binding.destination) == intake);
+    (!is_bound)
+        .then(|| "its queue or that binding is gone, so nothing is delayed; run `restante delay enable` again".into())
+}

@@ -1,0 +1,178 @@
+//! Scheduled messages as callers see them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use restante_amqp::delay::Lateness;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::twin::twin_of;
+use crate::portable::MessageView;
+use crate::{Caller, Error};
+
+/// Every id starts with it, which tells an id from a `message_id`.
+pub const ID_PREFIX: &str = "sch_";
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ScheduledMessage {
+    /// It stays the same across moves and restarts.
+    #[schema(example = "sch_4711")]
+    pub id: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub due: Timestamp,
+    pub message_id: Option<String>,
+    pub vhost: String,
+    /// The exchange that will route it, unless a queue holds it.
+    pub exchange: Option<String>,
+    pub queue: Option<String>,
+    pub routing_key: String,
+    /// Of its body, in bytes.
+    pub size: u64,
+    /// Whether its queue holds it for a delayed retry, and not for a time that its publisher set.
+    pub retry: bool,
+    /// Whether the caller may cancel or move it.
+    pub may_change: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ScheduledDetail {
+    #[serde(flatten)]
+    pub scheduled: ScheduledMessage,
+    pub message: MessageView,
+}
+
+/// An exchange or a queue, and how many messages wait for it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+pub struct ScheduledHolder {
+    pub vhost: String,
+    pub exchange: Option<String>,
+    pub queue: Option<String>,
+    pub count: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ScheduledHistogram {
+    pub total: u64,
+    /// Due before the first bucket.
+    pub before: u64,
+    pub buckets: Vec<ScheduledBucket>,
+    /// Due after the last.
+    pub after: u64,
+    pub step_seconds: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ScheduledBucket {
+    #[schema(value_type = String, format = DateTime)]
+    pub from: Timestamp,
+    pub count: u64,
+}
+
+/// For metrics and alerts.
+#[derive(Clone, Debug, Default)]
+pub struct ScheduledFigures {
+    pub holders: Vec<ScheduledHolder>,
+    pub count: u64,
+    /// For how long the most overdue message has been due.
+    pub behind_seconds: f64,
+    /// Of what this process has released.
+    pub lateness: Lateness,
+}
+
+impl ScheduledMessage {
+    pub(super) fn of_row(row: restante_ledger::Scheduled, caller: &Caller) -> Self {
+        Self {
+            id: Id::Ledger(row.id).to_string(),
+            due: time(row.due),
+            message_id: row.message_id,
+            may_change: Place::Twin(&row.exchange).allows(|name| caller.may_write(&row.vhost, name)),
+            vhost: row.vhost,
+            exchange: Some(row.exchange),
+            queue: None,
+            routing_key: String::from_utf8_lossy(&row.routing_key).into(),
+            size: row.size,
+            retry: false,
+        }
+    }
+
+    /// `exchange 'reminders'`
+    pub fn holder(&self) -> String {
+        let (kind, name) = self.queue.as_ref().map_or(("exchange", self.exchange.as_ref()), |it| ("queue", Some(it)));
+        format!("{kind} '{}'", name.map_or("", String::as_str))
+    }
+}
+
+/// The last day of 9999 is beyond a `Timestamp`.
+pub fn time(millis: i64) -> Timestamp {
+    Timestamp::from_millisecond(millis).unwrap_or(Timestamp::MAX)
+}
+
+/// What messages wait for.
+#[derive(Clone, Copy)]
+pub enum Place<'a> {
+    Exchange(&'a str),
+    Queue(&'a str),
+    /// The exchange that has the twin.
+    Twin(&'a str),
+}
+
+impl Place<'_> {
+    /// A twin passes on all that it gets, so a right on it is as good as one on its exchange.
+    pub fn allows(self, is_allowed: impl Fn(&str) -> bool) -> bool {
+        match self {
+            Self::Exchange(name) | Self::Queue(name) => is_allowed(name),
+            Self::Twin(exchange) => is_allowed(exchange) || is_allowed(&twin_of(exchange)),
+        }
+    }
+
+    pub fn holder(self, vhost: &str, count: u64) -> ScheduledHolder {
+        let (exchange, queue) = match self {
+            Self::Exchange(name) | Self::Twin(name) => (Some(name.into()), None),
+            Self::Queue(name) => (None, Some(name.into())),
+        };
+        ScheduledHolder { vhost: vhost.into(), exchange, queue, count }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Id {
+    Ledger(i64),
+    /// As the built-in broker spells it.
+    Broker(String),
+}
+
+impl Id {
+    pub fn unknown(&self) -> Error {
+        Error::NotFound(format!("no scheduled message has the id {self}"))
+    }
+
+    pub fn gone(&self) -> Error {
+        Error::Conflict(format!("{self} is no longer scheduled: it has been sent or cancelled"))
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Ledger(id) => write!(formatter, "{ID_PREFIX}{id}"),
+            Self::Broker(id) => write!(formatter, "{ID_PREFIX}{id}"),
+        }
+    }
+}
+
+impl FromStr for Id {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let text = text.trim().to_ascii_lowercase();
+        let id = text.strip_prefix(ID_PREFIX).and_then(|id| match id.split_once('-') {
+            Some((holder, seq)) => {
+                Some(Self::Broker(format!("{}-{}", holder.parse::<u64>().ok()?, seq.parse::<u64>().ok()?)))
+            }
+            None => id.parse().ok().map(Self::Ledger),
+        });
+        id.ok_or_else(|| Error::NotFound(format!("no scheduled message has that id; an id looks like {ID_PREFIX}4711")))
+    }
+}

@@ -1,0 +1,76 @@
+//! `restante delay`.
+
+use clap::{Args, Subcommand};
+use restante_desk::scheduled::{DelayingExchange, Twin, TwinRequest};
+
+use super::Global;
+use super::terminal::{self, Table, note, say, text};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Give an exchange a delaying twin, EXCHANGE.delayed
+    #[command(after_help = "Example:\n  restante delay enable reminders\n\n\
+        A message published to the twin with x-delay or x-scheduled-time reaches the exchange at its time.")]
+    Enable(Which),
+    /// Delete an exchange's twin. What waits is still sent at its time
+    #[command(after_help = "Example:\n  restante delay disable reminders")]
+    Disable(Which),
+    /// List the exchanges that can delay a message
+    #[command(after_help = "Example:\n  restante delay list")]
+    List,
+}
+
+#[derive(Args)]
+pub struct Which {
+    exchange: String,
+    /// Its virtual host [default: /, or that of the URL given to `attach`]
+    #[arg(long)]
+    vhost: Option<String>,
+}
+
+impl Command {
+    pub async fn run(self, global: &Global) -> anyhow::Result<()> {
+        let (is_enabling, Which { exchange, vhost }) = match self {
+            Self::Enable(which) => (true, which),
+            Self::Disable(which) => (false, which),
+            Self::List => return list(global).await,
+        };
+        let path = if is_enabling { "delays/enable" } else { "delays/disable" };
+        let twin: Twin = global.client()?.post(path, &TwinRequest { exchange, vhost }).await?;
+        if global.json {
+            return terminal::json_lines([twin]);
+        }
+        let (exchange, name, queue) = (text::line(&twin.exchange), text::line(&twin.twin), text::line(&twin.queue));
+        if is_enabling {
+            say!(
+                "Exchange '{exchange}' {} the delaying twin '{name}'.",
+                if twin.changed { "now has" } else { "already has" }
+            );
+            say!("Publish there with x-delay or x-scheduled-time; a message with neither passes straight through.");
+        } else {
+            say!("Deleted exchange '{name}'. What waits is still sent to '{exchange}' at its time.");
+            say!("Queue '{queue}' may be deleted once it is empty.");
+        }
+        Ok(())
+    }
+}
+
+async fn list(global: &Global) -> anyhow::Result<()> {
+    let exchanges: Vec<DelayingExchange> = global.client()?.get("delays", &()).await?;
+    if global.json {
+        return terminal::json_lines(exchanges);
+    }
+    if exchanges.is_empty() {
+        say!("No exchange delays messages. Give one a twin with `restante delay enable EXCHANGE`.");
+        return Ok(());
+    }
+    let mut table = Table::new(&["EXCHANGE", "VHOST", "PUBLISH TO", "SCHEDULED"]);
+    for it in &exchanges {
+        table.row([&it.exchange, &it.vhost, &it.publish_to, &it.scheduled.map_or("-".into(), text::number)]);
+    }
+    table.print();
+    for (twin, problem) in exchanges.iter().filter_map(|it| Some((&it.publish_to, it.problem.as_ref()?))) {
+        note!("{}", terminal::red(text::line(&format!("'{twin}': {problem}"))));
+    }
+    Ok(())
+}

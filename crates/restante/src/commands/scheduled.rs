@@ -1,0 +1,207 @@
+//! `restante scheduled`.
+
+use clap::{Args, Subcommand};
+use restante_amqp::Message;
+use restante_desk::portable::{show_body, show_headers};
+use restante_desk::scheduled::{ID_PREFIX, NamedMessages, ScheduledDetail, ScheduledFilter, ScheduledMessage};
+use restante_desk::spelling::{self, Time};
+use restante_desk::{Page, Paging};
+use serde_json::{Value, json};
+
+use super::Global;
+use super::client::segment;
+use super::terminal::{self, Table, bold, note, say, text};
+
+/// Without --limit or --json.
+const TABLE_ROWS: u64 = 50;
+const PAGE_ROWS: u64 = 1000;
+const SHOWN_BODY_BYTES: usize = 64 << 10;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the messages that wait, the next one first
+    #[command(after_help = "Example:\n  restante scheduled list --exchange reminders --due-before 'in 1h'")]
+    List(List),
+    /// Show a message with its headers and body
+    #[command(after_help = "Example:\n  restante scheduled show sch_4711")]
+    Show {
+        /// Its id, as `scheduled list` gives it
+        id: String,
+    },
+    /// Delete a message before its time
+    #[command(after_help = "Example:\n  restante scheduled cancel sch_4711\n  restante scheduled cancel reminder-17")]
+    Cancel(Which),
+    /// Give a message another time
+    #[command(after_help = "Example:\n  restante scheduled move sch_4711 --at 'tomorrow 09:00'\n  \
+        restante scheduled move reminder-17 --at now")]
+    Move {
+        #[command(flatten)]
+        which: Which,
+        /// The new time, such as 2026-01-31T09:30:00Z or "in 2h". One that has passed means now
+        #[arg(long, value_name = "TIME", value_parser = spelling::time)]
+        at: Time,
+    },
+}
+
+#[derive(Args)]
+pub struct List {
+    /// Only in this virtual host
+    #[arg(long)]
+    vhost: Option<String>,
+    /// Only those that wait for this exchange
+    #[arg(long)]
+    exchange: Option<String>,
+    /// Only those that this queue holds
+    #[arg(long, conflicts_with = "exchange")]
+    queue: Option<String>,
+    /// Only those with this message_id
+    #[arg(long)]
+    message_id: Option<String>,
+    /// Only those with this text in the body, the headers or the routing key, in any case
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+    /// Only those that are due at or after this time
+    #[arg(long, value_name = "TIME", value_parser = spelling::time)]
+    due_from: Option<Time>,
+    /// Only those that are due before this time
+    #[arg(long, value_name = "TIME", value_parser = spelling::time)]
+    due_before: Option<Time>,
+    /// At most this many [default: 50, or all with --json]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    limit: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct Which {
+    /// Its id, which starts with sch_, or else its message_id
+    #[arg(required_unless_present = "message_id")]
+    id: Option<String>,
+    /// Its message_id, whatever that starts with
+    #[arg(long, conflicts_with = "id")]
+    message_id: Option<String>,
+    /// Look for the message_id only in this virtual host
+    #[arg(long)]
+    vhost: Option<String>,
+    /// Look for the message_id only among those that wait for this exchange
+    #[arg(long)]
+    exchange: Option<String>,
+    /// If several have the message_id, take all of them
+    #[arg(long)]
+    all: bool,
+}
+
+impl Command {
+    pub async fn run(self, global: &Global) -> anyhow::Result<()> {
+        match self {
+            Self::List(list) => list.run(global).await,
+            Self::Show { id } => show(global, &id).await,
+            Self::Cancel(which) => which.change(global, "cancel", json!({}), "Cancelled", "it was due").await,
+            Self::Move { which, at } => {
+                which.change(global, "move", json!({ "at": text::echoed("--at", &at) }), "Moved", "it is now due").await
+            }
+        }
+    }
+}
+
+impl List {
+    async fn run(self, global: &Global) -> anyhow::Result<()> {
+        let Self { vhost, exchange, queue, message_id, search, due_from, due_before, limit } = self;
+        let time = |flag, time: Option<Time>| time.map(|time| text::echoed(flag, &time).to_string());
+        let (due_from, due_before) = (time("--due-from", due_from), time("--due-before", due_before));
+        let filter = ScheduledFilter { vhost, exchange, queue, message_id, search, due_from, due_before };
+        let (client, mut shown, mut after) = (global.client()?, Vec::new(), None);
+        let mut left = limit.unwrap_or(if global.json { u64::MAX } else { TABLE_ROWS });
+        while left > 0 {
+            let paging = Paging { after, limit: Some(left.min(PAGE_ROWS)) };
+            let request = client.request(reqwest::Method::GET, "scheduled").query(&filter).query(&paging);
+            let page: Page<ScheduledMessage> = client.call(request).await?;
+            left = if page.next.is_some() { left.saturating_sub(page.items.len() as u64) } else { 0 };
+            after = page.next;
+            if global.json { terminal::json_lines(page.items)? } else { shown.extend(page.items) }
+        }
+        if !global.json {
+            print_table(&shown, filter != ScheduledFilter::default());
+            if after.is_some() {
+                note!(
+                    "These are the first {}; see more with --limit, or all with --json.",
+                    text::number(shown.len() as u64)
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+fn print_table(messages: &[ScheduledMessage], is_filtered: bool) {
+    let Some(first) = messages.first() else {
+        let advice = "No message is scheduled. `restante delay list` shows the exchanges that can delay one.";
+        return say!("{}", if is_filtered { "No scheduled message matches." } else { advice });
+    };
+    let has_vhosts = messages.iter().any(|message| message.vhost != first.vhost);
+    let mut table = Table::new(&["ID", "DUE", "WHEN", "WAITS FOR", "ROUTING KEY", "MESSAGE ID"]).one_line_a_row();
+    for message in messages {
+        let holder = if has_vhosts { format!("{} in '{}'", message.holder(), message.vhost) } else { message.holder() };
+        let (due, when) = (text::time(message.due), text::relative(message.due));
+        table.row([
+            &message.id,
+            &due,
+            &when,
+            &holder,
+            &message.routing_key,
+            message.message_id.as_deref().unwrap_or("-"),
+        ]);
+    }
+    table.print();
+}
+
+async fn show(global: &Global, id: &str) -> anyhow::Result<()> {
+    let detail: ScheduledDetail = global.client()?.get(&format!("scheduled/{}", segment(id)), &()).await?;
+    if global.json {
+        return terminal::json_lines([detail]);
+    }
+    let ScheduledDetail { scheduled, message } = detail;
+    let why = if scheduled.retry { ", to be retried" } else { "" };
+    say!("{} is due {} ({}){why}", bold(&scheduled.id), text::time(scheduled.due), text::relative(scheduled.due));
+    say!("{}", text::line(&format!("It waits for {} in '{}'.", scheduled.holder(), scheduled.vhost)));
+    say!("\n{}\n  routing_key: {}", bold("Properties"), text::line(&scheduled.routing_key));
+    for (name, value) in serde_json::to_value(&message.properties)?.as_object().into_iter().flatten() {
+        say!("  {name}: {}", text::line(&value.as_str().map_or_else(|| value.to_string(), Into::into)));
+    }
+    let message = Message::try_from(message)?;
+    say!("\n{}", bold("Headers"));
+    for header in show_headers(&message) {
+        say!("  {} ({}): {}", text::line(&header.name), header.kind, text::line(&header.text));
+    }
+    let body = show_body(&message.body, SHOWN_BODY_BYTES);
+    say!("\n{} ({})\n{}", bold("Body"), text::count(scheduled.size, "byte"), text::block(&body.text));
+    if body.is_cut {
+        note!("The body is cut short; --json gives all of it.");
+    }
+    Ok(())
+}
+
+impl Which {
+    async fn change(self, global: &Global, verb: &str, mut body: Value, done: &str, due: &str) -> anyhow::Result<()> {
+        let (Self { id, message_id, vhost, exchange, all }, client) = (self, global.client()?);
+        let changed: Vec<ScheduledMessage> = match id {
+            Some(id) if id.trim().to_ascii_lowercase().starts_with(ID_PREFIX) => {
+                vec![client.post(&format!("scheduled/{}/{verb}", segment(id.trim())), &body).await?]
+            }
+            id => {
+                let named = NamedMessages { message_id: id.or(message_id).unwrap_or_default(), vhost, exchange, all };
+                for (name, value) in serde_json::to_value(named)?.as_object().into_iter().flatten() {
+                    body[name] = value.clone();
+                }
+                client.post(&format!("scheduled/{verb}"), &body).await?
+            }
+        };
+        if global.json {
+            return terminal::json_lines(changed);
+        }
+        for message in changed {
+            let (holder, time, when) = (message.holder(), text::time(message.due), text::relative(message.due));
+            say!("{done} {} for {}; {due} {time} ({when}).", message.id, text::line(&holder));
+        }
+        Ok(())
+    }
+}

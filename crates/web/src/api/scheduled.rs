@@ -1,0 +1,160 @@
+//! Scheduled messages, and the exchanges that delay them.
+
+use axum::Json;
+use restante_desk::scheduled::{
+    DelayingExchange, HistogramQuery, NamedMessages, ScheduledChange, ScheduledDetail, ScheduledFilter,
+    ScheduledHistogram, ScheduledHolder, ScheduledMessage, Twin, TwinRequest,
+};
+use restante_desk::{Page, Paging};
+use serde::Deserialize;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::Routes;
+use super::failure::{Failure, Reply};
+use super::input::{Body, Path, Query};
+use super::signed_in::SignedIn;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_scheduled))
+        .routes(routes!(list_scheduled_holders))
+        .routes(routes!(count_scheduled))
+        .routes(routes!(show_scheduled))
+        .routes(routes!(cancel_scheduled))
+        .routes(routes!(move_scheduled))
+        .routes(routes!(send_scheduled))
+        .routes(routes!(cancel_scheduled_by_message_id))
+        .routes(routes!(move_scheduled_by_message_id))
+        .routes(routes!(list_delays))
+        .routes(routes!(enable_delays))
+        .routes(routes!(disable_delays))
+}
+
+#[derive(Deserialize, ToSchema)]
+struct NewTime {
+    /// RFC 3339, or a spelling such as `in 2h`. A time that has passed means now.
+    at: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct NamedMove {
+    #[serde(flatten)]
+    messages: NamedMessages,
+    #[serde(flatten)]
+    time: NewTime,
+}
+
+/// A mistyped parameter must not widen a filter.
+fn refuse_unknown<F: IntoParams>(given: &[(String, String)], others: &[&str]) -> Result<(), Failure> {
+    let known: Vec<_> = F::into_params(|| None).into_iter().map(|parameter| parameter.name).collect();
+    match given.iter().find(|(name, _)| !known.contains(name) && !others.contains(&name.as_str())) {
+        Some((name, _)) => Err(Failure::invalid(format!("unknown parameter '{name}'; there are {}", known.join(", ")))),
+        None => Ok(()),
+    }
+}
+
+/// In order of due time.
+#[utoipa::path(get, path = "/scheduled", tag = "scheduled", params(ScheduledFilter, Paging),
+    responses((status = OK, description = "A page", body = Page<ScheduledMessage>)))]
+async fn list_scheduled(
+    SignedIn { desk, caller }: SignedIn,
+    Query(given): Query<Vec<(String, String)>>,
+    Query(filter): Query<ScheduledFilter>,
+    Query(paging): Query<Paging>,
+) -> Reply<Page<ScheduledMessage>> {
+    refuse_unknown::<ScheduledFilter>(&given, &["after", "limit"])?;
+    Ok(Json(desk.scheduled(&caller, &filter, &paging).await?))
+}
+
+/// The exchanges and queues that messages wait for.
+#[utoipa::path(get, path = "/scheduled/holders", tag = "scheduled",
+    responses((status = OK, description = "Each with its count", body = Vec<ScheduledHolder>)))]
+async fn list_scheduled_holders(SignedIn { desk, caller }: SignedIn) -> Reply<Vec<ScheduledHolder>> {
+    Ok(Json(desk.scheduled_holders(&caller).await?))
+}
+
+/// How many fall due when.
+#[utoipa::path(get, path = "/scheduled/histogram", tag = "scheduled", params(HistogramQuery),
+    responses((status = OK, description = "Exact counts", body = ScheduledHistogram)))]
+async fn count_scheduled(
+    SignedIn { desk, caller }: SignedIn,
+    Query(given): Query<Vec<(String, String)>>,
+    Query(query): Query<HistogramQuery>,
+) -> Reply<ScheduledHistogram> {
+    refuse_unknown::<HistogramQuery>(&given, &[])?;
+    Ok(Json(desk.scheduled_histogram(&caller, &query).await?))
+}
+
+/// One scheduled message, with its properties and body. It is 409 once it has been sent or cancelled.
+#[utoipa::path(get, path = "/scheduled/{id}", tag = "scheduled", params(("id" = String, Path)),
+    responses((status = OK, description = "The message", body = ScheduledDetail)))]
+async fn show_scheduled(SignedIn { desk, caller }: SignedIn, Path(id): Path<String>) -> Reply<ScheduledDetail> {
+    Ok(Json(desk.scheduled_message(&caller, &id).await?))
+}
+
+/// Deletes it for good.
+#[utoipa::path(post, path = "/scheduled/{id}/cancel", tag = "scheduled", params(("id" = String, Path)),
+    responses((status = OK, description = "What was cancelled", body = ScheduledMessage)))]
+async fn cancel_scheduled(SignedIn { desk, caller }: SignedIn, Path(id): Path<String>) -> Reply<ScheduledMessage> {
+    Ok(Json(desk.change_scheduled(&caller, &id, ScheduledChange::Cancel).await?))
+}
+
+/// Gives it another due time.
+#[utoipa::path(post, path = "/scheduled/{id}/move", tag = "scheduled", params(("id" = String, Path)), request_body = NewTime,
+    responses((status = OK, description = "The message as it now waits", body = ScheduledMessage)))]
+async fn move_scheduled(
+    SignedIn { desk, caller }: SignedIn,
+    Path(id): Path<String>,
+    Body(time): Body<NewTime>,
+) -> Reply<ScheduledMessage> {
+    Ok(Json(desk.change_scheduled(&caller, &id, ScheduledChange::move_to(&time.at)?).await?))
+}
+
+/// Makes it due now.
+#[utoipa::path(post, path = "/scheduled/{id}/send", tag = "scheduled", params(("id" = String, Path)),
+    responses((status = OK, description = "The message, now due", body = ScheduledMessage)))]
+async fn send_scheduled(SignedIn { desk, caller }: SignedIn, Path(id): Path<String>) -> Reply<ScheduledMessage> {
+    Ok(Json(desk.change_scheduled(&caller, &id, ScheduledChange::SendNow).await?))
+}
+
+/// Cancels by `message_id`.
+#[utoipa::path(post, path = "/scheduled/cancel", tag = "scheduled", request_body = NamedMessages,
+    responses((status = OK, description = "What was cancelled", body = Vec<ScheduledMessage>)))]
+async fn cancel_scheduled_by_message_id(
+    SignedIn { desk, caller }: SignedIn,
+    Body(named): Body<NamedMessages>,
+) -> Reply<Vec<ScheduledMessage>> {
+    Ok(Json(desk.change_scheduled_named(&caller, &named, ScheduledChange::Cancel).await?))
+}
+
+/// Moves by `message_id`.
+#[utoipa::path(post, path = "/scheduled/move", tag = "scheduled", request_body = NamedMove,
+    responses((status = OK, description = "The messages as they now wait", body = Vec<ScheduledMessage>)))]
+async fn move_scheduled_by_message_id(
+    SignedIn { desk, caller }: SignedIn,
+    Body(NamedMove { messages, time }): Body<NamedMove>,
+) -> Reply<Vec<ScheduledMessage>> {
+    Ok(Json(desk.change_scheduled_named(&caller, &messages, ScheduledChange::move_to(&time.at)?).await?))
+}
+
+/// The exchanges whose messages can be delayed.
+#[utoipa::path(get, path = "/delays", tag = "scheduled",
+    responses((status = OK, description = "Each with where to publish", body = Vec<DelayingExchange>)))]
+async fn list_delays(SignedIn { desk, caller }: SignedIn) -> Reply<Vec<DelayingExchange>> {
+    Ok(Json(desk.delaying_exchanges(&caller).await?))
+}
+
+/// Gives an exchange a delaying twin.
+#[utoipa::path(post, path = "/delays/enable", tag = "scheduled", request_body = TwinRequest,
+    responses((status = OK, description = "The twin", body = Twin)))]
+async fn enable_delays(SignedIn { desk, caller }: SignedIn, Body(request): Body<TwinRequest>) -> Reply<Twin> {
+    Ok(Json(desk.enable_delays(&caller, &request).await?))
+}
+
+/// Deletes an exchange's twin. What waits is still sent at its time.
+#[utoipa::path(post, path = "/delays/disable", tag = "scheduled", request_body = TwinRequest,
+    responses((status = OK, description = "The twin that was deleted", body = Twin)))]
+async fn disable_delays(SignedIn { desk, caller }: SignedIn, Body(request): Body<TwinRequest>) -> Reply<Twin> {
+    Ok(Json(desk.disable_delays(&caller, &request).await?))
+}
