@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::alerts::{AlertSettings, Thresholds};
+use crate::doctor::Silence;
 use crate::scheduled::ScheduledSettings;
 use crate::{Glob, Reason};
 
@@ -15,6 +16,7 @@ pub struct Settings {
     pub watches: Vec<Watch>,
     /// The first match wins. The default rule is tried after them.
     pub rules: Vec<Rule>,
+    pub silenced_checks: Vec<Silence>,
     /// Headers in which applications put their error, tried before those of frameworks.
     pub error_headers: Vec<String>,
     /// Headers in which applications name the queue where a message failed.
@@ -37,6 +39,7 @@ impl Default for Settings {
             vhosts: Vec::new(),
             watches: Vec::new(),
             rules: Vec::new(),
+            silenced_checks: Vec::new(),
             error_headers: Vec::new(),
             source_headers: Vec::new(),
             log_preview: true,

@@ -17,6 +17,7 @@ pub struct Death<'a> {
     pub time: Option<Timestamp>,
     pub exchange: Option<&'a [u8]>,
     pub routing_key: Option<&'a [u8]>,
+    entry: Table<'a>,
 }
 
 #[derive(Default)]
@@ -29,11 +30,8 @@ pub struct Deaths<'a> {
 
 impl<'a> Deaths<'a> {
     pub fn read(header: Option<Value<'a>>) -> Self {
-        let entries = header.into_iter().flat_map(items).flat_map(items).take(MAX_ENTRIES);
         let mut deaths = Self::default();
-        for entry in entries {
-            let Value::Table(table) = entry else { continue };
-            let Some(death) = Death::read(table) else { continue };
+        for death in Death::all(header) {
             if deaths.latest.is_none() {
                 deaths.latest = Some(death);
             } else if deaths.previous.is_none() {
@@ -63,6 +61,17 @@ fn items(value: Value<'_>) -> impl Iterator<Item = Value<'_>> {
 }
 
 impl<'a> Death<'a> {
+    /// The latest first.
+    pub fn all(header: Option<Value<'a>>) -> impl Iterator<Item = Self> {
+        let entries = header.into_iter().flat_map(items).flat_map(items).take(MAX_ENTRIES);
+        entries.filter_map(|entry| if let Value::Table(table) = entry { Self::read(table) } else { None })
+    }
+
+    /// The TTL that the message itself had.
+    pub fn expiration_ms(&self) -> Option<i64> {
+        self.entry.get("original-expiration").and_then(integer_of)
+    }
+
     fn read(entry: Table<'a>) -> Option<Self> {
         let (mut queue, mut reason, mut count, mut time, mut exchange, mut keys) = (None, None, None, None, None, None);
         for (name, value) in entry.iter() {
@@ -94,6 +103,7 @@ impl<'a> Death<'a> {
             exchange: exchange.and_then(short),
             // The others are `CC` keys.
             routing_key: keys.and_then(|keys| items(keys).next()).and_then(short),
+            entry,
         })
     }
 

@@ -2,7 +2,7 @@
 //!
 //! All that a letter says can be forged, so its source is a claim, which comes with the [`Evidence`] for it.
 
-mod deaths;
+pub(crate) mod deaths;
 mod easynetq;
 mod frameworks;
 mod headers;

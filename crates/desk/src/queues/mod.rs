@@ -10,6 +10,7 @@ mod scan;
 use std::time::Duration;
 
 pub use listing::{QueueOrder, QueuePage, QueueQuery, QueueRow};
+pub(crate) use peek::Glimpse;
 pub use peek::{Peek, PeekRequest, PeekedMessage};
 pub use prune::{PruneCounts, PruneReport, PruneRequest};
 use restante_amqp::client::{Channel, Connection, QueueCounts};
@@ -95,7 +96,7 @@ impl Opened {
 
 impl Desk {
     /// Goes on even if the caller hangs up, for a scan that is cut short cannot rescue what it holds.
-    async fn to_the_end<T: Send + 'static>(
+    pub(crate) async fn to_the_end<T: Send + 'static>(
         &self,
         work: impl Future<Output = Result<T, Error>> + Send + 'static,
     ) -> Result<T, Error> {

@@ -83,7 +83,8 @@ impl Topology {
             }
             self.queues[queue.0].outlets.push(Outlet { key, route, is_assumed });
         }
-        for route in &mut routes {
+        for (id, route) in routes.iter_mut().enumerate() {
+            route.reach.queues.iter().for_each(|target| self.queues[target.0].inlets.push(RouteId(id)));
             route.sources.sort_unstable();
             route.sources.dedup();
         }

@@ -114,15 +114,17 @@ pub enum DestinationType {
     Exchange,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(expecting = "a policy")]
 pub struct ListedPolicy {
+    #[serde(skip_serializing)]
     pub name: String,
+    #[serde(skip_serializing)]
     pub vhost: Option<String>,
     pub pattern: String,
     #[serde(rename = "apply-to", default = "all")]
     pub apply_to: String,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "whole_part")]
     pub priority: i64,
     pub definition: Arguments,
 }
@@ -133,6 +135,12 @@ fn yes() -> bool {
 
 fn all() -> String {
     "all".into()
+}
+
+/// RabbitMQ takes any number as a priority.
+fn whole_part<'de, D: Deserializer<'de>>(input: D) -> Result<i64, D::Error> {
+    let number = serde_json::Number::deserialize(input)?;
+    Ok(number.as_i64().or_else(|| number.as_f64().map(|number| number.floor() as i64)).unwrap_or_default())
 }
 
 /// RabbitMQ writes a figure that it does not have as `""`, `{}` or `[]`.

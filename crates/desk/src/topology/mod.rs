@@ -21,9 +21,9 @@ pub use key::Key;
 pub use listing::{
     Arguments, DeathCounts, DestinationType, ListedBinding, ListedExchange, ListedPolicy, ListedQueue, Listing,
 };
-pub use policy::{Policy, PolicyId};
+pub use policy::{Policy, PolicyId, literal_prefix};
 pub use queue::{Origin, Overflow, Queue, QueueKind, Setting};
-pub use roles::Role;
+pub use roles::{DAY_MS, Role};
 pub use routing::{Binding, Destination, Exchange, ExchangeKind, Reach, Step};
 
 use crate::link::{Api, ApiError};

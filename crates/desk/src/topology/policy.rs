@@ -78,17 +78,24 @@ impl Policy {
 
     /// A key that this type of queue lacks, for which the whole policy passes it by.
     pub fn foreign_key(&self, kind: QueueKind) -> Option<&'static str> {
-        let foreign: [&[&str]; 2] = match kind {
-            QueueKind::Classic => [&QUORUM_KEYS, &STREAM_KEYS],
-            QueueKind::Quorum => [&CLASSIC_KEYS, &STREAM_KEYS],
-            QueueKind::Stream => [&CLASSIC_KEYS, &QUORUM_KEYS],
+        kind.foreign_keys().find(|key| self.definition.has(key))
+    }
+}
+
+impl QueueKind {
+    /// The keys of policies that only other types of queue have.
+    pub fn foreign_keys(self) -> impl Iterator<Item = &'static str> {
+        let foreign: [&[&str]; 2] = match self {
+            Self::Classic => [&QUORUM_KEYS, &STREAM_KEYS],
+            Self::Quorum => [&CLASSIC_KEYS, &STREAM_KEYS],
+            Self::Stream => [&CLASSIC_KEYS, &QUORUM_KEYS],
         };
-        foreign.into_iter().flatten().copied().find(|key| self.definition.has(key))
+        foreign.into_iter().flatten().copied()
     }
 }
 
 /// What every name that the pattern matches must start with.
-fn literal_prefix(pattern: &str) -> String {
+pub fn literal_prefix(pattern: &str) -> String {
     let mut prefix = String::new();
     let Some(anchored) = pattern.strip_prefix('^').filter(|rest| !rest.contains('|')) else { return prefix };
     let mut characters = anchored.chars().peekable();

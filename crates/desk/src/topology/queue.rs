@@ -1,7 +1,7 @@
 //! A queue, with the settings that its arguments and policies come to.
 
 use super::{
-    Arguments, DeathCounts, ExchangeId, ListedQueue, OWN_ARGUMENT, Outlet, Policy, PolicyId, QueueId, Role,
+    Arguments, DeathCounts, ExchangeId, ListedQueue, OWN_ARGUMENT, Outlet, Policy, PolicyId, QueueId, Role, RouteId,
     UNROUTED_QUEUE,
 };
 
@@ -71,6 +71,8 @@ pub struct Queue {
     pub bound_to: Vec<(ExchangeId, usize)>,
     /// Where its dead letters go, for each key that they may have.
     pub outlets: Vec<Outlet>,
+    /// The routes that may bring it dead letters.
+    pub inlets: Vec<RouteId>,
     pub role: Role,
 }
 
@@ -202,6 +204,7 @@ impl Layers<'_> {
             published: queue.message_stats.map(|traffic| traffic.publish),
             bound_to: Vec::new(),
             outlets: Vec::new(),
+            inlets: Vec::new(),
             role: Role::Work,
             name: queue.name,
             arguments: queue.arguments,

@@ -6,7 +6,7 @@
 
 use super::{DEAD_LETTERS, Queue, Topology, UNROUTED_QUEUE};
 
-const DAY_MS: i64 = 86_400_000;
+pub const DAY_MS: i64 = 86_400_000;
 
 const WAITING_WORDS: [&str; 12] = [
     "delay",
@@ -84,7 +84,6 @@ fn hint(name: &str) -> Hint {
 /// What the routes that end in a queue say about it.
 #[derive(Clone, Copy, Default)]
 struct Inflow {
-    any: bool,
     from_work: bool,
     from_named_delay: bool,
 }
@@ -103,7 +102,6 @@ impl Topology {
         let mut living = Vec::new();
         for route in &self.routes {
             carries_letters[route.exchange.0] = true;
-            route.reach.queues.iter().for_each(|target| inflows[target.0].any = true);
             living.push(route.reach.queues.iter().filter(|target| hints[target.0] != Hint::Dead).count());
         }
 
@@ -115,19 +113,29 @@ impl Topology {
                 (reach.is_by_name && !outlet.is_assumed) || living[outlet.route.0] > itself.into()
             });
             let leads_nowhere = queue.outlets.iter().all(|outlet| self[outlet.route].reach.queues.is_empty());
+            let names_dead_exchange =
+                || queue.dead_letter_exchange.as_ref().is_some_and(|exchange| hint(&exchange.value) == Hint::Dead);
             let is_meant_to = match own_hint {
                 Hint::Waiting => true,
                 Hint::Dead => leads_on && ttl.is_some_and(|ttl| ttl < DAY_MS),
-                Hint::Nothing => ttl.is_some() && (leads_on || (leads_nowhere && !inflows[queue.id.0].any)),
+                Hint::Nothing => {
+                    ttl.is_some() && (leads_on || (leads_nowhere && queue.inlets.is_empty() && !names_dead_exchange()))
+                }
             };
             is_meant_to && queue.dead_letter_exchange.is_some() && !queue.has_consumers() && !queue.is_own
         };
         let waits: Vec<_> = self.queues.iter().map(waits).collect();
 
+        // What leaves a dead-letter queue, or goes by its own key to the default exchange, may be on its way back.
+        let may_send_back = |queue: &Queue| {
+            let is_by_own_key = queue.dead_letter_key.is_none()
+                && queue.dead_letter_exchange.as_ref().is_some_and(|exchange| exchange.value.is_empty());
+            is_by_own_key || (hints[queue.id.0] == Hint::Dead && !queue.inlets.is_empty())
+        };
         for route in &self.routes {
             // A queue that dead-letters to the exchange that feeds it makes no dead-letter queues of its siblings.
             let mut others = route.sources.iter().filter(|source| route.reach.queues.binary_search(source).is_err());
-            let from_work = others.any(|source| !waits[source.0]);
+            let from_work = others.any(|&source| !waits[source.0] && !may_send_back(&self[source]));
             let from_named_delay = route.sources.iter().any(|source| hints[source.0] == Hint::Waiting);
             for target in &route.reach.queues {
                 inflows[target.0].from_work |= from_work;
@@ -145,7 +153,7 @@ impl Topology {
                 queue.name == DEAD_LETTERS || queue.name == UNROUTED_QUEUE
             } else {
                 inflow.from_work
-                    || (inflow.any && (own_hint == Hint::Dead || !is_at_work))
+                    || (!queue.inlets.is_empty() && (own_hint == Hint::Dead || !is_at_work))
                     || self.is_named_for_letters(queue)
             };
             match (waits[queue.id.0], holds_letters) {

@@ -54,6 +54,9 @@ pub struct Binding {
     pub key: Key,
     /// It also depends on what no topology shows: a message's headers, or a plugin's choice.
     pub is_conditional: bool,
+    /// As it was declared.
+    pub routing_key: String,
+    pub arguments: Arguments,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -192,7 +195,8 @@ impl Topology {
             self.queues[queue.0].bound_to.push((source, exchange.bindings.len()));
         }
         exchange.index.add(&key, exchange.bindings.len());
-        exchange.bindings.push(Binding { destination, key, is_conditional });
+        let ListedBinding { routing_key, arguments, .. } = listed;
+        exchange.bindings.push(Binding { destination, key, is_conditional, routing_key, arguments });
     }
 
     /// The queues that a message with this key may reach, whatever its headers. None if there is no such exchange.

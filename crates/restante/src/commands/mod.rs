@@ -6,10 +6,12 @@ pub mod client;
 mod completions;
 mod config;
 mod delay;
+mod doctor;
 pub mod exit;
 mod filter;
 mod letters;
 mod listing;
+mod protect;
 mod queue;
 mod replays;
 mod scheduled;
@@ -86,6 +88,14 @@ enum Task {
     /// Let an ordinary exchange delay messages, also on RabbitMQ
     #[command(subcommand, after_help = "Example:\n  restante delay enable reminders")]
     Delay(delay::Command),
+    /// Find dead-letter and delay routes that lose messages, and say how to fix them
+    #[command(after_help = "Examples:\n  restante doctor\n  \
+        restante doctor --definitions definitions.json --silence 'no_dead_letter_exchange:tmp.*'\n\n\
+        It ends with status 1 if it finds an error. Warnings alone leave it 0.")]
+    Doctor(doctor::Command),
+    /// Send the dead letters of matching queues to the desk, by policy
+    #[command(after_help = "Examples:\n  restante protect 'orders.*' --dry-run\n  restante protect 'orders.*' --undo")]
+    Protect(protect::Command),
     /// Work with restante.toml
     #[command(subcommand, after_help = "Example:\n  restante config check restante.toml")]
     Config(config::Command),
@@ -106,6 +116,8 @@ impl Task {
             Self::Audit(command) => command.run(global).await,
             Self::Scheduled(command) => command.run(global).await,
             Self::Delay(command) => command.run(global).await,
+            Self::Doctor(command) => command.run(global).await,
+            Self::Protect(command) => command.run(global).await,
             Self::Config(command) => command.run(),
             Self::Completions(command) => command.run(),
         }

@@ -30,6 +30,8 @@ pub fn read(sources: &mut Sources, flags: &Flags, role: Role, remote_vhost: Opti
 
     desk.alerts = alerts::read(sources);
     desk.watches = sources.each("watch", |table| read_watch(table, desk.alerts.thresholds));
+    desk.silenced_checks = super::doctor::read(sources);
+
     for queue in flags.watch.iter().rev() {
         // The flag comes first, as it overrides the file, and keeps the rest of what the file says about its queue.
         let written = desk.watch(&desk.home_vhost, queue.as_str()).cloned();

@@ -3,6 +3,7 @@
 mod admin;
 mod alerts;
 mod desk;
+pub mod doctor;
 mod file;
 mod flags;
 mod ledger;

@@ -1,6 +1,7 @@
 //! `/api/v1`. Each route is described where it is handled, and `openapi.json` is made from that.
 
 mod alerts;
+mod doctor;
 mod failure;
 mod input;
 mod letters;
@@ -34,6 +35,7 @@ type Routes = OpenApiRouter<Site>;
 fn routes() -> Routes {
     let parts = [
         status::routes(),
+        doctor::routes(),
         letters::routes(),
         queues::routes(),
         replays::routes(),

@@ -1,0 +1,221 @@
+//! Routes that lead nowhere.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use super::fix::{Change, Fix, can_be_declared};
+use super::{Check, Examination, Finding, SubjectType, listed};
+use crate::topology::{Destination, Exchange, ExchangeKind, Key, Outlet, Queue, Role};
+
+/// What `delay enable` adds to the name of an exchange, for its twin.
+const TWIN_SUFFIX: &str = ".delayed";
+
+impl Examination<'_> {
+    pub(super) fn no_dead_letter_exchange(&self, queue: &Queue) -> Option<Finding> {
+        let is_meant_to_last = queue.durable && !queue.exclusive;
+        if queue.dead_letter_exchange.is_some() || !is_meant_to_last || self.role(queue) == Role::DeadLetters {
+            return None;
+        }
+        let ways = [
+            Some("rejected"),
+            queue.message_ttl_ms.map(|_| "outlives its TTL"),
+            queue.sheds_when_full().then_some("is pushed out of the full queue"),
+            self.delivery_limit(queue).map(|_| "passes the delivery limit"),
+        ];
+        let ways = ways.into_iter().flatten().collect::<Vec<_>>().join(" or ");
+        let mut problem = format!("It has no dead-letter exchange, so a message that is {ways} is deleted.");
+        problem.extend(so_far(queue.deaths.as_ref().map(|deaths| deaths.dropped)));
+        let fix = match self.protect(&queue.name).filter(|_| !queue.name.contains(['*', '?'])) {
+            Some(command) => Fix::new("The fix leads them to the desk, by policy. A glob covers many queues.", command),
+            None => self.reroute(queue),
+        };
+        self.finding(Check::NoDeadLetterExchange, queue, problem, fix)
+    }
+
+    /// A delay queue may well leave it to each message's key which queue it goes to.
+    pub(super) fn is_meant_as_off(&self, queue: &Queue) -> bool {
+        let names_other_queues = || {
+            queue.outlets.iter().filter(|outlet| !outlet.is_assumed).any(|outlet| {
+                let reach = &self.topology[outlet.route].reach;
+                reach.is_by_name || reach.queues.iter().any(|&target| target != queue.id)
+            })
+        };
+        let may_delay = || match self.role(queue) {
+            Role::Delay => true,
+            Role::Work => !queue.has_consumers() && queue.inlets.is_empty(),
+            Role::DeadLetters => false,
+        };
+        queue.dead_letter_exchange.as_ref().is_some_and(|exchange| exchange.value.is_empty())
+            && match &queue.dead_letter_key {
+                Some(key) => key.value.is_empty(),
+                None => !(may_delay() && names_other_queues()),
+            }
+    }
+
+    pub(super) fn empty_exchange_name(&self, queue: &Queue) -> Option<Finding> {
+        if !self.is_meant_as_off(queue) {
+            return None;
+        }
+        let problem = format!(
+            "Its dead-letter exchange is \"\", which does not mean \"off\": it is the default exchange. With no \
+             dead-letter routing key, letters go to whichever queue their own key names, and round again, or to none. {}",
+            self.fate()
+        );
+        let fix = self.reroute(queue).then(Fix::saying("To turn dead-lettering off, leave the exchange out instead."));
+        self.finding(Check::EmptyExchangeName, queue, problem, fix)
+    }
+
+    pub(super) fn dead_end(&self, queue: &Queue) -> Option<Finding> {
+        let name = &queue.dead_letter_exchange.as_ref()?.value;
+        let what = if queue.role == Role::Delay { "messages that have waited" } else { "dead letters" };
+        let unrouted = queue.deaths.as_ref().map(|deaths| deaths.unrouted);
+        let ending = format!("{}{}", self.fate(), so_far(unrouted).unwrap_or_default());
+        let Some(exchange) = self.topology.exchange(name) else {
+            let problem = format!("Its {what} go to the exchange '{name}', which does not exist. {ending}");
+            let fix = match can_be_declared(name) {
+                true => self
+                    .declare_exchange(name, "fanout", json!({}))
+                    .then(self.catch(name, &[""], &queue.name))
+                    .then(Fix::saying(
+                        "It declares a fanout: if an application is to declare that exchange, start it instead.",
+                    )),
+                false => self.reroute(queue),
+            };
+            return self.finding(Check::MissingExchange, queue, problem, fix);
+        };
+
+        let lost = self.lost_keys(queue, exchange);
+        if !lost.is_empty() {
+            let keys = listed(lost.iter().map(Key::as_str));
+            let whose =
+                if queue.dead_letter_key.is_some() { "get the routing key" } else { "keep their own routing key," };
+            let problem = match (name.as_str(), exchange.bindings.is_empty()) {
+                ("", _) => {
+                    format!("Its {what} go by the default exchange to {keys}, and there is no such queue. {ending}")
+                }
+                (_, true) => format!("Its {what} go to the exchange '{name}', to which nothing is bound. {ending}"),
+                _ => format!("Its {what} {whose} {keys}, by which the exchange '{name}' reaches no queue. {ending}"),
+            };
+            return self.finding(Check::NoRoute, queue, problem, self.open_route(queue, exchange, &lost));
+        }
+
+        // Whoever publishes to a delay queue chooses keys for the sake of where they lead.
+        let has_gap = |outlet: &&Outlet| self.topology[outlet.route].reach.has_gap && !outlet.is_assumed;
+        let open: BTreeSet<_> = queue.outlets.iter().filter(has_gap).map(|outlet| outlet.key.clone()).collect();
+        if open.is_empty() || queue.role == Role::Delay {
+            return None;
+        }
+        let taken = match open.contains(&Key::any()) {
+            true => "any key".into(),
+            false => format!("every key that matches {}", listed(open.iter().map(Key::as_str))),
+        };
+        let problem = format!(
+            "It takes {taken}, and its dead letters keep their own, but the exchange '{name}' routes only some of \
+             those keys. The other letters reach no queue. {ending}"
+        );
+        self.finding(Check::PartialRoute, queue, problem, self.open_route(queue, exchange, &open))
+    }
+
+    /// Those that the topology shows, and those of unrouted letters that still have no route.
+    pub(super) fn lost_keys(&self, queue: &Queue, exchange: &Exchange) -> BTreeSet<Key> {
+        let is_lost = |outlet: &&Outlet| {
+            let reach = &self.topology[outlet.route].reach;
+            reach.queues.is_empty() && !reach.is_by_name
+        };
+        let seen = self.signs(queue).filter(|_| queue.dead_letter_key.is_none()).map(|signs| &signs.unrouted_keys);
+        let seen = seen.into_iter().flatten().filter(|key| self.topology.reach(exchange, key).queues.is_empty());
+        queue.outlets.iter().filter(is_lost).map(|outlet| &outlet.key).chain(seen).cloned().collect()
+    }
+
+    fn open_route(&self, queue: &Queue, exchange: &Exchange, keys: &BTreeSet<Key>) -> Fix {
+        let mut texts: Vec<_> = keys.iter().map(Key::as_str).collect();
+        let mut rekeyed = Fix::default();
+        match exchange.kind {
+            _ if exchange.name.is_empty() => {
+                if queue.dead_letter_key.is_none() || !texts.iter().all(|name| can_be_declared(name)) {
+                    return self.reroute(queue);
+                }
+                let fix = Fix::saying("The fix declares that queue. If an application is to, start it instead.");
+                return texts.iter().fold(fix, |fix, name| fix.then(self.declare_queue(name)));
+            }
+            // A direct exchange has no wildcards, so the letters get one key.
+            ExchangeKind::Direct if !keys.iter().all(Key::is_exact) => {
+                texts = vec![&queue.name];
+                let key = Change::new("dead-letter-routing-key", queue.dead_letter_key.as_ref(), queue.name.as_str());
+                rekeyed = self.change(queue, &[key]);
+            }
+            ExchangeKind::Direct | ExchangeKind::Topic => {}
+            ExchangeKind::Fanout | ExchangeKind::Headers => texts = vec![""],
+            ExchangeKind::Other => return self.reroute(queue),
+        }
+        let Some(target) = self.intended_target(queue, exchange, &texts) else {
+            return self.catch(&exchange.name, &texts, &queue.name).then(rekeyed);
+        };
+        let bound = texts.iter().map(|key| self.bind(&exchange.name, key, Destination::Queue(target.id)));
+        bound.fold(Fix::saying(format!("The fix leads them to '{}'.", target.name)), Fix::then).then(rekeyed)
+    }
+
+    /// The exchange's only queue, or its queue that is named after the source, or for a delay the one that the key names.
+    fn intended_target(&self, source: &Queue, exchange: &Exchange, keys: &[&str]) -> Option<&Queue> {
+        let only = exchange.bindings.first().and_then(|first| match first.destination {
+            Destination::Queue(queue)
+                if exchange.bindings.iter().all(|other| other.destination == first.destination) =>
+            {
+                Some(&self.topology[queue])
+            }
+            _ => None,
+        });
+        let followers = self.topology.queues()[source.id.0 + 1..].iter().take(8);
+        let namesake = followers.take_while(|queue| queue.name.starts_with(&source.name)).find(|queue| {
+            queue.role == Role::DeadLetters && queue.bound_to.iter().any(|&(from, _)| from == exchange.id)
+        });
+        match (source.role, keys) {
+            (Role::Delay, [key]) => self.topology.queue(key).or(only),
+            (Role::Delay, _) => only,
+            // One that dead-letters in turn may be a work queue, or lead back.
+            _ => namesake.or(only).filter(|queue| queue.dead_letter_exchange.is_none()),
+        }
+        .filter(|queue| queue.id != source.id)
+    }
+
+    /// The exchange by which a delaying one routes what is due: itself, or the one that it is the twin of.
+    pub(super) fn delays_for<'e>(&self, exchange: &'e Exchange) -> Option<&'e str> {
+        match exchange.name.strip_suffix(TWIN_SUFFIX) {
+            Some(target) if exchange.is_own => Some(target),
+            _ => exchange.is_delayed.then_some(&exchange.name),
+        }
+    }
+
+    pub(super) fn delayed_no_route(&self, delaying: &Exchange) -> Option<Finding> {
+        let name = self.delays_for(delaying)?;
+        let (state, fix) = match self.topology.exchange(name) {
+            None => {
+                ("does not exist", self.declare_exchange(name, "fanout", json!({})).then(self.catch(name, &[""], name)))
+            }
+            Some(target) => {
+                let mut reaches_a_queue = false;
+                self.topology
+                    .walk(target, &Key::any(), |step| reaches_a_queue |= matches!(step.to, Destination::Queue(_)));
+                if reaches_a_queue {
+                    return None;
+                }
+                let key = if target.kind == ExchangeKind::Topic { "#" } else { "" };
+                let caveat = (target.kind == ExchangeKind::Direct).then(|| Fix::saying("Put their routing key in it."));
+                ("leads to no queue", self.catch(name, &[key], name).then(caveat.unwrap_or_default()))
+            }
+        };
+        let fate = match self.product.is_built_in() || delaying.is_own {
+            true => "ends as a letter in review",
+            false => "is dropped",
+        };
+        let problem =
+            format!("The exchange '{name}' {state}, so each delayed message is confirmed, waits, and {fate}.");
+        let fix = Fix::saying("Bind the queue that is to get the messages.").then(fix);
+        Some(self.finding_about(Check::DelayedNoRoute, (SubjectType::Exchange, &delaying.name), problem, fix))
+    }
+}
+
+fn so_far(count: Option<u64>) -> Option<String> {
+    count.filter(|&count| count > 0).map(|count| format!(" The count since the broker started is {count}."))
+}

@@ -1,0 +1,192 @@
+//! Finds the routes that lose messages, and the mistakes that come before such a loss. `docs/doctor.md` lists the checks.
+
+mod cycles;
+mod dead_ends;
+mod dead_letter_queues;
+mod definitions;
+mod drawing;
+mod evidence;
+mod finding;
+mod fix;
+mod live;
+mod policies;
+mod shell;
+#[cfg(test)]
+mod tests;
+mod waits;
+
+use std::collections::HashMap;
+
+pub use definitions::{BadDefinitions, Definitions};
+pub use drawing::{EdgeKind, NodeKind, RouteEdge, RouteNode, Routes};
+use evidence::{Evidence, Signs};
+pub use finding::{Check, Finding, Report, Severity, Silence, SubjectType};
+use fix::Fix;
+use restante_amqp::client::Connection;
+pub use shell::API_VARIABLE;
+
+use crate::Settings;
+use crate::topology::{ExchangeId, Queue, QueueId, QueueKind, Role, Topology};
+
+/// The brokers that differ in what the doctor looks at.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Product {
+    BuiltIn,
+    RabbitMq3,
+    #[default]
+    RabbitMq4,
+}
+
+impl Product {
+    fn new(is_built_in: bool, version: &str) -> Self {
+        match (is_built_in, version.starts_with("3.")) {
+            (true, _) => Self::BuiltIn,
+            (false, true) => Self::RabbitMq3,
+            (false, false) => Self::RabbitMq4,
+        }
+    }
+
+    fn of(connection: &Connection) -> Self {
+        Self::new(connection.is_built_in(), connection.version())
+    }
+
+    fn is_built_in(self) -> bool {
+        self == Self::BuiltIn
+    }
+
+    /// That of a quorum queue for which none is set.
+    fn default_delivery_limit(self) -> Option<i64> {
+        (self != Self::RabbitMq3).then_some(20)
+    }
+}
+
+/// One virtual host, and all that is known about it.
+struct Examination<'a> {
+    topology: &'a Topology,
+    product: Product,
+    settings: &'a Settings,
+    evidence: &'a Evidence,
+    cycles: HashMap<QueueId, cycles::Cycle>,
+    siblings: HashMap<QueueId, cycles::Sibling>,
+}
+
+impl<'a> Examination<'a> {
+    fn new(topology: &'a Topology, product: Product, settings: &'a Settings, evidence: &'a Evidence) -> Self {
+        let (cycles, siblings) = (HashMap::new(), cycles::siblings(topology));
+        let examination = Self { topology, product, settings, evidence, cycles, siblings };
+        // A cycle that `""` closes is reported as that mistake.
+        Self { cycles: cycles::find(topology, |queue| !examination.is_meant_as_off(queue)), ..examination }
+    }
+
+    /// Of the queues and exchanges whose names pass `may_see`.
+    fn report_all(&self, may_see: impl Fn(&str) -> bool) -> Report {
+        let queues = self.topology.queues().iter().filter(|queue| may_see(&queue.name));
+        let exchanges = self.topology.exchanges().iter().filter(|exchange| may_see(&exchange.name));
+        self.report(queues.map(|queue| queue.id), exchanges.map(|exchange| exchange.id))
+    }
+
+    fn report(&self, queues: impl Iterator<Item = QueueId>, exchanges: impl Iterator<Item = ExchangeId>) -> Report {
+        let (mut report, mut quorum_queues) = (Report::default(), 0);
+        for queue in queues.map(|id| &self.topology[id]).filter(|queue| !queue.is_own) {
+            report.queues += 1;
+            quorum_queues += u64::from(queue.kind == QueueKind::Quorum);
+            if queue.kind != QueueKind::Stream {
+                report.findings.extend(self.examine(queue));
+            }
+        }
+        report.findings.extend(exchanges.filter_map(|id| self.delayed_no_route(&self.topology[id])));
+        report.findings.sort_by_key(|finding| finding.check);
+        report.silence(&self.settings.silenced_checks);
+        if quorum_queues > 0 && self.product.is_built_in() {
+            report.notes.push(format!(
+                "Quorum queues ({quorum_queues} in virtual host '{}') are not replicated: the built-in broker keeps one \
+                 copy, on one machine. `restante migrate` moves them to a RabbitMQ cluster.",
+                self.topology.vhost()
+            ));
+        }
+        report
+    }
+
+    fn examine(&self, queue: &Queue) -> impl Iterator<Item = Finding> {
+        let findings = [
+            // One mistake in a route often makes the next, and one fix mends them all.
+            self.empty_exchange_name(queue).or_else(|| self.dead_end(queue)),
+            self.cycle(queue).or_else(|| self.unread_dead_letters(queue)),
+            self.no_dead_letter_exchange(queue),
+            self.retry_reaches_siblings(queue),
+            self.endless_retry(queue),
+            self.unlimited_delayed_retry(queue),
+            self.short_ttl(queue),
+            self.long_ttl(queue),
+            self.delay_queue_expires(queue),
+            self.early_release(queue),
+            self.mixed_delays(queue),
+            self.delivery_limit_deletes(queue),
+            self.deleted_dead_letters(queue),
+            self.hidden_policy(queue),
+        ];
+        findings.into_iter().flatten()
+    }
+
+    fn finding(&self, check: Check, queue: &Queue, problem: String, fix: Fix) -> Option<Finding> {
+        Some(self.finding_about(check, (SubjectType::Queue, &queue.name), problem, fix))
+    }
+
+    fn finding_about(&self, check: Check, subject: (SubjectType, &str), problem: String, fix: Fix) -> Finding {
+        Finding {
+            check,
+            severity: check.severity(),
+            vhost: self.topology.vhost().into(),
+            subject: subject.1.into(),
+            subject_type: subject.0,
+            problem,
+            advice: fix.advice.join(" "),
+            fix: fix.commands.join(" && "),
+        }
+    }
+
+    fn signs(&self, queue: &Queue) -> Option<&Signs> {
+        self.evidence.about(&queue.name)
+    }
+
+    /// A watch says that a queue is for dead letters, whatever the topology suggests.
+    fn role(&self, queue: &Queue) -> Role {
+        match self.settings.watch(self.topology.vhost(), &queue.name) {
+            Some(watch) if watch.take || queue.role != Role::Delay => Role::DeadLetters,
+            _ => queue.role,
+        }
+    }
+
+    fn delivery_limit(&self, queue: &Queue) -> Option<i64> {
+        let limit = queue.delivery_limit.map(|limit| limit.value).or(self.product.default_delivery_limit());
+        limit.filter(|&limit| limit >= 0 && queue.kind == QueueKind::Quorum)
+    }
+
+    /// What becomes of a message with no route.
+    fn fate(&self) -> &'static str {
+        match self.product.is_built_in() {
+            true => "This broker sets them aside as unrouted, where no consumer gets them; RabbitMQ would drop them.",
+            false => "RabbitMQ drops them without a word.",
+        }
+    }
+}
+
+/// `1s` or `1h 30m`.
+fn duration(millis: i64) -> String {
+    let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s"), (1, "ms")];
+    let mut left = millis;
+    let parts = units.into_iter().skip_while(|&(size, _)| millis < size).take(2).filter_map(|(size, unit)| {
+        let count = left / size;
+        left %= size;
+        (count > 0).then(|| format!("{count}{unit}"))
+    });
+    parts.reduce(|larger, smaller| format!("{larger} {smaller}")).unwrap_or("0ms".into())
+}
+
+/// `'a', 'b', 'c' and 7 more`.
+fn listed<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
+    const SHOWN: usize = 3;
+    let more = names.len().saturating_sub(SHOWN);
+    let shown = names.take(SHOWN).map(|name| format!("'{name}'")).collect::<Vec<_>>().join(", ");
+    if more > 0 { format!("{shown} and {more} more") } else { shown }
+}

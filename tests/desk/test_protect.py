@@ -1,0 +1,118 @@
+"""`restante protect`: by policy, with every other key kept, and undone exactly."""
+
+KEEP = '[[rule]]\nmatch = { reason = "rejected" }\nkeep = true\n'
+
+
+def policies(desk):
+    return {policy["name"]: policy for policy in desk.management.call("GET", f"/policies/{desk.quoted_vhost}")}
+
+
+def set_policy(desk, name, pattern, priority, definition):
+    policy = {"pattern": pattern, "priority": priority, "definition": definition}
+    desk.management.call("PUT", f"/policies/{desk.quoted_vhost}/{name}", policy)
+
+
+def in_force(desk):
+    """By the broker's own word. Without statistics, RabbitMQ names the policy that applies right now."""
+    queues = desk.management.call("GET", f"/queues/{desk.quoted_vhost}", disable_stats="true")
+    known = policies(desk)
+    return {queue["name"]: known[queue["policy"]]["definition"] if queue.get("policy") else {} for queue in queues}
+
+
+def test_it_plans_protects_keeps_every_key_and_is_undone(desk):
+    desk.start(KEEP)
+    for name in ("shop.plain", "shop.small", "shop.routed", "shopXother", "bank.small"):
+        desk.declare_queue(name)
+    desk.declare_queue("shop.own", dead="shop.bin")
+    set_policy(desk, "small", "small$", 0, {"max-length": 1})
+    set_policy(desk, "routed", "routed", 1, {"dead-letter-exchange": "shop.bin.dlx"})
+    set_policy(desk, "unused", r"^shop\.(?=later)", 1, {"message-ttl": 60_000})
+    before = policies(desk)
+
+    plan = {row["queue"]: row["outcome"] for row in desk.rows("protect", "shop.*", "--dry-run")}
+    assert plan == {
+        "shop.bin": "dead_letter_queue",
+        "shop.own": "own_arguments",
+        "shop.plain": "protected",
+        "shop.routed": "own_policy",
+        "shop.small": "protected",
+    }
+    unasked = desk.run("protect", "shop.*", status=2)
+    assert "shop.own" in unasked.stdout
+    assert "--yes" in unasked.stderr
+    assert policies(desk) == before
+
+    desk.run("protect", "shop.*", "--yes")
+    for name in ("shop.new", "shop.later", "shop.new.dlq"):
+        desk.declare_queue(name)
+    to_desk = {"dead-letter-exchange": "restante.dead-letters"}
+    expected = {
+        "shop.plain": to_desk,
+        "shop.new": to_desk,
+        "shop.small": to_desk | {"max-length": 1},
+        "shop.later": to_desk | {"message-ttl": 60_000},
+        "shop.routed": {"dead-letter-exchange": "shop.bin.dlx"},
+        "bank.small": {"max-length": 1},
+    } | {name: {} for name in ("shopXother", "shop.bin", "shop.new.dlq", "restante.dead-letters")}
+    assert in_force(desk).items() >= expected.items()
+    assert policies(desk).items() >= before.items()
+
+    desk.fail("shop.new")
+    for body in (b"pushed out", b"stays"):
+        desk.publish("shop.small", body)
+    letters = desk.wait_for_letters(2)
+    assert {(letter["queue"], letter["reason"]) for letter in letters} == {
+        ("shop.new", "rejected"),
+        ("shop.small", "maxlen"),
+    }
+    desk.run("letters", "replay", "--queue", "shop.new", "--yes")
+    desk.get("shop.new")
+
+    protected = policies(desk)
+    assert "Nothing to do" in desk.run("protect", "shop.*").stderr
+    assert policies(desk) == protected
+
+    desk.run("protect", "shop.*", "--undo", "--yes")
+    assert policies(desk) == before
+    trail = [
+        (entry["action"], entry["count"])
+        for entry in desk.api.call("GET", "/audit")["items"]
+        if "shop.*" in entry["subject"]
+    ]
+    assert trail == [("unprotect", 4), ("protect", 2)]
+
+
+def test_a_glob_of_everything_spares_the_desk_and_follows_a_changed_policy(desk):
+    desk.start("")
+    desk.declare_queue("orders")
+    set_policy(desk, "all", "^orders", 0, {"max-length": 5})
+    desk.run("protect", "*", "--yes")
+    assert in_force(desk)["restante.dead-letters"] == {}
+    assert desk.rows("doctor") == []
+
+    set_policy(desk, "all", "^orders", 0, {"max-length": 7})
+    [finding] = desk.rows("doctor")
+    assert (finding["check"], finding["subject"]) == ("hidden_policy", "orders")
+    assert finding["fix"].startswith("restante protect '*'")
+    desk.run("protect", "*", "--yes")
+    assert in_force(desk)["orders"] == {"max-length": 7, "dead-letter-exchange": "restante.dead-letters"}
+    assert desk.rows("doctor") == []
+
+
+def test_a_glob_is_no_regular_expression_and_only_a_policymaker_may_use_it(desk):
+    desk.start("")
+    matching, others = ["a+(b)[ж]:1", "a+(b)[x]:$"], ["aa(b)[x]:1", "a+(b)[xy]:1", "a+(b)[ж]:"]
+    for name in matching + others:
+        desk.declare_queue(name)
+    glob, before = "a+(b)[?]:?", policies(desk)
+
+    for flag in ("--dry-run", "--yes"):
+        assert "policymaker" in desk.run("protect", glob, flag, account=desk.add_user("management"), status=1).stderr
+    stranger = desk.add_user("policymaker", vhost=desk.add_vhost())
+    desk.run("protect", glob, "--yes", account=stranger, status=1)
+    assert policies(desk) == before
+
+    policymaker = desk.add_user("policymaker")
+    desk.run("protect", glob, "--yes", account=policymaker)
+    assert sorted(name for name, definition in in_force(desk).items() if definition) == sorted(matching)
+    assert desk.api.call("GET", "/audit")["items"][0]["user"] == policymaker[0]
