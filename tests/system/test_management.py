@@ -105,7 +105,7 @@ def test_a_bad_file_ends_the_start_with_one_line_and_changes_nothing(new_broker,
     assert str(file) in line
     assert cause in line
     broker.flags = ()
-    assert [user["name"] for user in call(broker.start(), "GET", "users").json()] == ["guest"]
+    assert [user["name"] for user in call(broker.start(), "GET", "users").json()] == ["guest", "restante-desk"]
 
 
 def test_an_export_leaves_out_what_is_marked_as_restantes_own(broker):

@@ -1,11 +1,12 @@
-"""Letters that RabbitMQ would drop are kept in a queue of the broker's own, marked with why."""
+"""Letters that RabbitMQ would drop go to a queue of the broker's own, marked with why, and on to the desk."""
 
 import pika
 import pytest
+import requests
 
 import kit
-from broker import make_durable
-from kit import history, publish
+from broker import PATIENCE, make_durable
+from kit import publish
 
 UNROUTED = "amq.restante.unrouted"
 WHY = "x-restante-unrouted"
@@ -55,41 +56,73 @@ def unrouted_count(connection):
         return 0
 
 
-def wait_for_letters(channel, count):
-    kit.wait_until(lambda: unrouted_count(channel.connection) == count, what=f"{count} unrouted letters")
+def from_desk(broker, path):
+    with requests.Session() as session:
+        session.trust_env = False
+        response = session.get(f"{broker.http_url}/api/v1/{path}", auth=("guest", "guest"), timeout=kit.DEADLINE)
+    assert response.ok, response.text
+    return response.json()
+
+
+def the_desks_letter(broker):
+    (letter,) = kit.wait_until(lambda: from_desk(broker, "letters")["items"], PATIENCE, "a letter at the desk")
+    return from_desk(broker, f"letters/{letter['id']}")
+
+
+def plain(typed):
+    """A header's value without its AMQP types."""
+    match typed["type"], typed.get("value"):
+        case "A", items:
+            return [plain(item) for item in items]
+        case "F", entries:
+            return {name: plain(value) for name, value in entries.items()}
+        case _, value:
+            return value
+
+
+def without_desk(broker):
+    """Starts a broker whose unrouted letters stay in their queue."""
+    file = broker.directory / "restante.toml"
+    file.write_text(f'[[watch]]\nqueue = "{UNROUTED}"\ntake = false\n')
+    broker.environment["RESTANTE_CONFIG"] = str(file)
+    return broker.start()
 
 
 @every_cause
-def test_the_letter_is_kept_with_its_cause_and_history(declare, strand):
+def test_the_letter_is_kept_with_its_cause_and_history(broker, declare, strand):
     deaths = strand(declare)
-    wait_for_letters(declare.channel, 1)
-    (letter,) = kit.drain(declare.channel, UNROUTED)
-    assert (letter.body, letter.headers[WHY]) == (b"m", strand.__name__)
+    letter = the_desks_letter(broker)
+    headers = {name: plain(value) for name, value in letter["message"]["headers"].items()}
+    assert (letter["message"]["body"], headers[WHY]) == ("m", strand.__name__)
+    assert (letter["state"], letter["unrouted"], letter["taken_from"]) == ("review", strand.__name__, UNROUTED)
     if deaths:
-        assert history(letter) == deaths
+        assert [(death["queue"], death["reason"], death["count"]) for death in headers["x-death"]] == deaths
 
 
-def test_a_scheduled_message_whose_target_queue_is_missing_is_kept(declare):
+def test_a_scheduled_message_whose_target_queue_is_missing_is_kept(broker, declare):
     exchange = declare.exchange("x-delayed-message", {"x-delayed-type": "fanout"})
     bound = declare.queue(bind=exchange)
     publish(declare.channel, "", b"m", exchange, headers={"x-delay": 50, "x-delay-target": "nonesuch"})
-    wait_for_letters(declare.channel, 1)
-    assert kit.get(declare.channel, UNROUTED).headers[WHY] == "scheduled_no_route"
+    letter = the_desks_letter(broker)
+    assert (letter["reason"], letter["unrouted"]) == ("unroutable", "scheduled_no_route")
     assert kit.depth(declare.channel, bound) == 0
 
 
-def test_letters_survive_a_restart_whatever_their_delivery_mode(broker, declare, how):
+def test_letters_survive_a_restart_whatever_their_delivery_mode(new_broker, how):
+    broker = without_desk(new_broker())
+    declare = broker.declare()
     for strand in CAUSES:
         strand(declare)
-    wait_for_letters(declare.channel, len(CAUSES))
+    kit.wait_until(lambda: unrouted_count(declare.channel.connection) == len(CAUSES), what="the unrouted letters")
     make_durable(declare.channel)
     broker.restart(how)
     kept = [(letter.headers[WHY], letter.body) for letter in kit.drain(broker.channel(), UNROUTED)]
     assert sorted(kept) == sorted((strand.__name__, b"m") for strand in CAUSES)
 
 
-def test_what_was_dropped_on_purpose_is_not_kept(broker, declare):
-    queue, channel = declare.queue(), broker.channel()
+def test_what_was_dropped_on_purpose_is_not_kept(new_broker):
+    broker = without_desk(new_broker())
+    queue, channel = broker.declare().queue(), broker.channel()
     publish(channel, "no such queue")
     publish(channel, queue)
     kit.reject_next(channel, queue)
@@ -99,7 +132,7 @@ def test_what_was_dropped_on_purpose_is_not_kept(broker, declare):
 
 @every_cause
 def test_keep_unrouted_false_drops_the_letter(new_broker, strand):
-    declare = new_broker("--keep-unrouted", "false").start().declare()
+    declare = without_desk(new_broker("--keep-unrouted", "false")).declare()
     deaths = strand(declare)
     # Once a later deadline has been served, so has the letter's.
     waiting, witness = declare.with_dead_letters({"x-message-ttl": 500})

@@ -14,6 +14,9 @@ pub enum Level {
     Warn,
     Info,
     Debug,
+    /// For the demo, which narrates instead.
+    #[value(skip)]
+    Off,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -30,6 +33,7 @@ pub fn start(level: Level, format: Format) {
         Level::Warn => LevelFilter::WARN,
         Level::Info => LevelFilter::INFO,
         Level::Debug => LevelFilter::DEBUG,
+        Level::Off => LevelFilter::OFF,
     };
     let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).with_max_level(level);
     match FORMAT.get_or_init(|| format) {

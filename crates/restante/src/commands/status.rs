@@ -38,7 +38,7 @@ pub async fn run(global: &Global) -> anyhow::Result<()> {
     for problem in &status.problems {
         let place =
             problem.queue.as_ref().or(problem.vhost.as_ref()).map(|name| format!("{name}: ")).unwrap_or_default();
-        let heading = red(format!("Problem, since {}", text::relative(problem.since)));
+        let heading = red(format!("A problem, for {}", text::age(problem.since)));
         say!("\n{heading}\n  {}", text::line(&format!("{place}{}", problem.message)));
     }
     if status.letters.is_some_and(|letters| letters.review > 0) {

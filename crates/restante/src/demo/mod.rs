@@ -12,6 +12,7 @@ use restante_server::Listener;
 
 use crate::commands::exit::Usage;
 use crate::config::{BrokerFlags, Flags, Places, Role, Settings};
+use crate::log;
 use crate::process::{self, Signals};
 use crate::serve::Serving;
 use crate::units::{self, Listen};
@@ -38,8 +39,8 @@ pub fn run(Demo { amqp, http }: Demo, places: &Places) -> anyhow::Result<()> {
 
     let places = Places { data: Some(directory.path().join("data")), config: Some(config) };
     let broker = BrokerFlags { amqp: listen(amqp, 5672), ..BrokerFlags::default() };
-    let settings =
-        Settings::load(Role::Demo, &places, Flags { http: listen(http, 15672), broker, ..Flags::default() })?;
+    let flags = Flags { http: listen(http, 15672), log_level: Some(log::Level::Off), broker, ..Flags::default() };
+    let settings = Settings::load(Role::Demo, &places, flags)?;
     process::run(settings, async |settings, mut signals: Signals| {
         let serving = Serving::start(settings).await?;
         let story = story::tell(serving.running.desk.clone(), serving.running.url.clone().unwrap_or_default());

@@ -19,7 +19,7 @@ pub async fn letters(flags: FilterFlags, global: &Global) -> anyhow::Result<()> 
         return Ok(());
     }
     let headings = ["ID", "STATE", "DIED", "VHOST", "QUEUE", "REASON", "RETRIES", "MESSAGE ID", "ERROR"];
-    let mut table = Table::new(&headings).one_line_a_row().dispensable(&["MESSAGE ID", "RETRIES", "REASON"]);
+    let mut table = Table::new(&headings).one_line_a_row().dispensable(&["MESSAGE ID", "RETRIES", "DIED"]);
     let shows_vhost = letters.iter().any(|letter| letter.vhost != letters[0].vhost);
     for letter in &letters {
         let unrouted = letter.unrouted.as_ref().map(|why| format!("unrouted: {why}"));

@@ -69,7 +69,7 @@ fn facts(letter: &Letter) -> Vec<(&'static str, String)> {
     let exchange = letter.exchange.as_deref().map(|name| if name.is_empty() { "(default)" } else { name });
     let is_for_a_person = letter.state == State::Review;
     let facts = [
-        ("State", Some(format!("{}, since {}", letter.state, text::relative(letter.changed_at)))),
+        ("State", Some(format!("{}, for {}", letter.state, text::age(letter.changed_at)))),
         ("Not sent", letter.problem.clone().filter(|_| is_for_a_person)),
         ("Queue", Some(queue.into())),
         ("Reason", Some(letter.reason.to_string())),

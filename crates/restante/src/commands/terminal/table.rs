@@ -7,7 +7,7 @@ use super::{bold, say, text};
 /// A column that is no wider than this is never cut or wrapped.
 const NARROW: u16 = 14;
 /// So much of a long cell is worth more than a dispensable column.
-const READABLE: u16 = 36;
+const READABLE: u16 = 24;
 const GAP: u16 = 2;
 
 pub struct Table {

@@ -83,6 +83,11 @@ pub fn duration(duration: Duration) -> String {
     if text.is_empty() { "0s".into() } else { text.trim_start().into() }
 }
 
+/// How long it has been since `time`.
+pub fn age(time: Timestamp) -> String {
+    duration(Timestamp::now().duration_since(time).try_into().unwrap_or_default())
+}
+
 /// `3m 5s ago` or `in 2h`.
 pub fn relative(time: Timestamp) -> String {
     let age = Timestamp::now().duration_since(time);
