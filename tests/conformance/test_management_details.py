@@ -265,7 +265,11 @@ class TestBeyond:
             for name in ("plain", "astray")
         ]
         assert counted == [[1, 1, 0], [1, 0, 1]]
-        assert (queues["amq.restante.unrouted"]["messages"], queues["amq.restante.unrouted"]["policy"]) == (1, None)
+        assert queues["amq.restante.unrouted"]["policy"] is None
+        # The desk takes the letter from there, once it has noticed the virtual host.
+        path = f"/api/v1/letters?vhost={vhost}"
+        (letter,) = kit.wait_until(lambda: mgmt.get(path).json()["items"], 25, "the unrouted letter")
+        assert (letter["queue"], letter["taken_from"]) == ("astray", "amq.restante.unrouted")
 
     def test_a_policy_sets_delayed_retry(self, mgmt, vhost, inside):
         inside.queue_declare("q", durable=True)

@@ -27,5 +27,6 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     }
     log::fatal(error);
     let is_bad_request = error.downcast_ref::<Refused>().is_some_and(|refused| refused.status == 400);
-    ExitCode::from(if is_bad_request || error.is::<Usage>() { 2 } else { 1 })
+    let is_bad_ledger_url = matches!(error.downcast_ref(), Some(restante_ledger::Error::Refused(_)));
+    ExitCode::from(if is_bad_request || is_bad_ledger_url || error.is::<Usage>() { 2 } else { 1 })
 }

@@ -1,12 +1,17 @@
 //! `restante status`.
 
+use std::time::Duration;
+
 use bytesize::ByteSize;
+use restante_desk::alerts::Alert;
+use restante_desk::scheduled::ScheduledHolder;
 use restante_desk::{Counts, Status, TakenQueue};
 
 use super::terminal::{self, bold, red, say, text};
 use super::{Global, replays};
 
 const SHOWN_NAMES: usize = 12;
+const EXTRA_TIME: Duration = Duration::from_secs(2);
 
 pub async fn run(global: &Global) -> anyhow::Result<()> {
     let client = global.client()?;
@@ -19,6 +24,13 @@ pub async fn run(global: &Global) -> anyhow::Result<()> {
         .ledger
         .as_ref()
         .map(|ledger| format!("{}, {} of {}", ledger.kind, ByteSize(ledger.bytes), ByteSize(ledger.max_bytes)));
+    // What cannot be had is left out: this command is needed most when something is away.
+    let holders = async {
+        let holders = client.get::<Vec<ScheduledHolder>>("scheduled/holders", &());
+        tokio::time::timeout(EXTRA_TIME, holders).await.ok()?.ok()
+    };
+    let scheduled = holders.await.map(|holders| holders.iter().map(|holder| holder.count).sum());
+    let alerts: Vec<Alert> = client.get("alerts", &()).await.unwrap_or_default();
     let facts = [
         (
             "Broker",
@@ -28,9 +40,14 @@ pub async fn run(global: &Global) -> anyhow::Result<()> {
         ("Taking from", Some(some_of(taken(&status), "no queue; see --watch and `restante protect`"))),
         ("Letters", status.letters.map(letters)),
         ("Oldest in review", status.oldest_in_review.map(text::relative)),
+        ("Scheduled", scheduled.map(|count| text::count(count, "message"))),
         ("Ledger", ledger.or(Some("cannot be read".into()))),
     ];
     terminal::fields(facts.into_iter().filter_map(|(name, value)| Some((name, value?))));
+    if !alerts.is_empty() {
+        say!("\n{}", red(format!("{} firing", text::count(alerts.len() as u64, "alert"))));
+        terminal::fields(alerts.iter().take(SHOWN_NAMES).map(|alert| (alert.severity.as_str(), alert.summary.clone())));
+    }
     if !status.replays.is_empty() {
         say!();
         replays::print_table(&status.replays);
