@@ -25,7 +25,7 @@ pub fn run(Attach { remote, flags }: Attach, places: &Places) -> anyhow::Result<
             () = signals.stop() => return Ok(()),
         };
         let ready = process::ready_line(prepared.http.iter());
-        let running = prepared.start(broker, None)?;
+        let running = prepared.start(broker, None).await?;
         process::say_ready(&ready);
 
         signals.stop().await;

@@ -12,6 +12,7 @@ use restante_amqp::client::Io;
 use restante_broker::DESK_USER;
 use restante_desk::link::{Broker, Credentials, Link, REPLY_BYTES};
 use restante_server::{Handle, Stopped};
+use restante_web::BrokerMetrics;
 use tokio::net::UnixStream;
 use tower::ServiceExt;
 
@@ -24,6 +25,13 @@ struct BuiltIn {
 pub async fn link(broker: Handle, management: Router) -> Result<Broker, Stopped> {
     let password = broker.write(|broker| broker.open_desk_account()).await?;
     Ok(Broker::new(BuiltIn { broker, management }, Credentials { user: DESK_USER.into(), password }))
+}
+
+pub fn metrics(handle: Handle) -> BrokerMetrics {
+    Box::new(move || {
+        let handle = handle.clone();
+        Box::pin(async move { handle.metrics().await.ok().map(|metrics| Box::new(metrics) as _) })
+    })
 }
 
 #[async_trait]

@@ -12,6 +12,7 @@ use restante_desk::{Desk, link};
 use restante_ledger::{Ledger, Location};
 use restante_server::tls::Certificates;
 use restante_server::{Listener, ServerError, serve_http};
+use restante_web::BrokerMetrics;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tower::ServiceExt;
 
@@ -91,8 +92,12 @@ impl Prepared {
         Ok(Self { data, http, certificates: listeners.certificates, ledger, desk, file })
     }
 
-    /// `management` answers for RabbitMQ's part of `/api`.
-    pub fn start(self, broker: link::Broker, management: Option<Router>) -> anyhow::Result<Running> {
+    /// The built-in broker brings its own part of `/api`, and of `/metrics`.
+    pub async fn start(
+        mut self,
+        broker: link::Broker,
+        built_in: Option<(Router, BrokerMetrics)>,
+    ) -> anyhow::Result<Running> {
         let contact = contact(&self.http, self.certificates.as_ref().map(Certificates::file))?;
         self.data.announce(&contact)?;
         tracing::info!("Restante {} keeps its data in {}", env!("CARGO_PKG_VERSION"), self.data.path().display());
@@ -100,9 +105,10 @@ impl Prepared {
             tracing::info!("its configuration is from {}", file.display());
         }
 
+        let (management, broker_metrics) = built_in.unzip();
+        self.desk.alerts.public_url = self.desk.alerts.public_url.or_else(|| public_url(&self.http));
         let desk = Desk::start(broker, self.ledger, self.desk);
-        let web =
-            restante_web::router(desk.clone(), restante_web::Options { token: contact.token, broker_metrics: None });
+        let web = restante_web::router(desk.clone(), restante_web::Options { token: contact.token, broker_metrics });
         let router = management.map_or(web.clone(), |management| beside(web, management));
         for listener in self.http {
             serve_http(listener, router.clone())?;
@@ -110,6 +116,7 @@ impl Prepared {
         if let Some(certificates) = self.certificates {
             tokio::spawn(certificates.keep_current(signal(SignalKind::hangup())?));
         }
+        desk.first_measured().await;
         Ok(Running { desk, url: contact.url, _data: self.data })
     }
 }
@@ -128,6 +135,16 @@ pub fn ready_line<'a>(listeners: impl Iterator<Item = &'a Listener>) -> String {
 pub fn say_ready(line: &str) {
     // Whoever started us may not be listening, which is no reason to stop.
     writeln!(std::io::stdout(), "{line}").ok();
+}
+
+/// The best guess at where people reach the pages.
+fn public_url(http: &[Listener]) -> Option<url::Url> {
+    let listener = http.iter().max_by_key(|listener| listener.is_tls())?;
+    let mut url: url::Url = listener.url().parse().ok()?;
+    if listener.address().ip().is_unspecified() {
+        url.set_host(Some(&rustix::system::uname().nodename().to_string_lossy())).ok()?;
+    }
+    Some(url)
 }
 
 fn contact(http: &[Listener], certificate: Option<&Path>) -> anyhow::Result<Contact> {

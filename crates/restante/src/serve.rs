@@ -57,7 +57,8 @@ impl Serving {
                 import_definitions(&broker, file).await.with_context(|| format!("cannot import {}", file.display()))?;
             }
             let management = management::router(broker.clone(), listening);
-            prepared.start(built_in::link(broker.clone(), management.clone()).await?, Some(management))
+            let link = built_in::link(broker.clone(), management.clone()).await?;
+            prepared.start(link, Some((management, built_in::metrics(broker.clone())))).await
         };
         let running = match start_desk.await {
             Ok(running) => running,

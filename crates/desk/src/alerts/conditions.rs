@@ -73,7 +73,7 @@ impl Conditions<'_> {
                 )
             }
             (AlertKind::Unrouted, _) => figures.ledger.is_ok().then_some(0),
-            (AlertKind::SchedulerBehind, _) => self.seconds_behind(),
+            (AlertKind::SchedulerBehind, _) => self.seconds_behind().filter(|_| figures.scheduled.is_some()),
             (AlertKind::LedgerSize, _) => figures.ledger.as_ref().ok().map(percent_used),
             (AlertKind::LedgerUnreachable | AlertKind::Test, _) => Some(0),
         }
@@ -143,7 +143,8 @@ impl Conditions<'_> {
     fn seconds_behind(&self) -> Option<u64> {
         // Without a broker all is late, and that has an alert of its own.
         let ledger = self.figures.ledger.as_ref().ok().filter(|_| self.figures.broker_error.is_none())?;
-        Some(ledger.overdue.as_secs())
+        let scheduled = self.figures.scheduled.as_ref().map_or(0, |scheduled| scheduled.behind_seconds as u64);
+        Some(ledger.overdue.as_secs().max(scheduled))
     }
 
     fn unrouted(&self, ledger: &LedgerFigures) -> Vec<Alert> {

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use super::{Rate, Tally};
 use crate::Problem;
+use crate::scheduled::ScheduledFigures;
 
 /// Whatever could not be measured is `None`.
 pub struct Figures {
@@ -20,6 +21,7 @@ pub struct Figures {
     pub broker_error: Option<String>,
     pub management_error: Option<String>,
     pub ledger: Result<LedgerFigures, String>,
+    pub scheduled: Option<Arc<ScheduledFigures>>,
     /// What keeps the desk from a queue or a virtual host.
     pub stopped: Vec<Problem>,
 }

@@ -1,28 +1,23 @@
 //! One round of measuring.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
-use tokio::time::{timeout, timeout_at};
+use tokio::time::timeout;
 
-use super::arrivals::WINDOW;
-use super::depths::{Depth, Depths, Question};
-use super::explore::{Explored, FEW_QUEUES};
-use super::gauge::{Gauge, Reading};
-use super::{Figures, LedgerFigures, QueueFigures, Tally};
-use crate::survey::QueueNames;
-use crate::topology::QueueKind;
+use super::costly::Costly;
+use super::vhost::Vhost;
+use super::{Figures, LedgerFigures, Tally};
+use crate::scheduled::ScheduledFigures;
 use crate::{Concern, Desk, Problem, State};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// While letters are being taken, a round looks again in the hope of a still moment.
 const LOOKS: usize = 4;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(15);
-/// Of the many queues of one virtual host, so many are asked directly.
-const MAX_ASKED: usize = 200;
 
 pub struct Measurer<'a> {
     desk: &'a Desk,
@@ -32,18 +27,8 @@ pub struct Measurer<'a> {
     revision: Option<i64>,
     vhosts: BTreeMap<String, Vhost>,
     is_surveyed: bool,
-}
-
-#[derive(Default)]
-struct Vhost {
-    names: Option<QueueNames>,
-    /// When queues were first seen that had not been there before.
-    born: HashMap<String, Instant>,
-    explored: Option<Explored>,
-    depths: Depths,
-    gauges: BTreeMap<String, Gauge>,
-    /// Queues whose last two readings differ, or had letters in hand.
-    moving: BTreeSet<String>,
+    used_bytes: Costly<Result<u64, String>>,
+    scheduled: Costly<Option<Arc<ScheduledFigures>>>,
 }
 
 impl Desk {
@@ -57,13 +42,22 @@ impl Desk {
 
 impl<'a> Measurer<'a> {
     pub fn new(desk: &'a Desk, first: Option<Arc<Tally>>) -> Self {
-        Self { desk, tally: first.clone(), first, revision: None, vhosts: BTreeMap::new(), is_surveyed: false }
+        Self {
+            desk,
+            tally: first.clone(),
+            first,
+            revision: None,
+            vhosts: BTreeMap::new(),
+            is_surveyed: false,
+            used_bytes: Costly::default(),
+            scheduled: Costly::default(),
+        }
     }
 
     pub async fn measure(&mut self) -> Figures {
         let (desk, problems) = (self.desk, self.desk.problems());
         let mut tally = self.read_tally().await;
-        self.list_queues();
+        self.follow_vhosts();
         for look in 1..=LOOKS {
             let is_cut_off = |vhost: &str| {
                 problems.iter().any(|it| it.concern == Concern::Connection && it.vhost.as_deref() == Some(vhost))
@@ -89,6 +83,7 @@ impl<'a> Measurer<'a> {
         let message = |concern| problems.iter().find(|it| it.concern == concern).map(|it| it.message.clone());
         let cut_off = problems.iter().filter(|problem| problem.concern == Concern::Connection).count();
         let unexplored = self.vhosts.iter().filter(|(_, vhost)| vhost.explored.is_none()).map(|(name, _)| name.clone());
+        let scheduled = async { timeout(TIMEOUT, desk.scheduled_figures()).await.ok()?.ok().map(Arc::new) };
         Figures {
             queues,
             unexplored: self.is_surveyed.then(|| unexplored.collect()),
@@ -99,6 +94,7 @@ impl<'a> Measurer<'a> {
                 (None, Ok(tally)) => self.ledger_figures(tally).await,
             },
             stopped: problems.iter().filter(|problem| self.keeps_from_letters(problem)).cloned().collect(),
+            scheduled: self.scheduled.get(scheduled).await,
             measured_at: Timestamp::now(),
         }
     }
@@ -122,124 +118,22 @@ impl<'a> Measurer<'a> {
         Ok(self.tally.insert(Arc::new(Tally::new(self.tally.as_deref(), causes, oldest))).clone())
     }
 
-    async fn ledger_figures(&self, tally: Arc<Tally>) -> Result<LedgerFigures, String> {
+    async fn ledger_figures(&mut self, tally: Arc<Tally>) -> Result<LedgerFigures, String> {
         let (ledger, max_bytes) = (self.desk.ledger(), self.desk.settings().max_ledger_bytes);
-        let (used_bytes, overdue) = (in_time(ledger.used_bytes()).await?, in_time(ledger.most_overdue()).await?);
+        let (used_bytes, overdue) =
+            (self.used_bytes.get(in_time(ledger.used_bytes())).await?, in_time(ledger.most_overdue()).await?);
         Ok(LedgerFigures { tally, used_bytes, max_bytes, overdue })
     }
 
-    /// Gives each queue that is to be measured a gauge.
-    fn list_queues(&mut self) {
-        let (desk, now, was_surveyed) = (self.desk, Instant::now(), self.is_surveyed);
-        let mut before = std::mem::take(&mut self.vhosts);
-        for name in desk.vhosts() {
-            let (mut vhost, names) = (before.remove(&name).unwrap_or_default(), desk.queue_names(&name));
-            self.is_surveyed |= names.is_some();
-            vhost.born.retain(|_, born| now - *born < WINDOW);
-            if was_surveyed && let Some(names) = &names {
-                let is_new = |queue: &&String| vhost.names.as_ref().is_none_or(|known| !known.contains(*queue));
-                vhost.born.extend(names.iter().filter(is_new).map(|queue| (queue.clone(), now)));
-            }
-            vhost.explored = desk.0.monitor.explored.lock().get(&name).cloned();
-
-            let mut queues =
-                desk.measured_queues(&name, names.as_ref(), vhost.explored.as_ref().map(|it| &*it.topology));
-            // Letters in review count though their queue is gone, or no longer watched.
-            let taken = self.tally.iter().flat_map(|tally| &tally.taken);
-            queues.extend(
-                taken
-                    .filter(|((of, _), taken)| *of == name && taken.letters.review > 0)
-                    .map(|((_, queue), _)| queue.clone()),
-            );
-            vhost.gauges.retain(|queue, _| queues.contains(queue));
-            vhost.depths.retain(|queue| queues.contains(queue));
-            for queue in queues {
-                let gauge = |queue: &String| Gauge::new(now, vhost.born.contains_key(queue), desk.takes(&name, queue));
-                vhost.gauges.entry(queue).or_insert_with_key(gauge);
-            }
-            self.vhosts.insert(name, Vhost { names, ..vhost });
+    fn follow_vhosts(&mut self) {
+        let (mut before, was_surveyed) = (std::mem::take(&mut self.vhosts), self.is_surveyed);
+        for name in self.desk.vhosts() {
+            let mut vhost = before.remove(&name).unwrap_or_default();
+            vhost.follow_queues(self.desk, &name, self.tally.as_deref(), was_surveyed);
+            self.is_surveyed |= vhost.names.is_some();
+            self.vhosts.insert(name, vhost);
         }
     }
-}
-
-impl Vhost {
-    /// Reads each queue, or `again` those that were moving.
-    async fn look(&mut self, desk: &Desk, vhost: &str, tally: Option<&Tally>, is_cut_off: bool, again: bool) {
-        let (deadline, was_moving) = (tokio::time::Instant::now() + TIMEOUT, std::mem::take(&mut self.moving));
-        let (are_many, mut asked, mut has_failed) = (self.gauges.len() > FEW_QUEUES, 0, is_cut_off);
-        for (queue, gauge) in self.gauges.iter_mut().filter(|(queue, _)| !again || was_moving.contains(*queue)) {
-            let is_consumed = desk.intake_of(vhost, queue).is_some_and(|intake| intake.is_consuming);
-            let known = self.explored.as_ref().and_then(|explored| explored.topology.queue(queue));
-            let listed = self.explored.as_ref().and_then(|explored| explored.statistics.get(queue)?.depth(is_consumed));
-            let is_quiet = listed.is_some_and(|listed| listed.total == 0) && self.depths.was_empty(queue);
-            let depth = if has_failed {
-                None
-            } else if self.names.as_ref().is_some_and(|names| !names.contains(queue)) {
-                Some(Depth::default())
-            } else if are_many && (is_quiet || asked >= MAX_ASKED) {
-                listed
-            } else {
-                asked += 1;
-                // A declare would put off the queue's expiry.
-                let may_declare =
-                    is_consumed || known.is_none_or(|known| known.expires_ms.is_none() && !known.exclusive);
-                let question = Question { vhost, queue, may_declare, is_consumed };
-                let answer = timeout_at(deadline, self.depths.measure(desk, &question)).await.ok().and_then(Result::ok);
-                has_failed = answer.is_none();
-                answer.flatten()
-            };
-            let intake = desk.intake_of(vhost, queue);
-            let review = tally.map(|tally| review(tally, vhost, queue));
-            let reading = Reading { review, depth, in_hand: intake.map_or(0, |intake| intake.in_hand) };
-            if intake.is_some() && depth.is_some() && !gauge.is_still(reading) {
-                self.moving.insert(queue.clone());
-            }
-            gauge.reading = Some(reading);
-        }
-    }
-
-    fn conclude(
-        &mut self,
-        desk: &Desk,
-        vhost: &str,
-        tally: Option<&Tally>,
-        first: Option<&Tally>,
-        figures: &mut Vec<QueueFigures>,
-    ) {
-        let now = Instant::now();
-        for (queue, gauge) in &mut self.gauges {
-            let Some(reading) = gauge.reading else { continue };
-            let backlog = desk.intake_of(vhost, queue).unwrap_or_default().backlog;
-            let at_start = first.zip(backlog.first).map(|(first, backlog)| review(first, vhost, queue) + backlog);
-            let later_review = tally.map_or(0, |tally| review(tally, vhost, queue));
-            let size = gauge.size(reading, self.moving.contains(queue), later_review, at_start);
-
-            let rate = if desk.takes(vhost, queue) {
-                let deaths = tally.map(|tally| tally.of(vhost, queue).map_or(0, |taken| taken.deaths));
-                gauge.rate(
-                    now,
-                    reading.depth.map(|depth| depth.total),
-                    deaths.map(|deaths| deaths.saturating_sub(backlog.old)),
-                )
-            } else {
-                let total = self.explored.as_ref().zip(reading.depth).and_then(|(explored, depth)| {
-                    // Old counts of unacknowledged messages could hold some that are already among the settled.
-                    let is_current = explored.topology.queue(queue)?.kind == QueueKind::Classic;
-                    Some(explored.statistics.get(queue)?.settled().saturating_add(if is_current {
-                        depth.total
-                    } else {
-                        depth.ready
-                    }))
-                });
-                gauge.rate(now, reading.depth.map(|depth| depth.total), total)
-            };
-            figures.push(QueueFigures { vhost: vhost.into(), name: queue.clone(), size, rate });
-        }
-    }
-}
-
-fn review(tally: &Tally, vhost: &str, queue: &str) -> u64 {
-    tally.of(vhost, queue).map_or(0, |taken| taken.letters.review)
 }
 
 async fn in_time<T>(reading: impl Future<Output = Result<T, restante_ledger::Error>>) -> Result<T, String> {

@@ -6,6 +6,7 @@
 mod alert;
 mod arrivals;
 mod conditions;
+mod costly;
 mod depths;
 mod explore;
 mod figures;
@@ -16,6 +17,7 @@ mod monitor;
 mod settings;
 mod state;
 mod tally;
+mod vhost;
 
 use std::cmp::Reverse;
 

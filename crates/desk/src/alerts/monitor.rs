@@ -68,6 +68,10 @@ impl Desk {
 
     /// Waits briefly for the first measurement. What reaches a queue after that counts as an arrival, not as a backlog.
     pub async fn first_measured(&self) {
+        // With nothing to watch and nobody to tell, a quick start matters more.
+        if self.settings().watches.is_empty() && self.settings().alerts.receivers.is_empty() {
+            return;
+        }
         timeout(START_PATIENCE, self.0.monitor.figures.subscribe().wait_for(Option::is_some)).await.ok();
     }
 

@@ -8,6 +8,7 @@ use prometheus_client::metrics::MetricType;
 use restante_desk::State;
 use restante_desk::alerts::{AlertSeverity, Figures, LedgerFigures, Snapshot, Totals};
 use restante_desk::notify::ReceiverStatus;
+use restante_desk::scheduled::ScheduledFigures;
 
 pub struct DeskMetrics(pub Snapshot);
 
@@ -21,6 +22,9 @@ impl Collector for DeskMetrics {
             families.health(figures)?;
             if let Ok(ledger) = &figures.ledger {
                 families.ledger(ledger, figures)?;
+            }
+            if let Some(scheduled) = &figures.scheduled {
+                families.scheduled(scheduled)?;
             }
         }
         families.alerts(&self.0)
@@ -99,6 +103,16 @@ impl Families<'_> {
         )?;
         self.gauge("restante_ledger_used_bytes", "The size of the ledger.", ledger.used_bytes)?;
         self.gauge("restante_ledger_max_bytes", "The size at which letters wait in the broker.", ledger.max_bytes)
+    }
+
+    fn scheduled(&mut self, scheduled: &ScheduledFigures) -> fmt::Result {
+        self.gauge("restante_scheduled_messages", "Messages that are held until their time.", scheduled.count)?;
+        let help = "How overdue the earliest scheduled message is.";
+        self.gauge("restante_scheduled_behind_seconds", help, scheduled.behind_seconds)?;
+        let (name, late) = ("restante_scheduled_lateness_seconds", &scheduled.lateness);
+        let help = "How long after their time scheduled messages were released.";
+        let mut histogram = self.0.encode_descriptor(name, help, None, MetricType::Histogram)?;
+        histogram.encode_histogram::<NoLabelSet>(late.sum_micros as f64 / 1e6, late.count(), &late.buckets(), None)
     }
 
     fn alerts(&mut self, snapshot: &Snapshot) -> fmt::Result {

@@ -1,0 +1,135 @@
+//! The measured queues of one virtual host.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+use tokio::time::timeout_at;
+
+use super::arrivals::WINDOW;
+use super::depths::{Depth, Depths, Question};
+use super::explore::{Explored, FEW_QUEUES};
+use super::gauge::{Gauge, Reading};
+use super::{QueueFigures, Tally};
+use crate::Desk;
+use crate::survey::QueueNames;
+use crate::topology::QueueKind;
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// Of many queues, so many are asked directly.
+const MAX_ASKED: usize = 200;
+
+#[derive(Default)]
+pub struct Vhost {
+    pub names: Option<QueueNames>,
+    /// When queues were first seen that had not been there before.
+    born: HashMap<String, Instant>,
+    pub explored: Option<Explored>,
+    depths: Depths,
+    gauges: BTreeMap<String, Gauge>,
+    /// Queues whose last two readings differ, or had letters in hand.
+    pub moving: BTreeSet<String>,
+}
+
+impl Vhost {
+    /// Gives each queue that is to be measured a gauge. Once the broker `was_surveyed`, a queue not seen before is new.
+    pub fn follow_queues(&mut self, desk: &Desk, vhost: &str, tally: Option<&Tally>, was_surveyed: bool) {
+        let (now, names) = (Instant::now(), desk.queue_names(vhost));
+        self.born.retain(|_, born| now - *born < WINDOW);
+        if let Some(names) = names.as_ref().filter(|_| was_surveyed && names != self.names) {
+            let is_new = |queue: &&String| self.names.as_ref().is_none_or(|known| !known.contains(*queue));
+            self.born.extend(names.iter().filter(is_new).map(|queue| (queue.clone(), now)));
+        }
+        (self.names, self.explored) = (names, desk.0.monitor.explored.lock().get(vhost).cloned());
+
+        let topology = self.explored.as_ref().map(|explored| &*explored.topology);
+        let mut queues = desk.measured_queues(vhost, self.names.as_ref(), topology);
+        // Letters in review count though their queue is gone, or no longer watched.
+        let taken = tally.iter().flat_map(|tally| tally.taken.range((vhost.to_owned(), String::new())..));
+        let taken = taken.take_while(|((of, _), _)| of == vhost).filter(|(_, taken)| taken.letters.review > 0);
+        queues.extend(taken.map(|((_, queue), _)| queue.clone()));
+        self.gauges.retain(|queue, _| queues.contains(queue));
+        self.depths.retain(|queue| queues.contains(queue));
+        for queue in queues {
+            let gauge = |queue: &String| Gauge::new(now, self.born.contains_key(queue), desk.takes(vhost, queue));
+            self.gauges.entry(queue).or_insert_with_key(gauge);
+        }
+    }
+
+    /// Reads each queue, or `again` those that were moving.
+    pub async fn look(&mut self, desk: &Desk, vhost: &str, tally: Option<&Tally>, is_cut_off: bool, again: bool) {
+        let (deadline, was_moving) = (tokio::time::Instant::now() + TIMEOUT, std::mem::take(&mut self.moving));
+        let (are_many, mut asked, mut has_failed) = (self.gauges.len() > FEW_QUEUES, 0, is_cut_off);
+        for (queue, gauge) in self.gauges.iter_mut().filter(|(queue, _)| !again || was_moving.contains(*queue)) {
+            let is_consumed = desk.intake_of(vhost, queue).is_some_and(|intake| intake.is_consuming);
+            let known = self.explored.as_ref().and_then(|explored| explored.topology.queue(queue));
+            let listed = self.explored.as_ref().and_then(|explored| explored.statistics.get(queue)?.depth(is_consumed));
+            let is_quiet = listed.is_some_and(|listed| listed.total == 0) && self.depths.was_empty(queue);
+            let depth = if has_failed {
+                None
+            } else if self.names.as_ref().is_some_and(|names| !names.contains(queue)) {
+                Some(Depth::default())
+            } else if are_many && (is_quiet || asked >= MAX_ASKED) {
+                listed
+            } else {
+                asked += 1;
+                // A declare would put off the queue's expiry.
+                let may_declare =
+                    is_consumed || known.is_none_or(|known| known.expires_ms.is_none() && !known.exclusive);
+                let question = Question { vhost, queue, may_declare, is_consumed };
+                let answer = timeout_at(deadline, self.depths.measure(desk, &question)).await.ok().and_then(Result::ok);
+                has_failed = answer.is_none();
+                answer.flatten()
+            };
+            let intake = desk.intake_of(vhost, queue);
+            let review = tally.map(|tally| review(tally, vhost, queue));
+            let reading = Reading { review, depth, in_hand: intake.map_or(0, |intake| intake.in_hand) };
+            if intake.is_some() && depth.is_some() && !gauge.is_still(reading) {
+                self.moving.insert(queue.clone());
+            }
+            gauge.reading = Some(reading);
+        }
+    }
+
+    pub fn conclude(
+        &mut self,
+        desk: &Desk,
+        vhost: &str,
+        tally: Option<&Tally>,
+        first: Option<&Tally>,
+        figures: &mut Vec<QueueFigures>,
+    ) {
+        let now = Instant::now();
+        for (queue, gauge) in &mut self.gauges {
+            let Some(reading) = gauge.reading else { continue };
+            let backlog = desk.intake_of(vhost, queue).unwrap_or_default().backlog;
+            let at_start = first.zip(backlog.first).map(|(first, backlog)| review(first, vhost, queue) + backlog);
+            let later_review = tally.map_or(0, |tally| review(tally, vhost, queue));
+            let size = gauge.size(reading, self.moving.contains(queue), later_review, at_start);
+
+            let rate = if desk.takes(vhost, queue) {
+                let deaths = tally.map(|tally| tally.of(vhost, queue).map_or(0, |taken| taken.deaths));
+                gauge.rate(
+                    now,
+                    reading.depth.map(|depth| depth.total),
+                    deaths.map(|deaths| deaths.saturating_sub(backlog.old)),
+                )
+            } else {
+                let total = self.explored.as_ref().zip(reading.depth).and_then(|(explored, depth)| {
+                    // Old counts of unacknowledged messages could hold some that are already among the settled.
+                    let is_current = explored.topology.queue(queue)?.kind == QueueKind::Classic;
+                    Some(explored.statistics.get(queue)?.settled().saturating_add(if is_current {
+                        depth.total
+                    } else {
+                        depth.ready
+                    }))
+                });
+                gauge.rate(now, reading.depth.map(|depth| depth.total), total)
+            };
+            figures.push(QueueFigures { vhost: vhost.into(), name: queue.clone(), size, rate });
+        }
+    }
+}
+
+fn review(tally: &Tally, vhost: &str, queue: &str) -> u64 {
+    tally.of(vhost, queue).map_or(0, |taken| taken.letters.review)
+}
