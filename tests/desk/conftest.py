@@ -8,10 +8,11 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("broker", "kit", "rig")
+pytest.register_assert_rewrite("broker", "kit", "receivers", "rig")
 
 import kit
 from broker import BINARY
+from receivers import Receiver
 from rig import Desk, Node, Rabbit
 
 ENGINES = ["built_in", "rabbitmq"]
@@ -57,3 +58,15 @@ def node():
     """A running RabbitMQ of the test's own, to stop or kill. Ask for it before `new_desk`. It costs seconds of CPU."""
     with Node() as started:
         yield started
+
+
+@pytest.fixture
+def receiver(request):
+    """A factory of local receivers of alerts, by default webhooks. One whose rules were broken fails the test."""
+
+    def make(kind=Receiver, *arguments):
+        made = kind(*arguments)
+        request.addfinalizer(made.close)
+        return made
+
+    return make
