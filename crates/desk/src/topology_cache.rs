@@ -58,7 +58,10 @@ impl Desk {
         *cache.rests_until.lock() = Some(began + began.elapsed() * 10);
         match &read {
             Ok(topology) => *cache.latest.lock() = Some((began, topology.clone())),
-            Err(ApiError::NotFound(_)) => self.0.topologies.forget(vhost),
+            Err(ApiError::NotFound(why)) => {
+                self.0.topologies.forget(vhost);
+                return Err(ApiError::NotFound(format!("there is no vhost '{vhost}': {why}")));
+            }
             Err(_) => {}
         }
         read

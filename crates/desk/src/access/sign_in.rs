@@ -96,7 +96,7 @@ impl SignIn {
         // The wait for a turn is not timed, or a flood of requests would pass for an outage.
         let turn = self.questions.acquire().await;
         let patience = PATIENCE[usize::from(known.is_none())];
-        let (answer, holds) = match timeout(patience, self.ask(&credentials)).await {
+        let (answer, holds) = match timeout(patience, self.ask(&credentials, known.is_some())).await {
             Ok(answer) => (answer, FRESH),
             Err(_) => (Err(SignInError::Unavailable("the broker does not answer".into())), REST),
         };
@@ -136,7 +136,7 @@ impl SignIn {
         }
     }
 
-    async fn ask(&self, credentials: &Credentials) -> Result<Caller, SignInError> {
+    async fn ask(&self, credentials: &Credentials, is_known: bool) -> Result<Caller, SignInError> {
         // HTTP would end the name at a colon, and AMQP at a NUL: either would vouch for someone else.
         let name = credentials.user.as_str();
         if name.is_empty() || name.contains([':', '\0']) || credentials.password.contains('\0') {
@@ -145,8 +145,9 @@ impl SignIn {
         let own = self.broker.api_as(credentials);
         let (name, tags, is_vouched_for) = match own.get::<User>(&["whoami"], &[]).await {
             Ok(User { name, tags }) => (name, tags.into_list(), true),
-            // Without a tag for the management API, the user has no tag that counts here.
-            Err(ApiError::Forbidden(_)) => (name.into(), Vec::new(), false),
+            // The user has no tag that counts here. A wrong password is answered differently, which is proof enough
+            // for one that AMQP has accepted before.
+            Err(ApiError::Forbidden(_)) => (name.into(), Vec::new(), is_known),
             Err(ApiError::Unauthorized(_)) => return Err(SignInError::Wrong),
             Err(error) => return Err(SignInError::Unavailable(error.to_string())),
         };

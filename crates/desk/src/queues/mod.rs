@@ -35,6 +35,7 @@ struct Opened {
     name: String,
     is_quorum: bool,
     is_own: bool,
+    has_delayed_retry: bool,
     delivery_limit: Option<u64>,
     /// When it was opened.
     counts: QueueCounts,
@@ -63,6 +64,7 @@ impl Opened {
             caller: caller.clone(),
             is_quorum: queue.kind == QueueKind::Quorum,
             is_own: queue.is_own,
+            has_delayed_retry: queue.delayed_retry.is_some(),
             delivery_limit: delivery_limit(queue, has_default_limit.then_some(DEFAULT_DELIVERY_LIMIT)),
             counts: channel.inspect_queue(&name).await?,
             vhost,
@@ -90,7 +92,10 @@ impl Opened {
                 "'{name}' has a consumer, which may get its messages late and out of order while they are looked at"
             )
         });
-        limited.into_iter().chain(shared).collect()
+        let withheld = self.has_delayed_retry.then(|| {
+            format!("'{name}' has delayed retry, which may hold back each message that is looked at and requeued")
+        });
+        limited.into_iter().chain(shared).chain(withheld).collect()
     }
 }
 

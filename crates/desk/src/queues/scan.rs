@@ -20,8 +20,9 @@ const HELD_BY_PREFETCH: u16 = u16::MAX;
 const LULL: Duration = Duration::from_millis(500);
 /// With messages left and none delivered for this long, they are another consumer's.
 const STALL: Duration = Duration::from_secs(5);
-/// RabbitMQ requeues a moment after the channel has closed.
+/// RabbitMQ requeues a while after the channel has closed, and takes longer for more messages.
 const RETURN_TIME: Duration = Duration::from_secs(5);
+const RETURN_TIME_EACH: Duration = Duration::from_micros(500);
 const RETURN_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,7 +65,9 @@ impl Opened {
         let mut consumer = self.channel.consume(&self.name).await?;
         let mut scan = Scan { queue: self, rescue: Rescue::new(self, most.is_none()), seen: 0, removed: 0, held: 0 };
         let is_complete = scan.run(&mut consumer, prefetch.map_or(HELD, usize::from), judge).await?;
-        consumer.cancel().await?.into_iter().for_each(|late| scan.keep(late));
+        let late = consumer.cancel().await?;
+        let is_complete = is_complete && (late.is_empty() || scan.seen == self.counts.messages);
+        late.into_iter().for_each(|late| scan.keep(late));
 
         let copied = scan.rescue.finish().await;
         self.channel.close().await?;
@@ -75,10 +78,10 @@ impl Opened {
     /// So that whoever looks next finds the queue whole. With a consumer or a TTL it may never be.
     async fn wait_for_return(&self, expected: u32) {
         let Ok(channel) = self.connection().channel().await else { return };
-        let (deadline, is_short) = (Instant::now() + RETURN_TIME, |messages| messages < expected);
+        let deadline = Instant::now() + RETURN_TIME + RETURN_TIME_EACH * expected.min(HELD as u32);
         while Instant::now() < deadline
             && self.counts.consumers == 0
-            && channel.inspect_queue(&self.name).await.is_ok_and(|counts| is_short(counts.messages))
+            && channel.inspect_queue(&self.name).await.is_ok_and(|counts| counts.messages < expected)
         {
             sleep(RETURN_POLL).await;
         }
