@@ -13,7 +13,7 @@ pytest.register_assert_rewrite("broker", "kit", "receivers", "rig")
 import kit
 from broker import BINARY
 from receivers import Receiver
-from rig import Desk, Node, Rabbit
+from rig import KEEP, Desk, Node, Rabbit
 
 ENGINES = ["built_in", "rabbitmq"]
 
@@ -70,3 +70,11 @@ def receiver(request):
         return made
 
     return make
+
+
+@pytest.fixture
+def shop(desk):
+    """A running desk that keeps for review whatever dies in `orders` or `mails`, by way of the queue `dead`."""
+    desk.declare_queue("orders", dead="dead")
+    desk.declare_queue("mails", dead="dead")
+    return desk.start(KEEP)

@@ -17,6 +17,9 @@ from broker import BINARY, ENVIRONMENT, PATIENCE, ROOT, Broker
 
 #: Seconds to wait for the desk, which may take 10 to notice a new queue.
 DEADLINE = 25
+#: A configuration that takes from the queue `dead`, and one that also sends every letter straight to review.
+WATCH = '[[watch]]\nqueue = "dead"\n'
+KEEP = WATCH + "[[rule]]\nkeep = true\n"
 
 
 def wait_until(probe, what="the condition", timeout=DEADLINE):
@@ -175,6 +178,11 @@ class Desk(Broker):
     def letters(self, *selection, **options):
         return self.rows("letters", "list", *selection, **options)
 
+    def show(self, letter):
+        """A letter with its message and its history."""
+        (shown,) = self.rows("letters", "show", letter["id"])
+        return shown
+
     def wait_for_letters(self, count, *selection, **expected):
         """Returns them, once the flags select exactly `count` letters and each has the `expected` fields."""
         found = []
@@ -293,6 +301,19 @@ class Desk(Broker):
         """Publishes a message to `queue`, which must be empty, and rejects it there."""
         self.publish(queue, body, **properties)
         return self.reject(queue)
+
+    def fail_all(self, queue, messages):
+        """Like `fail`, in order, for many messages: each is a body, or a pair of a body and its headers."""
+        for message in messages:
+            body, headers = message if isinstance(message, tuple) else (message, None)
+            self.publish(queue, body, headers=headers)
+        for _ in messages:
+            last = self.get(queue, auto_ack=False)
+        self.amqp.basic_nack(last.tag, multiple=True, requeue=False)
+        kit.sync(self.amqp)
+
+    def drain(self, queue):
+        return kit.drain(self.amqp, queue)
 
     def depth(self, queue):
         return kit.depth(self.amqp, queue)

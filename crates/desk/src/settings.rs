@@ -1,5 +1,6 @@
 //! What the desk is told at its start. `docs/configuration.md` describes it for users.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::alerts::{AlertSettings, Thresholds};
@@ -30,6 +31,8 @@ pub struct Settings {
     pub max_ledger_bytes: u64,
     pub alerts: AlertSettings,
     pub scheduled: ScheduledSettings,
+    /// Where an upload waits. Without it, the system's temporary directory, which may be in memory or missing.
+    pub scratch: Option<PathBuf>,
 }
 
 impl Default for Settings {
@@ -48,6 +51,7 @@ impl Default for Settings {
             max_ledger_bytes: 10 << 30,
             alerts: AlertSettings::default(),
             scheduled: ScheduledSettings::default(),
+            scratch: None,
         }
     }
 }

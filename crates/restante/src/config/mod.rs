@@ -68,7 +68,8 @@ impl Settings {
         let log_format = flags.log_format.or(sources.get("log.format", units::choice)).unwrap_or(log::Format::Text);
         let ledger = ledger::read(&mut sources, &flags)?;
         let remote = remote::Keys::read(&mut sources, &flags.remote)?;
-        let desk = desk::read(&mut sources, &flags, role, remote.vhost());
+        let mut desk = desk::read(&mut sources, &flags, role, remote.vhost());
+        desk.scratch.clone_from(&data);
 
         // A key that was mistyped would be reported again as missing.
         let mut warnings = sources.finish()?;

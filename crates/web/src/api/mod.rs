@@ -3,6 +3,7 @@
 mod alerts;
 mod doctor;
 mod failure;
+mod files;
 mod input;
 mod letters;
 mod queues;
@@ -37,6 +38,7 @@ fn routes() -> Routes {
         status::routes(),
         doctor::routes(),
         letters::routes(),
+        files::routes(),
         queues::routes(),
         replays::routes(),
         alerts::routes(),

@@ -1,6 +1,7 @@
 //! `restante letters`.
 
 mod edit;
+mod files;
 mod list;
 mod plan;
 mod removal;
@@ -35,6 +36,12 @@ pub enum Command {
     /// Delete letters for good. Without ids or a filter, only those that were sent or discarded
     #[command(after_help = "Example:\n  restante letters prune --older-than 30d --dry-run")]
     Prune(removal::Removal),
+    /// Write letters with their messages and history, the oldest first: JSON Lines without loss, or CSV
+    #[command(after_help = "Example:\n  restante letters export --state review --output letters.jsonl")]
+    Export(files::Export),
+    /// Take in every letter of an export, or none. Nothing is sent until you replay it
+    #[command(after_help = "Example:\n  restante letters import letters.jsonl")]
+    Import(files::Import),
 }
 
 impl Command {
@@ -47,6 +54,8 @@ impl Command {
             Self::Replay(command) => command.run(global).await,
             Self::Discard(command) => command.run(Verb::Discard, global).await,
             Self::Prune(command) => command.run(Verb::Prune, global).await,
+            Self::Export(command) => command.run(global).await,
+            Self::Import(command) => command.run(global).await,
         }
     }
 }
