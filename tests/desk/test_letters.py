@@ -1,0 +1,190 @@
+"""Finding, showing, editing, discarding and pruning letters, and how long they stay."""
+
+import contextlib
+import json
+import os
+import pty
+import sqlite3
+import subprocess
+import time
+
+from broker import ENVIRONMENT
+from rig import DEADLINE, KEEP, WATCH, wait_until
+
+
+def test_filters_and_search(shop):
+    shop.fail("orders", "Zoë STRAßE ЖУК".encode(), message_id="body")
+    shop.fail("orders", json.dumps({"city": "Αθήνα"}).encode(), message_id="escaped")
+    shop.fail("orders", b"\x00\xff100%_sure", message_id="binary", headers={"tenant": "Acme", "tier": 2})
+    shop.fail("mails", message_id="error", headers={"x-error": "Mailbox is FULL"})
+    everything = {letter["message_id"] for letter in shop.wait_for_letters(4)}
+
+    for flags, expected in [
+        (["--search", "жук"], {"body"}),
+        (["--search", "ZOË"], {"body"}),
+        (["--search", "ΑΘΉΝΑ"], {"escaped"}),
+        (["--search", "acme"], {"binary"}),
+        (["--search", "0%_s"], {"binary"}),
+        (["--search", "is full"], {"error"}),
+        (["--search", "' OR 1=1 --"], set()),
+        (["--header", "tier=2"], {"binary"}),
+        (["--header", "tier=2", "--queue", "mails"], set()),
+        (["--queue", "mails", "--reason", "rejected", "--state", "review"], {"error"}),
+        (["--reason", "expired"], set()),
+        (["--since", "1h"], everything),
+        (["--older-than", "1h"], set()),
+    ]:
+        assert {letter["message_id"] for letter in shop.letters(*flags)} == expected, flags
+    assert len(shop.letters("--limit", "3")) == 3
+    for wrong in (["--state", "lost"], ["--since", "whenever"], ["--limit", "many"]):
+        assert wrong[0] in shop.run("letters", "list", *wrong, status=2).stderr
+
+
+def test_show_lays_out_json_and_prints_text_as_it_is(shop):
+    shop.fail("orders", b'{"z":12345678901234567890123,"a":[1]}', headers={"tenant": "acme"})
+    shop.fail("mails", b"Dear Ada,\nyour parcel")
+    letters = {letter["queue"]: letter["id"] for letter in shop.wait_for_letters(2)}
+    order, mail = (shop.run("letters", "show", letters[queue]).stdout for queue in ("orders", "mails"))
+    assert order.index('"z": 12345678901234567890123,\n') < order.index('"a": [\n')
+    assert "acme" in order
+    assert "Dear Ada,\n" in mail
+    assert "no letter" in shop.run("letters", "show", "0000000000000", status=1).stderr
+
+
+def test_an_edit_is_what_is_replayed_and_the_original_is_kept(shop):
+    shop.fail("orders", b'{"age": "unknown"}', headers={"retries": 5, "kept": "yes"})
+    (letter,) = shop.wait_for_letters(1)
+    (shop.directory / "body").write_bytes(b'{"age": 30}')
+    shop.run("letters", "edit", letter["id"], "--body", "body", "--header", "retries=0", "--header", "fixed=by hand")
+    shop.run("letters", "edit", letter["id"], EDITOR="sed -i s/30/31/", VISUAL="")
+
+    assert shop.show(letter)["original"]["body"] == '{"age": "unknown"}'
+    shop.run("letters", "replay", letter["id"], "--yes")
+    back = shop.get("orders")
+    assert json.loads(back.body) == {"age": 31}
+    assert back.headers.items() >= {"retries": 0, "kept": "yes", "fixed": "by hand"}.items()
+    shop.run("letters", "edit", letter["id"], "--header", "too=late", status=1)
+
+
+def test_a_destructive_command_says_how_many_and_needs_consent(shop):
+    shop.fail_all("orders", [b""] * 3)
+    shop.fail("mails")
+    shop.wait_for_letters(4)
+    for verb in ("replay", "discard", "prune"):
+        refused = shop.run("letters", verb, "--queue", "orders", status=None, stdin="y\n")
+        assert refused.returncode != 0
+        assert "--yes" in refused.stderr
+        assert "3 letters" in refused.stdout + refused.stderr
+        planned = shop.run("letters", verb, "--queue", "orders", "--dry-run")
+        assert "3 letters" in planned.stdout + planned.stderr
+    shop.wait_for_letters(4, state="review")
+
+    def answer(word):
+        keyboard, terminal = pty.openpty()
+        command = shop.command_line("letters", "discard", "--queue", "orders")
+        try:
+            os.write(keyboard, word)
+            subprocess.run(
+                command,
+                stdin=terminal,
+                stdout=terminal,
+                stderr=terminal,
+                env=ENVIRONMENT,
+                timeout=DEADLINE,
+                check=False,
+            )
+            return os.read(keyboard, 1 << 16).decode()
+        finally:
+            os.close(keyboard)
+            os.close(terminal)
+
+    assert "3 letters" in answer(b"n\n")
+    assert shop.letters("--state", "discarded") == []
+    answer(b"y\n")
+    assert len(shop.letters("--state", "discarded")) == 3
+
+
+def test_discard_and_prune_touch_what_they_name_and_are_audited(shop):
+    shop.fail_all("orders", [b"first", b"second", b"third"])
+    shop.wait_for_letters(3)
+    first, second, third = (shop.letters("--search", word)[0]["id"] for word in ("first", "second", "third"))
+    user, _ = account = shop.add_user()
+
+    shop.run("letters", "discard", first, "--yes", account=account)
+    shop.run("letters", "discard", first, "--yes", status=1)
+    shop.run("letters", "discard", second, "0000000000000", "--yes", status=1)
+    shop.run("letters", "edit", second, "--header", "a=b", account=account)
+    shop.run("letters", "replay", second, "--yes", account=account)
+    assert {letter["id"]: letter["state"] for letter in shop.letters()} == {
+        first: "discarded",
+        second: "sent",
+        third: "review",
+    }
+    shop.run("letters", "prune", "--older-than", "1h", "--yes")
+    shop.run("letters", "prune", "--yes", account=account)
+    assert [letter["id"] for letter in shop.letters()] == [third]
+
+    trail = [entry for entry in shop.api.call("GET", "/audit")["items"] if entry["count"]]
+    assert [(entry["user"], entry["action"], entry["count"]) for entry in reversed(trail)] == [
+        (user, "discard", 1),
+        (user, "edit", 1),
+        (user, "replay", 1),
+        (user, "prune", 2),
+    ]
+
+
+def test_a_discarded_letter_is_not_retried(desk):
+    desk.declare_queue("orders", dead="dead")
+    desk.declare_queue("mails", dead="dead")
+    desk.start(WATCH + '[[rule]]\nretry = { delay = "4s", jitter = 0 }')
+    desk.fail("orders")
+    desk.fail("mails")
+    desk.wait_for_letters(2)
+    desk.run("letters", "discard", "--queue", "orders", "--yes")
+    # It was due later than the discarded one.
+    desk.get("mails")
+    assert desk.depth("orders") == 0
+
+
+def test_closed_letters_go_after_their_time_and_review_only_when_told(desk):
+    desk.declare_queue("orders", dead="dead")
+    desk.start('[ledger]\nkeep_closed = "1s"\n' + KEEP)
+    desk.fail_all("orders", [b"unseen", b"to discard", b"to send"])
+    desk.wait_for_letters(3)
+    desk.run("letters", "discard", "--search", "to discard", "--yes")
+    desk.run("letters", "replay", "--search", "to send", "--yes")
+    desk.wait_for_letters(1, state="review")
+
+    desk.start('[ledger]\nkeep_review = "1s"\n' + KEEP)
+    desk.wait_for_letters(0)
+
+
+def test_a_full_ledger_leaves_letters_in_the_broker_and_says_so(desk):
+    desk.declare_queue("orders", dead="dead")
+    desk.start('[ledger]\nmax_size = "4MiB"\n' + KEEP)
+    desk.fail("orders", os.urandom(5 << 20))
+    (large,) = desk.wait_for_letters(1)
+    desk.fail_all("orders", [b"waits"] * 3)
+
+    wait_until(lambda: "ledger is full" in desk.logged() and desk.depth("dead") == 3, "the desk to stop taking")
+    assert "ledger is full" in desk.run("status", status=None).stdout
+    assert desk.http.get("/api/v1/health").status_code == 503
+    time.sleep(1.5)
+    assert (len(desk.letters()), desk.depth("dead")) == (1, 3)
+
+    desk.run("letters", "prune", large["id"], "--yes")
+    desk.wait_for_letters(3, size=5)
+
+
+def test_while_the_ledger_is_locked_nothing_is_acknowledged(desk):
+    file = desk.directory / "letters.sqlite"
+    desk.declare_queue("orders", dead="dead")
+    desk.ledger_url = f"sqlite:{file}"
+    desk.start(KEEP)
+    with contextlib.closing(sqlite3.connect(file, timeout=DEADLINE)) as intruder:
+        intruder.execute("BEGIN IMMEDIATE")
+        desk.fail("orders", b"held")
+        wait_until(lambda: "ledger cannot be used" in desk.logged(), "the desk to say so")
+        desk.kill()
+    desk.start()
+    desk.wait_for_letters(1, size=4)
