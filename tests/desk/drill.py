@@ -1,0 +1,214 @@
+#!/usr/bin/env python3
+"""Kills the desk or its broker at random during intake, retries and a replay, and accounts for every letter.
+
+A worker first rejects every order, so that each is retried and ends in review. Then it is mended, and all are
+replayed. Under `serve` a kill takes both the desk and the broker. RabbitMQ is a private node, whose queues
+dead-letter at least once, so that a loss is the desk's. RESTANTE_BIN names the binary.
+
+It prints one line of JSON:
+
+    confirmed           orders that the broker accepted
+    kills               by victim and phase
+    lost_before_review  confirmed, and never a letter in review
+    lost_in_replay      confirmed, and never given to the mended worker
+    corrupt             given to the worker with another body or routing key
+    repeated_letters    letters beyond one for each order
+    repeated_sends      deliveries of a replay beyond one for each order
+    same_send_id        those among them that a consumer can tell by `x-restante-id`
+
+The exit status is 1 if any was lost or corrupt. Repeats are only reported.
+"""
+
+import argparse
+import contextlib
+import itertools
+import json
+import random
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import pika
+
+sys.path += [str(Path(__file__).resolve().parents[1] / suite) for suite in ("conformance", "system")]
+
+from broker import ENVIRONMENT
+from rig import Desk, Node, wait_until
+
+CONFIGURATION = """
+[[watch]]
+queue = "dead"
+[[rule]]
+match = { reason = "rejected" }
+retry = { attempts = 2, delay = "200ms" }
+"""
+FAULTS = ("lost_before_review", "lost_in_replay", "corrupt")
+OUTAGES = (pika.exceptions.AMQPError, pika.adapters.utils.connection_workflow.AMQPConnectorException, OSError)
+QUORUM = {"x-queue-type": "quorum", "x-delivery-limit": 1_000_000}
+AT_LEAST_ONCE = {"x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish"}
+KEY = "order.created"
+#: Seconds for everything to arrive after the last kill. A dead desk's claims last 30.
+SETTLE = 90
+
+
+def body_of(order):
+    return f'{{"order": "{order}"}}'.encode()
+
+
+class Shop:
+    """A publisher and a worker, which connect again whenever they must."""
+
+    def __init__(self, url):
+        self.url, self.numbers = url, itertools.count()
+        self.is_selling, self.is_open, self.is_mended = True, True, False
+        self.confirmed, self.corrupt = set(), 0
+        #: The `x-restante-id` of each delivery that the mended worker got, by order.
+        self.handled = defaultdict(list)
+        self.threads = [threading.Thread(target=self.keep_up, args=[job]) for job in (self.sell, self.work)]
+
+    def __enter__(self):
+        for thread in self.threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self.is_open = False
+        for thread in self.threads:
+            thread.join()
+
+    def keep_up(self, job):
+        while self.is_open:
+            try:
+                with pika.BlockingConnection(pika.URLParameters(self.url)) as connection:
+                    return job(connection.channel())
+            except OUTAGES:
+                time.sleep(0.1)
+        return None
+
+    def sell(self, channel):
+        channel.confirm_delivery()
+        while self.is_open and self.is_selling:
+            order = f"order-{next(self.numbers)}"
+            properties = pika.BasicProperties(message_id=order, delivery_mode=2)
+            channel.basic_publish("shop", KEY, body_of(order), properties, mandatory=True)
+            self.confirmed.add(order)
+            time.sleep(0.004)
+
+    def stop_selling(self):
+        self.is_selling = False
+        self.threads[0].join()
+
+    def work(self, channel):
+        channel.basic_qos(prefetch_count=50)
+        for delivery, properties, body in channel.consume("orders", inactivity_timeout=0.2):
+            if not self.is_open:
+                return
+            if not delivery:
+                continue
+            self.corrupt += (body, delivery.routing_key) != (body_of(properties.message_id), KEY)
+            if self.is_mended:
+                self.handled[properties.message_id].append((properties.headers or {}).get("x-restante-id"))
+                channel.basic_ack(delivery.delivery_tag)
+            else:
+                channel.basic_reject(delivery.delivery_tag, requeue=False)
+
+
+def declare(desk):
+    desk.amqp.exchange_declare("shop", "topic", durable=True)
+    desk.amqp.exchange_declare("dlx", "direct", durable=True)
+    desk.declare_queue("dead", arguments=QUORUM)
+    desk.declare_queue("orders", arguments=QUORUM | AT_LEAST_ONCE | {"x-dead-letter-exchange": "dlx"})
+    desk.amqp.queue_bind("orders", "shop", KEY)
+    desk.amqp.queue_bind("dead", "dlx", KEY)
+
+
+def settle(is_done):
+    """Gives up in silence, for the report says what is missing."""
+    deadline = time.monotonic() + SETTLE
+    while not is_done() and time.monotonic() < deadline:
+        time.sleep(0.5)
+
+
+def drill(desk, node, rounds, seed):
+    """`desk` has not started; `node` is its RabbitMQ, or None. Each phase has `rounds` kills. Returns the report."""
+    chance, kills = random.Random(seed), Counter()
+
+    def kill_at_random(phase, has_progressed):
+        victims = list(itertools.islice(itertools.cycle(["desk", "broker"] if node else ["both"]), rounds))
+        chance.shuffle(victims)
+        for victim in victims:
+            # A kill proves nothing while the work stands still after the last one.
+            with contextlib.suppress(AssertionError):
+                wait_until(has_progressed(), timeout=SETTLE)
+                kills[f"{victim} during {phase}"] += 1
+            time.sleep(chance.uniform(0.1, 0.7))
+            process = node if victim == "broker" else desk
+            process.kill()
+            process.start()
+
+    def rises(count):
+        before = count()
+        return lambda: count() > before
+
+    declare(desk)
+    desk.start(CONFIGURATION)
+    with Shop(desk.amqp_url) as shop:
+        kill_at_random("intake", lambda: rises(lambda: sum(group["count"] for group in desk.rows("letters", "groups"))))
+        shop.stop_selling()
+
+        def in_review():
+            return Counter(letter["message_id"] for letter in desk.letters("--state", "review"))
+
+        settle(lambda: shop.confirmed <= in_review().keys() and not desk.letters("--state", "waiting"))
+        letters = in_review()
+
+        shop.is_mended = True
+        # Slow enough for the replay to outlast its kills.
+        rate = max(1, letters.total() // (3 * rounds))
+        command = desk.command_line("letters", "replay", "--state", "review", "--rate", rate, "--yes")
+        with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as replay:
+            try:
+                kill_at_random("replay", lambda: rises(lambda: len(shop.handled)))
+            finally:
+                # The job is the desk's, and goes on without the command.
+                replay.kill()
+        settle(lambda: all(order in shop.handled for order in letters) and not desk.letters("--state", "waiting"))
+
+    sends = [[send for send in sends if send] for sends in shop.handled.values()]
+    return {
+        "confirmed": len(shop.confirmed),
+        "kills": dict(kills),
+        "lost_before_review": len(shop.confirmed - letters.keys()),
+        "lost_in_replay": len(shop.confirmed - shop.handled.keys()),
+        "corrupt": shop.corrupt,
+        "repeated_letters": letters.total() - len(letters),
+        "repeated_sends": sum(len(of_order) - 1 for of_order in sends if of_order),
+        "same_send_id": sum(len(of_order) - len(set(of_order)) for of_order in sends),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("engine", choices=["built_in", "rabbitmq"])
+    parser.add_argument("--rounds", type=int, default=10, help="kills during intake, and as many during the replay")
+    parser.add_argument("--seed", type=int, default=random.randrange(1 << 32))
+    parser.add_argument("--ledger", metavar="URL", help="an empty PostgreSQL database, in place of SQLite")
+    options = parser.parse_args()
+    with Node() if options.engine == "rabbitmq" else contextlib.nullcontext() as node:
+        desk = Desk(Path(tempfile.mkdtemp(prefix="restante-drill-")), node)
+        desk.ledger_url = options.ledger
+        try:
+            report = drill(desk, node, options.rounds, options.seed)
+        finally:
+            with contextlib.redirect_stdout(sys.stderr):
+                desk.close()
+    print(json.dumps({"seed": options.seed} | report))
+    return int(any(report[fault] for fault in FAULTS))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
