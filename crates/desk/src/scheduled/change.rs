@@ -105,9 +105,7 @@ impl Desk {
                 (ScheduledChange::SendNow, _) => caller.act("send now", what),
                 _ => caller.act("cancel", what),
             };
-            let unrecorded =
-                |error| Error::Unavailable(format!("{id} was changed, but the audit trail lacks that: {error}"));
-            desk.ledger().audit(act, 1).await.map_err(unrecorded)?;
+            desk.audit_done(act, 1).await;
             message.due = due.unwrap_or(message.due);
             Ok(message)
         };

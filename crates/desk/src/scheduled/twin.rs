@@ -98,7 +98,7 @@ impl Desk {
         })?;
         self.take_delays(vhost, exchange);
         if existing.is_none() {
-            self.ledger().audit(caller.act("enable delays", format!("exchange '{exchange}' in '{vhost}'")), 1).await?;
+            self.audit_done(caller.act("enable delays", format!("exchange '{exchange}' in '{vhost}'")), 1).await;
         }
         Ok(Twin { changed: existing.is_none(), ..allowed })
     }
@@ -111,7 +111,7 @@ impl Desk {
             return Err(Error::NotFound(format!("exchange '{exchange}' in '{vhost}' has no delaying twin")));
         }
         self.broker().api().delete(&["exchanges", vhost, twin]).await?;
-        self.ledger().audit(caller.act("disable delays", format!("exchange '{exchange}' in '{vhost}'")), 1).await?;
+        self.audit_done(caller.act("disable delays", format!("exchange '{exchange}' in '{vhost}'")), 1).await;
         Ok(allowed)
     }
 

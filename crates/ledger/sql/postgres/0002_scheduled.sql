@@ -35,8 +35,8 @@ CREATE INDEX scheduled_by_message_id ON scheduled (exchange, message_id, due, id
 CREATE TABLE scheduled_receipts (
     exchange BIGINT NOT NULL,
     taker BIGINT NOT NULL,
-    slot BIGINT NOT NULL,
+    batch BIGINT NOT NULL,
     at BIGINT NOT NULL,
     receipts BYTEA NOT NULL,
-    PRIMARY KEY (exchange, taker, slot)
-) WITH (fillfactor = 50);
+    PRIMARY KEY (exchange, taker, batch)
+);

@@ -28,9 +28,9 @@ CREATE INDEX scheduled_by_message_id ON scheduled (exchange, message_id, due, id
 CREATE TABLE scheduled_receipts (
     exchange INTEGER NOT NULL,
     taker INTEGER NOT NULL,
-    slot INTEGER NOT NULL,
+    batch INTEGER NOT NULL,
     at INTEGER NOT NULL,
     -- For each message with a message_id: 16 bytes of its SHA-256, and its send as 8 bytes, big-endian.
     receipts BLOB NOT NULL,
-    PRIMARY KEY (exchange, taker, slot)
+    PRIMARY KEY (exchange, taker, batch)
 ) STRICT;

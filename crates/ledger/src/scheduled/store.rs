@@ -7,18 +7,19 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use restante_amqp::Message;
 use ring::digest::{Context, SHA256};
 
 use super::recount;
-use crate::database::{Transaction, Value, storable, values};
+use crate::database::{Transaction, storable, values};
 use crate::error::Result;
 use crate::likeness::lasting_properties;
 use crate::{Ledger, SendId};
 
 /// How many of a consumer's batches may lack their acknowledgement, and how many consumers of the past are remembered.
-const SLOTS: u64 = 4;
-const KEPT_RECEIPTS: u64 = 64 * SLOTS;
+const DOUBTFUL_BATCHES: u64 = 16;
+const KEPT_BATCHES: u64 = 16 * DOUBTFUL_BATCHES;
 
 type Fingerprint = [u8; 16];
 
@@ -52,6 +53,7 @@ impl Ledger {
     }
 
     /// Stores all or none. Returns the taker of the next batch, and how many are repeats of what was stored before.
+    /// After an error, which may have come too late to stop the commit, the same call stores nothing twice.
     pub async fn hold(&self, &taker: &Taker, arrivals: Arc<[Due]>) -> Result<(Taker, u64)> {
         let repeats = self.schedule(move |transaction| taker.hold(transaction, &arrivals)).await?;
         Ok((Taker { batches: taker.batches + 1, ..taker }, repeats))
@@ -60,10 +62,15 @@ impl Ledger {
 
 impl Taker {
     fn hold(&self, transaction: &dyn Transaction, arrivals: &[Due]) -> Result<u64> {
+        let sql = "INSERT INTO scheduled_receipts VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO NOTHING RETURNING batch";
+        let now = transaction.now();
+        if transaction.number(sql, values![self.exchange, self.id, self.batches, now, Bytes::new()])?.is_none() {
+            return Ok(0);
+        }
         let fingerprints: Vec<_> = arrivals.iter().map(|arrival| fingerprint(&arrival.message)).collect();
         let any_redelivered = arrivals.iter().any(|arrival| arrival.is_redelivered);
         let mut earlier = if any_redelivered { self.sure_sends(transaction)? } else { HashMap::new() };
-        let (now, mut receipts, mut repeats) = (transaction.now(), Vec::new(), 0);
+        let (mut receipts, mut repeats) = (Vec::new(), 0);
         for (Due { message, millis, is_relative, is_redelivered }, fingerprint) in arrivals.iter().zip(&fingerprints) {
             let is_alone = || fingerprints.iter().filter(|other| *other == fingerprint).count() == 1;
             let first =
@@ -81,7 +88,7 @@ impl Taker {
             let size = body.len() as u64;
             transaction.execute(sql, values![self.exchange, due, send, size, id, routing_key, properties, body])?;
         }
-        self.keep_receipts(transaction, &receipts)?;
+        self.keep_receipts(transaction, receipts.into())?;
         recount(transaction, [(self.exchange, arrivals.len() as i64)].into())?;
         Ok(repeats)
     }
@@ -104,17 +111,16 @@ impl Taker {
         Ok(sends)
     }
 
-    fn keep_receipts(&self, transaction: &dyn Transaction, receipts: &[u8]) -> Result<()> {
+    fn keep_receipts(&self, transaction: &dyn Transaction, receipts: Bytes) -> Result<()> {
         if self.batches == 0 {
             let sql = "DELETE FROM scheduled_receipts WHERE exchange = ?1 AND at <
                        (SELECT at FROM scheduled_receipts WHERE exchange = ?1 ORDER BY at DESC LIMIT 1 OFFSET ?2)";
-            transaction.execute(sql, values![self.exchange, KEPT_RECEIPTS])?;
+            transaction.execute(sql, values![self.exchange, KEPT_BATCHES])?;
         }
-        let sql = "INSERT INTO scheduled_receipts VALUES (?1, ?2, ?3, ?4, ?5)
-                   ON CONFLICT (exchange, taker, slot) DO UPDATE SET at = ?4, receipts = ?5";
-        let [exchange, taker, slot, at] =
-            [self.exchange, self.id, (self.batches % SLOTS) as i64, transaction.now()].map(Value::Number);
-        transaction.execute(sql, &[exchange, taker, slot, at, Value::Bytes(receipts)])
+        let sql = "DELETE FROM scheduled_receipts WHERE exchange = ?1 AND taker = ?2 AND batch = ?3";
+        transaction.execute(sql, values![self.exchange, self.id, self.batches as i64 - DOUBTFUL_BATCHES as i64])?;
+        let sql = "UPDATE scheduled_receipts SET receipts = ?4 WHERE exchange = ?1 AND taker = ?2 AND batch = ?3";
+        transaction.execute(sql, values![self.exchange, self.id, self.batches, receipts])
     }
 }
 

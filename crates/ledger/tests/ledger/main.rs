@@ -24,6 +24,7 @@ mod intake;
 mod opening;
 mod outages;
 mod replays;
+mod scheduled;
 mod search;
 mod selections;
 mod sends;

@@ -1,4 +1,4 @@
-//! Long lists, newest first: all of one as JSON Lines, or its start for a table.
+//! Long lists: all of one as JSON Lines, or its start for a table.
 
 use restante_desk::{Page, Paging};
 use serde::Serialize;

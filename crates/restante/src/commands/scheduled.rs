@@ -2,20 +2,16 @@
 
 use clap::{Args, Subcommand};
 use restante_amqp::Message;
-use restante_desk::portable::{show_body, show_headers};
-use restante_desk::scheduled::{ID_PREFIX, NamedMessages, ScheduledDetail, ScheduledFilter, ScheduledMessage};
+use restante_desk::scheduled::{ID_PREFIX, NamedMessages, ScheduledDetail, ScheduledMessage};
 use restante_desk::spelling::{self, Time};
-use restante_desk::{Page, Paging};
 use serde_json::{Value, json};
 
 use super::Global;
 use super::client::segment;
+use super::letters::print_message;
+use super::listing::Listing;
 use super::terminal::{self, Table, bold, note, say, text};
-
-/// Without --limit or --json.
-const TABLE_ROWS: u64 = 50;
-const PAGE_ROWS: u64 = 1000;
-const SHOWN_BODY_BYTES: usize = 64 << 10;
+use crate::units;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -67,7 +63,7 @@ pub struct List {
     #[arg(long, value_name = "TIME", value_parser = spelling::time)]
     due_before: Option<Time>,
     /// At most this many [default: 50, or all with --json]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", value_parser = units::limit)]
     limit: Option<u64>,
 }
 
@@ -107,38 +103,41 @@ impl List {
     async fn run(self, global: &Global) -> anyhow::Result<()> {
         let Self { vhost, exchange, queue, message_id, search, due_from, due_before, limit } = self;
         let time = |flag, time: Option<Time>| time.map(|time| text::echoed(flag, &time).to_string());
-        let (due_from, due_before) = (time("--due-from", due_from), time("--due-before", due_before));
-        let filter = ScheduledFilter { vhost, exchange, queue, message_id, search, due_from, due_before };
-        let (client, mut shown, mut after) = (global.client()?, Vec::new(), None);
-        let mut left = limit.unwrap_or(if global.json { u64::MAX } else { TABLE_ROWS });
-        while left > 0 {
-            let paging = Paging { after, limit: Some(left.min(PAGE_ROWS)) };
-            let request = client.request(reqwest::Method::GET, "scheduled").query(&filter).query(&paging);
-            let page: Page<ScheduledMessage> = client.call(request).await?;
-            left = if page.next.is_some() { left.saturating_sub(page.items.len() as u64) } else { 0 };
-            after = page.next;
-            if global.json { terminal::json_lines(page.items)? } else { shown.extend(page.items) }
+        let flags = [
+            ("vhost", vhost),
+            ("exchange", exchange),
+            ("queue", queue),
+            ("message_id", message_id),
+            ("search", search),
+            ("due_from", time("--due-from", due_from)),
+            ("due_before", time("--due-before", due_before)),
+        ];
+        let query: Vec<_> = flags.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+        let listing = Listing { client: &global.client()?, path: "scheduled", query: &query, limit };
+        if global.json {
+            return listing.print_json::<ScheduledMessage>().await;
         }
-        if !global.json {
-            print_table(&shown, filter != ScheduledFilter::default());
-            if after.is_some() {
-                note!(
-                    "These are the first {}; see more with --limit, or all with --json.",
-                    text::number(shown.len() as u64)
-                );
-            }
+        let (messages, has_more) = listing.start().await?;
+        if messages.is_empty() {
+            say!("No scheduled message {}.", if query.is_empty() { "is waiting" } else { "matches" });
+            terminal::hint(&format!("`{}` shows the exchanges that can delay one.", global.command("delay list")));
+            return Ok(());
+        }
+        print_table(&messages);
+        if has_more {
+            note!(
+                "These are the first {}; see more with --limit, or all with --json.",
+                text::number(messages.len() as u64)
+            );
         }
         Ok(())
     }
 }
 
-fn print_table(messages: &[ScheduledMessage], is_filtered: bool) {
-    let Some(first) = messages.first() else {
-        let advice = "No message is scheduled. `restante delay list` shows the exchanges that can delay one.";
-        return say!("{}", if is_filtered { "No scheduled message matches." } else { advice });
-    };
-    let has_vhosts = messages.iter().any(|message| message.vhost != first.vhost);
-    let mut table = Table::new(&["ID", "DUE", "WHEN", "WAITS FOR", "ROUTING KEY", "MESSAGE ID"]).one_line_a_row();
+fn print_table(messages: &[ScheduledMessage]) {
+    let has_vhosts = messages.windows(2).any(|pair| pair[0].vhost != pair[1].vhost);
+    let table = Table::new(&["ID", "DUE", "WHEN", "WAITS FOR", "ROUTING KEY", "MESSAGE ID"]);
+    let mut table = table.one_line_a_row().dispensable(&["DUE", "ROUTING KEY"]);
     for message in messages {
         let holder = if has_vhosts { format!("{} in '{}'", message.holder(), message.vhost) } else { message.holder() };
         let (due, when) = (text::time(message.due), text::relative(message.due));
@@ -160,24 +159,15 @@ async fn show(global: &Global, id: &str) -> anyhow::Result<()> {
         return terminal::json_lines([detail]);
     }
     let ScheduledDetail { scheduled, message } = detail;
+    say!("{}", bold(format!("Scheduled message {}", scheduled.id)));
     let why = if scheduled.retry { ", to be retried" } else { "" };
-    say!("{} is due {} ({}){why}", bold(&scheduled.id), text::time(scheduled.due), text::relative(scheduled.due));
-    say!("{}", text::line(&format!("It waits for {} in '{}'.", scheduled.holder(), scheduled.vhost)));
-    say!("\n{}\n  routing_key: {}", bold("Properties"), text::line(&scheduled.routing_key));
-    for (name, value) in serde_json::to_value(&message.properties)?.as_object().into_iter().flatten() {
-        say!("  {name}: {}", text::line(&value.as_str().map_or_else(|| value.to_string(), Into::into)));
-    }
-    let message = Message::try_from(message)?;
-    say!("\n{}", bold("Headers"));
-    for header in show_headers(&message) {
-        say!("  {} ({}): {}", text::line(&header.name), header.kind, text::line(&header.text));
-    }
-    let body = show_body(&message.body, SHOWN_BODY_BYTES);
-    say!("\n{} ({})\n{}", bold("Body"), text::count(scheduled.size, "byte"), text::block(&body.text));
-    if body.is_cut {
-        note!("The body is cut short; --json gives all of it.");
-    }
-    Ok(())
+    terminal::fields([
+        ("Due", format!("{} ({}){why}", text::time(scheduled.due), text::relative(scheduled.due))),
+        ("Waits for", scheduled.holder()),
+        ("Vhost", scheduled.vhost),
+        ("Routing key", scheduled.routing_key),
+    ]);
+    print_message(&message, &Message::try_from(message.clone())?, "--json")
 }
 
 impl Which {

@@ -10,6 +10,7 @@ mod show;
 
 use restante_desk::Verb;
 
+pub use self::show::print_message;
 use super::Global;
 use super::filter::FilterFlags;
 

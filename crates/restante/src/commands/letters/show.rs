@@ -51,14 +51,7 @@ impl Show {
         if let Some(trace) = stack_trace {
             section("Stack trace", &text::block(&trace));
         }
-        print_properties(&view)?;
-        print_headers(&message);
-        let body = show_body(&message.body, SHOWN_BYTES);
-        let heading = format!("Body ({}, {})", text::count(message.body.len() as u64, "byte"), body.format.as_str());
-        section(&heading, &text::block(&body.text));
-        if body.is_cut {
-            say!("  {}", dim("… cut short here; --body prints all of it"));
-        }
+        print_message(&view, &message, "--body")?;
         print_history(&letter, &history);
         Ok(())
     }
@@ -86,6 +79,19 @@ fn facts(letter: &Letter) -> Vec<(&'static str, String)> {
         ("May repeat", letter.repeat_of.map(|other| format!("letter {other}, taken before a crash"))),
     ];
     facts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+}
+
+/// `flag` is the one that prints all of a long body.
+pub fn print_message(view: &MessageView, message: &Message, flag: &str) -> anyhow::Result<()> {
+    print_properties(view)?;
+    print_headers(message);
+    let body = show_body(&message.body, SHOWN_BYTES);
+    let heading = format!("Body ({}, {})", text::count(message.body.len() as u64, "byte"), body.format.as_str());
+    section(&heading, &text::block(&body.text));
+    if body.is_cut {
+        say!("  {}", dim(format!("… cut short here; {flag} prints all of it")));
+    }
+    Ok(())
 }
 
 fn print_properties(view: &MessageView) -> anyhow::Result<()> {
