@@ -117,6 +117,7 @@ def test_serve_refuses_a_bad_file_before_it_touches_anything(configured):
         ("[log]\nlevel = info", 2, ["level = info", "not valid TOML"]),
         ('[log]\nlevel\u00a0= "info"', 2, ["no-break space"]),
         ("[log]\nlevel = “info”", 2, ["curly quotes"]),
+        ("```toml\n[log]\n```", 1, ["from Markdown"]),
         ("[log", 1, ["not valid TOML"]),
         ('[amqp]\nlisten = "off"', 2, ["no client could connect"]),
         ('[http]\ntls_listen = "127.0.0.1:1"', 2, ["tls.certificate and tls.key"]),

@@ -61,15 +61,6 @@ enum Command {
 /// The commands that do one thing and end.
 #[derive(Subcommand)]
 enum Task {
-    /// List the broker's queues, look into one, or prune one
-    #[command(subcommand, after_help = "Example:\n  restante queue peek dead_letter_queue")]
-    Queue(queue::Command),
-    /// Publish one message, now or later
-    #[command(after_help = "Example:\n  restante send --exchange shop --key reminder --delay 1h 'Still there?'")]
-    Send(Box<send::Command>),
-    /// List the alerts that fire, or try their receivers
-    #[command(after_help = "Example:\n  restante alerts\n  restante alerts test")]
-    Alerts(alerts::Command),
     /// Show how the desk is doing, and what is wrong
     #[command(after_help = "Example:\n  restante status")]
     Status,
@@ -79,23 +70,32 @@ enum Task {
     /// Watch, pause and cancel replays
     #[command(subcommand, after_help = "Example:\n  restante replays list")]
     Replays(replays::Command),
-    /// List who changed what, the newest first
-    #[command(after_help = "Example:\n  restante audit --limit 10")]
-    Audit(audit::Command),
+    /// List the broker's queues, look into one, or prune one
+    #[command(subcommand, after_help = "Example:\n  restante queue peek dead_letter_queue")]
+    Queue(queue::Command),
+    /// Publish one message, now or later
+    #[command(after_help = "Example:\n  restante send --exchange shop --key reminder --delay 1h 'Still there?'")]
+    Send(Box<send::Command>),
     /// List, cancel and move the messages that are held until their time
     #[command(subcommand, after_help = "Example:\n  restante scheduled list")]
     Scheduled(scheduled::Command),
     /// Let an ordinary exchange delay messages, also on RabbitMQ
     #[command(subcommand, after_help = "Example:\n  restante delay enable reminders")]
     Delay(delay::Command),
+    /// Send the dead letters of matching queues to the desk, by policy
+    #[command(after_help = "Examples:\n  restante protect 'orders.*' --dry-run\n  restante protect 'orders.*' --undo")]
+    Protect(protect::Command),
     /// Find dead-letter and delay routes that lose messages, and say how to fix them
     #[command(after_help = "Examples:\n  restante doctor\n  \
         restante doctor --definitions definitions.json --silence 'no_dead_letter_exchange:tmp.*'\n\n\
         It ends with status 1 if it finds an error. Warnings alone leave it 0.")]
     Doctor(doctor::Command),
-    /// Send the dead letters of matching queues to the desk, by policy
-    #[command(after_help = "Examples:\n  restante protect 'orders.*' --dry-run\n  restante protect 'orders.*' --undo")]
-    Protect(protect::Command),
+    /// List the alerts that fire, or try their receivers
+    #[command(after_help = "Example:\n  restante alerts\n  restante alerts test")]
+    Alerts(alerts::Command),
+    /// List who changed what, the newest first
+    #[command(after_help = "Example:\n  restante audit --limit 10")]
+    Audit(audit::Command),
     /// Work with restante.toml
     #[command(subcommand, after_help = "Example:\n  restante config check restante.toml")]
     Config(config::Command),
@@ -107,17 +107,17 @@ enum Task {
 impl Task {
     async fn run(self, global: &Global) -> anyhow::Result<()> {
         match self {
-            Self::Queue(command) => command.run(global).await,
-            Self::Send(command) => command.run(global).await,
-            Self::Alerts(command) => command.run(global).await,
             Self::Status => status::run(global).await,
             Self::Letters(command) => command.run(global).await,
             Self::Replays(command) => command.run(global).await,
-            Self::Audit(command) => command.run(global).await,
+            Self::Queue(command) => command.run(global).await,
+            Self::Send(command) => command.run(global).await,
             Self::Scheduled(command) => command.run(global).await,
             Self::Delay(command) => command.run(global).await,
-            Self::Doctor(command) => command.run(global).await,
             Self::Protect(command) => command.run(global).await,
+            Self::Doctor(command) => command.run(global).await,
+            Self::Alerts(command) => command.run(global).await,
+            Self::Audit(command) => command.run(global).await,
             Self::Config(command) => command.run(),
             Self::Completions(command) => command.run(),
         }

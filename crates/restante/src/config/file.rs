@@ -115,6 +115,7 @@ fn look_alike(line: &str) -> Option<&'static str> {
     line.chars().find_map(|letter| match letter {
         '\u{a0}' => Some("this line has a no-break space; type an ordinary one"),
         '“' | '”' | '‘' | '’' => Some("this line has curly quotes; type straight ones"),
+        '`' if line.starts_with("```") => Some("this line is from Markdown; remove it"),
         _ => None,
     })
 }
