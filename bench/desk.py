@@ -148,7 +148,7 @@ class Restante:
     def __init__(self, binary: Path, data: Path) -> None:
         self.command = [str(binary), "--data", str(data)]
         self.log = data.with_suffix(".log")
-        self.pid = 0
+        self.pid, self.url = 0, ""
 
     @contextlib.contextmanager
     def running(self, *arguments: str) -> Iterator[Address]:
@@ -161,7 +161,7 @@ class Restante:
                 ready = process.stdout.readline().split() if process.stdout else []
                 if ready[:1] != ["ready"]:
                     raise SystemExit(f"Restante did not start:\n{self.log.read_text()}")
-                self.pid = process.pid
+                self.pid, self.url = process.pid, next(word for word in ready if word.startswith("http://"))
                 yield Address(urlsplit(ready[1]).port or 0, "/")
             finally:
                 process.terminate()

@@ -202,3 +202,19 @@ fn lateness_and_deaths_are_counted_and_outlast_their_queue() {
     assert_eq!(counters.deaths(classic, true, restante_broker::Reason::Expired), 1);
     assert_eq!((totals.confirmed, counters.traffic.publish, counters.queue_traffic(classic).publish), (2, 2, 3));
 }
+
+#[test]
+fn a_listing_outlasts_the_files_that_it_was_about_to_read() {
+    let mut world = backlog();
+    world.stop_and_restart();
+    let (broker, query) =
+        (&world.machine.broker, ListingQuery { limit: 500, truncate: Some(100), ..Default::default() });
+    let mut survey = broker.list_scheduled(broker.holders(GUEST), query);
+    broker.supply(&mut survey);
+
+    world.advance(450 * MINUTE);
+
+    let seen = minutes(&world.survey(survey).messages);
+    assert!(seen.is_sorted_by(|one, next| one < next) && seen.ends_with(&Vec::from_iter(451..=500)), "{seen:?}");
+    assert!(seen.len() < 400, "no file was removed");
+}
