@@ -1,4 +1,4 @@
-"""`restante doctor` on a running broker: each check finds a broken topology, spares its twin, and has a fix that works."""
+"""`restante doctor` on a running broker: each check finds a broken topology, spares its twin, and has a fix."""
 
 import datetime
 import os
@@ -126,7 +126,7 @@ def short_ttl(c, broken):
 
 
 def short_ttl__unless_it_is_a_delay(c, broken):
-    c.queue("q", {DLX: "", KEY: c.queue("jobs", SAFE)}, consumed=broken)
+    c.queue("q", {DLX: "", KEY: c.queue("jobs", SAFE, consumed=True)}, consumed=broken)
     c.policy("ttl", "q", 0, {"message-ttl": 500})
 
 
@@ -313,15 +313,19 @@ def test_the_built_in_broker_shows_what_never_becomes_a_letter(desk):
     desk.amqp.exchange_declare("by.key", "direct", durable=True)
     desk.amqp.queue_bind("dead", "by.key", "orders")
     desk.amqp.queue_bind(desk.declare_queue("keyed", arguments={DLX: "by.key"}), "amq.direct", "orders")
-    assert ("no_route", "keyed") not in found(desk, status=0)
+    desk.amqp.queue_bind("dead", "amq.headers", "", {"kind": "order"})
+    desk.declare_queue("headed", arguments={DLX: "amq.headers"})
+    assert "no_route" not in dict(found(desk, status=0))
 
     desk.fail("keyed")
-    desk.wait_for_letters(1)
+    desk.fail("headed")
+    desk.wait_for_letters(2)
 
     assert found(desk, "--silence", "unread_dead_letters", status=1) == [
         ("deleted_dead_letters", "cleaned.dlq"),
         ("early_release", "five.minutes"),
         ("endless_retry", "looping"),
+        ("no_route", "headed"),
         ("no_route", "keyed"),
     ]
 
@@ -346,6 +350,7 @@ def test_frameworks_raise_no_false_error(desk):
     mailer.declare_queue("default", ensure=True)
     mailer.close()
     # Symfony Messenger is PHP, so this is what its AMQP transport declares: once, and for a delay and for a retry.
+    # Its x-expires is 100 seconds shorter, which a slow test would outlast.
     desk.amqp.exchange_declare("messages", "fanout", durable=True)
     desk.amqp.queue_bind(desk.declare_queue("messages"), "messages", "")
     desk.amqp.exchange_declare("delays", "direct", durable=True)

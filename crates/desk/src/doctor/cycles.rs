@@ -125,8 +125,8 @@ impl Examination<'_> {
                 self.fate()
             ),
             false => format!(
-                "Its dead letters come {way}, with no wait. One that is rejected goes round at full speed for ever, and \
-                 those that expire get nowhere. {}",
+                "Its dead letters come {way}, with no wait. One that is rejected goes round at full speed for ever, \
+                 and those that expire get nowhere. {}",
                 self.fate()
             ),
         };
@@ -137,7 +137,8 @@ impl Examination<'_> {
     pub(super) fn retry_reaches_siblings(&self, queue: &Queue) -> Option<Finding> {
         let Sibling { room, other } = *self.siblings.get(&queue.id)?;
         let problem = format!(
-            "Its retries wait in '{}' and then go to '{}' as well, which gets the message again though it did not fail there.",
+            "Its retries wait in '{}' and then go to '{}' as well, which gets the message again though it did \
+             not fail there.",
             self.topology[room].name, self.topology[other].name
         );
         let fix = Fix::saying("The desk retries a message in its own queue alone.").then(self.reroute(queue));
@@ -190,8 +191,8 @@ impl Examination<'_> {
                 ("its delivery limit is off", Fix::saying("The fix sets a limit.").then(self.change(queue, &[limit])))
             }
             _ => {
-                let advice = "Declare it as a quorum queue, or reject without requeue and leave the retries to the desk. \
-                              For that, the fix turns delayed retry off.";
+                let advice = "Declare it as a quorum queue, or reject without requeue and leave the retries to the \
+                              desk. For that, the fix turns delayed retry off.";
                 let off = Change::new("delayed-retry-type", Some(retry), "disabled");
                 ("only a quorum queue has a delivery limit", Fix::saying(advice).then(self.change(queue, &[off])))
             }

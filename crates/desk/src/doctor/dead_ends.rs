@@ -10,6 +10,8 @@ use crate::topology::{Destination, Exchange, ExchangeKind, Key, Outlet, Queue, R
 
 /// What `delay enable` adds to the name of an exchange, for its twin.
 const TWIN_SUFFIX: &str = ".delayed";
+/// Where Celery's delays end. With direct exchanges, its default, it declares them and neither binds nor uses them.
+const CELERY_DELIVERY: &str = "celery_delayed_delivery";
 
 impl Examination<'_> {
     pub(super) fn no_dead_letter_exchange(&self, queue: &Queue) -> Option<Finding> {
@@ -59,7 +61,8 @@ impl Examination<'_> {
         }
         let problem = format!(
             "Its dead-letter exchange is \"\", which does not mean \"off\": it is the default exchange. With no \
-             dead-letter routing key, letters go to whichever queue their own key names, and round again, or to none. {}",
+             dead-letter routing key, letters go to whichever queue their own key names, and round again, or to \
+             none. {}",
             self.fate()
         );
         let fix = self.reroute(queue).then(Fix::saying("To turn dead-lettering off, leave the exchange out instead."));
@@ -100,6 +103,12 @@ impl Examination<'_> {
             return self.finding(Check::NoRoute, queue, problem, self.open_route(queue, exchange, &lost));
         }
 
+        if self.misses_conditions(queue) {
+            let problem =
+                format!("Some of its {what} have lacked the headers that the exchange '{name}' asks for. {ending}");
+            return self.finding(Check::NoRoute, queue, problem, self.reroute(queue));
+        }
+
         // Whoever publishes to a delay queue chooses keys for the sake of where they lead.
         let has_gap = |outlet: &&Outlet| self.topology[outlet.route].reach.has_gap && !outlet.is_assumed;
         let open: BTreeSet<_> = queue.outlets.iter().filter(has_gap).map(|outlet| outlet.key.clone()).collect();
@@ -117,11 +126,23 @@ impl Examination<'_> {
         self.finding(Check::PartialRoute, queue, problem, self.open_route(queue, exchange, &open))
     }
 
+    /// Whether its way out depends on headers, and letters have found none.
+    fn misses_conditions(&self, queue: &Queue) -> bool {
+        let is_conditional = |outlet: &Outlet| {
+            let reach = &self.topology[outlet.route].reach;
+            reach.sure.is_empty() && !reach.has_gap && !reach.is_by_name
+        };
+        let is_by_headers =
+            self.topology.dead_letter_exchange(queue).is_some_and(|exit| exit.kind == ExchangeKind::Headers);
+        let last_cause = queue.deaths.as_ref().and_then(|deaths| deaths.last_unrouted_cause.as_deref());
+        is_by_headers && last_cause == Some("no_route") && queue.outlets.iter().any(is_conditional)
+    }
+
     /// Those that the topology shows, and those of unrouted letters that still have no route.
     pub(super) fn lost_keys(&self, queue: &Queue, exchange: &Exchange) -> BTreeSet<Key> {
         let is_lost = |outlet: &&Outlet| {
             let reach = &self.topology[outlet.route].reach;
-            reach.queues.is_empty() && !reach.is_by_name
+            reach.queues.is_empty() && !reach.is_by_name && !exchange.name.ends_with(CELERY_DELIVERY)
         };
         let seen = self.signs(queue).filter(|_| queue.dead_letter_key.is_none()).map(|signs| &signs.unrouted_keys);
         let seen = seen.into_iter().flatten().filter(|key| self.topology.reach(exchange, key).queues.is_empty());
@@ -156,7 +177,7 @@ impl Examination<'_> {
         bound.fold(Fix::saying(format!("The fix leads them to '{}'.", target.name)), Fix::then).then(rekeyed)
     }
 
-    /// The exchange's only queue, or its queue that is named after the source, or for a delay the one that the key names.
+    /// The exchange's only queue, its queue that is named after the source, or for a delay the one that the key names.
     fn intended_target(&self, source: &Queue, exchange: &Exchange, keys: &[&str]) -> Option<&Queue> {
         let only = exchange.bindings.first().and_then(|first| match first.destination {
             Destination::Queue(queue)

@@ -42,8 +42,8 @@ impl Examination<'_> {
         let limit = self.delivery_limit(queue).filter(|_| self.is_last_stop(queue))?;
         let whose = if queue.delivery_limit.is_some() { "a" } else { "the default" };
         let problem = format!(
-            "It is a quorum queue for dead letters, with {whose} delivery limit of {limit} and no dead-letter exchange. \
-             A letter that is put back more often, by peeking or by a reader that crashes, is deleted."
+            "It is a quorum queue for dead letters, with {whose} delivery limit of {limit} and no dead-letter \
+             exchange. A letter that is put back more often, by peeking or by a reader that crashes, is deleted."
         );
         let fix = match self.product.default_delivery_limit() {
             Some(_) => Fix::saying("The fix turns the limit off.")

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Examination, Finding, Severity, SubjectType};
-use crate::topology::{Destination, Exchange, ExchangeId, Key, Queue, QueueId, Role};
+use crate::topology::{Destination, Exchange, ExchangeId, Key, Queue, QueueId, Role, RouteId};
 
 /// Past these, the rest is only counted.
 const NODES: usize = 80;
@@ -107,6 +107,7 @@ struct Drawing<'a> {
     edges: Vec<RouteEdge>,
     edge_at: HashMap<(usize, usize), usize>,
     omitted: HashSet<Place<'a>>,
+    followed: HashSet<RouteId>,
     /// Queues that are drawn, and whose own routes are not yet.
     pending: VecDeque<QueueId>,
 }
@@ -114,8 +115,8 @@ struct Drawing<'a> {
 impl<'a> Examination<'a> {
     /// Queues whose names fail `may_see` are left out.
     pub(super) fn draw(&'a self, around: Option<&'a Queue>, may_see: &'a dyn Fn(&str) -> bool) -> Routes {
-        let (places, edges, edge_at, omitted, pending) = Default::default();
-        let mut drawing = Drawing { examination: self, may_see, places, edges, edge_at, omitted, pending };
+        let (places, edges, edge_at, omitted, followed, pending) = Default::default();
+        let mut drawing = Drawing { examination: self, may_see, places, edges, edge_at, omitted, followed, pending };
         let delaying = self.topology.exchanges().iter().filter(|exchange| self.delays_for(exchange).is_some());
         let delaying = delaying.filter(|exchange| may_see(&exchange.name));
         match around {
@@ -222,10 +223,10 @@ impl<'a> Drawing<'a> {
                 continue;
             };
             self.edge(from, Place::Exchange(exit.id), EdgeKind::DeadLetter, own_key, examination.is_broken(queue));
-            let mut routes = HashSet::new();
-            let outlets = queue.outlets.iter().filter(|outlet| routes.insert(outlet.route));
-            for outlet in outlets.take(KEYS_FOLLOWED_FROM_A_QUEUE) {
-                self.follow_exchange(exit, &outlet.key);
+            for outlet in queue.outlets.iter().take(KEYS_FOLLOWED_FROM_A_QUEUE) {
+                if self.followed.insert(outlet.route) {
+                    self.follow_exchange(exit, &outlet.key);
+                }
             }
             for key in examination.lost_keys(queue, exit).iter().take(KEYS_ON_AN_EDGE) {
                 self.edge(

@@ -182,8 +182,8 @@ impl Examination<'_> {
             "An argument cannot be changed, so it deletes the queue, if that is empty, and declares it again. \
              First stop its publishers and consumers, and make the same change in their code.",
         );
-        if queue.kind == QueueKind::Quorum && !self.product.is_built_in() {
-            // RabbitMQ has no `if-empty` for a quorum queue. Its count lags, so the queue itself is asked as well.
+        if queue.kind == QueueKind::Quorum {
+            // A quorum queue has no `if-empty`. On RabbitMQ its count lags, so the queue itself is asked as well.
             let get = json!({"count": 1, "ackmode": "ack_requeue_true", "encoding": "auto", "truncate": 1});
             fix.commands.extend([
                 format!("{} | grep -q '\"messages\":0'", shell::request("GET", &path, "?columns=messages")),

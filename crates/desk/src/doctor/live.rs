@@ -33,7 +33,11 @@ impl Desk {
         }
         let mut report = Report::default();
         for vhost in self.vhosts().into_iter().filter(|vhost| caller.may_enter(vhost)) {
-            report.add(self.examine(caller, &vhost).await?);
+            match self.examine(caller, &vhost).await {
+                // It was deleted since the desk last looked.
+                Err(Error::NotFound(_)) if vhost != self.settings().home_vhost => {}
+                examined => report.add(examined?),
+            }
         }
         Ok(report)
     }

@@ -1,4 +1,4 @@
-//! Finds the routes that lose messages, and the mistakes that come before such a loss. `docs/doctor.md` lists the checks.
+//! Finds the routes that lose messages, and the mistakes that lead to a loss. `docs/doctor.md` lists the checks.
 
 mod cycles;
 mod dead_ends;
@@ -99,8 +99,8 @@ impl<'a> Examination<'a> {
         report.silence(&self.settings.silenced_checks);
         if quorum_queues > 0 && self.product.is_built_in() {
             report.notes.push(format!(
-                "Quorum queues ({quorum_queues} in virtual host '{}') are not replicated: the built-in broker keeps one \
-                 copy, on one machine. `restante migrate` moves them to a RabbitMQ cluster.",
+                "Quorum queues ({quorum_queues} in virtual host '{}') are not replicated: the built-in broker keeps \
+                 one copy, on one machine. `restante migrate` moves them to a RabbitMQ cluster.",
                 self.topology.vhost()
             ));
         }

@@ -4,10 +4,8 @@ use serde_json::Value;
 
 use super::fix::Fix;
 use super::{Check, Examination, Finding, listed};
-use crate::protect;
+use crate::protect::{self, EXCHANGE_KEY};
 use crate::topology::{Arguments, DEAD_LETTERS, Policy, Queue};
-
-const EXCHANGE_KEY: &str = "dead-letter-exchange";
 
 impl Examination<'_> {
     pub(super) fn hidden_policy(&self, queue: &Queue) -> Option<Finding> {

@@ -39,7 +39,7 @@ pub fn json(value: &impl Serialize) -> String {
 /// A request with no body. `query` is empty, or starts with `?`.
 pub fn request(method: &str, path: &[&str], query: &str) -> String {
     let path: Vec<_> = path.iter().map(|segment| utf8_percent_encode(segment, RESERVED).to_string()).collect();
-    format!("curl -fsS -X {method} \"${{{API_VARIABLE}:?}}/{}{query}\"", path.join("/"))
+    format!("curl -sS --fail-with-body -X {method} \"${{{API_VARIABLE}:?}}/{}{query}\"", path.join("/"))
 }
 
 pub fn send(method: &str, path: &[&str], body: &impl Serialize) -> String {

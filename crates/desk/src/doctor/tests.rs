@@ -82,7 +82,8 @@ fn a_retry_loop_needs_both_a_rejection_and_a_wait() {
 #[test]
 fn a_chain_of_any_length_needs_no_stack() {
     let mut sketch = Sketch::default();
-    let link = |at: usize| json!({"name": format!("q{at}"), "arguments": waiting(dying_to("", Some(&format!("q{}", (at + 1) % 5000))))});
+    let name = |at: usize| format!("q{}", at % 5000);
+    let link = |at: usize| json!({"name": name(at), "arguments": waiting(dying_to("", Some(&name(at + 1))))});
     sketch.0.queues = (0..5000).map(|at| serde_json::from_value(link(at)).unwrap()).collect();
     assert_eq!(cycles::find(&sketch.build(), |_| true).len(), 5000);
 }
@@ -113,8 +114,11 @@ fn a_policy_is_hidden_only_if_the_queue_loses_a_key() {
 }
 
 #[test]
-fn celerys_ladder_is_sound() {
-    assert_finds(&Sketch::default().celery_ladder(), [(Check::NoDeadLetterExchange, "celery")]);
+fn celerys_ladder_is_sound_whether_or_not_it_is_used() {
+    let mut ladder = Sketch::default().celery_ladder();
+    assert_finds(&ladder, [(Check::NoDeadLetterExchange, "celery")]);
+    ladder.0.bindings.retain(|binding| binding.source != "celery_delayed_delivery");
+    assert_finds(&ladder, [(Check::NoDeadLetterExchange, "celery")]);
 }
 
 #[test]

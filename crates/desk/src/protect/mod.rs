@@ -6,6 +6,7 @@ mod plan;
 mod tests;
 
 pub(crate) use names::{glob_of, policy_name};
+pub(crate) use plan::EXCHANGE_KEY;
 use plan::Planner;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};

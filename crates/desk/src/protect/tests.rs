@@ -2,7 +2,6 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
-use super::plan::{EXCHANGE_KEY, Planner};
 use super::*;
 use crate::Settings;
 use crate::topology::sketch::{Sketch, dying_to};
@@ -80,7 +79,9 @@ fn policies() -> impl Strategy<Value = Vec<(&'static str, i64, bool, bool)>> {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config {
+        cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default()
+    })]
 
     #[test]
     fn only_the_exchange_changes_for_queues_of_now_and_later_and_it_can_be_undone(
@@ -104,7 +105,10 @@ proptest! {
             NAMES.iter().zip(quorum).take(count).fold(sketch.clone(), |sketch, (name, is)| sketch.queue(name, kind(is)))
         };
         let start = with_queues(&start, 3);
-        let protected = globs.iter().fold(start.clone(), |now, glob| carried_out(&now, &planned(&now, glob, false).policies));
+        let for_each_glob = |start: Sketch, undo| {
+            globs.iter().fold(start, |now, glob| carried_out(&now, &planned(&now, glob, undo).policies))
+        };
+        let protected = for_each_glob(start.clone(), false);
 
         let (before, after) = (with_queues(&start, 8).build(), with_queues(&protected, 8).build());
         for name in NAMES {
@@ -117,7 +121,6 @@ proptest! {
         for glob in &globs {
             prop_assert!(planned(&protected, glob, false).policies.is_empty());
         }
-        let undone = globs.iter().fold(protected, |now, glob| carried_out(&now, &planned(&now, glob, true).policies));
-        prop_assert_eq!(undone.0.policies, start.0.policies);
+        prop_assert_eq!(for_each_glob(protected, true).0.policies, start.0.policies);
     }
 }

@@ -4,7 +4,7 @@
 //! queue. Consumers, further routes and names tell them apart. Where nothing does, the target counts as a dead-letter
 //! queue: an alert too many costs less than one too few.
 
-use super::{DEAD_LETTERS, Queue, Topology, UNROUTED_QUEUE};
+use super::{DEAD_LETTERS, Queue, Route, Topology, UNROUTED_QUEUE};
 
 pub const DAY_MS: i64 = 86_400_000;
 
@@ -85,6 +85,8 @@ fn hint(name: &str) -> Hint {
 #[derive(Clone, Copy, Default)]
 struct Inflow {
     from_work: bool,
+    /// Without it, the source may be a delay queue whose messages bring their own TTL.
+    surely_from_work: bool,
     from_named_delay: bool,
 }
 
@@ -98,18 +100,23 @@ impl Topology {
         let hints: Vec<_> = self.queues.iter().map(|queue| hint(&queue.name)).collect();
         let mut inflows = vec![Inflow::default(); self.queues.len()];
         let mut carries_letters = vec![false; self.exchanges.len()];
-        // For each route, how many of its targets are not named for dead letters.
+        let is_for_dead: Vec<_> = self.exchanges.iter().map(|exchange| hint(&exchange.name) == Hint::Dead).collect();
+        // Whether a route's target may be a work queue, and for each route how many are.
+        let is_living = |route: &Route, target: &Queue| {
+            let shows_work = target.dead_letter_exchange.is_some() || target.has_consumers();
+            hints[target.id.0] != Hint::Dead && (shows_work || !is_for_dead[route.exchange.0])
+        };
         let mut living = Vec::new();
         for route in &self.routes {
             carries_letters[route.exchange.0] = true;
-            living.push(route.reach.queues.iter().filter(|target| hints[target.0] != Hint::Dead).count());
+            living.push(route.reach.queues.iter().filter(|&&target| is_living(route, &self[target])).count());
         }
 
         let waits = |queue: &Queue| {
             let (own_hint, ttl) = (hints[queue.id.0], queue.message_ttl_ms.map(|ttl| ttl.value));
             let leads_on = queue.outlets.iter().any(|outlet| {
                 let reach = &self[outlet.route].reach;
-                let itself = own_hint != Hint::Dead && reach.queues.binary_search(&queue.id).is_ok();
+                let itself = is_living(&self[outlet.route], queue) && reach.queues.binary_search(&queue.id).is_ok();
                 (reach.is_by_name && !outlet.is_assumed) || living[outlet.route.0] > itself.into()
             });
             let leads_nowhere = queue.outlets.iter().all(|outlet| self[outlet.route].reach.queues.is_empty());
@@ -137,7 +144,10 @@ impl Topology {
             let mut others = route.sources.iter().filter(|source| route.reach.queues.binary_search(source).is_err());
             let from_work = others.any(|&source| !waits[source.0] && !may_send_back(&self[source]));
             let from_named_delay = route.sources.iter().any(|source| hints[source.0] == Hint::Waiting);
+            let is_sure =
+                is_for_dead[route.exchange.0] || route.sources.iter().any(|&source| self[source].has_consumers());
             for target in &route.reach.queues {
+                inflows[target.0].surely_from_work |= from_work && is_sure;
                 inflows[target.0].from_work |= from_work;
                 inflows[target.0].from_named_delay |= from_named_delay;
             }
@@ -152,7 +162,8 @@ impl Topology {
             let holds_letters = if queue.is_own {
                 queue.name == DEAD_LETTERS || queue.name == UNROUTED_QUEUE
             } else {
-                inflow.from_work
+                inflow.surely_from_work
+                    || (inflow.from_work && queue.dead_letter_exchange.is_none())
                     || (!queue.inlets.is_empty() && (own_hint == Hint::Dead || !is_at_work))
                     || self.is_named_for_letters(queue)
             };

@@ -123,6 +123,7 @@ fn letters_rest_neither_in_a_waiting_room_nor_in_the_queue_behind_it() {
         .queue("idle", waiting("unclear"))
         .queue("spring", dying_to("", Some("spring.dlq")))
         .queue("spring.dlq", waiting("spring"))
+        .queue("later", dying_to("", Some("jobs")))
         .celery_ladder()
         .build();
 
