@@ -51,6 +51,7 @@ OUTAGES = (pika.exceptions.AMQPError, pika.adapters.utils.connection_workflow.AM
 QUORUM = {"x-queue-type": "quorum", "x-delivery-limit": 1_000_000}
 AT_LEAST_ONCE = {"x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish"}
 KEY = "order.created"
+BURST = 50
 #: Seconds for everything to arrive after the last kill. A dead desk's claims last 30.
 SETTLE = 90
 
@@ -90,20 +91,24 @@ class Shop:
         return None
 
     def sell(self, channel):
-        channel.confirm_delivery()
+        # A commit confirms a whole burst, where pika would wait for each confirm in turn.
+        channel.tx_select()
         while self.is_open and self.is_selling:
-            order = f"order-{next(self.numbers)}"
-            properties = pika.BasicProperties(message_id=order, delivery_mode=2)
-            channel.basic_publish("shop", KEY, body_of(order), properties, mandatory=True)
-            self.confirmed.add(order)
-            time.sleep(0.004)
+            orders = [f"order-{next(self.numbers)}" for _ in range(BURST)]
+            for order in orders:
+                channel.basic_publish(
+                    "shop", KEY, body_of(order), pika.BasicProperties(message_id=order, delivery_mode=2)
+                )
+            channel.tx_commit()
+            self.confirmed.update(orders)
+            time.sleep(0.1)
 
     def stop_selling(self):
         self.is_selling = False
         self.threads[0].join()
 
     def work(self, channel):
-        channel.basic_qos(prefetch_count=50)
+        channel.basic_qos(prefetch_count=200)
         for delivery, properties, body in channel.consume("orders", inactivity_timeout=0.2):
             if not self.is_open:
                 return
