@@ -102,7 +102,14 @@ impl Desk {
     pub(crate) fn cannot_connect(&self, vhost: &str, error: &Error) -> String {
         let (broker, user) = (self.broker().describe(), self.broker().user());
         let needs = format!("; virtual host '{vhost}' must exist, and user '{user}' needs permissions in it");
-        format!("cannot connect to {broker}: {error}{}", if error.is(ReplyCode::NotAllowed) { &needs } else { "" })
+        match error.to_string() {
+            // A failure to dial names each node itself.
+            whole if whole.starts_with("cannot connect to ") => whole,
+            why => format!(
+                "cannot connect to {broker}: {why}{}",
+                if error.is(ReplyCode::NotAllowed) { &needs } else { "" }
+            ),
+        }
     }
 
     /// Ends well when the desk stops or the ledger is full.
