@@ -11,16 +11,23 @@ use serde_json::Value as Json;
 use super::frameworks::{BODY_WINDOW, Framework, moved_by, time};
 use super::{Report, json, short_string, text};
 
+const FIELDS: [&str; 7] = ["RoutingKey", "Exchange", "Queue", "Exception", "Message", "DateTime", "BasicProperties"];
+
 fn looks_wrapped(message: &Message, properties: &Properties) -> bool {
     properties.kind.is_some_and(|kind| kind.starts_with(b"EasyNetQ.SystemMessages.Error"))
-        || matches!(json::first_name(&message.body), Some(b"RoutingKey" | b"Exchange" | b"Queue" | b"Exception"))
+        || json::first_name(&message.body).is_some_and(|name| FIELDS.iter().any(|field| field.as_bytes() == name))
 }
 
-pub(super) fn report<'a>(message: &Message, properties: &Properties, taken_from: &str) -> Option<Report<'a>> {
-    if !looks_wrapped(message, properties) && Framework::EasyNetQ.shared_queue() != Some(taken_from) {
+/// A wrapper is published afresh. One that has died since was some queue's own message, and goes back there whole.
+fn has_died(properties: &Properties) -> bool {
+    properties.headers.is_some_and(|headers| headers.get("x-death").is_some())
+}
+
+pub(super) fn report<'a>(message: &Message, properties: &Properties) -> Option<Report<'a>> {
+    if !looks_wrapped(message, properties) {
         return None;
     }
-    let (mut report, mut exception) = (moved_by(Framework::EasyNetQ), None);
+    let (mut report, mut exception) = (Report { moves: !has_died(properties), ..moved_by(Framework::EasyNetQ) }, None);
     // All but the time come before the wrapped body.
     json::members(text::head(&message.body, BODY_WINDOW), |name, value| {
         let short = || short_string(json::string(value)?.as_bytes());
@@ -49,7 +56,8 @@ fn date(text: &str) -> Option<Timestamp> {
 
 /// The message that EasyNetQ wrapped, which is what its consumer can read. `None` for any other letter.
 pub fn unwrapped(message: &Message) -> Option<Message> {
-    if !looks_wrapped(message, &message.properties()) && json::first_name(&message.body) != Some(b"Message") {
+    let own = message.properties();
+    if !looks_wrapped(message, &own) || has_died(&own) {
         return None;
     }
     let (mut exchange, mut key, mut body, mut original, mut has_exception) = (None, None, None, Json::Null, false);

@@ -90,7 +90,7 @@ pub(super) fn report<'a>(
         .or_else(|| symfony::report(message, headers, deaths, taken_from))
         .or_else(|| celery(headers))
         .or_else(|| dramatiq(&message.body, taken_from))
-        .or_else(|| easynetq::report(message, properties, taken_from))
+        .or_else(|| easynetq::report(message, properties))
         .unwrap_or_default();
     add_the_applications_own(&mut report, headers);
     report

@@ -23,13 +23,8 @@ pub use self::frameworks::Framework;
 use self::headers::Headers;
 pub use self::mask::mask;
 pub(crate) use self::text::is_unprintable;
+use crate::topology::{DEAD_LETTERS, RETURN_EXCHANGE, UNROUTED_QUEUE};
 use crate::{Reason, Settings};
-
-/// Where the built-in broker keeps what RabbitMQ would drop.
-const UNROUTED_QUEUE: &str = "amq.restante.unrouted";
-/// Where `protect` sends letters.
-const OWN_QUEUE: &str = "restante.dead-letters";
-const RETURN_EXCHANGE: &[u8] = b"restante.return";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnosis {
@@ -135,7 +130,8 @@ pub fn stack_trace(message: &Message) -> Option<String> {
 fn origin(message: &Message, taken_from: &str, deaths: &Deaths, report: &Report) -> Origin {
     let Some(latest) = deaths.latest else { return Origin::reported(message, taken_from, report) };
     let by_broker = || Origin::of_death(message, taken_from, latest);
-    if taken_from == UNROUTED_QUEUE || taken_from == OWN_QUEUE {
+    // Only the broker puts letters there.
+    if taken_from == UNROUTED_QUEUE || taken_from == DEAD_LETTERS {
         return by_broker();
     }
     if report.moves {
@@ -151,7 +147,7 @@ fn origin(message: &Message, taken_from: &str, deaths: &Deaths, report: &Report)
         if is_named && !kept_its_key && (died_at_source || !is_shared) {
             return reported;
         }
-        if latest.reason == Reason::Expired && !died_at_source && latest.exchange != Some(RETURN_EXCHANGE) {
+        if latest.reason == Reason::Expired && !died_at_source && latest.exchange != Some(RETURN_EXCHANGE.as_bytes()) {
             let evidence = if latest.is_wait() { reported.evidence } else { Evidence::Claimed };
             let queue = reported.queue.or_else(|| Some(deaths.before_wait()?.queue.into()));
             return Origin { evidence, queue, ..reported };

@@ -190,6 +190,14 @@ fn easynetq_is_unwrapped_with_its_properties() {
 }
 
 #[test]
+fn a_wrapper_that_was_rejected_goes_back_whole() {
+    let (.., Message { body, .. }) = moved_by_frameworks().pop().unwrap();
+    let rejected = Message { body, ..letter("k", &[], &[("error_reports", "rejected", 1)]) };
+    assert_eq!(read(&rejected, "dead").queue.as_deref(), Some("error_reports"));
+    assert_eq!(unwrapped(&rejected), None);
+}
+
+#[test]
 fn a_publishers_header_does_not_outweigh_the_brokers_record() {
     let forged = [("NServiceBus.FailedQ", "payroll")];
     let rejected = read(&letter("k", &forged, &[("orders", "rejected", 1)]), "error");
