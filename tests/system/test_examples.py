@@ -141,3 +141,8 @@ def test_verification_mail_to_the_end(run):
             "deleted the unused token of cy@example.com",
         ]
         assert letter.startswith("""never sent, expired: b'{"address": "cy@example.com",""")
+
+
+def test_incident(run):
+    assert run("incident", "--orders", "20", "--idle", "0.3") == ["handled 0, failed 20"]
+    assert run("incident", "--orders", "20", "--idle", "0.3", "--payments-are-back") == ["handled 15, failed 5"]
