@@ -1,6 +1,6 @@
 """Schedules reminders, each for its own time, through the delayed exchange. They arrive in order of due time.
 
-reminders.delayed --(when due)--> reminders --(rejected)--> reminders.dead
+reminders.later --(when due)--> reminders --(rejected)--> reminders.dead
 """
 
 import asyncio
@@ -26,7 +26,7 @@ async def main() -> None:
         )
         # It holds each message until it is due, then routes it as a direct exchange would.
         delayed = await channel.declare_exchange(
-            "reminders.delayed", ExchangeType.X_DELAYED_MESSAGE, durable=True, arguments={"x-delayed-type": "direct"}
+            "reminders.later", ExchangeType.X_DELAYED_MESSAGE, durable=True, arguments={"x-delayed-type": "direct"}
         )
         await reminders.bind(delayed, "remind")
 

@@ -4,7 +4,7 @@ That takes two messages. The mail has a TTL, so that a dead link is never sent. 
 is left to expire, so the token's cleanup is a delayed message of its own.
 
 signup.mail --(expired or rejected)--> signup.dead
-signup.delayed --(when due)--> signup.cleanup --(rejected)--> signup.dead
+signup.later --(when due)--> signup.cleanup --(rejected)--> signup.dead
 """
 
 import argparse
@@ -71,7 +71,7 @@ async def main(lifetime: timedelta) -> None:
         mail = await channel.declare_queue("signup.mail", durable=True, arguments=to_dead)
         cleanup = await channel.declare_queue("signup.cleanup", durable=True, arguments=to_dead)
         delayed = await channel.declare_exchange(
-            "signup.delayed", ExchangeType.X_DELAYED_MESSAGE, durable=True, arguments={"x-delayed-type": "direct"}
+            "signup.later", ExchangeType.X_DELAYED_MESSAGE, durable=True, arguments={"x-delayed-type": "direct"}
         )
         await cleanup.bind(delayed, "cleanup")
 

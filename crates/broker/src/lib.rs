@@ -30,7 +30,7 @@ mod traffic;
 
 pub use accounts::{Algorithm, Caller, DESK_USER, Password, Pattern, PermissionSpec, SignInError, UserSpec};
 pub use broker::Broker;
-pub use browse::{Content, Cursor, Glimpse, ListingQuery, Page, Peeked, Progress, Survey, Visitor};
+pub use browse::{Content, Cursor, Glimpse, ListingQuery, Page, Peeked, Progress, QueuedId, Survey, Visitor};
 pub use clock::Time;
 pub use config::{Config, Credentials, limits};
 pub use definitions::{BindingDefinition, Definitions, ExchangeDefinition, OWN_MARK, QueueDefinition, Skipped};

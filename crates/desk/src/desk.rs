@@ -12,6 +12,7 @@ use crate::dispatch::{Publishers, WaysBack};
 use crate::health::Health;
 use crate::intake::{DeathLog, Taking};
 use crate::link::{Broker, Credentials};
+use crate::migration::Migrations;
 use crate::scheduled::Scheduler;
 use crate::survey::Survey;
 use crate::topology_cache::Topologies;
@@ -39,6 +40,7 @@ pub(crate) struct Parts {
     pub death_log: DeathLog,
     pub monitor: Monitor,
     pub scheduler: Scheduler,
+    pub migrations: Migrations,
     /// A send may have become due sooner.
     pub sends_changed: Notify,
     /// A replay may be able to go on.
@@ -75,6 +77,7 @@ impl Desk {
             death_log: DeathLog::new(settings.log_preview),
             monitor: Monitor::new(&settings.alerts),
             scheduler: Scheduler::default(),
+            migrations: Migrations::default(),
             sends_changed: Notify::new(),
             replays_changed: Notify::new(),
             stop: watch::Sender::new(false),

@@ -15,6 +15,7 @@ mod intake;
 mod letters;
 pub mod link;
 mod lock;
+pub mod migration;
 pub mod notify;
 mod own;
 mod paging;

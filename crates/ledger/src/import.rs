@@ -1,10 +1,12 @@
 //! Taking in letters that another ledger exported.
 
+use restante_amqp::Message;
+
 use crate::changes::Changes;
 use crate::database::{storable, values};
 use crate::error::{Error, Result};
 use crate::record::Record;
-use crate::{Act, CauseKey, Entry, Happening, Ledger, State};
+use crate::{Act, CauseKey, Entry, Event, Happening, Ledger, State};
 
 /// An id from further ahead than this would make later letters look as if they came from the future.
 const CLOCK_SKEW_MS: i64 = 60_000;
@@ -77,12 +79,25 @@ fn add(
         repeat_of: letter.repeat_of,
         ..Record::new(letter.id, changes.cause(&cause)?, cause.vhost, origin)
     };
-    record.put_message(changes.transaction, &message)?;
-    if let Some(first) = original {
-        let row = values![record.id, first.exchange, first.routing_key, first.properties, first.body];
-        changes.transaction.execute("INSERT INTO originals VALUES (?1, ?2, ?3, ?4, ?5)", row)?;
-    }
-    history.iter().try_for_each(|event| changes.add_event(&mut record, event))?;
+    changes.restore(&mut record, &message, original.as_ref(), &history)?;
     changes.note(&mut record, Happening::Imported { user: user.into() })?;
     changes.save(&mut record)
+}
+
+impl Changes<'_> {
+    /// Stores all that belongs to a letter from another ledger, but for its row.
+    pub fn restore(
+        &self,
+        record: &mut Record,
+        message: &Message,
+        original: Option<&Message>,
+        history: &[Event],
+    ) -> Result<()> {
+        record.put_message(self.transaction, message)?;
+        if let Some(first) = original {
+            let row = values![record.id, first.exchange, first.routing_key, first.properties, first.body];
+            self.transaction.execute("INSERT INTO originals VALUES (?1, ?2, ?3, ?4, ?5)", row)?;
+        }
+        history.iter().try_for_each(|event| self.add_event(record, event))
+    }
 }

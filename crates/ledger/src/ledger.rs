@@ -23,6 +23,19 @@ pub enum Location {
     Postgres(String),
 }
 
+impl std::str::FromStr for Location {
+    type Err = String;
+
+    fn from_str(text: &str) -> std::result::Result<Self, String> {
+        let (scheme, rest) = text.trim().split_once(':').unwrap_or_default();
+        match (scheme.to_ascii_lowercase().as_str(), rest.strip_prefix("//").unwrap_or(rest)) {
+            ("postgres" | "postgresql", _) if rest.starts_with("//") => Ok(Self::Postgres(format!("postgres:{rest}"))),
+            ("sqlite", path) if !path.is_empty() && !path.starts_with(':') => Ok(Self::Sqlite(path.into())),
+            _ => Err("write postgres://user:password@host/database, or sqlite:FILE".into()),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Ledger {
     database: Arc<dyn Database>,

@@ -133,7 +133,7 @@ impl Ledger {
     }
 }
 
-fn entries(transaction: &dyn Transaction, records: Vec<Record>) -> Result<Vec<Entry>> {
+pub fn entries(transaction: &dyn Transaction, records: Vec<Record>) -> Result<Vec<Entry>> {
     let ids = || records.iter().map(|record| record.id);
     let causes = Keys::load(transaction, records.iter().map(|record| record.cause))?;
     let mut messages: HashMap<_, _> = record::messages(transaction, "messages", ids())?.into_iter().collect();

@@ -27,6 +27,7 @@ mod search;
 mod selection;
 mod sends;
 mod sqlite;
+mod transfer;
 mod words;
 
 pub use activity::Activity;

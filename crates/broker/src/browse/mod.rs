@@ -12,7 +12,7 @@ use std::collections::VecDeque;
 use std::ops::{Range, RangeInclusive};
 
 pub use listing::{Cursor, ListingQuery, Page};
-pub use peek::Peeked;
+pub use peek::{Peeked, QueuedId};
 use restante_store::{Excerpt, Excerpted, LaneId, StoreError, Timestamp, Wanted};
 
 use crate::broker::Broker;

@@ -48,7 +48,7 @@ impl Desk {
             }
         }
         let has_user = claims.iter().any(|claim| claim.message.properties().user_id.is_some());
-        let may_impersonate = has_user && self.may_impersonate().await;
+        let may_impersonate = has_user && self.broker().may_impersonate().await;
         let may_keep_user = |user: &[u8]| may_impersonate || user == self.broker().user().as_bytes();
 
         for attempt in [Try::AsKnown, Try::BoundAnew, Try::ByDefaultExchange] {
@@ -128,20 +128,6 @@ impl Desk {
         Err(SendOutcome::Failed(format!(
             "{why}; replay it with --to QUEUE, or list the queue under `sources` in [[watch]]"
         )))
-    }
-
-    pub(crate) async fn may_impersonate(&self) -> bool {
-        #[derive(serde::Deserialize)]
-        struct Account {
-            name: String,
-            /// A list, or in RabbitMQ 3.8 one text with commas.
-            tags: serde_json::Value,
-        }
-        let (api, patience) = (self.broker().api(), Duration::from_secs(2));
-        let Ok(Ok(Account { name, tags })) = tokio::time::timeout(patience, api.get(&["whoami"], &[])).await else {
-            return false;
-        };
-        name == self.broker().user() && tags.to_string().split(['"', ',']).any(|tag| tag == "impersonator")
     }
 
     /// `None` if the connection is lost.

@@ -34,7 +34,7 @@ impl WaysBack {
         if let Some(&(way, _)) = self.0.lock().get(&key).filter(|(_, at)| at.elapsed() < KNOWN_FOR) {
             return Ok(way);
         }
-        let way = match bind(connection, queue).await {
+        let way = match bind_way_back(connection, queue).await {
             Ok(()) => Way::OwnExchange,
             Err(error) if error.is(restante_amqp::ReplyCode::NotFound) => return Ok(Way::DefaultExchange),
             Err(Error::Channel { text, .. }) => {
@@ -60,7 +60,7 @@ impl WaysBack {
     }
 }
 
-async fn bind(connection: &Connection, queue: &str) -> Result<(), Error> {
+pub async fn bind_way_back(connection: &Connection, queue: &str) -> Result<(), Error> {
     let channel = connection.channel().await?;
     channel.declare_exchange(RETURN_EXCHANGE, "headers", own::mark().as_table()).await?;
     let only_its_own = TableBuf::new().with("x-match", Value::text("all")).with(QUEUE_HEADER, Value::text(queue));

@@ -96,6 +96,21 @@ impl Broker {
         &self.account.user
     }
 
+    /// Whether the desk may publish under another's `user_id`. In doubt it may not.
+    pub(crate) async fn may_impersonate(&self) -> bool {
+        #[derive(serde::Deserialize)]
+        struct Account {
+            name: String,
+            /// A list, or in RabbitMQ 3.8 one text with commas.
+            tags: serde_json::Value,
+        }
+        let (api, patience) = (self.api(), std::time::Duration::from_secs(2));
+        let Ok(Ok(Account { name, tags })) = tokio::time::timeout(patience, api.get(&["whoami"], &[])).await else {
+            return false;
+        };
+        name == self.user() && tags.to_string().split(['"', ',']).any(|tag| tag == "impersonator")
+    }
+
     pub fn describe(&self) -> String {
         self.link.describe()
     }

@@ -197,7 +197,7 @@ impl Releaser {
     async fn may_impersonate(&mut self, claimed: &[Release]) -> bool {
         let is_known = self.may_impersonate.is_some_and(|(_, at)| at.elapsed() < TAGS_KNOWN_FOR);
         if !is_known && claimed.iter().any(|release| release.message.properties().user_id.is_some()) {
-            self.may_impersonate = Some((self.desk.may_impersonate().await, Instant::now()));
+            self.may_impersonate = Some((self.desk.broker().may_impersonate().await, Instant::now()));
         }
         self.may_impersonate.is_some_and(|(may, _)| may)
     }

@@ -90,7 +90,7 @@ impl Desk {
             return Err(Error::Conflict(format!("there is an exchange '{twin}' that is not Restante's; {advice}")));
         }
         let connection = self.0.consuming.get(vhost).await?;
-        declare(&connection, exchange).await.map_err(|error| match error.is(ReplyCode::AccessRefused) {
+        declare_twin(&connection, exchange).await.map_err(|error| match error.is(ReplyCode::AccessRefused) {
             true => {
                 Error::Forbidden(format!("the desk's own user '{}' lacks a permission: {error}", self.broker().user()))
             }
@@ -177,7 +177,7 @@ impl Declared {
 }
 
 /// The exchange comes just before its binding: until that is there, it delays nothing.
-async fn declare(connection: &Connection, exchange: &str) -> std::result::Result<(), client::Error> {
+pub async fn declare_twin(connection: &Connection, exchange: &str) -> std::result::Result<(), client::Error> {
     let (twin, intake) = (twin_of(exchange), intake_of(exchange));
     own::declare_dead_letters(connection).await?;
     let channel = connection.channel().await?;

@@ -11,6 +11,7 @@ pub mod exit;
 mod filter;
 mod letters;
 mod listing;
+mod migrate;
 mod protect;
 mod queue;
 mod replays;
@@ -96,6 +97,9 @@ enum Task {
     /// List who changed what, the newest first
     #[command(after_help = "Example:\n  restante audit --limit 10")]
     Audit(audit::Command),
+    /// Move topology, accounts, messages and letters from the built-in broker to RabbitMQ
+    #[command(after_help = "Example:\n  restante migrate amqp://admin:password@mq1/ --dry-run")]
+    Migrate(migrate::Command),
     /// Work with restante.toml
     #[command(subcommand, after_help = "Example:\n  restante config check restante.toml")]
     Config(config::Command),
@@ -118,6 +122,7 @@ impl Task {
             Self::Doctor(command) => command.run(global).await,
             Self::Alerts(command) => command.run(global).await,
             Self::Audit(command) => command.run(global).await,
+            Self::Migrate(command) => command.run(global).await,
             Self::Config(command) => command.run(),
             Self::Completions(command) => command.run(),
         }

@@ -1,14 +1,16 @@
-//! Looking at messages without taking them.
+//! Looking at messages without taking them, and removing those that were seen.
 
 use std::time::Instant;
 
+use axum::body::Body;
 use axum::http::StatusCode;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use restante_broker::{Glimpse, Peeked, Progress, Survey, Visitor};
+use restante_broker::{Glimpse, Peeked, Progress, QueuedId, Survey, Visitor};
 
 use super::call::Call;
 use super::failure::{Failure, Reply};
+use super::fields;
 use super::listing::off_thread;
 use super::messages::{PATIENCE, RETRY_INTERVAL};
 use super::object::{Object, View, json_reply};
@@ -57,12 +59,42 @@ pub async fn peek(call: Call) -> Reply {
     let messages = call.survey(survey).await?;
     let write = move || {
         let mut out = Vec::new();
-        view.write_array(&mut out, &view.columns, &messages, |Peeked { glimpse, redelivered }, object| {
-            write_glimpse(glimpse, object.put("redelivered", redelivered));
-        });
+        view.write_array(
+            &mut out,
+            &view.columns,
+            &messages,
+            |Peeked { id, expires_in, glimpse, redelivered }, object| {
+                object.put("id", id.to_string()).put("expires_in_ms", expires_in.map(|micros| micros.div_ceil(1000)));
+                write_glimpse(glimpse, object.put("redelivered", redelivered));
+            },
+        );
         json_reply(out)
     };
     Ok(off_thread(write).await?)
+}
+
+pub async fn remove(call: Call, body: Body) -> Reply {
+    #[derive(serde::Deserialize)]
+    struct Request {
+        ids: Vec<String>,
+    }
+    let Request { ids } = fields::read(body).await?;
+    let ids: Option<Vec<QueuedId>> = ids.iter().map(|id| id.parse().ok()).collect();
+    let expected = || Failure::bad_request(format!("ids: expected at most {MOST_MESSAGES} of those that peek gives"));
+    let (mut ids, mut removed, started) =
+        (ids.filter(|ids| ids.len() <= MOST_MESSAGES).ok_or_else(expected)?, 0, Instant::now());
+    loop {
+        let name = call.name.clone();
+        let count;
+        (count, ids) = call.act(move |broker, caller, _| Ok(broker.remove_peeked(caller, &name, ids)?)).await?;
+        removed += count;
+        if ids.is_empty() {
+            return call.reply(|object| _ = object.put("removed", removed));
+        } else if started.elapsed() > PATIENCE {
+            return Err(Failure::unavailable("the disk is behind; some of the messages are still there"));
+        }
+        tokio::time::sleep(RETRY_INTERVAL).await;
+    }
 }
 
 pub fn write_glimpse(glimpse: &Glimpse, object: &mut Object) {

@@ -139,6 +139,7 @@ fn routes() -> Vec<(&'static str, MethodRouter<Arc<Node>>)> {
         ("queues/{vhost}/{name}/contents", delete(queues::purge)),
         ("queues/{vhost}/{name}/get", post(messages::get)),
         ("queues/{vhost}/{name}/peek", get(browse::peek)),
+        ("queues/{vhost}/{name}/remove", post(browse::remove)),
         ("queues/{vhost}/{name}/bindings", get(bindings::of_queue)),
         ("exchanges", get(exchanges::list)),
         ("exchanges/{vhost}", get(exchanges::list)),

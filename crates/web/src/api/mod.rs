@@ -6,6 +6,7 @@ mod failure;
 mod files;
 mod input;
 mod letters;
+mod migration;
 mod queues;
 mod replays;
 mod scheduled;
@@ -40,6 +41,7 @@ fn routes() -> Routes {
         letters::routes(),
         files::routes(),
         queues::routes(),
+        migration::routes(),
         replays::routes(),
         alerts::routes(),
         scheduled::routes(),

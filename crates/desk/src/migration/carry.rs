@@ -1,0 +1,62 @@
+//! A message of the built-in broker's API, as it is published to RabbitMQ.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use restante_amqp::client::ID_HEADER;
+use restante_amqp::table::write_entry;
+use restante_amqp::{Message, Properties, Value};
+use serde::{Deserialize, Deserializer};
+
+use crate::dispatch::USER_HEADER;
+
+#[derive(Deserialize)]
+pub struct Content {
+    #[serde(rename = "routing_key_base64", deserialize_with = "decoded")]
+    pub routing_key: Bytes,
+    #[serde(rename = "properties_base64", deserialize_with = "decoded")]
+    pub properties: Bytes,
+    #[serde(rename = "body_base64", deserialize_with = "decoded")]
+    pub body: Bytes,
+}
+
+fn decoded<'de, D: Deserializer<'de>>(text: D) -> Result<Bytes, D::Error> {
+    STANDARD.decode(String::deserialize(text)?).map(Bytes::from).map_err(serde::de::Error::custom)
+}
+
+/// What changes on the way.
+pub struct Terms<'a> {
+    pub exchange: &'a str,
+    /// The message's id here.
+    pub id: &'a str,
+    pub expires_in_ms: Option<u64>,
+    /// Whose `user_id` the target takes. `None` is anyone's.
+    pub user: Option<&'a str>,
+    pub headers: &'a [(&'a str, &'a str)],
+}
+
+impl Content {
+    pub fn carry(&self, terms: Terms) -> Message {
+        let mut properties = Properties::trusted(&self.properties);
+        let (old, expiration) =
+            (properties.headers.unwrap_or_default(), terms.expires_in_ms.map(|millis| millis.to_string()));
+        properties.expiration = expiration.as_deref().map(str::as_bytes).or(properties.expiration);
+        let moved_user = properties.user_id.take_if(|user| terms.user.is_some_and(|own| own.as_bytes() != *user));
+        // A transient message's id can come again after a restart, and a consumer must not take it for a repeat.
+        let id = format!("moved-{}-{:08x}", terms.id, crc32fast::hash(&self.body));
+        // The id of a retry stays, for by it the message's next death finds its letter.
+        let has_id = old.get(ID_HEADER).is_some();
+        let is_replaced = |name: &[u8]| terms.headers.iter().any(|(new, _)| new.as_bytes() == name);
+        let mut encoded = Vec::with_capacity(self.properties.len() + 64);
+        properties.write_with_headers(&mut encoded, |out| {
+            old.copy_entries(out, |name| name != b"x-delivery-count" && !is_replaced(name));
+            terms.headers.iter().for_each(|(name, value)| write_entry(out, name, Value::text(value)));
+            moved_user.inspect(|user| write_entry(out, USER_HEADER, Value::Text(user)));
+            if !has_id {
+                write_entry(out, ID_HEADER, Value::text(&id));
+            }
+        });
+        let (exchange, routing_key) = (terms.exchange.to_owned().into(), self.routing_key.clone());
+        Message { exchange, routing_key, properties: encoded.into(), body: self.body.clone() }
+    }
+}

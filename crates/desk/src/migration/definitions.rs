@@ -1,0 +1,170 @@
+//! This broker's definitions, as RabbitMQ can take them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::plan::Differences;
+use super::target::Target;
+
+const DELAYED_TYPE: &str = "x-delayed-message";
+/// A quorum queue refuses these.
+const CLASSIC_ARGUMENTS: [&str; 4] = ["x-max-priority", "x-queue-mode", "x-queue-version", "x-queue-master-locator"];
+
+type Object = Map<String, Value>;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Definitions {
+    pub vhosts: Vec<Object>,
+    pub users: Vec<Object>,
+    pub permissions: Vec<Object>,
+    pub policies: Vec<Object>,
+    /// Operator policies.
+    pub parameters: Vec<Object>,
+    pub queues: Vec<Object>,
+    pub exchanges: Vec<Object>,
+    pub bindings: Vec<Object>,
+}
+
+pub fn text<'a>(object: &'a Object, field: &str) -> &'a str {
+    object.get(field).and_then(Value::as_str).unwrap_or_default()
+}
+
+/// How the plan names a queue, an exchange or a policy.
+pub fn label(vhost: &str, name: &str) -> String {
+    if vhost == "/" { name.into() } else { format!("{name} (in {vhost})") }
+}
+
+fn label_of(object: &Object) -> String {
+    label(text(object, "vhost"), text(object, "name"))
+}
+
+impl Definitions {
+    /// Returns the exchanges that have stopped delaying, by virtual host and name.
+    pub fn adapt(&mut self, target: &Target, differences: &mut Differences) -> BTreeSet<(String, String)> {
+        let mut delaying = BTreeSet::new();
+        for exchange in self.exchanges.iter_mut().filter(|exchange| text(exchange, "type") == DELAYED_TYPE) {
+            let arguments = exchange.get_mut("arguments").and_then(Value::as_object_mut);
+            let kind = arguments.and_then(|arguments| arguments.remove("x-delayed-type")).unwrap_or("direct".into());
+            exchange.insert("type".into(), kind);
+            delaying.insert((text(exchange, "vhost").into(), text(exchange, "name").into()));
+            differences.add(
+                "RabbitMQ has no delayed exchange. Each becomes one of its x-delayed-type, with a twin that a desk serves: \
+                 declare it with that type, and publish what must wait to NAME.delayed. A delayed message that is published \
+                 to NAME itself arrives at once",
+                label_of(exchange),
+            );
+        }
+        for queue in &mut self.queues {
+            adapt_queue(queue, target.makes_quorum_queues, differences);
+        }
+        if !target.is_at_least(4, 3) {
+            self.policies.retain_mut(|policy| {
+                let label = label_of(policy);
+                let Some(definition) = policy.get_mut("definition").and_then(Value::as_object_mut) else { return true };
+                if definition.keys().any(|key| key.starts_with("delayed-retry-")) {
+                    definition.retain(|key, _| !key.starts_with("delayed-retry-"));
+                    let text = "These policies lose their delayed-retry keys, which this RabbitMQ refuses. One with no other key is left out";
+                    differences.add(text, label);
+                }
+                !definition.is_empty()
+            });
+        }
+        delaying
+    }
+
+    /// Leaves out what the cluster has under the same name, for an import would overwrite some of that.
+    pub fn spare(&mut self, there: &Self, differences: &mut Differences) {
+        let mut spare = |ours: &mut Vec<Object>, theirs: &[Object], kind: &str, key: [&str; 2], compared: &[&str]| {
+            let key_of = |object| key.map(|field| text(object, field));
+            let theirs: BTreeMap<_, _> = theirs.iter().map(|object| (key_of(object), object)).collect();
+            ours.retain(|object| {
+                let Some(other) = theirs.get(&key.map(|field| text(object, field))) else { return true };
+                if compared.iter().any(|field| comparable(object, field) != comparable(other, field)) {
+                    let name = match key.map(|field| text(object, field)) {
+                        ["", name] => name.into(),
+                        [vhost, name] => label(vhost, name),
+                    };
+                    differences.add(
+                        &format!("These {kind} exist there already, in another form, and stay as they are there"),
+                        name,
+                    );
+                }
+                false
+            });
+        };
+        spare(&mut self.vhosts, &there.vhosts, "virtual hosts", ["", "name"], &[]);
+        spare(&mut self.users, &there.users, "users", ["", "name"], &["password_hash", "tags"]);
+        spare(
+            &mut self.permissions,
+            &there.permissions,
+            "users' permissions",
+            ["vhost", "user"],
+            &["configure", "write", "read"],
+        );
+        spare(
+            &mut self.policies,
+            &there.policies,
+            "policies",
+            ["vhost", "name"],
+            &["pattern", "definition", "priority"],
+        );
+        spare(&mut self.parameters, &there.parameters, "operator policies", ["vhost", "name"], &["value"]);
+        spare(&mut self.queues, &there.queues, "queues", ["vhost", "name"], &["durable", "arguments"]);
+        spare(&mut self.exchanges, &there.exchanges, "exchanges", ["vhost", "name"], &["type", "durable", "arguments"]);
+    }
+
+    /// The account that moves the messages needs every permission in every virtual host.
+    pub fn admit(&mut self, user: &str, vhosts: &[String], there: &Self, differences: &mut Differences) {
+        let known =
+            self.permissions.iter().chain(&there.permissions).filter(|permission| text(permission, "user") == user);
+        let known: BTreeSet<String> = known.map(|permission| text(permission, "vhost").into()).collect();
+        for vhost in vhosts.iter().filter(|vhost| !known.contains(*vhost)) {
+            let all = json!({ "user": user, "vhost": vhost, "configure": ".*", "write": ".*", "read": ".*" });
+            self.permissions.extend(all.as_object().cloned());
+            differences.add(
+                &format!("User '{user}' is given every permission in these virtual hosts, to move their messages"),
+                vhost.clone(),
+            );
+        }
+    }
+}
+
+/// RabbitMQ writes out the type of a classic queue, whether or not it was given.
+fn comparable(object: &Object, field: &str) -> Option<Value> {
+    let mut value = object.get(field).cloned()?;
+    if let Some(arguments) = value.as_object_mut() {
+        arguments.retain(|name, value| name != "x-queue-type" || value != "classic");
+    }
+    Some(value)
+}
+
+fn adapt_queue(queue: &mut Object, makes_quorum: bool, differences: &mut Differences) {
+    let (label, is_lasting) =
+        (label_of(queue), queue.get("durable") == Some(&true.into()) && queue.get("auto_delete") != Some(&true.into()));
+    let Some(arguments) = queue.get_mut("arguments").and_then(Value::as_object_mut) else { return };
+    if text(arguments, "x-queue-type") == "quorum" {
+        return;
+    }
+    let may_be_quorum = is_lasting
+        && text(arguments, "x-overflow") != "reject-publish-dlx"
+        && !CLASSIC_ARGUMENTS.iter().any(|name| arguments.contains_key(*name));
+    // Written out, or the cluster's default type would decide.
+    arguments.insert("x-queue-type".into(), if makes_quorum && may_be_quorum { "quorum" } else { "classic" }.into());
+    differences.add(
+        match (makes_quorum, may_be_quorum) {
+            (true, true) => {
+                "These queues become quorum queues. Declare them with x-queue-type: quorum from now on. They give a message \
+                 up after 20 deliveries, and take no prefetch that is global"
+            }
+            (true, false) => "These queues cannot be quorum queues, and stay classic, with one copy",
+            (false, _) => {
+                "These classic queues have one copy on RabbitMQ too, and confirm before the disk has the message; --quorum \
+                 makes quorum queues of those that can be"
+            }
+        },
+        label,
+    );
+}
