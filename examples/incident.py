@@ -1,6 +1,6 @@
 """A worker whose orders fail in three ways, for docs/incident.md. It ends when it has been idle for a while.
 
-orders --(failed, with the error in a header)--> orders_error
+checkout --(failed, with the error in a header)--> checkout_error
 """
 
 import argparse
@@ -29,8 +29,8 @@ async def main(orders: int, payments_are_back: bool, idle_seconds: float) -> Non
     async with await aio_pika.connect(AMQP_URL) as connection:
         channel = await connection.channel()
         await channel.set_qos(prefetch_count=200)
-        queue = await channel.declare_queue("orders", durable=True)
-        await channel.declare_queue("orders_error", durable=True)
+        queue = await channel.declare_queue("checkout", durable=True)
+        await channel.declare_queue("checkout_error", durable=True)
         outcomes: Counter[str] = Counter()
 
         async def work(message: AbstractIncomingMessage) -> None:
@@ -39,9 +39,9 @@ async def main(orders: int, payments_are_back: bool, idle_seconds: float) -> Non
                 outcomes["handled"] += 1
             except (ValueError, KeyError, TimeoutError) as error:
                 # A reject cannot say why. A copy can, and keeping the other headers lets the desk recognise a replay.
-                headers = message.headers | {"x-error": f"{type(error).__name__}: {error.args[0]}", "x-queue": "orders"}
+                headers = message.headers | {"x-error": f"{type(error).__name__}: {error.args[0]}", "x-queue": "checkout"}
                 copy = Message(message.body, headers=headers, message_id=message.message_id, delivery_mode=2)
-                await channel.default_exchange.publish(copy, "orders_error")
+                await channel.default_exchange.publish(copy, "checkout_error")
                 outcomes["failed"] += 1
             await message.ack()
 
@@ -50,7 +50,7 @@ async def main(orders: int, payments_are_back: bool, idle_seconds: float) -> Non
         for order in range(1, orders + 1):
             body = json.dumps({"order": order}).encode()
             message = Message(body, message_id=f"order-{order}", delivery_mode=DeliveryMode.PERSISTENT)
-            await shop.default_exchange.publish(message, "orders")
+            await shop.default_exchange.publish(message, "checkout")
         await queue.consume(work)
 
         seen = -1

@@ -41,11 +41,11 @@ def test_the_walk_through(desk):
             environment = ENVIRONMENT | {"AMQP_URL": desk.amqp_url}
             worker = subprocess.Popen([sys.executable, *arguments], cwd=ROOT, env=environment)
             if words[-1] == "&":
-                wait_until(lambda: desk.amqp.queue_declare("orders", passive=True).method.consumer_count == 1)
+                wait_until(lambda: desk.amqp.queue_declare("checkout", passive=True).method.consumer_count == 1)
             else:
                 assert worker.wait(120) == 0
                 wait_until(lambda: desk.api.call("GET", "/letters/count")["review"] == 500)
-        wait_until(lambda: desk.depth("orders") == 0)
+        wait_until(lambda: desk.depth("checkout") == 0)
     finally:
         worker.kill()
         worker.wait()
