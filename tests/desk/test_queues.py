@@ -19,7 +19,8 @@ def ago(seconds):
 def died(seconds_ago, count=1):
     """Headers as a broker writes them. A publisher's own pass through."""
     moment = datetime.datetime.fromtimestamp(ago(seconds_ago), datetime.UTC)
-    return {"x-death": [{"queue": "orders", "reason": "rejected", "count": count, "time": moment}]}
+    death = {"queue": "orders", "reason": "rejected", "exchange": "", "routing-keys": ["orders"], "time": moment}
+    return {"x-death": [death | {"count": count}]}
 
 
 def fill(desk, queue, count):
@@ -47,7 +48,10 @@ def test_prune_finds_old_messages_behind_young_ones_and_keeps_the_order(desk, ar
     done = prune(desk, "dead", "--yes")
 
     assert "Removed 50 messages" in done.stdout
-    assert ("delivery limit of 20" in done.stderr) == (arguments == QUORUM)
+    # RabbitMQ 3 has no limit by default, and takes -1 as 0.
+    is_version_3 = desk.management.call("GET", "/overview")["rabbitmq_version"].startswith("3.")
+    limited = QUORUM | {"x-delivery-limit": -1} if is_version_3 else QUORUM
+    assert ("delivery limit" in done.stderr) == (arguments == limited)
     assert drained(desk, "dead") == young
 
 

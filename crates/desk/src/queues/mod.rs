@@ -15,7 +15,7 @@ pub use peek::{Peek, PeekRequest, PeekedMessage};
 pub use prune::{PruneCounts, PruneReport, PruneRequest};
 use restante_amqp::client::{Channel, Connection, QueueCounts};
 
-use crate::topology::{Queue, QueueKind};
+use crate::topology::{Queue, QueueKind, Topology};
 use crate::{Caller, Desk, Error};
 
 /// Of a quorum queue, on RabbitMQ 4 and on the built-in broker.
@@ -25,6 +25,19 @@ const DEFAULT_DELIVERY_LIMIT: u64 = 20;
 fn delivery_limit(queue: &Queue, default: Option<u64>) -> Option<u64> {
     let set = queue.delivery_limit.map_or(default, |limit| limit.value.try_into().ok());
     set.filter(|_| queue.kind == QueueKind::Quorum)
+}
+
+/// It has no default limit, and to it a negative one is a limit that the first requeue passes.
+fn is_rabbitmq_3(connection: &Connection) -> bool {
+    !connection.is_built_in() && connection.version().starts_with("3.")
+}
+
+fn has_negative_limit(topology: &Topology, queue: &Queue) -> bool {
+    let operator = queue.operator_policy.and_then(|at| topology.operator_policies().get(at));
+    let policies = queue.policy.map(|id| &topology[id]).into_iter().chain(operator);
+    let limits = policies.map(|policy| policy.definition.integer("delivery-limit"));
+    let mut limits = limits.chain([queue.arguments.integer("x-delivery-limit")]).flatten();
+    queue.kind == QueueKind::Quorum && limits.any(|limit| limit < 0)
 }
 
 /// A queue that a caller may read, and their own connection to it.
@@ -58,14 +71,18 @@ impl Opened {
             return Err(Error::Invalid(format!("'{name}' is a stream, which Restante does not read")));
         }
         let channel = caller.connect(desk.broker(), &vhost, "restante queue").await?.channel().await?;
-        let has_default_limit = channel.connection().is_built_in() || !channel.connection().version().starts_with("3.");
+        let delivery_limit = match is_rabbitmq_3(channel.connection()) {
+            true if has_negative_limit(&topology, queue) => Some(0),
+            true => delivery_limit(queue, None),
+            false => delivery_limit(queue, Some(DEFAULT_DELIVERY_LIMIT)),
+        };
         Ok(Self {
             desk: desk.clone(),
             caller: caller.clone(),
             is_quorum: queue.kind == QueueKind::Quorum,
             is_own: queue.is_own,
             has_delayed_retry: queue.delayed_retry.is_some(),
-            delivery_limit: delivery_limit(queue, has_default_limit.then_some(DEFAULT_DELIVERY_LIMIT)),
+            delivery_limit,
             counts: channel.inspect_queue(&name).await?,
             vhost,
             name,
@@ -80,11 +97,13 @@ impl Opened {
     /// What it costs to take this queue's messages and give them back.
     fn warnings(&self) -> Vec<String> {
         let name = &self.name;
+        let remedy =
+            if is_rabbitmq_3(self.connection()) { "remove delivery-limit" } else { "set delivery-limit to -1" };
         let limited = self.delivery_limit.map(|limit| {
             format!(
                 "'{name}' is a quorum queue with a delivery limit of {limit}, and each message that is looked at and \
                  requeued uses up one delivery. One that has none left is put back as a copy, with the queue's name as \
-                 its routing key. To lift the limit, set delivery-limit to -1"
+                 its routing key. To lift the limit, {remedy}"
             )
         });
         let shared = (self.counts.consumers > 0).then(|| {
