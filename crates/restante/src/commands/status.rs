@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use restante_desk::alerts::Alert;
+use restante_desk::alerts::{Alert, AlertSeverity};
 use restante_desk::scheduled::ScheduledHolder;
 use restante_desk::{Counts, Status, TakenQueue};
 
@@ -30,7 +30,8 @@ pub async fn run(global: &Global) -> anyhow::Result<()> {
         tokio::time::timeout(EXTRA_TIME, holders).await.ok()?.ok()
     };
     let scheduled = holders.await.map(|holders| holders.iter().map(|holder| holder.count).sum());
-    let alerts: Vec<Alert> = client.get("alerts", &()).await.unwrap_or_default();
+    let mut alerts: Vec<Alert> = client.get("alerts", &()).await.unwrap_or_default();
+    alerts.retain(|alert| alert.severity != AlertSeverity::Info);
     let facts = [
         (
             "Broker",
