@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import uuid
+from datetime import UTC, datetime
 from urllib.parse import quote, urlsplit
 
 import pika
@@ -285,7 +286,8 @@ class Desk(Broker):
 
     def publish(self, key, body=b"", exchange="", **properties):
         """One persistent message."""
-        kit.publish(self.amqp, key, body, exchange, **{"delivery_mode": 2} | properties)
+        with kit.sending_fields():
+            kit.publish(self.amqp, key, body, exchange, **{"delivery_mode": 2} | properties)
 
     def get(self, queue, auto_ack=True):
         return kit.get(self.amqp, queue, auto_ack, DEADLINE)
@@ -317,6 +319,12 @@ class Desk(Broker):
 
     def depth(self, queue):
         return kit.depth(self.amqp, queue)
+
+
+def forged_death(queue, count=1):
+    """An entry for `x-death`. RabbitMQ 3.13 drops a published one unless it is complete."""
+    route = {"exchange": "", "routing-keys": [queue]}
+    return {"queue": queue, "reason": "rejected", "count": kit.Field("l", count), "time": datetime.now(UTC)} | route
 
 
 def signed(account):

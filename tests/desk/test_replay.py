@@ -6,7 +6,7 @@ import time
 
 import kit
 from broker import ENVIRONMENT
-from rig import DEADLINE, wait_until
+from rig import DEADLINE, forged_death, wait_until
 
 
 def numbered(count, error="timeout", first=0):
@@ -87,8 +87,8 @@ def test_a_replay_touches_only_the_letters_that_were_in_the_group_at_its_start(s
         replayed = []
         for number in range(100, 130):
             replayed.append(message := shop.reject("orders"))
-            death = {"queue": "orders", "reason": "rejected", "count": 1}
-            shop.publish("dead", b"%d" % number, headers={"x-death": [death], "x-error": message.headers["x-error"]})
+            headers = {"x-death": [forged_death("orders")], "x-error": message.headers["x-error"]}
+            shop.publish("dead", b"%d" % number, headers=headers)
         assert replay.wait(DEADLINE) == 0
 
     assert numbers(replayed) == list(range(30))

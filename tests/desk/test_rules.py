@@ -3,7 +3,7 @@
 import signal
 
 import kit
-from rig import WATCH
+from rig import WATCH, forged_death
 
 QUICK = WATCH + '[[rule]]\nmatch = { reason = "rejected" }\nretry = { delay = "10ms" }\n'
 
@@ -118,8 +118,7 @@ def test_only_the_default_rule_spares_what_was_retried_already(desk):
 def test_attempts_are_not_read_from_x_death(desk):
     desk.declare_queue("orders", dead="dead")
     desk.start(QUICK)
-    death = {"queue": "orders", "reason": "rejected", "count": 99, "exchange": "", "routing-keys": ["orders"]}
-    desk.publish("dead", headers={"x-death": [death] * 5})
+    desk.publish("dead", headers={"x-death": [forged_death("orders", count=99)]})
     assert "x-death" not in desk.reject("orders").headers
     desk.reject("orders")
     desk.reject("orders")
@@ -141,9 +140,8 @@ def test_a_forged_source_is_never_sent_to(desk):
     desk.declare_queue("orders", dead="dead")
     desk.declare_queue("payroll")
     desk.start(WATCH + '[[rule]]\nretry = { delay = "10ms" }')
-    death = {"queue": "payroll", "reason": "rejected", "count": 1, "exchange": "", "routing-keys": ["payroll"]}
     for headers in [
-        {"x-death": [death]},
+        {"x-death": [forged_death("payroll")]},
         {"NServiceBus.FailedQ": "payroll"},
         {"MT-Reason": "fault", "MT-Fault-InputAddress": "rabbitmq://broker/payroll"},
         {"x-exception-message": "boom", "x-original-exchange": "", "x-original-routingKey": "payroll"},
