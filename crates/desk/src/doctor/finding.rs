@@ -1,6 +1,5 @@
 //! What the doctor reports, and how a check is silenced.
 
-use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -56,8 +55,9 @@ pub enum SubjectType {
 macro_rules! checks {
     ($($check:ident = $name:literal, $severity:ident;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+        #[serde(rename_all = "snake_case")]
         pub enum Check {
-            $(#[serde(rename = $name)] $check,)*
+            $($check,)*
         }
 
         impl Check {
@@ -127,13 +127,6 @@ impl FromStr for Silence {
             return Err(format!("write a name or a glob after the colon, or just {name}"));
         }
         Ok(Self { check, subjects: subjects.map(Glob::new) })
-    }
-}
-
-impl fmt::Display for Silence {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(self.check.name())?;
-        self.subjects.iter().try_for_each(|glob| write!(formatter, ":{glob}"))
     }
 }
 

@@ -27,6 +27,13 @@ fn waiting(arguments: Value) -> Value {
 }
 
 #[test]
+fn a_check_has_one_name_in_json_and_in_flags() {
+    for check in Check::ALL {
+        assert_eq!(json!(check), check.name());
+    }
+}
+
+#[test]
 fn each_key_that_can_enter_a_queue_must_find_a_way_out() {
     let orders = |dlx: Sketch, exchange, keys: &[&str]| {
         let sketch = dlx.queue("other", dying_to("", Some("dead"))).queue("orders", dying_to("dlx", None));

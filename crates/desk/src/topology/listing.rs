@@ -29,7 +29,11 @@ impl Listing {
             api.get(&paths[2], &[("columns", BINDING_COLUMNS)]),
             api.get(&paths[3], &[]),
             api.get(&paths[4], &[]),
-        )?;
+        )
+        .map_err(|error| match error {
+            ApiError::NotFound(_) => ApiError::NotFound(format!("the broker has no virtual host '{vhost}'")),
+            error => error,
+        })?;
         Ok(Self { queues, exchanges, bindings, policies, operator_policies })
     }
 }
