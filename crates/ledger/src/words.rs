@@ -6,8 +6,9 @@ macro_rules! words {
         $(#[$about])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+        #[serde(rename_all = "snake_case")]
         pub enum $name {
-            $($(#[$note])* #[serde(rename = $word)] $variant,)*
+            $($(#[$note])* $variant,)*
         }
 
         impl $name {
