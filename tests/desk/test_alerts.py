@@ -144,6 +144,22 @@ def test_a_crash_neither_repeats_an_alert_nor_loses_a_notice(desk, receiver):
     assert story(hook) == [("firing", "warning"), ("resolved", "warning")]
 
 
+def test_a_stop_at_the_moment_of_a_notice_does_not_repeat_it(desk, receiver):
+    hook = receiver()
+    desk.declare_queue("orders", dead="dead")
+    desk.start(SIZES + hook.configuration)
+    hook.accept = lambda _: (desk.process.terminate(), (200, "ok", {}))[1]
+    put(desk, "dead", 3)
+    kit.publish(desk.channel(confirm=False), "dead", delivery_mode=2)
+    assert desk.wait() == 0
+    del hook.accept
+    desk.kept_channel = None
+    desk.start()
+    desk.amqp.queue_purge("dead")
+    hook.wait_for("size", "resolved")
+    assert story(hook) == [("firing", "warning"), ("resolved", "warning")]
+
+
 def test_it_reminds_and_shows_an_alert_only_to_those_who_may_read_the_queue(desk, receiver):
     hook = receiver()
     desk.declare_queue("orders", dead="dead")

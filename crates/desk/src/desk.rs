@@ -86,7 +86,7 @@ impl Desk {
             settings,
         }));
         desk.spawn(desk.clone().survey());
-        desk.spawn(desk.clone().monitor());
+        tokio::spawn(desk.clone().monitor(desk.running()));
         desk.spawn(desk.clone().dispatch());
         desk.spawn(desk.clone().feed_replays());
         desk.spawn(desk.clone().watch_schedule());

@@ -227,3 +227,89 @@ impl Conditions<'_> {
 fn percent_used(ledger: &LedgerFigures) -> u64 {
     ledger.used_bytes.saturating_mul(100) / ledger.max_bytes.max(1)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::time::Duration;
+
+    use super::*;
+    use crate::alerts::tally::tests::cause;
+    use crate::alerts::{Rate, Tally};
+
+    fn figures(causes: Vec<Cause>, used_bytes: u64, overdue: u64) -> Figures {
+        let (tally, overdue) = (Arc::new(Tally::new(None, causes, None)), Duration::from_secs(overdue));
+        Figures {
+            measured_at: Timestamp::UNIX_EPOCH,
+            queues: Vec::new(),
+            unexplored: Some(Default::default()),
+            broker_error: None,
+            management_error: None,
+            ledger: Ok(LedgerFigures { tally, used_bytes, max_bytes: 1000, overdue }),
+            scheduled: None,
+            stopped: Vec::new(),
+        }
+    }
+
+    fn with_queue(size: u64, per_minute: u64, is_partial: bool) -> Figures {
+        let (size, rate) = (Some(size), Some(Rate { per_minute, is_partial }));
+        Figures {
+            queues: vec![QueueFigures { vhost: "/".into(), name: "dead".into(), size, rate }],
+            ..figures(Vec::new(), 0, 0)
+        }
+    }
+
+    fn breaches(figures: &Figures, firing: &[Alert], known: &mut Option<CauseId>) -> Vec<Alert> {
+        Conditions { figures, settings: &Settings::default() }.breaches(firing.iter(), known)
+    }
+
+    #[test]
+    fn each_default_fires_just_past_its_number() {
+        for (figures, expected) in [
+            (with_queue(10, 5, false), ""),
+            (with_queue(11, 0, false), "size warning 11"),
+            (with_queue(100, 0, false), "size warning 100"),
+            (with_queue(101, 6, true), "size critical 101, rate critical 6"),
+            (figures(Vec::new(), 799, 60), ""),
+            (figures(Vec::new(), 800, 61), "ledger_size warning 80, scheduler_behind warning 61"),
+            (figures(Vec::new(), 1000, 0), "ledger_size critical 100"),
+            (
+                Figures { broker_error: Some("refused".into()), ..figures(Vec::new(), 0, 900) },
+                "broker_unreachable critical 1",
+            ),
+        ] {
+            let found = breaches(&figures, &[], &mut None);
+            let found = found.iter().map(|alert| format!("{} {} {}", alert.subject.kind, alert.severity, alert.value));
+            assert_eq!(Vec::from_iter(found).join(", "), expected);
+        }
+    }
+
+    #[test]
+    fn what_was_not_measured_is_not_zero() {
+        let value = |figures: Figures, kind| {
+            Conditions { figures: &figures, settings: &Settings::default() }
+                .value_of(&AlertSubject::queue(kind, "/", "dead"))
+        };
+        assert_eq!(value(with_queue(0, 2, false), AlertKind::Rate), Some(2));
+        assert_eq!(value(with_queue(0, 2, true), AlertKind::Rate), None);
+        assert_eq!(value(figures(Vec::new(), 0, 0), AlertKind::Size), Some(0), "the queue is gone");
+        assert_eq!(value(Figures { unexplored: None, ..figures(Vec::new(), 0, 0) }, AlertKind::Size), None);
+        assert_eq!(value(Figures { ledger: Err("away".into()), ..figures(Vec::new(), 0, 0) }, AlertKind::Size), None);
+    }
+
+    #[test]
+    fn a_cause_is_news_once_for_a_quarter_of_an_hour_and_a_flood_is_cut() {
+        let ids = |alerts: &[Alert]| Vec::from_iter(alerts.iter().filter_map(|alert| alert.subject.cause_id.clone()));
+        let up_to = |last| figures((1..=last).map(|id| cause(id, "jobs", 1)).collect(), 0, 0);
+        let mut known = None;
+        assert_eq!(breaches(&up_to(2), &[], &mut known), [], "these were there before");
+        let firing = breaches(&up_to(3), &[], &mut known);
+        assert_eq!(ids(&firing), ["3"]);
+        assert_eq!(ids(&breaches(&up_to(3), &firing, &mut known)), ["3"]);
+        assert_eq!(
+            breaches(&Figures { measured_at: Timestamp::UNIX_EPOCH + NOVELTY, ..up_to(3) }, &firing, &mut known),
+            []
+        );
+        assert_eq!(breaches(&up_to(500), &[], &mut known).len(), MAX_NEW_CAUSES);
+    }
+}

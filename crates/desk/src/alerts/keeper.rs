@@ -124,6 +124,14 @@ impl<'a> Keeper<'a> {
         self.is_dirty = !matches!(timeout(LEDGER_TIMEOUT, self.ledger.set_note(NAME, Some(text))).await, Ok(Ok(())));
     }
 
+    /// At a stop, so that the next desk need not wait for the lease to end.
+    pub async fn hand_over(&mut self) {
+        if self.is_leader && (!self.ledger.is_shared() || self.confirmed.elapsed() < LEASE) {
+            self.store().await;
+            timeout(LEDGER_TIMEOUT, self.ledger.lease(NAME, &self.holder, Duration::ZERO)).await.ok();
+        }
+    }
+
     fn adopt(&mut self, note: Option<&str>, leads: bool) {
         let led = std::mem::replace(&mut self.is_leader, leads);
         let stored = note.and_then(|note| self.read(note));
@@ -152,5 +160,27 @@ impl<'a> Keeper<'a> {
         }
         let damaged = |error: &_| tracing::warn!("the stored alerts cannot be read, so they fire afresh: {error}");
         serde_json::from_str(note).inspect_err(damaged).ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use restante_ledger::Location;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_newer_note_is_left_alone_and_a_damaged_one_is_replaced() {
+        let directory = tempfile::tempdir().unwrap();
+        let ledger = Ledger::open(Location::Sqlite(directory.path().join("ledger.sqlite"))).await.unwrap();
+        let notifier = Notifier::new(&[]);
+        for (note, start) in [(r#"{"version":2,"firing":"otherwise"}"#, r#"{"version":2,"#), ("{", r#"{"version":1,"#)]
+        {
+            ledger.set_note(NAME, Some(note.into())).await.unwrap();
+            let mut keeper = Keeper::new(&ledger, &notifier, None);
+            keeper.renew().await;
+            keeper.store().await;
+            assert!(keeper.is_leader() && ledger.note(NAME).await.unwrap().unwrap().starts_with(start), "{note}");
+        }
     }
 }

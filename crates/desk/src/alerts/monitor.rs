@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::{Notify, OnceCell, watch};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
@@ -13,6 +14,7 @@ use super::keeper::{Keeper, RENEW_EVERY};
 use super::measure::Measurer;
 use super::{Alert, AlertSettings, Figures, Tally};
 use crate::Desk;
+use crate::desk::Running;
 use crate::lock::Lock;
 use crate::notify::{Notifier, ReceiverStatus};
 
@@ -21,6 +23,7 @@ const FRESH: Duration = Duration::from_secs(1);
 const SCRAPE_PATIENCE: Duration = Duration::from_millis(100);
 /// For the first topology, and then for the first figures.
 const START_PATIENCE: Duration = Duration::from_secs(1);
+const STOP_PATIENCE: Duration = Duration::from_millis(500);
 
 pub(crate) struct Monitor {
     pub(super) notifier: Notifier,
@@ -75,16 +78,25 @@ impl Desk {
         timeout(START_PATIENCE, self.0.monitor.figures.subscribe().wait_for(Option::is_some)).await.ok();
     }
 
-    pub(crate) async fn monitor(self) {
-        let (announced, notifier) = (watch::Sender::default(), &self.0.monitor.notifier);
-        let (first, repeated) = (self.first_tally().await, announced.subscribe());
-        let figures_due = watch::Sender::new(None);
-        tokio::join!(
-            self.explore(),
-            self.measure(first.clone(), &figures_due),
-            self.decide(first, &figures_due, &announced),
-            notifier.run(&repeated)
-        );
+    /// Until the desk stops.
+    pub(crate) async fn monitor(self, mut running: Running) {
+        let Some(first) = running.unless_stopped(self.first_tally()).await else { return };
+        let (due, announced, notifier) = (watch::Sender::default(), watch::Sender::default(), &self.0.monitor.notifier);
+        let known_causes = first.as_ref().map(|tally| tally.causes.last().map_or(0, |cause| cause.id));
+        let (mut keeper, repeated) = (Keeper::new(self.ledger(), notifier, known_causes), announced.subscribe());
+        let work = async {
+            let work = async {
+                tokio::join!(self.explore(), self.measure(first, &due), self.decide(&mut keeper, &due, &announced))
+            };
+            running.unless_stopped(work).await;
+            // A notice that is on its way should not be sent again after the next start.
+            let _paused = timeout(STOP_PATIENCE, notifier.pause()).await;
+            keeper.hand_over().await;
+        };
+        tokio::select! {
+            () = work => {}
+            () = notifier.run(&repeated) => {}
+        }
     }
 
     /// Each interval's figures go to `due`, and those that were wanted in between only to scrapes.
@@ -109,7 +121,7 @@ impl Desk {
     /// `announced` are the alerts that this desk, and no other, tells receivers of.
     async fn decide(
         &self,
-        first: Option<Arc<Tally>>,
+        keeper: &mut Keeper<'_>,
         due: &watch::Sender<Option<Arc<Figures>>>,
         announced: &watch::Sender<Arc<[Alert]>>,
     ) {
@@ -117,9 +129,7 @@ impl Desk {
         if !settings.alerts.enabled {
             return;
         }
-        let known_causes = first.map(|tally| tally.causes.last().map_or(0, |cause| cause.id));
-        let mut keeper = Keeper::new(self.ledger(), &monitor.notifier, known_causes);
-        let mut renew_at = Instant::now();
+        let (mut renew_at, mut store_at) = (Instant::now(), Instant::now());
         due.mark_changed();
         loop {
             tokio::select! {
@@ -128,11 +138,16 @@ impl Desk {
                     keeper.renew().await;
                     renew_at = Instant::now() + RENEW_EVERY;
                 }
+                () = sleep_until(store_at).then(|()| monitor.notifier.progress.notified()) => {
+                    let began = Instant::now();
+                    keeper.store().await;
+                    // A flood of notices leaves most of the ledger's time to letters.
+                    store_at = began + began.elapsed() * 5;
+                }
                 _ = due.changed() => {
                     let Some(figures) = due.borrow_and_update().clone() else { continue };
                     keeper.evaluate(&Conditions { figures: &figures, settings }).await;
                 }
-                () = monitor.notifier.progress.notified() => keeper.store().await,
             }
             let firing: Arc<[Alert]> = keeper.firing().cloned().collect();
             announced.send_replace(if keeper.is_leader() { firing.clone() } else { Arc::default() });

@@ -92,6 +92,13 @@ impl Notifier {
     /// Delivers until it is dropped. `firing` is what Alertmanager is told again and again.
     pub async fn run(&self, firing: &watch::Receiver<Arc<[Alert]>>) {
         join_all(self.routes.iter().map(|route| route.run(firing, &self.progress))).await;
+        // With no receiver there is nothing to wait for.
+        std::future::pending().await
+    }
+
+    /// Waits for the deliveries that are under way. No other begins while the result is held.
+    pub async fn pause(&self) -> impl Sized {
+        join_all(self.routes.iter().map(|route| route.courier.lock())).await
     }
 
     /// They are sent after the next `release`.
