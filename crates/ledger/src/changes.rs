@@ -47,6 +47,10 @@ impl<'a> Changes<'a> {
         })
     }
 
+    pub fn last_letter(&self) -> LetterId {
+        self.last_letter
+    }
+
     pub fn new_id(&mut self) -> LetterId {
         self.last_letter = LetterId::after(self.last_letter, self.now);
         self.last_letter

@@ -20,7 +20,7 @@ const SEQUENCE_BITS: u32 = 20;
 #[schema(value_type = String, example = "1m9xq4tz0c7ka")]
 pub struct LetterId(pub(crate) i64);
 
-/// Random. It is the same only for a repeat of one send.
+/// It is the same only for a repeat of one send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(into = "String", try_from = "String")]
 #[schema(value_type = String)]
@@ -41,6 +41,11 @@ impl LetterId {
 impl SendId {
     pub fn random() -> Self {
         Self(fastrand::i64(0..))
+    }
+
+    /// As good as random, but the same for the same id of a letter or a send.
+    pub(crate) fn following(id: i64) -> Self {
+        Self(fastrand::Rng::with_seed(id as u64).i64(0..))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Storing the messages that have died.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -66,19 +66,55 @@ pub struct Taken {
     pub repeat_of: Option<LetterId>,
 }
 
+/// What is stored together. It may be handed in again after an error, and is not stored twice: a commit whose answer
+/// was lost may have gone through.
+pub struct Arrivals<A> {
+    arrivals: Vec<A>,
+    tried: Mutex<Option<Attempt>>,
+}
+
+/// What came of a batch, if it was committed.
+struct Attempt {
+    /// The id and fingerprint of its first new letter. One that rejoins is recognised a second time anyway.
+    witness: (LetterId, i64),
+    taken: Vec<Taken>,
+}
+
+impl<A> Arrivals<A> {
+    pub fn new(arrivals: impl IntoIterator<Item = A>) -> Arc<Self> {
+        Arc::new(Self { arrivals: arrivals.into_iter().collect(), tried: Mutex::default() })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &A> {
+        self.arrivals.iter()
+    }
+}
+
 impl Ledger {
     /// Stores all or none. `decide` is told how many retries the letter has had, or `None` if a desk has sent the
     /// message before and its letter is no longer here.
     pub async fn take<A: AsRef<Arrival> + std::marker::Send + Sync + 'static>(
         &self,
-        arrivals: Arc<[A]>,
+        batch: Arc<Arrivals<A>>,
         decide: fn(&A, Option<u32>) -> Fate,
     ) -> Result<Vec<Taken>> {
         self.change(move |changes| {
-            let mut earlier = Earlier::load(changes, &arrivals)?;
+            let mut tried = batch.tried.lock().unwrap_or_else(PoisonError::into_inner);
+            if let Some(Attempt { witness: (id, fingerprint), taken }) = &*tried
+                && Record::load(changes.transaction, *id)?.is_some_and(|record| record.fingerprint == *fingerprint)
+            {
+                return Ok(taken.clone());
+            }
+            let (mut earlier, last_before) = (Earlier::load(changes, &batch.arrivals)?, changes.last_letter());
             let take =
                 |arrival: &A| take(changes, arrival.as_ref(), &mut earlier, |attempts| decide(arrival, attempts));
-            arrivals.iter().map(take).collect()
+            let taken = batch.iter().map(take).collect::<Result<Vec<_>>>()?;
+            let first_new = batch.iter().zip(&taken).find(|(_, taken)| taken.id > last_before);
+            // An id that merely follows the last is not random, and another batch may get it if this one is undone.
+            let witness = first_new.filter(|(_, taken)| taken.id.0 > last_before.0 + 1);
+            let witness = witness.map(|(arrival, taken)| (taken.id, fingerprint(arrival.as_ref())));
+            *tried = witness.map(|witness| Attempt { witness, taken: taken.clone() });
+            Ok(taken)
         })
         .await
     }
@@ -87,8 +123,8 @@ impl Ledger {
 /// What a batch is compared with. It is read at once, for on a server each query costs a round trip.
 #[derive(Default)]
 struct Earlier {
-    /// The latest letters by fingerprint, newest first.
-    recent: HashMap<i64, Vec<LetterId>>,
+    /// The latest letters by fingerprint, newest first, and how many there were before any was matched.
+    recent: HashMap<i64, (Vec<LetterId>, usize)>,
     /// The letters that arrivals name, until one is used.
     named: HashMap<LetterId, Record>,
 }
@@ -99,7 +135,9 @@ impl Earlier {
         if arrivals.clone().any(|arrival| arrival.is_redelivered) {
             let sql = "SELECT fingerprint, id FROM letters ORDER BY id DESC LIMIT ?1";
             changes.transaction.visit(sql, values![RECENT_LETTERS], &mut |mut row| {
-                earlier.recent.entry(row.number()).or_default().push(LetterId(row.number()));
+                let (ids, count) = earlier.recent.entry(row.number()).or_default();
+                ids.push(LetterId(row.number()));
+                *count += 1;
                 Ok(true)
             })?;
         }
@@ -108,6 +146,12 @@ impl Earlier {
             earlier.named.extend(Record::load_all(changes.transaction, named)?.into_iter().map(|it| (it.id, it)));
         }
         Ok(earlier)
+    }
+
+    /// A letter with the same bytes, and whether it was the only one.
+    fn twin(&mut self, fingerprint: i64) -> Option<(LetterId, bool)> {
+        let (ids, count) = self.recent.get_mut(&fingerprint)?;
+        Some((ids.pop()?, *count == 1))
     }
 }
 
@@ -127,6 +171,7 @@ fn take(
     let fingerprint = fingerprint(arrival);
     let known = recognise(changes, arrival, earlier)?;
     let is_forgotten = matches!(known, Known::No { is_forgotten: true, .. });
+    let mut sure_twin = None;
     let mut record = match known {
         Known::Rejoins(mut record) => {
             changes.came_back(&mut record)?;
@@ -140,9 +185,10 @@ fn take(
         }
         Known::No { resembles, .. } => {
             let (id, cause) = (changes.new_id(), changes.cause(&arrival.cause)?);
-            let twin = arrival.is_redelivered.then(|| earlier.recent.get_mut(&fingerprint)?.pop()).flatten();
+            let twin = arrival.is_redelivered.then(|| earlier.twin(fingerprint)).flatten();
+            sure_twin = twin.filter(|&(_, is_alone)| is_alone && arrival.message.properties().message_id.is_some());
             let new = Record::new(id, cause, arrival.cause.vhost.clone(), arrival.origin.clone());
-            Record { repeat_of: twin.or(resembles), ..new }
+            Record { repeat_of: twin.map(|(id, _)| id).or(resembles), ..new }
         }
     };
 
@@ -157,9 +203,13 @@ fn take(
     changes.add_event(&mut record, &death)?;
     changes.tally(record.cause).deaths += 1;
 
+    // A message that is surely here twice goes out under the same ids both times, so that a consumer can tell.
+    let first = sure_twin.map_or(record.id, |(twin, _)| twin);
+    let id = SendId::following(record.answered.map_or(first.0, |answered| answered.0));
+    let send = |kind, target| Send { id, ..Send::new(kind, target) };
     match decide((!is_forgotten).then_some(record.attempts)) {
-        Fate::Retry { after } => record.plan(Send::new(SendKind::Retry, Target::Source), now + millis(after) + 1),
-        Fate::Forward(target) => record.plan(Send::new(SendKind::Forward, target), now),
+        Fate::Retry { after } => record.plan(send(SendKind::Retry, Target::Source), now + millis(after) + 1),
+        Fate::Forward(target) => record.plan(send(SendKind::Forward, target), now),
         Fate::Review(problem) => (record.state, record.problem) = (State::Review, problem),
         Fate::Discard => {
             record.state = State::Discarded;

@@ -38,7 +38,7 @@ pub use handling::{Edited, Removal};
 pub use history::{Event, Happening};
 pub use id::{LetterId, SendId};
 pub use import::Imported;
-pub use intake::{Arrival, Echo, Fate, Taken};
+pub use intake::{Arrival, Arrivals, Echo, Fate, Taken};
 pub use ledger::{Ledger, Location};
 pub use letters::{Entry, Letter, Origin};
 pub use replays::{Control, Replay, ReplayOrder};

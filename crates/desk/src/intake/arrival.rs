@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use restante_amqp::client::{Connection, Delivery, Error, ID_HEADER};
 use restante_amqp::{Message, Value};
-use restante_ledger::{Arrival, CauseKey, Echo, Origin, State};
+use restante_ledger::{Arrival, Arrivals, CauseKey, Echo, Origin, State};
 
 use super::Source;
 use crate::cause::{self, Evidence, Framework};
@@ -129,7 +129,7 @@ impl Desk {
             action: rules::action(&self.settings().rules, &arrival, was_retried),
             arrival,
         };
-        let batch: Arc<[Judged]> = arrivals.map(judge).collect();
+        let batch = Arrivals::new(arrivals.map(judge));
         let decide = |judged: &Judged, attempts| rules::fate(&judged.action, &judged.arrival, attempts);
         let taken = self.insist(|| self.ledger().take(batch.clone(), decide)).await;
         if taken.iter().any(|taken| taken.state == State::Waiting) {

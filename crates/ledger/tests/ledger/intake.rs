@@ -12,6 +12,7 @@ on_both!(
     two_equal_messages_are_two_letters,
     a_redelivery_is_kept_and_names_its_twin,
     a_quorum_queue_s_delivery_count_does_not_hide_a_twin,
+    only_a_sure_twin_is_retried_under_the_same_ids,
     a_second_death_rejoins_its_letter,
     a_death_may_come_before_the_confirm,
     a_second_copy_of_one_send_is_merged,
@@ -104,6 +105,24 @@ async fn a_quorum_queue_s_delivery_count_does_not_hide_a_twin(site: Site) {
     }
 }
 
+async fn only_a_sure_twin_is_retried_under_the_same_ids(site: Site) {
+    let ledger = site.open().await;
+    let named =
+        |name: &str| death("x").properties(Properties { message_id: Some(name.as_bytes()), ..Properties::default() });
+    let batch = [named("once"), death("nameless"), named("twice"), named("twice")].map(Death::retried);
+    ledger.store(batch.clone()).await;
+    ledger.store(batch.map(Death::redelivered)).await;
+
+    let mut seen = std::collections::HashSet::new();
+    for _ in 0..2 {
+        let mut claims = ledger.claim_all(8, HOUR).await;
+        claims.sort_by_key(|claim| claim.letter);
+        let is_new: Vec<_> = claims.iter().map(|claim| seen.insert(claim.send)).collect();
+        assert_eq!(is_new, [true, true, true, true, false, true, true, true]);
+        ledger.store(claims.iter().map(|claim| death_of(claim).retried())).await;
+    }
+}
+
 async fn a_second_death_rejoins_its_letter(site: Site) {
     let ledger = site.open().await;
     let sent = ledger.sent("order").await;
@@ -180,7 +199,7 @@ async fn the_rules_learn_the_attempts_or_that_the_letter_is_gone(site: Site) {
     let (kept, deleted) = (ledger.sent("kept").await, ledger.sent("deleted").await);
     ledger.remove_all(Removal::Delete, only(&[deleted.letter])).await;
 
-    let arrivals = [death("new"), death_of(&kept), death_of(&deleted)].into();
+    let arrivals = Arrivals::new([death("new"), death_of(&kept), death_of(&deleted)]);
     let taken = ledger.take(arrivals, |_: &Death, attempts| Fate::Review(Some(format!("{attempts:?}")))).await;
 
     for (taken, told) in taken.unwrap().iter().zip(["Some(0)", "Some(1)", "None"]) {

@@ -1,9 +1,10 @@
 //! A PostgreSQL server, or a desk, that goes away or stands still.
 
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use futures_util::future::join_all;
 use restante_ledger::*;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
@@ -15,6 +16,26 @@ enum Line {
     Open,
     Cut,
     Frozen,
+    /// The server gets the next commit, and the desk no answer.
+    CutAtCommit,
+}
+
+async fn carry(desk: &mut TcpStream, server: &mut TcpStream, line: &watch::Receiver<Line>) -> std::io::Result<()> {
+    let (mut asked, mut answered) = (Vec::with_capacity(1 << 16), Vec::with_capacity(1 << 16));
+    desk.set_nodelay(true).and(server.set_nodelay(true))?;
+    while tokio::select! { read = desk.read_buf(&mut asked) => read?, read = server.read_buf(&mut answered) => read? }
+        > 0
+    {
+        server.write_all(&asked).await?;
+        if *line.borrow() == Line::CutAtCommit && asked.ends_with(b"COMMIT\0") {
+            while !answered.windows(7).any(|bytes| bytes == b"COMMIT\0") && server.read_buf(&mut answered).await? > 0 {}
+            break;
+        }
+        desk.write_all(&answered).await?;
+        asked.clear();
+        answered.clear();
+    }
+    Ok(())
 }
 
 /// A URL that reaches the site over a line that the case controls.
@@ -25,13 +46,13 @@ async fn behind_a_line(site: &Site) -> (String, watch::Sender<Line>) {
     let (switch, line) = watch::channel(Line::Open);
     tokio::spawn(async move {
         while let Ok((mut desk, _)) = listener.accept().await {
-            let mut line = line.clone();
+            let (mut line, state) = (line.clone(), line.clone());
             tokio::spawn(async move {
                 let mut server = TcpStream::connect(("127.0.0.1", SERVER.port)).await.unwrap();
                 tokio::select! {
                     biased;
-                    _ = line.wait_for(|&line| line != Line::Open) => {}
-                    _ = tokio::io::copy_bidirectional(&mut desk, &mut server) => return,
+                    _ = line.wait_for(|line| matches!(line, Line::Cut | Line::Frozen)) => {}
+                    _ = carry(&mut desk, &mut server, &state) => return,
                 }
                 _ = line.wait_for(|&line| line != Line::Frozen).await;
             });
@@ -97,11 +118,17 @@ async fn a_statement_that_was_put_off_and_fails_stores_nothing() {
     let ledger = site.open().await;
     site.sql("ALTER TABLE messages ADD CHECK (body <> '7')").await;
 
-    let error = ledger.try_to_store(deaths(9)).await.unwrap_err().to_string();
+    let batch = Arrivals::new(deaths(9));
+    let take = async || ledger.take(batch.clone(), |_, _| Fate::Review(None)).await;
+
+    let error = take().await.unwrap_err().to_string();
 
     assert!(error.contains("violates check constraint") && !error.contains("Failing row"), "{error}");
     assert_eq!(site.sql("SELECT count(*), (SELECT count(*) FROM causes) FROM letters").await, [[0, 0]]);
-    assert_eq!(ledger.store(deaths(7)).await.len(), 7);
+    ledger.store(deaths(7)).await;
+    site.sql("ALTER TABLE messages DROP CONSTRAINT messages_body_check").await;
+    take().await.unwrap();
+    assert_eq!(ledger.found(all()).await.len(), 16);
 }
 
 #[tokio::test]
@@ -123,4 +150,27 @@ async fn a_desk_that_freezes_with_the_lock_loses_it() {
     thaw.send(()).unwrap();
     assert!(matches!(import.await.unwrap(), Err(Error::Unavailable(_))));
     assert!(other.audit_trail(None, None, 9).await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn a_batch_whose_commit_got_no_answer_is_stored_once() {
+    let site = Site::postgres();
+    let (url, line) = behind_a_line(&site).await;
+    let ledger = Ledger::open(Location::Postgres(url)).await.unwrap();
+    let (letters, taker) = (Arrivals::new(deaths(3)), ledger.taker("/", "shop").await.unwrap());
+    let due = |body| Due { message: message(body), millis: 0, is_relative: true, is_redelivered: false };
+    let delayed: Arc<[_]> = ["a", "b"].map(due).into();
+    let take = async || ledger.take(letters.clone(), |_, _| Fate::Review(None)).await;
+    let rows = async || site.sql("SELECT (SELECT count(*) FROM letters), (SELECT count(*) FROM scheduled)").await;
+
+    line.send(Line::CutAtCommit).unwrap();
+    assert!(take().await.is_err() && ledger.hold(&taker, delayed.clone()).await.is_err());
+    assert_eq!(rows().await, [[3, 2]]);
+    line.send(Line::Open).unwrap();
+    let taken = take().await.unwrap();
+    ledger.hold(&taker, delayed).await.unwrap();
+
+    assert_eq!(rows().await, [[3, 2]]);
+    assert_eq!(taken.iter().map(|taken| taken.id).collect::<Vec<_>>(), ledger.found(all()).await);
+    assert_eq!(ledger.delaying().await.unwrap()[0].count, 2);
 }

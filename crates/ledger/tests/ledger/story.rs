@@ -133,7 +133,7 @@ pub trait Story {
     fn ledger(&self) -> &Ledger;
 
     async fn try_to_store(&self, deaths: impl IntoIterator<Item = Death>) -> Result<Vec<Taken>, Error> {
-        self.ledger().take(deaths.into_iter().collect(), |death: &Death, _| death.fate.clone()).await
+        self.ledger().take(Arrivals::new(deaths), |death: &Death, _| death.fate.clone()).await
     }
 
     async fn store(&self, deaths: impl IntoIterator<Item = Death>) -> Vec<LetterId> {
