@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use restante_ledger::Ledger;
 use tokio::sync::{Notify, watch};
 
@@ -20,6 +21,8 @@ use crate::{Caller, Result, Settings, SignIn};
 
 /// For what is under way to be acknowledged and confirmed. What is not is repeated after the next start.
 const STOP_TIME: Duration = Duration::from_secs(3);
+/// With one batch coming in and one going out, those who take over from a dead desk repeat 300 messages at most.
+const SHARED_BATCH: usize = 150;
 
 #[derive(Clone)]
 pub struct Desk(pub(crate) Arc<Parts>);
@@ -112,6 +115,16 @@ impl Desk {
 
     pub fn ledger(&self) -> &Ledger {
         &self.0.ledger
+    }
+
+    /// Desks that share a ledger go by its clock, so that one whose own is wrong sends and deletes nothing early.
+    pub(crate) async fn now(&self) -> Result<Timestamp> {
+        Ok(if self.ledger().is_shared() { self.ledger().now().await? } else { Timestamp::now() })
+    }
+
+    /// How many messages it may have stored or sent without having said so, for one queue or virtual host.
+    pub(crate) fn in_doubt(&self, alone: usize) -> usize {
+        if self.ledger().is_shared() { alone.min(SHARED_BATCH) } else { alone }
     }
 
     pub fn settings(&self) -> &Settings {

@@ -83,7 +83,8 @@ impl Desk {
         if !caller.may_enter(&vhost) {
             return Err(Error::Forbidden(format!("'{}' has no permissions in vhost '{vhost}'", caller.name())));
         }
-        let (wait, SendRequest { exchange, routing_key, .. }) = (request.wait()?, &request);
+        let now = if request.at.is_some() { self.now().await? } else { Timestamp::now() };
+        let (wait, SendRequest { exchange, routing_key, .. }) = (request.wait(now)?, &request);
         let message_id = request.message_id.clone().unwrap_or_else(|| format!("{:032x}", fastrand::u128(..)));
         let connection = caller.connect(self.broker(), &vhost, "restante send").await?;
 
@@ -134,8 +135,7 @@ impl Desk {
 
 impl SendRequest {
     /// `None` too if the time has come already.
-    fn wait(&self) -> Result<Option<Wait>, Error> {
-        let now = Timestamp::now();
+    fn wait(&self, now: Timestamp) -> Result<Option<Wait>, Error> {
         let due = match (&self.delay, self.at) {
             (None, None) => return Ok(None),
             (None, Some(at)) => at,

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 use crate::changes::Changes;
 use crate::database::{Database, Mode, Transaction, time};
@@ -15,6 +16,7 @@ use crate::sqlite::Sqlite;
 
 const READERS: usize = 8;
 const SCHEDULERS: usize = 4;
+const OLDEST_SIZE: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub enum Location {
@@ -29,7 +31,10 @@ impl std::str::FromStr for Location {
     fn from_str(text: &str) -> std::result::Result<Self, String> {
         let (scheme, rest) = text.trim().split_once(':').unwrap_or_default();
         match (scheme.to_ascii_lowercase().as_str(), rest.strip_prefix("//").unwrap_or(rest)) {
-            ("postgres" | "postgresql", _) if rest.starts_with("//") => Ok(Self::Postgres(format!("postgres:{rest}"))),
+            ("postgres" | "postgresql", _) if rest.starts_with("//") => {
+                let url = format!("postgres:{rest}");
+                Postgres::check(&url).map(|()| Self::Postgres(url))
+            }
             ("sqlite", path) if !path.is_empty() && !path.starts_with(':') => Ok(Self::Sqlite(path.into())),
             _ => Err("write postgres://user:password@host/database, or sqlite:FILE".into()),
         }
@@ -44,6 +49,8 @@ pub struct Ledger {
     writer: Arc<Semaphore>,
     /// On SQLite, which has one writer, it is that.
     schedulers: Arc<Semaphore>,
+    /// And until when it will do.
+    size: watch::Sender<Option<(u64, Instant)>>,
     is_shared: bool,
 }
 
@@ -56,7 +63,7 @@ impl Ledger {
         };
         let (readers, writer) = (Arc::new(Semaphore::new(READERS)), Arc::new(Semaphore::new(1)));
         let schedulers = if is_shared { Arc::new(Semaphore::new(SCHEDULERS)) } else { writer.clone() };
-        let ledger = Self { database, readers, writer, schedulers, is_shared };
+        let ledger = Self { database, readers, writer, schedulers, size: watch::Sender::new(None), is_shared };
         ledger.write(schema::migrate).await?;
         Ok(ledger)
     }
@@ -71,8 +78,18 @@ impl Ledger {
         self.read(|transaction| Ok(time(transaction.now()))).await
     }
 
+    /// On a server, where it is costly, it is an estimate and may be a few seconds old.
     pub async fn used_bytes(&self) -> Result<u64> {
-        self.read(|transaction| transaction.used_bytes()).await
+        if let Some((bytes, until)) = *self.size.borrow()
+            && Instant::now() < until
+        {
+            return Ok(bytes);
+        }
+        let began = Instant::now();
+        let bytes = self.read(|transaction| transaction.used_bytes()).await?;
+        let until = Instant::now() + (began.elapsed() * 100).min(OLDEST_SIZE);
+        self.size.send_replace(self.is_shared.then_some((bytes, until)));
+        Ok(bytes)
     }
 
     pub(crate) async fn read<T: Send + 'static>(

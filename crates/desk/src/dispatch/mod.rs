@@ -19,7 +19,7 @@ use crate::pause::Pause;
 use crate::{Concern, Desk};
 
 /// A crash between their confirms and the next commit repeats this many at most.
-const BATCH: u32 = 250;
+const BATCH: usize = 250;
 /// After this long, another desk takes over a dead one's claims.
 pub(crate) const LEASE: Duration = Duration::from_secs(20);
 /// How soon a desk notices what another has planned.
@@ -66,7 +66,7 @@ impl Desk {
                 continue;
             }
             self.0.health.clear(subject.clone());
-            let claims = self.insist(|| self.ledger().claim(vhost, BATCH, LEASE)).await;
+            let claims = self.insist(|| self.ledger().claim(vhost, self.in_doubt(BATCH) as u32, LEASE)).await;
             if claims.is_empty() {
                 return;
             }

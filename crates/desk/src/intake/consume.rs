@@ -121,7 +121,7 @@ impl Desk {
         running: &mut Running,
     ) -> Result<(), Error> {
         let channel: Channel = consumer.channel().clone();
-        while let Some(batch) = running.unless_stopped(consumer.next_batch(S::BATCH)).await {
+        while let Some(batch) = running.unless_stopped(consumer.next_batch(self.in_doubt(S::BATCH))).await {
             let batch = batch?;
             let Some(last) = batch.last().map(|delivery| delivery.tag) else { continue };
             if !self.has_room().await {

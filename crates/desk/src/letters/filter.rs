@@ -174,7 +174,10 @@ impl Desk {
     pub(crate) async fn select(&self, caller: &Caller, filter: &Filter, states: &[State]) -> Result<Selected> {
         filter.check_limits()?;
         let pinned = filter.pinned()?;
-        let now = pinned.map_or_else(Timestamp::now, |(_, at)| at);
+        let now = match pinned {
+            Some((_, at)) => at,
+            None => self.now().await?,
+        };
         let time = |name: &str, text: &Option<String>| {
             let read = |text| spelling::since_at(text, &now.to_zoned_datetime(TimeZone::system())).map(|time| time.at);
             text.as_deref().map(read).transpose().map_err(|advice| Error::Invalid(format!("invalid {name}: {advice}")))

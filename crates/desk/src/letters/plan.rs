@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
 use restante_ledger::{Act, Counts, Order, Selection};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -76,7 +75,7 @@ impl Desk {
         let Batch { filter, limit } = letters;
         let revision = match &filter.revision {
             Some(revision) => revision.clone(),
-            None => format!("{}-{}", self.ledger().revision().await?, Timestamp::now().as_millisecond() + 1),
+            None => format!("{}-{}", self.ledger().revision().await?, self.now().await?.as_millisecond() + 1),
         };
         let filter = &Filter { revision: Some(revision.clone()), ..filter.clone() };
         let Selected { mut selection, causes } = self.select(caller, filter, verb.states(filter)).await?;

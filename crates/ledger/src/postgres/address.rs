@@ -31,10 +31,6 @@ pub struct Address {
 
 impl Address {
     pub fn parse(url: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
-        Self::read(url.trim(), variable).map_err(|why| format!("the ledger's URL cannot be used: {why}"))
-    }
-
-    fn read(url: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
         let variable = |name: &str| variable(name).filter(|value| !value.is_empty());
         let rest = url.strip_prefix("postgres://").or_else(|| url.strip_prefix("postgresql://"));
         let rest = rest.ok_or("it must begin with postgres://")?;

@@ -34,9 +34,19 @@ struct Pool {
     outage: Option<(Instant, Error)>,
 }
 
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
 impl Postgres {
+    /// Reads the URL and the files that it names, and connects to nothing.
+    pub fn check(url: &str) -> std::result::Result<(), String> {
+        Address::parse(url, variable).map(drop)
+    }
+
     pub fn open(url: &str) -> Result<Self> {
-        let address = Address::parse(url, |name| std::env::var(name).ok()).map_err(Error::Refused)?;
+        let unusable = |why| Error::Refused(format!("the ledger's URL cannot be used: {why}"));
+        let address = Address::parse(url, variable).map_err(unusable)?;
         let postgres = Self { address, host: AtomicUsize::new(0), pool: Mutex::default() };
         postgres.transact(Mode::Write, &mut |transaction| postgres.make_schema(transaction))?;
         Ok(postgres)
