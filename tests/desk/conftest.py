@@ -2,9 +2,14 @@
 
 RESTANTE_BIN names the binary, and AMQP_URL and MGMT_URL a RabbitMQ on which its user is an administrator.
 `-k built_in` needs no RabbitMQ.
+
+The ledger is SQLite, but on RabbitMQ a case marked `on_postgres` has PostgreSQL; DESK_LEDGER=postgres or =sqlite
+chooses for all. POSTGRES_URL names a server, on which each desk leaves a schema. Without it, a private one is started.
 """
 
+import contextlib
 import os
+import uuid
 
 import pytest
 
@@ -13,7 +18,7 @@ pytest.register_assert_rewrite("broker", "kit", "receivers", "rig")
 import kit
 from broker import BINARY
 from receivers import Receiver
-from rig import KEEP, Desk, Node, Rabbit
+from rig import KEEP, Desk, Node, Postgres, Rabbit
 
 ENGINES = ["built_in", "rabbitmq"]
 
@@ -24,6 +29,14 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("engine", only.args if only else ENGINES)
 
 
+@pytest.fixture(scope="session")
+def new_ledger():
+    """A factory of URLs of empty PostgreSQL ledgers."""
+    with contextlib.ExitStack() as stack:
+        url = os.environ.get("POSTGRES_URL") or stack.enter_context(Postgres()).url
+        yield lambda: f"{url}{'&' if '?' in url else '?'}schema=desk_{uuid.uuid4().hex[:12]}"
+
+
 @pytest.fixture
 def new_desk(request, engine, tmp_path_factory):
     """A factory of desks that have not started yet.
@@ -31,6 +44,9 @@ def new_desk(request, engine, tmp_path_factory):
     On RabbitMQ each has a new virtual host, or that of the desk `beside`; `on` is a node other than the shared one.
     """
     assert BINARY.is_file(), f"{BINARY} is missing; run `cargo build --release` or set RESTANTE_BIN"
+    is_marked = engine == "rabbitmq" and request.node.get_closest_marker("on_postgres")
+    ledger = os.environ.get("DESK_LEDGER", "postgres" if is_marked else "sqlite")
+    new_url = request.getfixturevalue("new_ledger") if ledger == "postgres" else lambda: None
 
     def make(beside=None, on=None):
         rabbit = vhost = None
@@ -41,6 +57,7 @@ def new_desk(request, engine, tmp_path_factory):
             assert is_named, "set AMQP_URL and MGMT_URL, or run `scripts/test desk`, which starts a RabbitMQ"
             rabbit = on or Rabbit(kit.AMQP_URL, kit.MGMT_URL)
         desk = Desk(tmp_path_factory.mktemp("desk"), rabbit, vhost)
+        desk.ledger_url = new_url()
         request.addfinalizer(desk.close)
         return desk
 

@@ -59,13 +59,15 @@ class Node(Rabbit):
     """A private RabbitMQ, which runs within a `with` block and leaves nothing behind."""
 
     def __init__(self):
+        #: Lines of rabbitmq.conf.
+        self.settings = ""
         self.port = int(self.script("spare"))
         super().__init__(f"amqp://guest:guest@127.0.0.1:{self.port}", f"http://127.0.0.1:{self.port + 10000}")
 
-    @staticmethod
-    def script(*arguments):
+    def script(self, *arguments):
         command = [ROOT / "scripts/rabbitmq", *map(str, arguments)]
-        return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+        environment = ENVIRONMENT | {"RMQ_CONF": self.settings}
+        return subprocess.run(command, stdout=subprocess.PIPE, env=environment, text=True, check=True).stdout
 
     def start(self):
         self.script("start", self.port)
@@ -86,6 +88,38 @@ class Node(Rabbit):
 
     def __exit__(self, *_):
         self.script("wipe", self.port)
+
+
+class Postgres:
+    """A private PostgreSQL, which runs within a `with` block and leaves nothing behind."""
+
+    def __init__(self, settings=""):
+        self.port = int(subprocess.check_output([ROOT / "scripts/postgres", "spare"]))
+        self.settings, self.url = settings, None
+
+    def script(self, verb):
+        command, environment = (
+            [ROOT / "scripts/postgres", verb, str(self.port)],
+            ENVIRONMENT | {"PG_CONF": self.settings},
+        )
+        return subprocess.run(command, stdout=subprocess.PIPE, env=environment, text=True, check=True).stdout
+
+    def start(self):
+        self.url = self.script("start").strip()
+
+    def kill(self):
+        self.script("kill")
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.script("wipe")
 
 
 class Desk(Broker):

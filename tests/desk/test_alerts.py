@@ -9,6 +9,8 @@ import kit
 from receivers import free_port
 from rig import wait_until
 
+pytestmark = pytest.mark.on_postgres
+
 QUICK = '[alerts]\ninterval = "200ms"\n'
 SIZES = QUICK + 'warn_size = 3\ncritical_size = 6\ncritical_per_minute = "off"\n'
 TAKE = '[[watch]]\nqueue = "dead"\n[[rule]]\nkeep = true\n'

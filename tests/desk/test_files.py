@@ -13,6 +13,8 @@ import pytest
 
 from rig import WATCH
 
+pytestmark = pytest.mark.on_postgres
+
 #: What differs once a letter is in another ledger.
 LOCAL = ("changed_at", "cause_id", "history")
 

@@ -9,6 +9,8 @@ import pytest
 import kit
 from rig import KEEP, WATCH, wait_until
 
+pytestmark = pytest.mark.on_postgres
+
 
 def deaths_logged(desk):
     lines = [json.loads(line) for line in desk.logged().splitlines() if line.startswith("{")]

@@ -8,8 +8,12 @@ import sqlite3
 import subprocess
 import time
 
+import pytest
+
 from broker import ENVIRONMENT
 from rig import DEADLINE, KEEP, WATCH, wait_until
+
+pytestmark = pytest.mark.on_postgres
 
 
 def test_filters_and_search(shop):

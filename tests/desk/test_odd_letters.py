@@ -5,10 +5,13 @@ import random
 import struct
 
 import pika
+import pytest
 
 import wire
 from rig import KEEP
 from wire import longstr, table, u32, u64
+
+pytestmark = pytest.mark.on_postgres
 
 EVERY_TYPE = {
     "t": b"t\x01",

@@ -4,9 +4,13 @@ import signal
 import subprocess
 import time
 
+import pytest
+
 import kit
 from broker import ENVIRONMENT
 from rig import DEADLINE, forged_death, wait_until
+
+pytestmark = pytest.mark.on_postgres
 
 
 def numbered(count, error="timeout", first=0):

@@ -10,6 +10,8 @@ import pytest
 import kit
 from rig import wait_until
 
+pytestmark = pytest.mark.on_postgres
+
 HOUR = 3_600_000
 
 

@@ -1,0 +1,95 @@
+"""Reaching a PostgreSQL ledger: TLS, a server that is away, and what is said about either."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+import trustme
+
+from relay import Relay
+from rig import Postgres
+
+pytestmark = pytest.mark.only("built_in")
+
+SETTINGS = """
+ssl = on
+ssl_cert_file = '{files}/server.pem'
+ssl_key_file = '{files}/server.pem'
+ssl_ca_file = '{files}/ca.pem'
+hba_file = '{files}/access'
+"""
+ACCESS = """
+hostssl postgres restante 127.0.0.1/32 scram-sha-256
+hostssl template1 restante 127.0.0.1/32 cert
+"""
+
+
+@pytest.fixture
+def secure():
+    """A server that takes only TLS, with a certificate for `localhost`, and the directory of the files."""
+    with tempfile.TemporaryDirectory() as name:
+        files, authority = Path(name), trustme.CA()
+        authority.cert_pem.write_to_path(files / "ca.pem")
+        trustme.CA().cert_pem.write_to_path(files / "other.pem")
+        authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(files / "server.pem")
+        client = authority.issue_cert("desk.example", common_name="restante")
+        client.private_key_and_cert_chain_pem.write_to_path(files / "client.pem")
+        (files / "access").write_text(ACCESS)
+        (files / "server.pem").chmod(0o600)
+        if files.stat().st_uid == 0:
+            for path in (files, files / "server.pem"):
+                shutil.chown(path, "nobody")
+        with Postgres(SETTINGS.format(files=files)) as server:
+            yield server, files
+
+
+def test_tls_is_checked_as_far_as_sslmode_asks(desk, secure):
+    server, files = secure
+    ca, other = f"sslrootcert={files}/ca.pem", f"sslrootcert={files}/other.pem"
+    (files / "windows.pem").write_text((files / "ca.pem").read_text(), "utf-16", newline="\r\n")
+    for host, rest, refusal in [
+        ("127.0.0.1", "postgres", None),
+        ("127.0.0.1", "postgres?sslmode=require&channel_binding=require", None),
+        ("127.0.0.1", f"postgres?sslmode=verify-ca&{ca}", None),
+        ("localhost", f"postgres?sslmode=verify-full&sslrootcert={files}/windows.pem", None),
+        ("localhost", f"template1?sslmode=verify-full&{ca}&sslcert={files}/client.pem", None),
+        ("localhost", f"template1?sslmode=verify-full&{ca}", "requires a valid client certificate"),
+        ("127.0.0.1", f"postgres?sslmode=verify-full&{ca}", "not valid for name"),
+        ("localhost", f"postgres?sslmode=require&{other}", "sslrootcert"),
+        ("localhost", "postgres?sslmode=verify-full", "sslrootcert"),
+        ("127.0.0.1", "postgres?sslmode=disable", "no encryption"),
+    ]:
+        desk.ledger_url = f"postgres://restante:restante@{host}:{server.port}/{rest}"
+        if refusal:
+            failed = desk.run_to_exit()
+            assert (failed.returncode, refusal in failed.stderr) == (1, True), f"{rest}: {failed.stderr}"
+        else:
+            assert desk.start().rows("status")[0]["ledger"]["kind"] == "postgres"
+            desk.stop()
+
+
+def test_a_start_without_the_ledger_fails_plainly_and_shows_no_password(desk, new_ledger):
+    server = urlsplit(new_ledger())
+    with Relay((server.hostname, server.port)) as relay:
+        relay.cut()
+        for place, status, cause in [
+            (f"127.0.0.1:{relay.port}/postgres", 1, f"PostgreSQL at 127.0.0.1:{relay.port}"),
+            (f"{server.hostname}:{server.port}/postgres", 1, "password authentication failed"),
+            (f"127.0.0.1:{relay.port}/postgres?sslmode=yes", 2, "sslmode must be"),
+            (f"s3cret@127.0.0.1:{relay.port}/postgres", 2, "%40"),
+        ]:
+            desk.ledger_url = f"postgres://restante:s3cret@{place}"
+            failed = desk.run_to_exit()
+            assert (failed.returncode, failed.stdout) == (status, ""), failed.stderr
+            assert cause in failed.stderr
+            assert "s3cret" not in failed.stderr
+
+
+def test_the_password_may_come_from_the_environment(desk, new_ledger):
+    server = urlsplit(new_ledger())
+    desk.ledger_url = server.geturl().replace(f":{server.password}@", "@")
+    assert "PGPASSWORD" in desk.run_to_exit().stderr
+    desk.environment["PGPASSWORD"] = server.password
+    assert desk.start().rows("status")[0]["ledger"]["kind"] == "postgres"
