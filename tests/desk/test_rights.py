@@ -39,6 +39,8 @@ def test_a_reader_sees_the_letters_of_their_queues_and_changes_none(desk, tags):
     assert [letter["id"] for letter in desk.letters(account=reader)] == [order]
     assert [group["count"] for group in desk.rows("letters", "groups", account=reader)] == [1]
     assert "body of orders" in desk.run("letters", "show", order, account=reader).stdout
+    exported = desk.run("letters", "export", account=reader).stdout
+    assert ("body of orders" in exported, "payments" in exported) == (True, False)
     assert desk.letters("--search", "payments", account=reader) == []
     assert desk.rows("queue", "peek", "orders", account=reader) == []
 
