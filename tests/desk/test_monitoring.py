@@ -108,13 +108,16 @@ def test_prometheus_scrapes_it_and_answers_the_dashboard(desk, serve, receiver):
 
 
 def test_alertmanager_shows_an_alert_fire_escalate_and_resolve(desk, serve):
-    nobody = {"route": {"receiver": "nobody"}, "receivers": [{"name": "nobody"}]}
-    alertmanager = serve(
-        program("alertmanager", "prometheus-alertmanager"), nobody, "--cluster.listen-address=", "--storage.path=data"
-    )
+    def start_both():
+        nobody = {"route": {"receiver": "nobody"}, "receivers": [{"name": "nobody"}]}
+        binary = program("alertmanager", "prometheus-alertmanager")
+        started = serve(binary, nobody, "--cluster.listen-address=", "--storage.path=data")
+        sizes = '[alerts]\ninterval = "200ms"\nwarn_size = 0\ncritical_size = 1\n'
+        desk.start(f'{sizes}[[notify]]\nkind = "alertmanager"\nurl = "{started.base}"\n')
+        return started
+
     desk.declare_queue("orders", dead=QUEUE)
-    sizes = '[alerts]\ninterval = "200ms"\nwarn_size = 0\ncritical_size = 1\n'
-    desk.start(f'{sizes}[[notify]]\nkind = "alertmanager"\nurl = "{alertmanager.base}"\n')
+    alertmanager = start_both()
 
     def active():
         alerts = alertmanager.call("GET", "/api/v2/alerts")
@@ -127,6 +130,9 @@ def test_alertmanager_shows_an_alert_fire_escalate_and_resolve(desk, serve):
     wait_until(lambda: active() == [("RestanteSize", QUEUE, "warning", "1")], "a warning")
     desk.fail("orders")
     wait_until(lambda: active() == [("RestanteSize", QUEUE, "critical", "2")], "the critical alert alone")
+    # An Alertmanager that has forgotten the alert is told again.
+    alertmanager = start_both()
+    wait_until(lambda: active() == [("RestanteSize", QUEUE, "critical", "2")], "a repeat")
     desk.amqp.queue_purge(QUEUE)
     wait_until(lambda: active() == [], "its resolution")
 

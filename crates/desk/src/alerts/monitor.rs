@@ -20,7 +20,7 @@ use crate::notify::{Notifier, ReceiverStatus};
 
 /// A scrape asks for new figures if they are older, and waits this long for them.
 const FRESH: Duration = Duration::from_secs(1);
-const SCRAPE_PATIENCE: Duration = Duration::from_millis(100);
+const SCRAPE_PATIENCE: Duration = Duration::from_millis(50);
 /// For the first topology, and then for the first figures.
 const START_PATIENCE: Duration = Duration::from_secs(1);
 const STOP_PATIENCE: Duration = Duration::from_millis(500);
