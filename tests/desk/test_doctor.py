@@ -11,7 +11,7 @@ import pytest
 from kombu.transport import native_delayed_delivery
 
 from broker import BINARY, ENVIRONMENT
-from rig import signed, wait_until
+from rig import forged_death, signed, wait_until
 
 DAY = 86_400_000
 DLX, KEY, TTL = "x-dead-letter-exchange", "x-dead-letter-routing-key", "x-message-ttl"
@@ -151,7 +151,8 @@ def hidden_policy(c, broken):
 
 
 def unlimited_delayed_retry(c, broken):
-    c.queue("q", SAFE | {"x-delayed-retry-type": "all", "x-delayed-retry-min": 1000} | ({} if broken else QUORUM))
+    limit = {} if broken else QUORUM | {"x-delivery-limit": 20}
+    c.queue("q", SAFE | {"x-delayed-retry-type": "all", "x-delayed-retry-min": 1000} | limit)
 
 
 def delayed_no_route(c, broken):
@@ -278,7 +279,7 @@ def test_letters_show_what_the_topology_cannot(desk):
         desk.publish("shared", expiration=expiration)
     for _ in range(4):
         desk.reject("calm")
-    desk.publish("dead", headers={"x-death": [{"queue": "stubborn", "reason": "rejected", "count": 500}]})
+    desk.publish("dead", headers={"x-death": [forged_death("stubborn", count=500)]})
     desk.wait_for_letters(8)
 
     expected = [

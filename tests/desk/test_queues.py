@@ -6,7 +6,7 @@ import time
 import pytest
 
 import kit
-from rig import wait_until
+from rig import forged_death, wait_until
 
 DAY = 86_400
 QUORUM = {"x-queue-type": "quorum"}
@@ -19,8 +19,7 @@ def ago(seconds):
 def died(seconds_ago, count=1):
     """Headers as a broker writes them. A publisher's own pass through."""
     moment = datetime.datetime.fromtimestamp(ago(seconds_ago), datetime.UTC)
-    death = {"queue": "orders", "reason": "rejected", "exchange": "", "routing-keys": ["orders"], "time": moment}
-    return {"x-death": [death | {"count": count}]}
+    return {"x-death": [forged_death("orders", count) | {"time": moment}]}
 
 
 def fill(desk, queue, count):
