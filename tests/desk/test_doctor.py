@@ -135,9 +135,10 @@ def long_ttl(c, broken):
 
 
 def delivery_limit_deletes(c, broken):
-    c.queue(
-        "source", {DLX: "", KEY: c.queue("q", QUORUM | ({} if broken else {"x-delivery-limit": -1}), consumed=True)}
-    )
+    """RabbitMQ 3 has no limit by default, and takes -1 as 0."""
+    is_version_3 = c.desk.management.call("GET", "/overview")["rabbitmq_version"].startswith("3.")
+    limit = {"x-delivery-limit": -1} if broken == is_version_3 else {}
+    c.queue("source", {DLX: "", KEY: c.queue("q", QUORUM | limit, consumed=True)})
 
 
 def unread_dead_letters(c, broken):

@@ -159,6 +159,8 @@ impl<'a> Examination<'a> {
 
     fn delivery_limit(&self, queue: &Queue) -> Option<i64> {
         let limit = queue.delivery_limit.map(|limit| limit.value).or(self.product.default_delivery_limit());
+        // RabbitMQ 3 does not take -1 as "none": the first requeue is past it.
+        let limit = limit.map(|limit| if self.product == Product::RabbitMq3 { limit.max(0) } else { limit });
         limit.filter(|&limit| limit >= 0 && queue.kind == QueueKind::Quorum)
     }
 
