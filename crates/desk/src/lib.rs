@@ -33,6 +33,7 @@ mod status;
 mod survey;
 pub mod topology;
 mod topology_cache;
+pub mod wording;
 
 pub use access::{Caller, SignIn, SignInError};
 pub use desk::Desk;
@@ -42,6 +43,7 @@ pub use health::{Concern, Problem};
 pub use intake::TakenQueue;
 pub use letters::{Batch, Edit, Filter, Group, LetterDetail, NewReplay, Plan, Removed, ReplayOptions, Share, Verb};
 pub use paging::{Page, Paging};
+pub use restante_amqp::Message;
 pub use restante_ledger::{
     Activity, AuditEntry, Control, Counts, Entry, Event, Happening, Letter, LetterId, Order, Reason, Replay,
     ReplayState, SendKind, State,

@@ -1,5 +1,7 @@
 //! Deaths, retries and replays over time.
 
+use std::collections::HashMap;
+
 use jiff::Timestamp;
 
 use crate::database::{list, time, values};
@@ -45,6 +47,33 @@ impl Ledger {
                 Ok(true)
             })?;
             Ok(steps)
+        })
+        .await
+    }
+
+    /// Of each of some causes that had any, in the last `steps` of whole minutes, oldest first.
+    pub async fn deaths_by_cause(
+        &self,
+        causes: Vec<CauseId>,
+        step_minutes: u32,
+        steps: u32,
+    ) -> Result<HashMap<CauseId, Vec<u64>>> {
+        if causes.is_empty() {
+            return Ok(HashMap::new());
+        }
+        let sql =
+            format!("SELECT cause, minute, deaths FROM activity WHERE minute >= ?1 AND cause IN ({})", list(causes));
+        self.read(move |transaction| {
+            let (step, mut found) = (i64::from(step_minutes.max(1)), HashMap::new());
+            let first = transaction.now() / 60_000 / step - i64::from(steps) + 1;
+            transaction.visit(&sql, values![first * step], &mut |mut row| {
+                let deaths = found.entry(row.number()).or_insert_with(|| vec![0; steps as usize]);
+                if let Some(sum) = deaths.get_mut((row.number() / step - first) as usize) {
+                    *sum += row.count();
+                }
+                Ok(true)
+            })?;
+            Ok(found)
         })
         .await
     }

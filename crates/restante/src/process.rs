@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
-use axum::Router;
 use axum::extract::Request;
+use axum::{Extension, Router};
 use restante_desk::{Desk, link};
 use restante_ledger::{Ledger, Location};
 use restante_server::tls::Certificates;
@@ -111,7 +111,8 @@ impl Prepared {
         let web = restante_web::router(desk.clone(), restante_web::Options { token: contact.token, broker_metrics });
         let router = management.map_or(web.clone(), |management| beside(web, management));
         for listener in self.http {
-            serve_http(listener, router.clone())?;
+            let over_tls = Extension(restante_web::OverTls(listener.is_tls()));
+            serve_http(listener, router.clone().layer(over_tls))?;
         }
         if let Some(certificates) = self.certificates {
             tokio::spawn(certificates.keep_current(signal(SignalKind::hangup())?));

@@ -4,6 +4,7 @@
 
 mod api;
 mod metrics;
+mod pages;
 mod visitor;
 
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use axum::Router;
 use axum::routing::get;
 pub use metrics::BrokerMetrics;
 use restante_desk::Desk;
+pub use visitor::OverTls;
 
 pub struct Options {
     /// Whoever presents it as a bearer token is the owner.
@@ -24,12 +26,15 @@ pub struct Options {
 struct Site {
     desk: Desk,
     options: Arc<Options>,
+    sessions: Arc<pages::Sessions>,
 }
 
 /// Each request must carry its `ConnectInfo<SocketAddr>`: `guest` signs in only from loopback.
 pub fn router(desk: Desk, options: Options) -> Router {
+    let site = Site { desk, options: Arc::new(options), sessions: Arc::default() };
     Router::new()
         .nest(api::PREFIX, api::router())
         .route("/metrics", get(metrics::scrape))
-        .with_state(Site { desk, options: Arc::new(options) })
+        .merge(pages::router(&site))
+        .with_state(site)
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use restante_ledger::Counts;
+use restante_ledger::{CauseKey, Counts};
 use serde::{Deserialize, Serialize};
 
 use super::Filter;
@@ -63,5 +63,33 @@ impl Desk {
         let mut groups: Vec<_> = groups.into_values().filter(|group| group.count > 0).collect();
         groups.sort_by_key(|group| Reverse(group.count));
         Ok(groups)
+    }
+
+    /// The deaths of each group in the last `steps` of `step_minutes`, oldest first.
+    pub async fn trends(
+        &self,
+        caller: &Caller,
+        groups: &[Group],
+        step_minutes: u32,
+        steps: u32,
+    ) -> Result<Vec<Vec<u64>>> {
+        let place_of = |key: &CauseKey| {
+            let is_its = |group: &Group| {
+                (&group.text, &group.queue, group.reason, &group.vhost)
+                    == (&key.text, &key.queue, key.reason, &key.vhost)
+                    && group.cause == key.label()
+            };
+            groups.iter().position(is_its)
+        };
+        let causes = self.visible_causes(caller).await?;
+        let places: BTreeMap<_, _> =
+            causes.iter().filter_map(|cause| Some((cause.id, place_of(&cause.key)?))).collect();
+        let mut trends = vec![vec![0; steps as usize]; groups.len()];
+        for (cause, deaths) in
+            self.ledger().deaths_by_cause(places.keys().copied().collect(), step_minutes, steps).await?
+        {
+            trends[places[&cause]].iter_mut().zip(deaths).for_each(|(sum, deaths)| *sum += deaths);
+        }
+        Ok(trends)
     }
 }

@@ -95,6 +95,11 @@ impl Glimpse {
 }
 
 impl Desk {
+    /// Whether the broker is the built-in one, where a look disturbs nothing.
+    pub async fn peeks_without_trace(&self) -> Result<bool, Error> {
+        Ok(self.0.consuming.get(&self.settings().home_vhost).await?.is_built_in())
+    }
+
     /// On the built-in broker it disturbs nothing. RabbitMQ can only deliver the messages, and take them back.
     pub async fn peek_queue(&self, caller: &Caller, request: PeekRequest) -> Result<Peek, Error> {
         let (limit, most) = (request.limit.unwrap_or(DEFAULT_MESSAGES), PeekRequest::MOST_MESSAGES);

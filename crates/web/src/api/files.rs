@@ -5,8 +5,8 @@ use axum::body::Body;
 use axum::http::header;
 use axum::response::IntoResponse;
 use futures_util::TryStreamExt;
-use restante_desk::Filter;
 use restante_desk::portable::{ExportFormat, ExportedLetter, Imported};
+use restante_desk::{Caller, Desk, Filter};
 use utoipa_axum::routes;
 
 use super::Routes;
@@ -37,7 +37,17 @@ struct Destination {
 async fn export_letters(SignedIn { desk, caller }: SignedIn, query: Filtered) -> Result<impl IntoResponse, Failure> {
     let (filter, others) = query.with(&["format", "limit"])?;
     let format: ExportFormat = others.get("format")?.unwrap_or_default();
-    let file = desk.export(&caller, &filter, format, others.get("limit")?).await?;
+    Ok(letters_file(&desk, &caller, &filter, format, others.get("limit")?).await?)
+}
+
+pub async fn letters_file(
+    desk: &Desk,
+    caller: &Caller,
+    filter: &Filter,
+    format: ExportFormat,
+    limit: Option<u64>,
+) -> restante_desk::Result<impl IntoResponse + use<>> {
+    let file = desk.export(caller, filter, format, limit).await?;
     let headers = [
         (header::CONTENT_TYPE, format.content_type().to_owned()),
         (header::CONTENT_DISPOSITION, format!("attachment; filename=\"letters.{}\"", format.as_str())),

@@ -27,6 +27,7 @@ use utoipa_axum::router::OpenApiRouter;
 
 pub use self::failure::Failure;
 use self::failure::FailureBody;
+pub use self::files::letters_file;
 pub use self::signed_in::SignedIn;
 use crate::Site;
 

@@ -1,0 +1,123 @@
+//! One letter: its error, its message and its history.
+
+use askama::Template;
+use axum::Extension;
+use axum::extract::Path;
+use axum::http::header;
+use axum::response::IntoResponse;
+use restante_desk::cause::stack_trace;
+use restante_desk::portable::{BodyFormat, ShownBody, show_body, show_body_as};
+use restante_desk::{Event, Happening, Letter, SendKind, State};
+
+use super::diff::Diff;
+use super::link::{Link, Tab};
+use super::message::{BODY_BYTES, HeaderTable, properties};
+use super::text::{Moment, Number, Sentence};
+use super::{Outcome, Screen, Section, Visit};
+
+const TRACE_CHARACTERS: usize = 64_000;
+/// A larger letter is not read again unasked.
+const LIVE_BYTES: u64 = 256 << 10;
+
+#[derive(Template)]
+#[template(path = "letter.html")]
+struct LetterPage<'a> {
+    visit: &'a Visit,
+    letter: &'a Letter,
+    name: &'a str,
+    is_open: bool,
+    may_change: bool,
+    trace: Option<String>,
+    body: ShownBody,
+    views: Vec<Tab>,
+    headers: HeaderTable,
+    properties: Vec<(String, String)>,
+    edits: Option<Diff>,
+    history: Vec<Step<'a>>,
+}
+
+/// An event of the history, in words.
+struct Step<'a> {
+    event: &'a Event,
+    /// A class of the style sheet.
+    tone: &'static str,
+    what: String,
+    detail: Option<String>,
+}
+
+pub async fn show(Extension(visit): Extension<Visit>, Path(id): Path<String>) -> Outcome {
+    let entry = visit.desk.letter(&visit.caller, &id).await?;
+    let (letter, message) = (&entry.letter, &entry.message);
+    let natural = show_body(&message.body, BODY_BYTES);
+    let mut formats = vec![("JSON", BodyFormat::Json), ("Text", BodyFormat::Text), ("Hex", BodyFormat::Hex)];
+    formats.retain(|&(_, format)| format != BodyFormat::Json || natural.format == format);
+    let asked = formats.iter().find(|(_, format)| visit.fields.get("view") == Some(format.as_str()));
+    let body = asked.map_or(natural, |&(_, format)| show_body_as(&message.body, format, BODY_BYTES));
+    let view = |&(label, format): &(_, BodyFormat)| Tab {
+        label,
+        count: None,
+        link: Link::to(format!("/letters/{}", letter.id)).with("view", format.as_str()),
+        is_current: format == body.format,
+    };
+    let name = name_of(letter);
+    let page = LetterPage {
+        visit: &visit,
+        letter,
+        name: &name,
+        is_open: State::OPEN.contains(&letter.state),
+        may_change: visit.may_change(&letter.vhost, letter.guard()),
+        trace: stack_trace(message).map(|trace| trace.cut(TRACE_CHARACTERS)),
+        views: formats.iter().map(view).collect(),
+        body,
+        headers: HeaderTable::of(message),
+        properties: properties(message),
+        edits: entry.original.as_ref().map(|original| Diff::between(original, message)),
+        history: steps(&entry.history),
+    };
+    Ok(Screen::new(Section::Letters, &name, &page).live(letter.size <= LIVE_BYTES))
+}
+
+pub async fn download(Extension(visit): Extension<Visit>, Path(id): Path<String>) -> Outcome<impl IntoResponse> {
+    let entry = visit.desk.letter(&visit.caller, &id).await?;
+    let disposition = format!("attachment; filename=\"letter-{}.bin\"", entry.letter.id);
+    Ok(([(header::CONTENT_DISPOSITION, disposition)], entry.message.body))
+}
+
+pub fn name_of(letter: &Letter) -> String {
+    letter.message_id.clone().filter(|id| !id.trim().is_empty()).unwrap_or_else(|| format!("Letter {}", letter.id))
+}
+
+impl LetterPage<'_> {
+    /// A letter that is closed is touched only if its state is named.
+    fn action(&self, path: &str) -> Link {
+        Link::to(path).with("id", self.letter.id).with_any("state", (!self.is_open).then_some(self.letter.state))
+    }
+}
+
+fn steps(history: &[Event]) -> Vec<Step<'_>> {
+    let mut latest_error = None;
+    let mut steps = Vec::new();
+    for event in history {
+        let (tone, what, detail) = match &event.what {
+            Happening::Died { reason, queue, error } => {
+                let what = format!("Died in {} ({reason})", queue.as_deref().unwrap_or("an unknown queue"));
+                let is_news = std::mem::replace(&mut latest_error, error.as_ref()) != error.as_ref();
+                ("bad", what, error.as_ref().filter(|_| is_news).map(|error| error.cut(300)))
+            }
+            Happening::NotSent { kind, problem } => {
+                let noun = match kind {
+                    SendKind::Retry => "A retry",
+                    SendKind::Replay => "A replay",
+                    SendKind::Forward => "A forward",
+                };
+                ("bad", format!("{noun} could not be sent"), Some(problem.sentence()))
+            }
+            other => {
+                let tone = if matches!(other, Happening::Sent { .. }) { "accent" } else { "plain" };
+                (tone, other.to_string().capitalised(), None)
+            }
+        };
+        steps.push(Step { event, tone, what, detail });
+    }
+    steps
+}

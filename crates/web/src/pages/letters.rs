@@ -1,0 +1,73 @@
+//! The list of letters.
+
+use askama::Template;
+use axum::Extension;
+use restante_desk::{Counts, Filter, Group, Letter, Order, State};
+
+use super::filter_bar::{FilterBar, is_search, state_tabs};
+use super::link::{Link, Pager, Tab};
+use super::text::{Moment, Number, Sentence};
+use super::{Outcome, Screen, Section, Visit};
+
+#[derive(Template)]
+#[template(path = "letters.html")]
+struct Letters<'a> {
+    visit: &'a Visit,
+    filter: &'a Filter,
+    /// The one that the filter names.
+    cause: Option<&'a Group>,
+    bar: FilterBar<'a>,
+    tabs: Vec<Tab>,
+    letters: Vec<Letter>,
+    /// How many each action on all that match would take.
+    matching: u64,
+    replayable: u64,
+    discardable: u64,
+    may_change: bool,
+    is_oldest_first: bool,
+    other_order: Link,
+    pager: Pager,
+}
+
+pub async fn list(Extension(visit): Extension<Visit>) -> Outcome {
+    let Visit { desk, caller, fields, .. } = &visit;
+    let filter = fields.filter(&["after", "order"])?;
+    let is_oldest_first = fields.get("order") == Some("oldest");
+    let order = if is_oldest_first { Order::OldestFirst } else { Order::NewestFirst };
+    let (in_any_state, paging) = (Filter { state: State::ALL.into(), ..filter.clone() }, fields.paging());
+    let mut bar = FilterBar::new("/letters", &filter);
+    let found = tokio::try_join!(desk.letters(caller, &filter, order, &paging), desk.groups(caller, &in_any_state));
+    let (page, groups) = found.map_err(|error| bar.refusal(Section::Letters, "Letters", error))?;
+
+    let mut counts = Counts::default();
+    groups.iter().for_each(|group| counts += group.states);
+    let count = |unnamed: &[State]| counts.only(if filter.state.is_empty() { unnamed } else { &filter.state });
+    let cause = groups.first().filter(|_| filter.cause.is_some() && groups.len() == 1);
+    // The heading names it.
+    bar.chips.terms.retain(|(term, _)| cause.is_none() || term.name != "cause");
+    let ordered =
+        |is_oldest: bool| Link::filtered("/letters", &filter).with_any("order", is_oldest.then_some("oldest"));
+    let letters = Letters {
+        visit: &visit,
+        filter: &filter,
+        cause,
+        bar,
+        tabs: state_tabs("/letters", &filter, ("All", State::ALL), |states| counts.only(states).total()),
+        matching: count(State::ALL).total(),
+        replayable: count(State::OPEN).total(),
+        discardable: count(State::OPEN).total() - count(State::OPEN).discarded,
+        may_change: page.items.iter().any(|letter| visit.may_change(&letter.vhost, letter.guard())),
+        is_oldest_first,
+        other_order: ordered(!is_oldest_first),
+        pager: Pager::by_key(ordered(is_oldest_first), paging.after.is_none(), page.next.as_ref()),
+        letters: page.items,
+    };
+    let title = cause.map_or("Letters".into(), |group| group.cause.cut(80));
+    Ok(Screen::new(Section::Letters, title, &letters).live(!is_search(&filter)))
+}
+
+impl Letters<'_> {
+    fn on_all(&self, path: &str) -> Link {
+        Link::filtered(path, self.filter)
+    }
+}

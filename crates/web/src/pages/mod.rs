@@ -1,0 +1,90 @@
+//! The web pages: HTML from `templates/`, which works as plain links and forms. `docs/web.md` is for users.
+//!
+//! A handler gets a [`Visit`] and answers with a [`Screen`]. `visit::admit` signs the visitor in before, and puts the
+//! navigation around the screen after.
+
+mod assets;
+mod audit;
+mod batch;
+mod causes;
+mod chart;
+mod diff;
+mod discard;
+mod edit;
+mod export;
+mod fields;
+mod filter_bar;
+mod letter;
+mod letters;
+mod link;
+mod message;
+mod overview;
+mod queues;
+mod replay;
+mod replays;
+mod route_map;
+mod routes;
+mod scheduled;
+mod screen;
+mod sessions;
+mod sign_in;
+mod text;
+mod vhosts;
+mod visit;
+
+use axum::Router;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::{from_fn_with_state, map_response};
+use axum::response::Response;
+use axum::routing::{get, post};
+
+use self::screen::{Outcome, Screen, Section};
+pub use self::sessions::Sessions;
+use self::visit::Visit;
+use crate::Site;
+
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+                                       connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+pub fn router(site: &Site) -> Router<Site> {
+    let signed_in = Router::new()
+        .route("/", get(overview::show))
+        .route("/causes", get(causes::list))
+        .route("/letters", get(letters::list))
+        .route("/letters/{id}", get(letter::show))
+        .route("/letters/{id}/body", get(letter::download))
+        .route("/letters/{id}/edit", get(edit::begin).post(edit::submit))
+        .route("/replay", get(replay::plan).post(replay::start))
+        .route("/discard", get(discard::plan).post(discard::carry_out))
+        .route("/export", get(export::plan))
+        .route("/export/file", get(export::download))
+        .route("/replays", get(replays::list))
+        .route("/replays/{id}", get(replays::show).post(replays::control))
+        .route("/scheduled", get(scheduled::list))
+        .route("/scheduled/{id}", get(scheduled::show).post(scheduled::change))
+        .route("/queues", get(queues::list))
+        .route("/queue", get(queues::show).post(queues::show))
+        .route("/routes", get(routes::show))
+        .route("/audit", get(audit::list))
+        .route(screen::FRAME_PATH, get(async || Screen::empty()))
+        .route("/sign-out", post(sign_in::sign_out))
+        .route_layer(from_fn_with_state(site.clone(), visit::admit));
+    signed_in
+        .route(sign_in::PATH, get(sign_in::ask).post(sign_in::check))
+        .route("/assets/{name}", get(assets::serve))
+        .fallback(async || Screen::failure(StatusCode::NOT_FOUND, "there is no page at this address").alone())
+        .layer(map_response(shield))
+}
+
+async fn shield(mut response: Response) -> Response {
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        // With `no-referrer`, browsers would hide the origin of our own forms too.
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}

@@ -1,0 +1,62 @@
+//! Watching and steering replays.
+
+use askama::Template;
+use askama::filters::HtmlSafe;
+use axum::Extension;
+use axum::extract::Path;
+use axum::response::Redirect;
+use restante_desk::{Control, Error, Replay, ReplayState};
+
+use super::link::{Link, Pager};
+use super::text::{Moment, Number, Sentence};
+use super::{Outcome, Screen, Section, Visit};
+
+#[derive(Template)]
+#[template(path = "replays.html")]
+struct Replays<'a> {
+    visit: &'a Visit,
+    table: ReplayTable<'a>,
+    pager: Pager,
+}
+
+#[derive(Template)]
+#[template(path = "parts/replay_table.html")]
+pub struct ReplayTable<'a> {
+    pub replays: &'a [Replay],
+}
+
+#[derive(Template)]
+#[template(path = "replay_progress.html")]
+struct Progress<'a> {
+    visit: &'a Visit,
+    replay: Replay,
+}
+
+impl HtmlSafe for ReplayTable<'_> {}
+
+pub async fn list(Extension(visit): Extension<Visit>) -> Outcome {
+    let paging = visit.fields.paging();
+    let page = visit.desk.replays(&visit.caller, false, &paging).await?;
+    let pager = Pager::by_key(Link::to("/replays"), paging.after.is_none(), page.next.as_ref());
+    let replays = Replays { visit: &visit, table: ReplayTable { replays: &page.items }, pager };
+    Ok(Screen::new(Section::Replays, "Replays", &replays).live(true))
+}
+
+pub async fn show(Extension(visit): Extension<Visit>, Path(id): Path<String>) -> Outcome {
+    let replay = visit.desk.replay(&visit.caller, &id).await?;
+    Ok(Screen::new(Section::Replays, format!("Replay {}", replay.id), &Progress { visit: &visit, replay }).live(true))
+}
+
+pub async fn control(Extension(visit): Extension<Visit>, Path(id): Path<String>) -> Outcome<Redirect> {
+    let control = match visit.fields.text("control") {
+        "pause" => Control::Pause,
+        "resume" => Control::Resume,
+        "cancel" => Control::Cancel,
+        _ => return Err(Error::Invalid("control is pause, resume or cancel".into()).into()),
+    };
+    let replay = visit.desk.control_replay(&visit.caller, &id, control).await?;
+    if control == Control::Cancel {
+        visit.session.tell("Cancelled. The letters that were not sent stay as they were.");
+    }
+    Ok(Link::to(format!("/replays/{}", replay.id)).redirect())
+}

@@ -1,0 +1,51 @@
+"""What the tests of the pages do again and again."""
+
+import re
+
+from playwright.sync_api import expect
+
+HOUR = 3_600_000
+
+
+def sign_in(page, account):
+    page.get_by_label("User").fill(account[0])
+    page.get_by_label("Password").fill(account[1])
+    press(page, "Sign in")
+
+
+def press(page, name):
+    """Presses a button that loads a page."""
+    with page.expect_navigation():
+        page.get_by_role("button", name=name, exact=True).click()
+
+
+def follow(page, name, exact=True):
+    with page.expect_navigation():
+        page.get_by_role("main").get_by_role("link", name=name, exact=exact).first.click()
+
+
+def shows(page, text):
+    expect(page.get_by_role("main")).to_contain_text(text, use_inner_text=True)
+
+
+def rows(page):
+    return page.locator(".rows tbody tr")
+
+
+def session(desk, account=None):
+    """An HTTP session that is signed in to the pages, for what a browser would not send."""
+    http, (user, password) = desk.http, account or desk.account
+    http.post("/sign-in", data={"user": user, "password": password}).raise_for_status()
+    return http
+
+
+def hidden_fields(html):
+    return dict(re.findall(r'<input type="hidden" name="([^"]+)" value="([^"]*)"', html))
+
+
+def schedule(desk, message_id, body=b"", headers=None):
+    """Holds a message for the queue `due`, for an hour."""
+    desk.amqp.exchange_declare("later", "fanout", durable=True)
+    desk.amqp.queue_bind(desk.declare_queue("due"), "later")
+    desk.run("delay", "enable", "later")
+    desk.publish("", body, "later.delayed", message_id=message_id, headers={"x-delay": HOUR} | (headers or {}))
