@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::Semaphore;
 
 use crate::changes::Changes;
 use crate::database::{Database, Mode, Transaction, time};
@@ -16,7 +15,6 @@ use crate::sqlite::Sqlite;
 
 const READERS: usize = 8;
 const SCHEDULERS: usize = 4;
-const OLDEST_SIZE: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub enum Location {
@@ -49,8 +47,6 @@ pub struct Ledger {
     writer: Arc<Semaphore>,
     /// On SQLite, which has one writer, it is that.
     schedulers: Arc<Semaphore>,
-    /// And until when it will do.
-    size: watch::Sender<Option<(u64, Instant)>>,
     is_shared: bool,
 }
 
@@ -63,7 +59,7 @@ impl Ledger {
         };
         let (readers, writer) = (Arc::new(Semaphore::new(READERS)), Arc::new(Semaphore::new(1)));
         let schedulers = if is_shared { Arc::new(Semaphore::new(SCHEDULERS)) } else { writer.clone() };
-        let ledger = Self { database, readers, writer, schedulers, size: watch::Sender::new(None), is_shared };
+        let ledger = Self { database, readers, writer, schedulers, is_shared };
         ledger.write(schema::migrate).await?;
         Ok(ledger)
     }
@@ -80,16 +76,7 @@ impl Ledger {
 
     /// On a server, where it is costly, it is an estimate and may be a few seconds old.
     pub async fn used_bytes(&self) -> Result<u64> {
-        if let Some((bytes, until)) = *self.size.borrow()
-            && Instant::now() < until
-        {
-            return Ok(bytes);
-        }
-        let began = Instant::now();
-        let bytes = self.read(|transaction| transaction.used_bytes()).await?;
-        let until = Instant::now() + (began.elapsed() * 100).min(OLDEST_SIZE);
-        self.size.send_replace(self.is_shared.then_some((bytes, until)));
-        Ok(bytes)
+        self.read(|transaction| transaction.used_bytes()).await
     }
 
     pub(crate) async fn read<T: Send + 'static>(

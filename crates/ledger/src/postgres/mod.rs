@@ -15,6 +15,7 @@ use crate::database::{Database, Mode, Transaction};
 use crate::error::{Error, Result};
 use address::Address;
 use session::{Failure, Session};
+use size::Gauge;
 use transaction::Open;
 
 const IDLE_SESSIONS: usize = 8;
@@ -26,6 +27,7 @@ pub struct Postgres {
     /// The one that answered last.
     host: AtomicUsize,
     pool: Mutex<Pool>,
+    gauge: Gauge,
 }
 
 #[derive(Default)]
@@ -47,7 +49,7 @@ impl Postgres {
     pub fn open(url: &str) -> Result<Self> {
         let unusable = |why| Error::Refused(format!("the ledger's URL cannot be used: {why}"));
         let address = Address::parse(url, variable).map_err(unusable)?;
-        let postgres = Self { address, host: AtomicUsize::new(0), pool: Mutex::default() };
+        let postgres = Self { address, host: AtomicUsize::new(0), pool: Mutex::default(), gauge: Gauge::default() };
         postgres.transact(Mode::Write, &mut |transaction| postgres.make_schema(transaction))?;
         Ok(postgres)
     }
@@ -120,8 +122,9 @@ impl Postgres {
 
 impl Database for Postgres {
     fn transact(&self, mode: Mode, work: &mut dyn FnMut(&dyn Transaction) -> Result<()>) -> Result<()> {
+        let written = self.gauge.written();
         let (session, now) = self.begin(mode)?;
-        let transaction = Open::new(&session, &self.address, mode, now);
+        let transaction = Open::new(&session, self, mode, now, written);
         let outcome = work(&transaction).and_then(|()| transaction.commit());
         // Closing a session rolls back too, and is the only way when the server has failed.
         let is_sound = outcome.is_ok() || transaction.roll_back().is_ok();

@@ -8,10 +8,9 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::{FutureExt, TryFutureExt, TryStreamExt};
 use tokio_postgres::{RowStream, Statement};
 
-use super::address::Address;
+use super::Postgres;
 use super::rows::{Gathered, Parameter, check_columns, type_of};
 use super::session::{Answer, Failure, Session, send, statement_wait};
-use super::size;
 use crate::database::{Dialect, Fields, Mode, Transaction, Value};
 use crate::error::{Error, Result};
 
@@ -26,8 +25,11 @@ const FETCH_ROWS: (usize, usize) = (128, 8192);
 
 pub struct Open<'a> {
     session: &'a Session,
-    address: &'a Address,
+    server: &'a Postgres,
     now: i64,
+    /// What the gauge had counted before it began.
+    written_before: u64,
+    written: Cell<usize>,
     limit: Duration,
     /// Inserts that have not been sent. No table refers to another, so they may pass each other.
     gathered: RefCell<Vec<Gathered>>,
@@ -38,16 +40,19 @@ pub struct Open<'a> {
 }
 
 impl<'a> Open<'a> {
-    pub fn new(session: &'a Session, address: &'a Address, mode: Mode, now: i64) -> Self {
-        let (gathered, unanswered, deferred_bytes, failure) = Default::default();
-        Self { session, address, now, limit: statement_wait(mode), gathered, unanswered, deferred_bytes, failure }
+    pub fn new(session: &'a Session, server: &'a Postgres, mode: Mode, now: i64, written_before: u64) -> Self {
+        let (limit, (written, gathered, unanswered, deferred_bytes, failure)) =
+            (statement_wait(mode), Default::default());
+        Self { session, server, now, written_before, written, limit, gathered, unanswered, deferred_bytes, failure }
     }
 
     pub fn commit(&self) -> Result<()> {
         self.attempt(|| {
             self.send_gathered()?;
             self.ask(self.limit, self.session.client.batch_execute("COMMIT"))
-        })
+        })?;
+        self.server.gauge.count_written(self.written.get());
+        Ok(())
     }
 
     pub fn roll_back(&self) -> Result<()> {
@@ -58,7 +63,7 @@ impl<'a> Open<'a> {
         if let Some(error) = &*self.failure.borrow() {
             return Err(error.clone());
         }
-        work().map_err(|failure| self.failure.borrow_mut().insert(failure.at(self.address)).clone())
+        work().map_err(|failure| self.failure.borrow_mut().insert(failure.at(&self.server.address)).clone())
     }
 
     /// Sends a request behind those that were put off, and waits for them all.
@@ -156,7 +161,7 @@ impl Transaction for Open<'_> {
     fn execute(&self, sql: &str, values: &[Value]) -> Result<()> {
         self.attempt(|| {
             let size = if Gathered::head(sql).is_some() {
-                self.gather(sql, values)?
+                self.gather(sql, values).inspect(|size| self.written.update(|bytes| bytes + size))?
             } else {
                 self.send_gathered()?;
                 let (request, size) = self.request(sql, values)?;
@@ -205,6 +210,6 @@ impl Transaction for Open<'_> {
     }
 
     fn used_bytes(&self) -> Result<u64> {
-        size::used_bytes(self)
+        self.server.gauge.read(self, self.written_before)
     }
 }

@@ -78,7 +78,7 @@ async fn deleting_leaves_nothing_and_frees_the_room(site: Site) {
     let empty = ledger.used_bytes().await.unwrap();
     let ids = ledger.store((0..3000).map(|number| noise(if number % 10 == 0 { 11_000 } else { 1000 }))).await;
     ledger.edit(ids[1], 1, message("edited"), act("edit")).await.unwrap();
-    let full = eventually(async || ledger.used_bytes().await.ok().filter(|&bytes| bytes > empty)).await;
+    let full = ledger.used_bytes().await.unwrap();
     assert!((5_000_000..11_000_000).contains(&(full - empty)), "6 MB of bodies take {full} bytes");
 
     ledger.remove_all(Removal::Delete, all()).await;
