@@ -22,11 +22,12 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-from desk import PATIENCE, RUNS, Address, Client, Restante, heap_mb, report, vhost_on_rabbitmq, wait_until
 from pamqp import frame
 from pamqp.body import ContentBody
 from pamqp.commands import Basic, Exchange, Queue
 from pamqp.header import ContentHeader
+
+from desk import PATIENCE, RUNS, Address, Client, Restante, heap_mb, report, vhost_on_rabbitmq, wait_until
 
 DAY_MS = 86_400_000
 STEADY_RATE = 1000

@@ -39,7 +39,10 @@ async def main(orders: int, payments_are_back: bool, idle_seconds: float) -> Non
                 outcomes["handled"] += 1
             except (ValueError, KeyError, TimeoutError) as error:
                 # A reject cannot say why. A copy can, and keeping the other headers lets the desk recognise a replay.
-                headers = message.headers | {"x-error": f"{type(error).__name__}: {error.args[0]}", "x-queue": "checkout"}
+                headers = message.headers | {
+                    "x-error": f"{type(error).__name__}: {error.args[0]}",
+                    "x-queue": "checkout",
+                }
                 copy = Message(message.body, headers=headers, message_id=message.message_id, delivery_mode=2)
                 await channel.default_exchange.publish(copy, "checkout_error")
                 outcomes["failed"] += 1

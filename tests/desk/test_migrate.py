@@ -81,6 +81,7 @@ def test_a_dry_run_names_the_differences_and_changes_nothing(here, there):
     assert here.depth("orders") == 1
 
 
+@pytest.mark.on_postgres
 def test_everything_arrives(here, there):
     account = here.add_user(read="^orders$")
     there.leftovers.append(f"/users/{account[0]}")

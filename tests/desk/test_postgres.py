@@ -2,11 +2,16 @@
 
 import shutil
 import tempfile
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from relay import Relay
 from rig import Postgres
@@ -68,6 +73,25 @@ def test_tls_is_checked_as_far_as_sslmode_asks(desk, secure):
         else:
             assert desk.start().rows("status")[0]["ledger"]["kind"] == "postgres"
             desk.stop()
+
+
+def test_a_certificate_that_signs_itself_and_has_only_a_common_name_will_do(desk, secure):
+    server, files = secure
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=localhost")
+    now, day = datetime.now(UTC), timedelta(days=1)
+    unsigned = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    certificate = unsigned.add_extension(x509.BasicConstraints(True, None), critical=True).sign(key, hashes.SHA256())
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    (files / "server.pem").write_bytes(private + certificate.public_bytes(Encoding.PEM))
+    server.kill()
+    server.start()
+
+    for host, trusted in (("127.0.0.1", "server.pem"), ("localhost", "ca.pem"), ("localhost", "server.pem")):
+        query = f"sslmode=verify-full&sslrootcert={files / trusted}"
+        desk.ledger_url = f"postgres://restante:restante@{host}:{server.port}/postgres?{query}"
+        if (host, trusted) != ("localhost", "server.pem"):
+            assert "invalid peer certificate" in desk.run_to_exit().stderr
+    assert desk.start().rows("status")[0]["ledger"]["kind"] == "postgres"
 
 
 def test_a_start_without_the_ledger_fails_plainly_and_shows_no_password(desk, new_ledger):
