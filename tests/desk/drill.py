@@ -13,6 +13,7 @@ It prints one line of JSON:
     lost_in_replay      confirmed, and never given to the mended worker
     corrupt             given to the worker with another body or routing key
     repeated_letters    letters beyond one for each order
+    marked_repeats      letters that say, in `repeat_of`, that they may be one
     repeated_sends      deliveries of a replay beyond one for each order
     same_send_id        those among them that a consumer can tell by `x-restante-id`
 
@@ -169,7 +170,7 @@ def drill(desk, node, rounds, seed):
             return Counter(letter["message_id"] for letter in desk.letters("--state", "review"))
 
         settle(lambda: shop.confirmed <= in_review().keys() and not desk.letters("--state", "waiting"))
-        letters = in_review()
+        letters, marked = in_review(), sum(bool(letter["repeat_of"]) for letter in desk.letters())
 
         shop.is_mended = True
         # Slow enough for the replay to outlast its kills.
@@ -191,6 +192,7 @@ def drill(desk, node, rounds, seed):
         "lost_in_replay": len(shop.confirmed - shop.handled.keys()),
         "corrupt": shop.corrupt,
         "repeated_letters": letters.total() - len(letters),
+        "marked_repeats": marked,
         "repeated_sends": sum(len(of_order) - 1 for of_order in sends if of_order),
         "same_send_id": sum(len(of_order) - len(set(of_order)) for of_order in sends),
     }

@@ -35,11 +35,12 @@ def test_only_a_rejection_is_retried_by_default(desk):
     desk.declare_queue("overflows", dead="dead", arguments={"x-max-length": 0})
     desk.declare_queue("loops", dead="dead", arguments={"x-queue-type": "quorum", "x-delivery-limit": 1})
     desk.start("", "--watch", "dead")
-    desk.fail("rejects")
     for queue in ("expires", "overflows", "loops"):
         desk.publish(queue)
     for _ in range(2):
         kit.reject_next(desk.amqp, "loops", requeue=True)
+    desk.wait_for_letters(3)
+    desk.fail("rejects")
 
     letters = {letter["queue"]: letter for letter in desk.wait_for_letters(4)}
     assert {queue: (letter["reason"], letter["state"]) for queue, letter in letters.items()} == {

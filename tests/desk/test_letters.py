@@ -137,17 +137,14 @@ def test_discard_and_prune_touch_what_they_name_and_are_audited(shop):
     ]
 
 
-def test_a_discarded_letter_is_not_retried(desk):
+def test_a_discard_calls_off_a_retry(desk):
     desk.declare_queue("orders", dead="dead")
-    desk.declare_queue("mails", dead="dead")
-    desk.start(WATCH + '[[rule]]\nretry = { delay = "4s", jitter = 0 }')
+    desk.start(WATCH + '[[rule]]\nretry = { delay = "1h" }')
     desk.fail("orders")
-    desk.fail("mails")
-    desk.wait_for_letters(2)
-    desk.run("letters", "discard", "--queue", "orders", "--yes")
-    # It was due later than the discarded one.
-    desk.get("mails")
-    assert desk.depth("orders") == 0
+    (letter,) = desk.wait_for_letters(1, state="waiting")
+    assert letter["due"]
+    desk.run("letters", "discard", letter["id"], "--yes")
+    desk.wait_for_letters(1, state="discarded", due=None)
 
 
 def test_closed_letters_go_after_their_time_and_review_only_when_told(desk):
@@ -168,6 +165,8 @@ def test_a_full_ledger_leaves_letters_in_the_broker_and_says_so(desk):
     desk.start('[ledger]\nmax_size = "4MiB"\n' + KEEP)
     desk.fail("orders", os.urandom(5 << 20))
     (large,) = desk.wait_for_letters(1)
+    # The size of a PostgreSQL ledger is measured only now and then.
+    wait_until(lambda: desk.api.call("GET", "/status")["ledger"]["bytes"] > 4 << 20, "the ledger's size")
     desk.fail_all("orders", [b"waits"] * 3)
 
     wait_until(lambda: "ledger is full" in desk.logged() and desk.depth("dead") == 3, "the desk to stop taking")
