@@ -241,3 +241,45 @@ def test_the_examples_run_there_with_the_two_edits(here, there):
         return BINDING.sub(twin, program.replace(PLAIN_TYPE, "ExchangeType.DIRECT, durable=True"))
 
     run_examples(there, edited)
+
+
+def test_what_waits_for_a_desk_outlives_policies_and_its_own_ttl(here, there):
+    here.management.call("PUT", f"/policies/{here.vhost}/all", {"pattern": ".*", "definition": {"message-ttl": 500}})
+    here.management.call(
+        "PUT", f"/policies/{here.vhost}/but", {"pattern": "^due$", "definition": {"max-length": 9}, "priority": 1}
+    )
+    here.declare_queue("due")
+    here.amqp.exchange_declare("later", **DELAYED)
+    here.amqp.queue_bind("due", "later", "#")
+    for expiration in ("600000", "400"):
+        here.publish(
+            "k", b"waited", "later", headers={"x-delay": 3_600_000}, expiration=expiration, message_id=expiration
+        )
+    here.run(*migrate(there, "--yes"))
+    time.sleep(1)
+    there.start("")
+    wait_until(lambda: len(there.rows("scheduled", "list")) == 2, "the scheduled messages")
+    there.run("scheduled", "move", "600000", "--at", "now")
+    released = there.get("due")
+    assert released.properties.expiration == "600000"
+    assert "x-restante-expiration" not in released.headers
+
+
+def test_an_operator_policy_on_every_queue_is_refused(here, there):
+    here.management.call(
+        "PUT", f"/operator-policies/{here.vhost}/all", {"pattern": ".*", "definition": {"expires": 60_000}}
+    )
+    assert "operator policy all" in here.run(*migrate(there, "--yes"), status=1).stderr
+
+
+def test_one_stuck_queue_holds_up_no_other(here, there):
+    for queue in ("odd", "plain"):
+        here.declare_queue(queue)
+        fill(here, queue, 2)
+    here.publish("odd", b"crowded", headers={"h": "x" * 131_020})
+    here.publish("odd", b"behind")
+    here.publish(here.amqp.queue_declare("").method.queue, b"a reply")
+    done = here.run(*migrate(there, "--yes"), status=1)
+    assert "server-named" in done.stdout
+    assert "do not fit" in done.stderr
+    assert (there.depth("plain"), kit.bodies(drain(there, "odd")), here.depth("odd")) == (2, [b"0", b"1"], 2)

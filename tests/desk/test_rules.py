@@ -1,5 +1,6 @@
 """Retries, and the other things that a rule can do with a letter."""
 
+import json
 import signal
 
 import kit
@@ -181,3 +182,32 @@ def test_a_retry_whose_queue_is_gone_or_full_stays_in_review(desk):
     problems = {letter["queue"]: letter["problem"] for letter in desk.wait_for_letters(2, state="review")}
     assert "does not exist" in problems["gone"]
     assert "full" in problems["full"]
+
+
+def test_a_forwarded_letter_is_retried_with_its_new_key(desk):
+    desk.declare_queue("unpaid", dead="dead", arguments={"x-message-ttl": 0})
+    desk.declare_queue("cancel", dead="dead")
+    desk.start(
+        '[[rule]]\nmatch = { reason = "expired" }\nforward = { routing_key = "cancel" }\n'
+        '[[rule]]\nretry = { attempts = 1, delay = "10ms" }',
+        *("--watch", "dead"),
+    )
+    desk.publish("unpaid", b"order")
+    assert [desk.reject("cancel").method.routing_key for _ in range(2)] == ["cancel", "cancel"]
+    desk.wait_for_letters(1, state="review", queue="cancel", attempts=1)
+
+
+def test_attempts_are_counted_through_a_kicks_report(desk):
+    desk.declare_queue("mail")
+    desk.declare_queue("mail-error")
+    desk.start('[[rule]]\nretry = { attempts = 2, delay = "10ms" }', "--watch", "mail-error")
+    desk.publish("mail", b"hello")
+    for _ in range(3):
+        report = {"error": "boom", "num_attempts": 1, "properties": {"headers": desk.get("mail").properties.headers}}
+        desk.publish("mail-error", b"hello", headers={"retry_info": json.dumps(report)})
+    desk.wait_for_letters(1, state="review", attempts=2)
+
+
+def test_an_empty_search_cannot_widen_a_prune(desk):
+    desk.start("")
+    assert desk.api.post("/letters/prune", json={"filter": {"search": ""}}).status_code == 400

@@ -174,7 +174,12 @@ fn take(
     let mut sure_twin = None;
     let mut record = match known {
         Known::Rejoins(mut record) => {
+            let was_forwarded = record.send.as_ref().is_some_and(|send| send.kind == SendKind::Forward);
             changes.came_back(&mut record)?;
+            // Its new queue routes its letters by the key that it came with.
+            if was_forwarded {
+                record.origin = arrival.origin.clone();
+            }
             record.cause = changes.cause(&arrival.cause)?;
             record
         }

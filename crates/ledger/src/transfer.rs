@@ -14,9 +14,9 @@ const BATCH: i64 = 500;
 const IDENTITY: &str = "ledger.identity";
 
 impl Ledger {
-    /// Tells `progress` how many letters each batch moved. One that is being sent, or changes meanwhile, stays for
+    /// Tells `progress` how many letters each batch moved, and goes on if that returns true. One that is being sent, or changes meanwhile, stays for
     /// the next call.
-    pub async fn move_into(&self, target: &Self, mut progress: impl FnMut(u64)) -> Result<()> {
+    pub async fn move_into(&self, target: &Self, mut progress: impl FnMut(u64) -> bool) -> Result<()> {
         let identity = self.write(identity).await?;
         if identity == target.write(self::identity).await? {
             return Err(Error::Refused("the target ledger is this ledger, or a copy of it".into()));
@@ -36,7 +36,9 @@ impl Ledger {
                 records.retain(|record| !record.is_claimed && copied[&record.id] == (record.revision, record.events));
                 changes.delete(&records).map(|()| records.len() as u64)
             });
-            progress(deletion.await?);
+            if !progress(deletion.await?) {
+                return Ok(());
+            }
         }
         self.copy_audit_trail(target, format!("audit.copied-from.{identity}")).await
     }

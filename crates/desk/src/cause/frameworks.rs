@@ -235,6 +235,12 @@ fn kicks<'a>(headers: &Headers<'a>, taken_from: &str) -> Option<Report<'a>> {
     })
 }
 
+/// Kicks drops a message's headers, and keeps them in its report.
+pub fn headers_kept_by_kicks(message: &Message) -> Option<Json> {
+    let info: Json = serde_json::from_slice(bytes(message.header("retry_info"))?).ok()?;
+    info.get(0).unwrap_or(&info).pointer("/properties/headers").cloned()
+}
+
 fn celery<'a>(headers: &Headers<'a>) -> Option<Report<'a>> {
     let task = bytes(headers.celery_task)?;
     Some(Report {

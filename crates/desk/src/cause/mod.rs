@@ -19,7 +19,7 @@ use restante_amqp::{Message, Value};
 
 use self::deaths::{Death, Deaths};
 pub use self::easynetq::unwrapped;
-pub use self::frameworks::Framework;
+pub use self::frameworks::{Framework, headers_kept_by_kicks};
 use self::headers::Headers;
 pub use self::mask::mask;
 pub(crate) use self::text::is_unprintable;

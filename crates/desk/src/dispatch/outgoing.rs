@@ -69,6 +69,6 @@ pub fn message(claim: &Claim, address: Address, may_keep_user: impl Fn(&[u8]) ->
     Ok(Message { exchange, routing_key, properties: encoded.into(), body: stored.body.clone() })
 }
 
-fn is_ttl(text: &[u8]) -> bool {
+pub fn is_ttl(text: &[u8]) -> bool {
     str::from_utf8(text).ok().and_then(|text| text.parse::<u64>().ok()).is_some_and(|millis| millis <= TEN_YEARS_MS)
 }

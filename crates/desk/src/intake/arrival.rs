@@ -98,8 +98,14 @@ fn text<'a>(message: &'a Message, header: &str) -> Option<&'a str> {
 }
 
 fn echo(message: &Message) -> Option<Echo> {
-    let letter = text(message, LETTER_HEADER)?.parse().ok()?;
-    Some(Echo { letter, send: text(message, ID_HEADER).and_then(|id| id.parse().ok()) })
+    let read = |letter: &str, send: Option<&str>| {
+        Some(Echo { letter: letter.parse().ok()?, send: send.and_then(|id| id.parse().ok()) })
+    };
+    if let Some(letter) = text(message, LETTER_HEADER) {
+        return read(letter, text(message, ID_HEADER));
+    }
+    let headers = cause::headers_kept_by_kicks(message)?;
+    read(headers[LETTER_HEADER].as_str()?, headers[ID_HEADER].as_str())
 }
 
 /// Returns whether a fresher topology could tell nothing more.

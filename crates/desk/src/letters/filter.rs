@@ -129,7 +129,11 @@ impl Filter {
         self.revision.as_deref().map(|text| read(text).ok_or_else(invalid)).transpose()
     }
 
-    fn check_limits(&self) -> Result<()> {
+    fn check(&self) -> Result<()> {
+        // It would pass for a filter, and pick nothing out.
+        if self.search.as_deref() == Some("") {
+            return Err(Error::Invalid("the text to search for is empty".into()));
+        }
         let search = self.search.as_ref().map_or(0, String::len);
         for (found, most, what) in [
             (self.id.len(), IDS, "ids"),
@@ -172,7 +176,7 @@ impl Filter {
 impl Desk {
     /// `states` apply if the filter names none.
     pub(crate) async fn select(&self, caller: &Caller, filter: &Filter, states: &[State]) -> Result<Selected> {
-        filter.check_limits()?;
+        filter.check()?;
         let pinned = filter.pinned()?;
         let now = match pinned {
             Some((_, at)) => at,

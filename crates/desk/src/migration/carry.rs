@@ -9,6 +9,7 @@ use restante_amqp::{Message, Properties, Value};
 use serde::{Deserialize, Deserializer};
 
 use crate::dispatch::USER_HEADER;
+use crate::scheduled::EXPIRATION_HEADER;
 
 #[derive(Deserialize)]
 pub struct Content {
@@ -24,23 +25,37 @@ fn decoded<'de, D: Deserializer<'de>>(text: D) -> Result<Bytes, D::Error> {
     STANDARD.decode(String::deserialize(text)?).map(Bytes::from).map_err(serde::de::Error::custom)
 }
 
+#[derive(Clone, Copy)]
+pub enum Ttl {
+    /// With so many milliseconds left, if it has one.
+    Running(Option<u64>),
+    /// It starts when the message is due.
+    NotBegun,
+}
+
 /// What changes on the way.
 pub struct Terms<'a> {
     pub exchange: &'a str,
     /// The message's id here.
     pub id: &'a str,
-    pub expires_in_ms: Option<u64>,
+    pub ttl: Ttl,
     /// Whose `user_id` the target takes. `None` is anyone's.
     pub user: Option<&'a str>,
     pub headers: &'a [(&'a str, &'a str)],
 }
 
+impl Ttl {
+    fn left(self) -> Option<u64> {
+        if let Self::Running(left) = self { left } else { None }
+    }
+}
+
 impl Content {
     pub fn carry(&self, terms: Terms) -> Message {
         let mut properties = Properties::trusted(&self.properties);
-        let (old, expiration) =
-            (properties.headers.unwrap_or_default(), terms.expires_in_ms.map(|millis| millis.to_string()));
-        properties.expiration = expiration.as_deref().map(str::as_bytes).or(properties.expiration);
+        let (old, left) = (properties.headers.unwrap_or_default(), terms.ttl.left().map(|millis| millis.to_string()));
+        properties.expiration = left.as_deref().map(str::as_bytes).or(properties.expiration);
+        let put_off = properties.expiration.take_if(|_| matches!(terms.ttl, Ttl::NotBegun));
         let moved_user = properties.user_id.take_if(|user| terms.user.is_some_and(|own| own.as_bytes() != *user));
         // A transient message's id can come again after a restart, and a consumer must not take it for a repeat.
         let id = format!("moved-{}-{:08x}", terms.id, crc32fast::hash(&self.body));
@@ -52,6 +67,7 @@ impl Content {
             old.copy_entries(out, |name| name != b"x-delivery-count" && !is_replaced(name));
             terms.headers.iter().for_each(|(name, value)| write_entry(out, name, Value::text(value)));
             moved_user.inspect(|user| write_entry(out, USER_HEADER, Value::Text(user)));
+            put_off.inspect(|ttl| write_entry(out, EXPIRATION_HEADER, Value::Text(ttl)));
             if !has_id {
                 write_entry(out, ID_HEADER, Value::text(&id));
             }

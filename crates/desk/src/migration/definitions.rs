@@ -2,15 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use restante_amqp::pattern::Expression;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::plan::Differences;
 use super::target::Target;
+use crate::scheduled::INTAKE_PREFIX;
+use crate::topology::{DEAD_LETTERS, RETURN_EXCHANGE};
+use crate::{Error, Result};
 
 const DELAYED_TYPE: &str = "x-delayed-message";
 /// A quorum queue refuses these.
 const CLASSIC_ARGUMENTS: [&str; 4] = ["x-max-priority", "x-queue-mode", "x-queue-version", "x-queue-master-locator"];
+
+/// The keys by which a policy can cost a queue its messages.
+const LIMITS: [&str; 5] = ["message-ttl", "expires", "max-length", "max-length-bytes", "delivery-limit"];
+const SHIELD: &str = "restante.own-queues";
 
 type Object = Map<String, Value>;
 
@@ -114,6 +122,56 @@ impl Definitions {
         spare(&mut self.parameters, &there.parameters, "operator policies", ["vhost", "name"], &["value"]);
         spare(&mut self.queues, &there.queues, "queues", ["vhost", "name"], &["durable", "arguments"]);
         spare(&mut self.exchanges, &there.exchanges, "exchanges", ["vhost", "name"], &["type", "durable", "arguments"]);
+    }
+
+    /// A policy for every queue would also expire or drop what waits in the desk's own, until a desk is attached.
+    pub fn shield_own_queues(
+        &mut self,
+        vhosts: &[String],
+        delaying: &BTreeSet<(String, String)>,
+        there: &Self,
+        differences: &mut Differences,
+    ) -> Result<()> {
+        for vhost in vhosts {
+            let exchanges = delaying.iter().filter(|(its, _)| its == vhost).map(|(_, name)| name.as_str());
+            let intakes = exchanges.chain([RETURN_EXCHANGE]).map(|exchange| format!("{INTAKE_PREFIX}{exchange}"));
+            let own: Vec<String> = intakes.chain([DEAD_LETTERS.into()]).collect();
+            let endangers = |policy: &Object| {
+                let has = |key| policy.get("definition").is_some_and(|definition| definition.get(key).is_some());
+                !matches!(text(policy, "apply-to"), "exchanges" | "classic_queues" | "streams")
+                    && LIMITS.into_iter().any(has)
+                    && Expression::new(text(policy, "pattern"))
+                        .is_ok_and(|it| own.iter().any(|name| it.is_found_in(name)))
+            };
+            let is_here = |policy: &&Object| text(policy, "vhost") == vhost;
+            let mut operators = self.parameters.iter().chain(&there.parameters).filter(is_here);
+            if let Some(policy) = operators.find(|it| it.get("value").and_then(Value::as_object).is_some_and(endangers))
+            {
+                return Err(Error::Conflict(format!(
+                    "operator policy {} would limit the desk's own queues, and lose what waits there; let its pattern pass over \
+                     names that start with `restante.`",
+                    label_of(policy)
+                )));
+            }
+            let policies: Vec<_> = self.policies.iter().chain(&there.policies).filter(is_here).collect();
+            let priorities = policies
+                .iter()
+                .filter(|policy| endangers(policy))
+                .map(|policy| policy.get("priority").and_then(Value::as_i64));
+            let Some(highest) = priorities.map(Option::unwrap_or_default).max() else { continue };
+            let shield = json!({
+                "vhost": vhost, "name": SHIELD, "pattern": r"^restante\.(dead-letters$|delayed\.)", "apply-to": "queues",
+                "priority": highest.saturating_add(1), "definition": { "overflow": "reject-publish" },
+            });
+            self.policies.extend(shield.as_object().cloned());
+            differences.add(
+                &format!(
+                    "In these virtual hosts the policy {SHIELD} keeps your policies' limits off the desk's own queues"
+                ),
+                vhost.clone(),
+            );
+        }
+        Ok(())
     }
 
     /// The account that moves the messages needs every permission in every virtual host.

@@ -98,6 +98,7 @@ impl Desk {
                 .extend(twins.filter_map(|twin| Some((vhost.clone(), twin.name.strip_suffix(TWIN_SUFFIX)?.into()))));
         }
         definitions.spare(&there, &mut differences);
+        definitions.shield_own_queues(&vhosts, &delaying, &there, &mut differences)?;
         definitions.admit(target.broker.user(), &vhosts, &there, &mut differences);
 
         let mut amounts = Amounts { scheduled: scheduled::count(self).await?, ..Amounts::default() };
@@ -134,7 +135,12 @@ fn compare_queues(topology: &Topology, target: &Target, differences: &mut Differ
     for queue in topology.queues().iter().filter(|queue| !queue.is_own) {
         let mut add =
             |applies: bool, text| applies.then(|| differences.add(text, label(topology.vhost(), &queue.name)));
-        if add(queue.exclusive, "These exclusive queues belong to their connections, and are not moved").is_some() {
+        if add(
+            !queued::is_movable(&queue.name, queue.exclusive),
+            "These exclusive or server-named queues belong to their clients, and are not moved",
+        )
+        .is_some()
+        {
             continue;
         }
         let has_retry = target.is_at_least(4, 3) && (queue.kind == QueueKind::Quorum || target.makes_quorum_queues);

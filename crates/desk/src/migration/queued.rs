@@ -2,19 +2,23 @@
 //!
 //! They are never delivered here, so an interruption neither reorders them nor counts toward a delivery limit.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::time::Duration;
 
 use restante_amqp::Table;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::carry::{Content, Terms};
+use super::carry::{Content, Terms, Ttl};
 use super::run::{IMMINENT, Run};
 use crate::topology::{OWN_ARGUMENT, Overflow, UNROUTED_QUEUE};
-use crate::{Desk, Result, own};
+use crate::{Desk, Error, Result, own};
 
 /// An interruption repeats this many at most.
 const BATCH: u64 = 250;
+/// The most that one look shows.
+const PEEK: u64 = 10_000;
 
 #[derive(Deserialize)]
 pub struct Queue {
@@ -47,12 +51,16 @@ struct Peeked {
     content: Content,
 }
 
-/// All but the exclusive ones.
+/// Exclusive and server-named queues belong to their clients, and RabbitMQ would not take their names.
+pub fn is_movable(name: &str, is_exclusive: bool) -> bool {
+    !is_exclusive && (name == UNROUTED_QUEUE || !name.starts_with("amq."))
+}
+
 pub async fn list(desk: &Desk) -> Result<Vec<Queue>> {
     let columns =
         "vhost,name,exclusive,arguments,consumers,messages,messages_ready,messages_unacknowledged,messages_delayed";
     let mut queues: Vec<Queue> = desk.broker().api().get(&["queues"], &[("columns", columns)]).await?;
-    queues.retain(|queue| !queue.exclusive);
+    queues.retain(|queue| is_movable(&queue.name, queue.exclusive));
     for queue in &mut queues {
         let is_own = queue.name == UNROUTED_QUEUE || queue.arguments.get(OWN_ARGUMENT).is_some();
         queue.is_the_desks = is_own || (desk.settings().serves(&queue.vhost) && desk.takes(&queue.vhost, &queue.name));
@@ -62,8 +70,8 @@ pub async fn list(desk: &Desk) -> Result<Vec<Queue>> {
 }
 
 impl Run {
-    /// Returns why some queues could not be emptied.
-    pub async fn move_queued(&self) -> Result<Vec<String>> {
+    /// `stuck` has why a queue cannot be emptied, by virtual host and name. Those are not tried again.
+    pub async fn move_queued(&self, stuck: &mut BTreeMap<(String, String), String>) -> Result<()> {
         let mut filled = Vec::new();
         for queue in list(&self.desk).await?.into_iter().filter(|queue| queue.messages_ready > 0 && !queue.is_the_desks)
         {
@@ -75,16 +83,16 @@ impl Run {
         }
         // Old letters reach a dead-letter queue there before those that die there.
         filled.sort_by_key(|(feeds_another, ..)| *feeds_another);
-        let mut refusals = Vec::new();
         for (_, queue, limit) in filled {
-            let refusal = self.move_queue(&queue, limit).await?;
-            refusals.extend(
-                refusal.map(|why| {
-                    format!("a message of queue '{}' in '{}' was not moved: {why}", queue.name, queue.vhost)
-                }),
-            );
+            let Entry::Vacant(place) = stuck.entry((queue.vhost.clone(), queue.name.clone())) else { continue };
+            let why = match self.move_queue(&queue, limit).await {
+                Ok(None) => continue,
+                Ok(Some(why)) | Err(Error::NotFound(why) | Error::Forbidden(why)) => why,
+                Err(error) => return Err(error),
+            };
+            place.insert(format!("a message of queue '{}' in '{}' was not moved: {why}", queue.name, queue.vhost));
         }
-        Ok(refusals)
+        Ok(())
     }
 
     /// By a fanout exchange of its own, a message reaches this queue alone, whatever its key and headers.
@@ -101,6 +109,8 @@ impl Run {
         channel.bind_queue(name, &exchange, "", Table::default()).await?;
 
         let (api, mut left, mut refusal) = (self.desk.broker().api(), *messages_ready, None);
+        // How many at the front were about to expire, and so must be looked past.
+        let mut imminent = 0;
         while left > 0 && refusal.is_none() {
             self.begin(&format!("Moving queue {name}"))?;
             let room = match limit {
@@ -111,26 +121,36 @@ impl Run {
                 refusal = Some("the queue there is at its length limit, and would drop its oldest".into());
                 break;
             }
-            let count = BATCH.min(room).to_string();
-            let peeked: Vec<Peeked> = api.get(&["queues", vhost, name, "peek"], &[("count", &count)]).await?;
-            let is_imminent = |message: &&Peeked| {
-                message.expires_in_ms.is_some_and(|millis| Duration::from_millis(millis) < IMMINENT)
+            let count = PEEK.min(2 * imminent + BATCH);
+            let peeked: Vec<Peeked> =
+                api.get(&["queues", vhost, name, "peek"], &[("count", &count.to_string())]).await?;
+            let lasts = |message: &&Peeked| {
+                message.expires_in_ms.is_none_or(|millis| Duration::from_millis(millis) >= IMMINENT)
             };
-            let batch: Vec<_> = peeked.iter().filter(|message| !is_imminent(message)).collect();
+            let batch: Vec<_> = peeked.iter().filter(lasts).take(BATCH.min(room) as usize).collect();
+            imminent = peeked.iter().filter(|message| !lasts(message)).count() as u64;
             if batch.is_empty() {
+                if imminent == count && count < PEEK {
+                    continue;
+                }
                 break;
             }
             let carry = |Peeked { id, expires_in_ms, content }: &Peeked| {
                 content.carry(Terms {
                     exchange: &exchange,
                     id,
-                    expires_in_ms: *expires_in_ms,
+                    ttl: Ttl::Running(*expires_in_ms),
                     user: self.sender(),
                     headers: &[],
                 })
             };
-            let confirmed;
-            (confirmed, refusal) = self.publish(vhost, &batch.iter().copied().map(carry).collect::<Vec<_>>()).await;
+            // Nothing may overtake one that cannot be sent.
+            let messages: Vec<_> =
+                batch.iter().copied().map(carry).take_while(|message| channel.connection().fits(message)).collect();
+            let (confirmed, why) = self.publish(vhost, &messages).await;
+            refusal = why.or_else(|| {
+                (messages.len() < batch.len()).then(|| "its headers do not fit in RabbitMQ's frame".into())
+            });
             let ids: Vec<_> =
                 batch.iter().zip(confirmed).filter(|(_, is_there)| *is_there).map(|(message, _)| &message.id).collect();
             api.post::<serde::de::IgnoredAny>(&["queues", vhost, name, "remove"], &json!({ "ids": ids })).await?;

@@ -1,5 +1,6 @@
 //! A migration from its start to its end.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use restante_amqp::Message;
@@ -12,7 +13,7 @@ use crate::dispatch::{Published, Publishers};
 use crate::{Desk, Error, Result, own};
 
 /// What is about to expire or fall due is left to do so here, and moved from where that takes it.
-pub const IMMINENT: Duration = Duration::from_secs(2);
+pub const IMMINENT: Duration = Duration::from_secs(1);
 /// How long it waits for what is left to become movable.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// Each pass finds what arrived during the one before. After this many, someone is still publishing.
@@ -53,14 +54,19 @@ impl Run {
         self.desk.ledger().audit(act, prepared.plan.amounts.sum()).await?;
         self.define(prepared).await?;
         self.may_impersonate = self.target.broker.may_impersonate().await;
-        let (mut passes, mut progressed) = (0, Instant::now());
+        let (mut passes, mut progressed, mut stuck) = (0, Instant::now(), BTreeMap::new());
         loop {
             let before = self.progress.lock().moved;
-            let mut refusals = self.move_queued().await?;
+            self.move_queued(&mut stuck).await?;
+            let mut refusals: Vec<String> = stuck.values().cloned().collect();
             refusals.extend(self.move_scheduled().await?);
             if let Some(ledger) = &ledger {
+                let goes_on = |count| {
+                    self.count(|moved| moved.letters += count);
+                    self.begin("Moving the letters").is_ok()
+                };
                 self.begin("Moving the letters")?;
-                self.desk.ledger().move_into(ledger, |count| self.progress.lock().moved.letters += count).await?;
+                self.desk.ledger().move_into(ledger, goes_on).await?;
             }
             let left = self.left(ledger.is_some()).await?;
             if self.progress.lock().moved != before {
@@ -68,10 +74,11 @@ impl Run {
             } else if left.is_empty() || !refusals.is_empty() || progressed.elapsed() > PATIENCE {
                 return Ok(refusals.into_iter().chain(left).collect());
             } else {
-                tokio::time::sleep(IMMINENT / 4).await;
+                tokio::time::sleep(IMMINENT / 2).await;
             }
             if passes == PASSES {
-                return Ok(["messages keep arriving; stop your applications".into()].into_iter().chain(left).collect());
+                refusals.push("messages keep arriving; stop your applications".into());
+                return Ok(refusals.into_iter().chain(left).collect());
             }
         }
     }

@@ -11,7 +11,7 @@ use restante_amqp::delay::TIME_HEADER;
 use restante_ledger::{ScheduledChange, ScheduledQuery, Standing};
 use serde::Deserialize;
 
-use super::carry::{Content, Terms};
+use super::carry::{Content, Terms, Ttl};
 use super::run::{IMMINENT, Run};
 use crate::dispatch::{QUEUE_HEADER, bind_way_back};
 use crate::link::ApiError;
@@ -147,7 +147,7 @@ impl Run {
             messages.push(content.carry(Terms {
                 exchange: &twin_of(exchange),
                 id,
-                expires_in_ms: None,
+                ttl: Ttl::NotBegun,
                 user: self.sender(),
                 headers: &headers,
             }));

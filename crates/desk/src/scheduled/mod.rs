@@ -30,6 +30,9 @@ pub use view::{
 use crate::Glob;
 use crate::lock::Lock;
 
+/// Becomes a message's `expiration` when it is due. The property itself would run while it waits in the twin's queue.
+pub(crate) const EXPIRATION_HEADER: &str = "x-restante-expiration";
+
 #[derive(Clone, Debug)]
 pub struct ScheduledSettings {
     /// The queues that `x-delay-target` may name. The desk publishes with its own rights, so by default none.

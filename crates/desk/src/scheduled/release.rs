@@ -12,10 +12,11 @@ use restante_ledger::{Release, ReleaseOutcome, Releases};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
+use super::EXPIRATION_HEADER;
 use super::intake::Trouble;
 use super::twin::twin_of;
 use crate::desk::Running;
-use crate::dispatch::{LEASE, Published, QUEUE_HEADER, SHARED_POLL, USER_HEADER, Way};
+use crate::dispatch::{LEASE, Published, QUEUE_HEADER, SHARED_POLL, USER_HEADER, Way, is_ttl};
 use crate::pause::Pause;
 use crate::topology::RETURN_EXCHANGE;
 use crate::{Concern, Desk};
@@ -215,11 +216,14 @@ fn outgoing(
     let mut properties =
         properties.map_err(|error| unsendable(format!("its properties are not valid AMQP: {error}")))?;
     let (headers, moved_user) = (stored.headers(), properties.user_id.take_if(|user| !may_keep_user(user)));
+    let put_off = headers.get(EXPIRATION_HEADER).and_then(Value::as_text).filter(|text| is_ttl(text));
+    properties.expiration = put_off.or(properties.expiration);
     let (served, mut encoded) = (delay::served(headers), Vec::with_capacity(stored.properties.len() + 64));
     properties.write_with_headers(&mut encoded, |out| {
         headers.copy_entries(out, |name| match str::from_utf8(name).unwrap_or_default() {
             DELAY_HEADER => served.is_none(),
             ID_HEADER => false,
+            EXPIRATION_HEADER => put_off.is_none(),
             USER_HEADER => moved_user.is_none(),
             // These would take it to further queues.
             "CC" | "BCC" | QUEUE_HEADER => target.is_none(),
