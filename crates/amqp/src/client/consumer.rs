@@ -19,7 +19,8 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    fn bytes(&self) -> usize {
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
         let Message { exchange, routing_key, properties, body } = &self.message;
         size_of::<Self>() + exchange.len() + routing_key.len() + properties.len() + body.len()
     }
@@ -110,7 +111,12 @@ impl Consumer {
 
     /// Waits for one delivery, and takes up to `max` of those that have come. Dropping the future loses nothing.
     pub async fn next_batch(&mut self, max: usize) -> Result<Vec<Delivery>, Error> {
-        poll_fn(|context| self.poll_batch(context, max.max(1))).await
+        poll_fn(|context| self.poll_batch(context, 1, max.max(1))).await
+    }
+
+    /// Like [`Self::next_batch`], but waits until `count` have come, which may be never.
+    pub async fn full_batch(&mut self, count: usize) -> Result<Vec<Delivery>, Error> {
+        poll_fn(|context| self.poll_batch(context, count, count.max(1))).await
     }
 
     /// Ends the deliveries, and takes all that have come.
@@ -122,11 +128,11 @@ impl Consumer {
         Ok(channel.inboxes.extract_if(.., |inbox| inbox.tag == self.tag).flat_map(|inbox| inbox.deliveries).collect())
     }
 
-    fn poll_batch(&self, context: &Context, max: usize) -> Poll<Result<Vec<Delivery>, Error>> {
+    fn poll_batch(&self, context: &Context, least: usize, max: usize) -> Poll<Result<Vec<Delivery>, Error>> {
         let mut state = self.channel.lock();
         let (channel, _) = state.channel(self.channel.id())?;
         let inbox = channel.inbox(self.tag.as_bytes()).expect("an open channel keeps its consumers' inboxes");
-        let batch = inbox.take(max);
+        let batch = if inbox.deliveries.len() >= least { inbox.take(max) } else { Vec::new() };
         if !batch.is_empty() {
             wake(&mut state.reader);
             return Poll::Ready(Ok(batch));

@@ -34,6 +34,9 @@ impl AsRef<Arrival> for Judged {
 }
 
 impl Source for DeadLetters {
+    /// With whether it has had retries elsewhere.
+    type Read = (Arrival, bool);
+
     fn vhost(&self) -> &str {
         &self.vhost
     }
@@ -46,19 +49,15 @@ impl Source for DeadLetters {
         if self.queue == DEAD_LETTERS { own::declare_dead_letters(connection).await } else { Ok(()) }
     }
 
-    async fn store(&self, desk: &Desk, deliveries: Vec<Delivery>) {
-        let read = |delivery| self.read(desk, delivery);
-        let (mut arrivals, were_retried): (Vec<_>, Vec<_>) = deliveries.into_iter().map(read).unzip();
+    async fn store(&self, desk: &Desk, batch: Vec<Self::Read>) {
+        let (mut arrivals, were_retried): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
         if !trace_all(&mut arrivals, desk.known_topology(&self.vhost, TOPOLOGY_AGE)) {
             trace_all(&mut arrivals, desk.topology_for_intake(&self.vhost).await);
         }
         desk.note_ages(&self.vhost, &self.queue, &arrivals);
         desk.take(arrivals.into_iter().zip(were_retried)).await;
     }
-}
 
-impl DeadLetters {
-    /// Also whether it has had retries elsewhere.
     fn read(&self, desk: &Desk, Delivery { message, redelivered, .. }: Delivery) -> (Arrival, bool) {
         let found = cause::diagnose(&message, &self.queue, desk.settings());
         let unwrapped = (found.framework == Some(Framework::EasyNetQ)).then(|| cause::unwrapped(&message)).flatten();

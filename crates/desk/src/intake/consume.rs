@@ -15,6 +15,8 @@ use crate::{Concern, Desk};
 /// The next batch arrives while one is stored.
 pub const PREFETCH: u16 = 500;
 const ROOM_CHECK: Duration = Duration::from_secs(1);
+/// The ledger is measured again once a queue has brought this part of its room. Letters take more there than here.
+const ROOM_SHARE: u64 = 32;
 /// A consumer that lasted this long was no failure to start.
 const STEADY: Duration = Duration::from_secs(5);
 
@@ -23,12 +25,16 @@ pub trait Source: Send + Sync + 'static {
     /// A crash between a commit and its acknowledgement repeats this many at most.
     const BATCH: usize = 250;
 
+    type Read: Send;
+
     fn vhost(&self) -> &str;
     fn queue(&self) -> &str;
     /// Declares what is the desk's own.
     fn prepare(&self, connection: &Connection) -> impl Future<Output = Result<(), Error>> + Send;
+    /// The work that can be done while the batch before is being stored.
+    fn read(&self, desk: &Desk, delivery: Delivery) -> Self::Read;
     /// Returns once they are on disk, however long that takes.
-    fn store(&self, desk: &Desk, deliveries: Vec<Delivery>) -> impl Future<Output = ()> + Send;
+    fn store(&self, desk: &Desk, batch: Vec<Self::Read>) -> impl Future<Output = ()> + Send;
 }
 
 impl Desk {
@@ -59,7 +65,7 @@ impl Desk {
 
     async fn subscribe(&self, source: &impl Source, progress: &Progress) -> Option<Consumer> {
         let (vhost, queue, health) = (source.vhost(), source.queue(), &self.0.health);
-        while !self.has_room().await {
+        while self.room().await == 0 {
             tokio::time::sleep(ROOM_CHECK).await;
         }
         let connection = match self.0.consuming.get(vhost).await {
@@ -120,37 +126,64 @@ impl Desk {
         progress: &Progress,
         running: &mut Running,
     ) -> Result<(), Error> {
-        let channel: Channel = consumer.channel().clone();
-        while let Some(batch) = running.unless_stopped(consumer.next_batch(self.in_doubt(S::BATCH))).await {
-            let batch = batch?;
-            let Some(last) = batch.last().map(|delivery| delivery.tag) else { continue };
-            if !self.has_room().await {
-                break;
+        let (channel, size) = (consumer.channel().clone(), self.in_doubt(S::BATCH));
+        let read = |deliveries: Vec<Delivery>| Batch {
+            last: deliveries.last().map_or(0, |delivery| delivery.tag),
+            bytes: deliveries.iter().map(|delivery| delivery.bytes() as u64).sum(),
+            items: deliveries.into_iter().map(|delivery| source.read(self, delivery)).collect(),
+        };
+        let (mut ahead, mut allowance, mut measured) = (None, 0, Instant::now());
+        loop {
+            let next = async {
+                if let Some(batch) = ahead.take() { Ok(batch) } else { consumer.next_batch(size).await.map(read) }
+            };
+            let Some(Batch { last, bytes, items }) = running.unless_stopped(next).await.transpose()? else {
+                return Ok(());
+            };
+            if allowance < bytes || measured.elapsed() > ROOM_CHECK {
+                let room = self.room().await;
+                if room == 0 {
+                    return Ok(());
+                }
+                (allowance, measured) = (room / ROOM_SHARE, Instant::now());
             }
-            progress.in_hand.store(batch.len() as u64, Ordering::Relaxed);
+            allowance = allowance.saturating_sub(bytes);
+            progress.in_hand.store(items.len() as u64, Ordering::Relaxed);
+            let read_ahead = async {
+                // An error comes again with the next call.
+                ahead = consumer.full_batch(size).await.ok().map(read);
+                given_up(&channel).await;
+            };
             // While the ledger is away they are held, not given back: each return would count toward a quorum queue's
             // delivery limit. If the broker takes them back itself, they must not be stored as well.
             tokio::select! {
                 biased;
-                () = source.store(self, batch) => channel.ack(last, true),
-                () = given_up(&channel) => return Err(Error::Lost("the channel closed while the ledger was away".into())),
+                () = source.store(self, items) => channel.ack(last, true),
+                () = read_ahead => return Err(Error::Lost("the channel closed while the ledger was away".into())),
             }
-            progress.in_hand.store(0, Ordering::Relaxed);
+            progress.in_hand.store(ahead.as_ref().map_or(0, |batch| batch.items.len() as u64), Ordering::Relaxed);
         }
-        Ok(())
     }
 
-    async fn has_room(&self) -> bool {
-        let (used, most) = (self.insist(|| self.ledger().used_bytes()).await, self.settings().max_ledger_bytes);
-        if used < most {
+    /// In bytes.
+    async fn room(&self) -> u64 {
+        let room = self.settings().max_ledger_bytes.saturating_sub(self.insist(|| self.ledger().used_bytes()).await);
+        if room > 0 {
             self.0.health.clear(Concern::LedgerFull);
         } else {
             let message = "the ledger is full, so letters wait in the broker; make room with `restante letters prune`, \
                            or raise max_size in [ledger]";
             self.0.health.report(Concern::LedgerFull, message);
         }
-        used < most
+        room
     }
+}
+
+struct Batch<T> {
+    /// Its last delivery tag.
+    last: u64,
+    bytes: u64,
+    items: Vec<T>,
 }
 
 async fn given_up(channel: &Channel) {

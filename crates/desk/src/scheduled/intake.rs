@@ -110,6 +110,8 @@ impl Source for Delays {
     /// With a batch of releases, a dead desk repeats 300 at most.
     const BATCH: usize = 150;
 
+    type Read = Delivery;
+
     fn vhost(&self) -> &str {
         &self.vhost
     }
@@ -123,10 +125,13 @@ impl Source for Delays {
         Ok(())
     }
 
+    fn read(&self, _: &Desk, delivery: Delivery) -> Delivery {
+        Delivery { message: without_counts(delivery.message), ..delivery }
+    }
+
     async fn store(&self, desk: &Desk, deliveries: Vec<Delivery>) {
         let (mut arrivals, mut troubled, now) = (Vec::new(), Vec::new(), Timestamp::now());
         for Delivery { message, redelivered, .. } in deliveries {
-            let message = without_counts(message);
             // The default exchange would let anyone who may write to queues publish to an exchange.
             if message.exchange.is_empty() {
                 let text = format!("it was sent to the desk's queue, and not to '{}'", twin_of(&self.exchange));

@@ -1,5 +1,7 @@
 //! The ledger in one SQLite file, for one desk.
 
+mod folder;
+
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -7,6 +9,7 @@ use std::time::Duration;
 use rusqlite::types::{Assign, Null, ValueRef};
 use rusqlite::{Connection, ToSql, params_from_iter};
 
+use self::folder::Folder;
 use crate::database::{Database, Dialect, Fields, Mode, Row, Transaction, Value};
 use crate::error::{Error, Result};
 
@@ -19,6 +22,7 @@ const CACHED_STATEMENT_BYTES: usize = 700;
 
 pub struct Sqlite {
     path: PathBuf,
+    folder: Folder,
     /// Closed before the writer, which can then fold the log into the file.
     readers: Mutex<Vec<Connection>>,
     writer: Mutex<Connection>,
@@ -37,11 +41,12 @@ impl Sqlite {
             let first = format!("PRAGMA page_size = 8192; PRAGMA application_id = {APPLICATION_ID}");
             writer.execute_batch(&first).map_err(|error| at(&error))?;
         }
-        // A larger log is folded into the file less often, and pages that change again and again are written once.
+        // The log starts anew only once the writer has folded the last of it itself.
         let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -8192;
-                        PRAGMA wal_autocheckpoint = 2000; PRAGMA journal_size_limit = 33554432";
+                        PRAGMA wal_autocheckpoint = 6000; PRAGMA journal_size_limit = 67108864";
         writer.execute_batch(settings).map_err(|error| at(&error))?;
-        Ok(Self { path: path.into(), readers: Mutex::default(), writer: Mutex::new(writer) })
+        let folder = Folder::start(path, connect(path)?).map_err(|error| at(&error))?;
+        Ok(Self { path: path.into(), folder, readers: Mutex::default(), writer: Mutex::new(writer) })
     }
 }
 
@@ -72,7 +77,9 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Database for Sqlite {
     fn transact(&self, mode: Mode, work: &mut dyn FnMut(&dyn Transaction) -> Result<()>) -> Result<()> {
         if mode != Mode::Read {
-            return run(&lock(&self.writer), "BEGIN IMMEDIATE", work);
+            let outcome = run(&lock(&self.writer), "BEGIN IMMEDIATE", work);
+            self.folder.note_commit();
+            return outcome;
         }
         let idle = lock(&self.readers).pop();
         let reader = idle.map_or_else(|| connect(&self.path), Ok)?;
