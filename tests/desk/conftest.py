@@ -43,7 +43,7 @@ def new_desk(request, engine, tmp_path_factory):
 
     On RabbitMQ each has a new virtual host, or that of the desk `beside`; `on` is a node other than the shared one.
     """
-    assert BINARY.is_file(), f"{BINARY} is missing; run `cargo build --release` or set RESTANTE_BIN"
+    assert BINARY.is_file(), f"{BINARY} is missing; run `cargo build` or set RESTANTE_BIN"
     is_marked = engine == "rabbitmq" and request.node.get_closest_marker("on_postgres")
     ledger = os.environ.get("DESK_LEDGER", "postgres" if is_marked else "sqlite")
     new_url = request.getfixturevalue("new_ledger") if ledger == "postgres" else lambda: None

@@ -16,7 +16,7 @@ import pika
 import kit
 
 ROOT = Path(__file__).resolve().parents[2]
-BINARY = Path(os.environ.get("RESTANTE_BIN", ROOT / "target/release/restante")).resolve()
+BINARY = Path(os.environ.get("RESTANTE_BIN", ROOT / "target/debug/restante")).resolve()
 #: A developer's own RESTANTE_* settings must not reach the broker under test.
 ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith("RESTANTE_")}
 ENVIRONMENT["RESTANTE_CONFIG"] = os.devnull
@@ -108,8 +108,10 @@ class Broker:
                 with contextlib.suppress(pika.exceptions.AMQPError):
                     connection.close()
             # pytest shows this only for a test that failed.
-            print(self.log.read_text())
+            print(logged := self.log.read_text())
             shutil.rmtree(self.directory)
+        # A debug build outlives the panic of a task, which ends a release build.
+        assert "panicked at" not in logged
 
     def channel(self, confirm=True):
         """A channel on a connection of its own. With `confirm`, a publish returns once the broker has the message."""

@@ -12,7 +12,7 @@ from broker import BINARY, Broker, ConfiguredBroker
 @pytest.fixture
 def new_broker(request, tmp_path_factory):
     """A factory of brokers that have not started yet; its arguments are flags for `serve`."""
-    assert BINARY.is_file(), f"{BINARY} is missing; run `cargo build --release` or set RESTANTE_BIN"
+    assert BINARY.is_file(), f"{BINARY} is missing; run `cargo build` or set RESTANTE_BIN"
 
     def make(*flags):
         broker = Broker(tmp_path_factory.mktemp("broker"), flags)
