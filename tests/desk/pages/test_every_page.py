@@ -30,7 +30,7 @@ def every_page(desk, visit, **options):
     letter = desk.letters("--state", "review")[0]["id"]
     (held,) = wait_until(lambda: desk.rows("scheduled", "list"), "the scheduled message")
     wait_until(lambda: desk.rows("alerts"), "an alert")
-    search = urlencode({"search": MARKUP, "queue": MARKUP, "header": MARKUP})
+    search = urlencode({"search": MARKUP, "queue": MARKUP, "header": f"x-error={MARKUP}"})
 
     page = visit(desk, **options)
     for path in [

@@ -32,9 +32,9 @@ def test_a_session_begins_with_the_right_password_and_ends_with_its_account(shop
     assert overview.headers["cache-control"] == "no-store"
     assert http.get("/api/v1/letters").status_code == 401
 
-    stolen = http.cookies.get_dict()
+    earlier = http.cookies.get_dict()
     http.post("/sign-out", data=hidden_fields(overview.text))
-    assert "/sign-in" in shop.http.get("/audit", cookies=stolen).url
+    assert "/sign-in" in shop.http.get("/audit", cookies=earlier).url
 
     http = session(shop, (user, password))
     shop.management.call("PUT", f"/users/{user}", {"password": "another", "tags": "management"})
@@ -116,7 +116,7 @@ def test_wrong_input_is_named_and_never_widens_an_action(shop):
     with_letters(shop, 1)
     http = session(shop)
     for path, status, advice in [
-        ("/discard?ticked=yes", 400, "No letter is selected"),
+        ("/discard?ticked_on=/letters", 400, "No letter is selected"),
         ("/discard?qeue=mails", 400, "no parameter"),
         ("/letters?since=soonish", 400, 'value="soonish"'),
         ("/letters?after=%ff", 400, "After must be"),

@@ -6,7 +6,6 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect
 
-import kit
 from browsing import follow, press, rows, schedule, shows
 from rig import KEEP, wait_until
 
@@ -97,9 +96,10 @@ def test_a_look_at_a_queue_disturbs_it_only_on_rabbitmq_and_only_when_asked(shop
 
 
 @built_in
-def test_a_route_to_nowhere_is_marked_and_has_its_finding(shop, visit):
-    shop.declare_queue("refunds", arguments={"x-dead-letter-exchange": "forgotten"})
-    page = visit(shop, "/routes")
+def test_a_route_to_nowhere_is_marked_and_has_its_finding(desk, visit):
+    desk.declare_queue("orders", dead="dead")
+    desk.declare_queue("refunds", arguments={"x-dead-letter-exchange": "forgotten"})
+    page = visit(desk.start(KEEP), "/routes")
     broken = page.locator(".card", has=page.locator(".edge.broken"))
     expect(broken.locator(".node")).to_contain_text(["refunds", "no such exchange"])
     expect(broken.locator(".finding")).to_contain_text("forgotten")
@@ -148,6 +148,7 @@ def test_ticked_letters_are_exported_and_discarded_without_script(shop, visit):
     press(page, "Discard…")
     press(page, "Discard 1 letter")
     shows(page, "Discarded 1 letter.")
+    expect(rows(page)).to_have_count(3)
     assert [letter["state"] for letter in shop.letters("--search", "Заказ")] == ["discarded"]
     assert len(shop.letters("--state", "review")) == 2
 
@@ -173,8 +174,8 @@ def test_the_keyboard_alone_selects_a_page_and_replays_it(shop, visit):
         tab_to("button.primary", "Enter")
     with page.expect_navigation():
         tab_to("button.primary", "Enter")
-    kit.wait_until(lambda: shop.depth("orders") == 50, 25, "the replay")
-    assert len(shop.letters("--state", "review")) == 1
+    shop.wait_for_letters(50, "--state", "sent")
+    assert (shop.depth("orders"), len(shop.letters("--state", "review"))) == (50, 1)
 
 
 @built_in

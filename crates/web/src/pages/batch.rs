@@ -5,6 +5,7 @@ use restante_desk::{Error, Filter, Result, State};
 use super::Visit;
 use super::filter_bar::Term;
 use super::link::Link;
+use super::sign_in::within_site;
 use super::text::Number;
 
 /// The letters that a page is about to act on.
@@ -12,14 +13,17 @@ pub struct Chosen {
     pub filter: Filter,
     /// The filter in words.
     pub terms: Vec<Term>,
+    /// The page on which they were ticked, if they were.
+    list: Option<String>,
 }
 
 impl Chosen {
     /// `others` are the action's own fields.
     pub async fn read(visit: &Visit, others: &[&str]) -> Result<Self> {
-        let filter = visit.fields.filter(&[others, &["token", "ticked", "planned"]].concat())?;
+        let filter = visit.fields.filter(&[others, &["token", "ticked_on", "planned"]].concat())?;
+        let list = visit.fields.get("ticked_on").map(|list| within_site(list).to_owned());
         // With no id the filter would mean every letter.
-        if visit.fields.get("ticked").is_some() && filter.id.is_empty() {
+        if list.is_some() && filter.id.is_empty() {
             return Err(Error::Invalid("no letter is selected; go back, and tick those that you mean".into()));
         }
         let mut described = Filter { id: Vec::new(), revision: None, ..filter.clone() };
@@ -33,18 +37,21 @@ impl Chosen {
             [id] => Some(("letter", id.clone())),
             ids => Some(("selected", (ids.len() as u64).counted("letter"))),
         };
-        Ok(Self { terms: ids.into_iter().chain(described.pairs()).map(Term::of).collect(), filter })
+        Ok(Self { terms: ids.into_iter().chain(described.pairs()).map(Term::of).collect(), filter, list })
     }
 
     /// The hidden fields of the form that confirms a plan.
     pub fn pinned(&self, revision: &str) -> Vec<(&'static str, String)> {
-        Filter { revision: Some(revision.into()), ..self.filter.clone() }.pairs()
+        let mut pairs = Filter { revision: Some(revision.into()), ..self.filter.clone() }.pairs();
+        pairs.extend(self.list.clone().map(|list| ("ticked_on", list)));
+        pairs
     }
 
     /// Where these letters are shown.
     pub fn page(&self) -> Link {
-        match self.filter.id.as_slice() {
-            [id] if id.bytes().all(|byte| byte.is_ascii_alphanumeric()) => Link::to(format!("/letters/{id}")),
+        match (&self.list, self.filter.id.as_slice()) {
+            (Some(list), _) => Link::to(list),
+            (None, [id]) if id.bytes().all(|byte| byte.is_ascii_alphanumeric()) => Link::to(format!("/letters/{id}")),
             _ => Link::filtered("/letters", &Filter { revision: None, ..self.filter.clone() }),
         }
     }

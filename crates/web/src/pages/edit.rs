@@ -6,6 +6,7 @@ use axum::extract::Path;
 use axum::response::{IntoResponse, Response};
 use restante_desk::portable::{BodyFormat, HeaderContent, HeaderValue, show_body};
 use restante_desk::{Edit, Entry, Error, Letter, Message, Result, State};
+use serde::de::IgnoredAny;
 
 use super::diff::Diff;
 use super::fields::Fields;
@@ -106,7 +107,8 @@ impl Draft {
         let headers = without_body(message).headers.unwrap_or_default().0.into_iter();
         let headers = headers.filter(|(name, _)| !name.contains(char::REPLACEMENT_CHARACTER)).take(HEADERS);
         let headers = headers.map(|(name, value)| Header { name, value: as_line(value), is_removed: false }).collect();
-        Self { body: as_area(&message.body), headers, new_name: String::new(), new_value: String::new() }
+        let body = as_area(&message.body).map(|text| indented(&message.body).unwrap_or(text));
+        Self { body, headers, new_name: String::new(), new_value: String::new() }
     }
 
     fn filled_in(&self, fields: &Fields) -> Self {
@@ -128,7 +130,10 @@ impl Draft {
 
     fn changes(&self, stored: &Self, entry: &Entry) -> Result<Edit> {
         let line_end = if entry.message.body.contains(&b'\r') { "\r\n" } else { "\n" };
-        let body = self.body.as_ref().filter(|_| self.body != stored.body).map(|body| body.replace('\n', line_end));
+        let in_its_style = |text: &String| {
+            indented(&entry.message.body).and_then(|_| compacted(text)).unwrap_or_else(|| text.replace('\n', line_end))
+        };
+        let body = self.body.as_ref().filter(|_| self.body != stored.body).map(in_its_style);
         let mut edit = Edit { version: Some(entry.version), body, ..Edit::default() };
         for (header, old) in self.headers.iter().zip(&stored.headers) {
             if header.is_removed {
@@ -155,6 +160,24 @@ fn as_area(body: &[u8]) -> Option<String> {
     (has_one_kind && !plain.contains(|letter: char| letter.is_control() && !"\n\t".contains(letter))).then_some(plain)
 }
 
+/// JSON with no white space is hard to edit. It is indented only if taking the white space out gives the same bytes.
+fn indented(body: &[u8]) -> Option<String> {
+    let shown = show_body(body, BODY_BYTES);
+    (compacted(&shown.text)?.as_bytes() == body).then_some(shown.text)
+}
+
+/// `None` unless it is JSON.
+fn compacted(text: &str) -> Option<String> {
+    serde_json::from_str::<IgnoredAny>(text).ok()?;
+    let (mut is_in_string, mut is_escaped) = (false, false);
+    let is_kept = |&letter: &char| {
+        is_in_string ^= letter == '"' && !is_escaped;
+        is_escaped = letter == '\\' && !is_escaped;
+        is_in_string || !letter.is_ascii_whitespace()
+    };
+    Some(text.chars().filter(is_kept).collect())
+}
+
 fn as_line(header: HeaderValue) -> Option<String> {
     let text = match header.value? {
         HeaderContent::Text(text) => text,
@@ -170,6 +193,17 @@ fn as_line(header: HeaderValue) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn compact_json_is_edited_indented_and_saved_compact() {
+        let body = r#"{"note":"a \" b\\","total":9.90}"#;
+        let text = indented(body.as_bytes()).unwrap();
+        assert_eq!(text.lines().count(), 4);
+        assert_eq!(compacted(&text.replace("9.90", "1.50")), Some(body.replace("9.90", "1.50")));
+        for other in [r#"{"spaced": 1}"#, r#"{"escaped":"\u00e9"}"#, "{broken"] {
+            assert_eq!(indented(other.as_bytes()), None);
+        }
+    }
 
     #[test]
     fn only_a_body_that_a_browser_gives_back_unharmed_is_offered() {

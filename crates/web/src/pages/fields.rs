@@ -9,7 +9,7 @@ use restante_desk::{Error, Filter, Paging, Result};
 
 use super::{Outcome, Screen};
 
-const FORM_TIME: Duration = Duration::from_secs(60);
+pub const FORM_TIME: Duration = Duration::from_secs(60);
 const FIELDS: usize = 20_000;
 pub const ROWS: u64 = 50;
 

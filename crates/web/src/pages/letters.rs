@@ -25,6 +25,7 @@ struct Letters<'a> {
     discardable: u64,
     may_change: bool,
     is_oldest_first: bool,
+    here: Link,
     other_order: Link,
     pager: Pager,
 }
@@ -58,6 +59,7 @@ pub async fn list(Extension(visit): Extension<Visit>) -> Outcome {
         discardable: count(State::OPEN).total() - count(State::OPEN).discarded,
         may_change: page.items.iter().any(|letter| visit.may_change(&letter.vhost, letter.guard())),
         is_oldest_first,
+        here: ordered(is_oldest_first).with_any("after", paging.after.as_ref()),
         other_order: ordered(!is_oldest_first),
         pager: Pager::by_key(ordered(is_oldest_first), paging.after.is_none(), page.next.as_ref()),
         letters: page.items,

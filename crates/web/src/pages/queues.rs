@@ -65,7 +65,10 @@ pub async fn list(Extension(visit): Extension<Visit>) -> Outcome {
         page: visit.fields.number("page")?,
         page_size: None,
     };
-    let page = visit.desk.queues(&visit.caller, query).await?;
+    let mut page = visit.desk.queues(&visit.caller, query).await?;
+    if !is_by_name {
+        page.queues.sort_by(|one, other| other.depth.cmp(&one.depth).then_with(|| one.name.cmp(&other.name)));
+    }
     let link = |by_name: bool| {
         let found = Link::to("/queues").with("vhost", &vhosts.chosen).with_any("search", search.as_ref());
         found.with_any("order", by_name.then_some("name"))

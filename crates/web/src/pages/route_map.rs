@@ -1,6 +1,6 @@
-//! Lays routes out on a grid, from left to right: a column for each rank, and a row for each branch.
+//! Lays routes out on a grid, from left to right: a column for each step, and a row for each branch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use askama::Template;
 use askama::filters::HtmlSafe;
@@ -10,13 +10,13 @@ use restante_desk::topology::Role;
 use super::link::Link;
 use super::text::{Number, Sentence};
 
-const NODE_WIDTH: usize = 168;
+const NODE_WIDTH: usize = 160;
 const NODE_HEIGHT: usize = 44;
-const COLUMN: usize = NODE_WIDTH + 104;
+const COLUMN: usize = NODE_WIDTH + 100;
 const ROW: usize = NODE_HEIGHT + 16;
 /// Around the grid. An edge that leads back turns within it.
 const MARGIN: usize = 20;
-const NAME_CHARACTERS: usize = 20;
+const NAME_CHARACTERS: usize = 19;
 const KEY_CHARACTERS: usize = 12;
 
 /// Nodes that are joined to each other, and to no others.
@@ -96,7 +96,7 @@ impl<'a> RouteMap<'a> {
 /// The column and the row of each. A node takes the free row nearest below the middle of those that lead to it.
 fn cells(routes: &Routes, members: &[usize]) -> BTreeMap<usize, (usize, usize)> {
     let mut columns = BTreeMap::<_, Vec<_>>::new();
-    members.iter().for_each(|&node| columns.entry(routes.nodes[node].rank).or_default().push(node));
+    steps(routes, members).into_iter().for_each(|(node, step)| columns.entry(step).or_default().push(node));
     let mut cells = BTreeMap::<usize, (usize, usize)>::new();
     for (column, nodes) in columns.into_values().enumerate() {
         let wish = |node: usize| {
@@ -115,6 +115,40 @@ fn cells(routes: &Routes, members: &[usize]) -> BTreeMap<usize, (usize, usize)> 
         }
     }
     cells
+}
+
+/// Every edge leads to a later step, except one that closes a ring, and each node is as near its targets as it can be.
+fn steps(routes: &Routes, members: &[usize]) -> BTreeMap<usize, usize> {
+    /// The depth is bounded by the nodes of a drawing.
+    fn visit(routes: &Routes, node: usize, seen: &mut BTreeSet<usize>, finished: &mut Vec<usize>) {
+        if seen.insert(node) {
+            targets(routes, node).for_each(|target| visit(routes, target, seen, finished));
+            finished.push(node);
+        }
+    }
+    let (mut starts, mut seen, mut finished) = (members.to_vec(), BTreeSet::new(), Vec::new());
+    starts.sort_by_key(|&node| routes.nodes[node].rank);
+    starts.into_iter().for_each(|node| visit(routes, node, &mut seen, &mut finished));
+    let finished = finished.as_slice();
+    let onward =
+        |place: usize| targets(routes, finished[place]).filter(move |target| finished[..place].contains(target));
+
+    let mut steps: BTreeMap<_, _> = members.iter().map(|&node| (node, 0)).collect();
+    for (place, node) in finished.iter().enumerate().rev() {
+        for target in onward(place) {
+            steps.insert(target, steps[&target].max(steps[node] + 1));
+        }
+    }
+    for (place, &node) in finished.iter().enumerate() {
+        if let Some(nearest) = onward(place).map(|target| steps[&target]).min() {
+            steps.insert(node, nearest - 1);
+        }
+    }
+    steps
+}
+
+fn targets(routes: &Routes, node: usize) -> impl Iterator<Item = usize> {
+    routes.edges.iter().filter(move |edge| edge.from == node).map(|edge| edge.to)
 }
 
 impl Node {
@@ -146,9 +180,10 @@ impl Edge {
     fn of(routes: &Routes, edge: &RouteEdge, from: (usize, usize), to: (usize, usize)) -> Self {
         let ((x1, y1), (x2, y2)) = ((from.0 + NODE_WIDTH, from.1 + NODE_HEIGHT / 2), (to.0, to.1 + NODE_HEIGHT / 2));
         let is_dead_letter = edge.kind == EdgeKind::DeadLetter;
-        let (path, label) = if x2 < x1 {
+        let (path, label) = if to.0 != from.0 + COLUMN {
+            // It goes round the nodes in its way, between two rows.
             let (lane, turn) = (y1.max(y2) + ROW / 2, MARGIN * 3 / 4);
-            (format!("M{x1} {y1}h{turn}V{lane}H{}V{y2}H{x2}", x2 - turn), (x2 + NODE_WIDTH + 12, lane - 5, "start"))
+            (format!("M{x1} {y1}h{turn}V{lane}H{}V{y2}H{x2}", x2 - turn), (x1 + turn + 6, y1 + 18, "start"))
         } else {
             // Dead letters converge and bindings fan out, so the keys go at the end where the edges are apart.
             let (bend, label) =
@@ -182,8 +217,6 @@ fn name_of(node: &RouteNode) -> &str {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use super::*;
 
     fn routes(ranks: &[u32], edges: &[(usize, usize)]) -> Routes {
@@ -200,6 +233,14 @@ mod tests {
         let edge = |&(from, to)| RouteEdge { from, to, kind: EdgeKind::Binding, keys: Vec::new(), broken: false };
         let (nodes, edges) = (ranks.iter().enumerate().map(node).collect(), edges.iter().map(edge).collect());
         Routes { nodes, edges, ..Routes::default() }
+    }
+
+    #[test]
+    fn only_an_edge_that_closes_a_ring_leads_back() {
+        let delayed_and_direct = routes(&[0, 1, 0, 1, 2], &[(0, 1), (2, 3), (3, 1), (1, 4)]);
+        assert_eq!(Vec::from_iter(steps(&delayed_and_direct, &[0, 1, 2, 3, 4]).into_values()), [1, 2, 0, 1, 3]);
+        let ring = routes(&[1, 0, 2], &[(1, 0), (0, 2), (2, 1)]);
+        assert_eq!(Vec::from_iter(steps(&ring, &[0, 1, 2]).into_values()), [1, 0, 2]);
     }
 
     #[test]

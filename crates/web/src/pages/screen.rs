@@ -112,7 +112,8 @@ impl Screen {
         let item = |section, label, path| Item { section, label, path, count: 0, unit: "", is_urgent: false };
         let in_review = status.letters.map_or(0, |letters| letters.review);
         let causes = groups.map_or(0, |groups| groups.len() as u64);
-        let alerts = desk.alerts(caller);
+        let mut alerts = desk.alerts(caller);
+        alerts.retain(|alert| alert.severity > AlertSeverity::Info);
         let (alerts, is_urgent) = (alerts.len() as u64, alerts.iter().any(|it| it.severity == AlertSeverity::Critical));
         let items = vec![
             Item { count: alerts, unit: "firing", is_urgent, ..item(Section::Overview, "Overview", "/") },

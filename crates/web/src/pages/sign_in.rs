@@ -6,7 +6,7 @@ use std::time::Instant;
 use askama::Template;
 use axum::Extension;
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, StatusCode, Uri, header};
+use axum::http::{HeaderMap, Uri, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use restante_desk::link::Credentials;
 
@@ -15,6 +15,7 @@ use super::link::Link;
 use super::screen::status_of;
 use super::sessions::Session;
 use super::text::Sentence;
+use super::visit::Refusal;
 use super::{Screen, Section, Visit};
 use crate::{Site, visitor};
 
@@ -39,8 +40,8 @@ pub async fn ask(uri: Uri) -> Response {
 
 pub async fn check(State(site): State<Site>, request: Request) -> Response {
     let (request, body) = request.into_parts();
-    if visitor::is_forged(&request) {
-        return Screen::failure(StatusCode::FORBIDDEN, "a page of another site may not sign you in here").alone();
+    if let Err(refusal) = Refusal::if_forged(&request) {
+        return refusal.after(body).await;
     }
     let fields = match Fields::of_form(body, FORM_BYTES).await {
         Ok(fields) => fields,
@@ -97,7 +98,7 @@ fn cookie_name(headers: &HeaderMap) -> String {
 }
 
 /// Browsers read `//host` and `/\host` as another site, and drop tabs and line ends before they do.
-fn within_site(next: &str) -> &str {
+pub fn within_site(next: &str) -> &str {
     let is_path = next.starts_with('/') && !next.starts_with("//") && !next.starts_with("/\\");
     if is_path && next.bytes().all(|byte| byte.is_ascii_graphic()) { next } else { "/" }
 }

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
+use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::Response;
+use futures_util::StreamExt;
 use restante_desk::{Caller, Desk, Error};
 
-use super::fields::Fields;
+use super::fields::{FORM_TIME, Fields};
 use super::sessions::Session;
 use super::{Screen, sign_in};
 use crate::{Site, visitor};
@@ -27,21 +30,15 @@ pub struct Visit {
     pub fields: Arc<Fields>,
 }
 
+/// The answer to a request that is not let in.
+pub struct Refusal(Box<Response>);
+
 pub async fn admit(State(site): State<Site>, request: Request, next: Next) -> Response {
     let (mut request, body) = request.into_parts();
     let is_form = !request.method.is_safe();
-    let detour = || sign_in::detour((!is_form).then_some(&request.uri));
-    if visitor::is_forged(&request) {
-        return Screen::failure(StatusCode::FORBIDDEN, "a page of another site may change nothing here").alone();
-    }
-    let Some(session) = sign_in::session_of(&site, &request.headers) else { return detour() };
-    let caller = match site.desk.sign_in(session.credentials.clone(), visitor::is_from_loopback(&request)).await {
-        Ok(caller) => caller,
-        Err(error @ Error::Unavailable(_)) => return Screen::from(error).alone(),
-        Err(_) => {
-            site.sessions.end(&session.id);
-            return detour();
-        }
+    let (session, caller) = match identify(&site, &request).await {
+        Ok(visitor) => visitor,
+        Err(refusal) => return refusal.after(body).await,
     };
     let fields = if is_form { Fields::of_form(body, FORM_BYTES).await } else { Ok(Fields::of_query(&request.uri)) };
     let visit = match fields {
@@ -59,6 +56,50 @@ pub async fn admit(State(site): State<Site>, request: Request, next: Next) -> Re
     let Some(screen) = response.extensions_mut().remove::<Screen>() else { return response };
     let notice = if is_refresh { None } else { visit.session.take_notice() };
     screen.framed(&visit, notice).await
+}
+
+async fn identify(site: &Site, request: &Parts) -> Result<(Arc<Session>, Caller), Refusal> {
+    let detour = || Refusal::from(sign_in::detour(request.method.is_safe().then_some(&request.uri)));
+    Refusal::if_forged(request)?;
+    let session = sign_in::session_of(site, &request.headers).ok_or_else(detour)?;
+    match site.desk.sign_in(session.credentials.clone(), visitor::is_from_loopback(request)).await {
+        Ok(caller) => Ok((session, caller)),
+        Err(error @ Error::Unavailable(_)) => Err(Screen::from(error).alone().into()),
+        Err(_) => {
+            site.sessions.end(&session.id);
+            Err(detour())
+        }
+    }
+}
+
+impl From<Response> for Refusal {
+    fn from(response: Response) -> Self {
+        Self(Box::new(response))
+    }
+}
+
+impl Refusal {
+    pub fn if_forged(request: &Parts) -> Result<(), Self> {
+        if visitor::is_forged(request) {
+            let why = "a page of another site may change nothing here";
+            return Err(Screen::failure(StatusCode::FORBIDDEN, why).alone().into());
+        }
+        Ok(())
+    }
+
+    /// A connection with an unread form is closed, and the browser might then never see the answer.
+    pub async fn after(self, form: Body) -> Response {
+        let (mut chunks, mut bytes) = (form.into_data_stream(), 0);
+        let pass_over = async {
+            while bytes <= FORM_BYTES
+                && let Some(Ok(chunk)) = chunks.next().await
+            {
+                bytes += chunk.len();
+            }
+        };
+        tokio::time::timeout(FORM_TIME, pass_over).await.ok();
+        *self.0
+    }
 }
 
 impl Visit {
