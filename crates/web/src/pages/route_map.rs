@@ -152,6 +152,15 @@ fn targets(routes: &Routes, node: usize) -> impl Iterator<Item = usize> {
 }
 
 impl Node {
+    /// It keeps its end, which is what tells `orders.retry` from `orders.dead`.
+    fn short_name(&self) -> String {
+        let length = self.name.chars().count();
+        if length <= NAME_CHARACTERS {
+            return self.name.clone();
+        }
+        self.name.cut(NAME_CHARACTERS / 2) + &String::from_iter(self.name.chars().skip(length - NAME_CHARACTERS / 2))
+    }
+
     fn of(routes: &Routes, node: &RouteNode, (x, y): (usize, usize)) -> Self {
         let kind = match (node.kind, node.role) {
             (NodeKind::Queue, Some(Role::Delay)) => "delay queue".into(),
