@@ -93,9 +93,22 @@ impl<'a> Changes<'a> {
     }
 
     pub fn add_event(&self, record: &mut Record, event: &Event) -> Result<()> {
+        self.insert_event(record, record.events + 1, event)
+    }
+
+    /// Before the row comes to tell of another death.
+    pub fn write_out_death(&mut self, record: &mut Record) -> Result<()> {
+        if !std::mem::take(&mut record.implies_death) {
+            return Ok(());
+        }
+        let death = record.death(self.key(record.cause)?);
+        self.insert_event(record, 0, &death)
+    }
+
+    fn insert_event(&self, record: &mut Record, number: u32, event: &Event) -> Result<()> {
         record.events += 1;
         let event = serde_json::to_string(event)?;
-        self.transaction.execute("INSERT INTO events VALUES (?1, ?2, ?3)", values![record.id, record.events, event])
+        self.transaction.execute("INSERT INTO events VALUES (?1, ?2, ?3)", values![record.id, number, event])
     }
 
     /// The letter thereby leaves every selection that was made before.

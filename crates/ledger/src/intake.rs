@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::likeness::lasting_properties;
 use crate::record::Record;
 use crate::sends::Send;
-use crate::{CauseKey, Event, Happening, Ledger, LetterId, Origin, SendId, SendKind, State, Target};
+use crate::{CauseKey, Happening, Ledger, LetterId, Origin, SendId, SendKind, State, Target};
 
 /// How far back a redelivered message is looked for. What was stored and not acknowledged is among the last taken.
 const RECENT_LETTERS: i64 = 5000;
@@ -175,6 +175,7 @@ fn take(
     let mut record = match known {
         Known::Rejoins(mut record) => {
             let was_forwarded = record.send.as_ref().is_some_and(|send| send.kind == SendKind::Forward);
+            changes.write_out_death(&mut record)?;
             changes.came_back(&mut record)?;
             // Its new queue routes its letters by the key that it came with.
             if was_forwarded {
@@ -193,7 +194,7 @@ fn take(
             let twin = arrival.is_redelivered.then(|| earlier.twin(fingerprint)).flatten();
             sure_twin = twin.filter(|&(_, is_alone)| is_alone && arrival.message.properties().message_id.is_some());
             let new = Record::new(id, cause, arrival.cause.vhost.clone(), arrival.origin.clone());
-            Record { repeat_of: twin.map(|(id, _)| id).or(resembles), ..new }
+            Record { repeat_of: twin.map(|(id, _)| id).or(resembles), implies_death: true, ..new }
         }
     };
 
@@ -203,9 +204,10 @@ fn take(
     (record.fingerprint, record.is_vouched) = (fingerprint, arrival.is_vouched);
     (record.error, record.framework) = (error.clone(), arrival.framework.map(Into::into));
     record.put_message(changes.transaction, &arrival.message)?;
-    let what = Happening::Died { reason: cause.reason, queue: cause.queue.clone(), error: error.clone() };
-    let death = Event { time: time(record.died_at), what };
-    changes.add_event(&mut record, &death)?;
+    if !record.implies_death {
+        let death = record.death(cause);
+        changes.add_event(&mut record, &death)?;
+    }
     changes.tally(record.cause).deaths += 1;
 
     // A message that is surely here twice goes out under the same ids both times, so that a consumer can tell.

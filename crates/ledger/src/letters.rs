@@ -150,12 +150,13 @@ pub fn entries(transaction: &dyn Transaction, records: Vec<Record>) -> Result<Ve
     })?;
     let entry = |record: Record| {
         let cause = causes.get(record.cause)?;
+        let first = record.implies_death.then(|| record.death(cause));
         Ok(Entry {
             letter: letter(&record, cause),
             cause: cause.clone(),
             message: messages.remove(&record.id).ok_or_else(|| record.lacks_message())?,
             original: originals.remove(&record.id),
-            history: histories.remove(&record.id).unwrap_or_default(),
+            history: first.into_iter().chain(histories.remove(&record.id).unwrap_or_default()).collect(),
             version: record.events,
             origin: record.origin,
         })

@@ -3,10 +3,10 @@
 use bytes::Bytes;
 use restante_amqp::Message;
 
-use crate::database::{Fields, Transaction, list, storable, values};
+use crate::database::{Fields, Transaction, list, storable, time, values};
 use crate::error::{Error, Result};
 use crate::sends::Send;
-use crate::{CauseId, LetterId, Origin, SendId, State};
+use crate::{CauseId, CauseKey, Event, Happening, LetterId, Origin, SendId, State};
 
 const COLUMNS: &str = "id, cause, state, revision, died_at, changed_at, vhost, due, error, problem, exchange, \
                        routing_key, message_id, framework, size, attempts, replays, deaths, events, flags, \
@@ -49,6 +49,8 @@ pub struct Record {
     pub is_edited: bool,
     pub is_imported: bool,
     pub is_claimed: bool,
+    /// Its first death is in no event yet, for the row says all of it. Most letters die once.
+    pub implies_death: bool,
     pub fingerprint: i64,
     pub repeat_of: Option<LetterId>,
     pub send: Option<Send>,
@@ -81,6 +83,7 @@ impl Record {
             is_edited: false,
             is_imported: false,
             is_claimed: false,
+            implies_death: false,
             fingerprint: 0,
             repeat_of: None,
             send: None,
@@ -100,7 +103,7 @@ impl Record {
 
     /// Leaves the counts to the caller.
     pub fn write(&self, transaction: &dyn Transaction) -> Result<()> {
-        let flags = [self.is_vouched, self.is_edited, self.is_imported, self.is_claimed];
+        let flags = [self.is_vouched, self.is_edited, self.is_imported, self.is_claimed, self.implies_death];
         let flags: i64 = (0..).zip(flags).map(|(bit, is_set)| i64::from(is_set) << bit).sum();
         let (state, send) = (self.state as i64, self.send.as_ref().map(serde_json::to_string).transpose()?);
         let Self { id, cause, revision, died_at, changed_at, vhost, due, error, problem, origin, .. } = self;
@@ -147,11 +150,18 @@ impl Record {
             is_edited: flags & 2 != 0,
             is_imported: flags & 4 != 0,
             is_claimed: flags & CLAIMED != 0,
+            implies_death: flags & 16 != 0,
             fingerprint: row.number(),
             repeat_of: row.optional_number().map(LetterId),
             send: row.optional_text().map(serde_json::from_str).transpose()?,
             answered: row.optional_number().map(SendId),
         })
+    }
+
+    /// The latest.
+    pub fn death(&self, cause: &CauseKey) -> Event {
+        let what = Happening::Died { reason: cause.reason, queue: cause.queue.clone(), error: self.error.clone() };
+        Event { time: time(self.died_at), what }
     }
 
     /// Stores the letter's message in place of any other. The row is still to be saved.

@@ -50,11 +50,12 @@ impl Ledger {
             for (mut record, Entry { cause, message, original, history, .. }) in batch {
                 match earlier.get(&record.id) {
                     // A desk here has worked on it since.
-                    Some(copy) if copy.events >= record.events => continue,
+                    Some(copy) if copy.events as usize >= history.len() => continue,
                     Some(copy) => changes.delete(std::slice::from_ref(copy))?,
                     None => changes.adopt_id(record.id),
                 }
                 (record.stored, record.cause, record.events) = (None, changes.cause(&cause)?, 0);
+                record.implies_death = false;
                 // Its replay stays behind.
                 record.send.iter_mut().for_each(|send| send.job = None);
                 changes.restore(&mut record, &message, original.as_ref(), &history)?;

@@ -55,7 +55,7 @@ CREATE TABLE letters (
     replays INTEGER NOT NULL,
     deaths INTEGER NOT NULL,
     events INTEGER NOT NULL,
-    -- 1 the source is vouched for, 2 edited, 4 imported, 8 claimed.
+    -- 1 the source is vouched for, 2 edited, 4 imported, 8 claimed, 16 its only death is in no event.
     flags INTEGER NOT NULL,
     fingerprint INTEGER NOT NULL,
     repeat_of INTEGER,

@@ -41,9 +41,10 @@ impl Sqlite {
             let first = format!("PRAGMA page_size = 8192; PRAGMA application_id = {APPLICATION_ID}");
             writer.execute_batch(&first).map_err(|error| at(&error))?;
         }
-        // The log starts anew only once the writer has folded the last of it itself.
+        // The log starts anew only once the writer has folded the last of it itself. It keeps its size, for
+        // a sync costs more where the file must grow.
         let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -8192;
-                        PRAGMA wal_autocheckpoint = 6000; PRAGMA journal_size_limit = 67108864";
+                        PRAGMA wal_autocheckpoint = 6000; PRAGMA journal_size_limit = 134217728";
         writer.execute_batch(settings).map_err(|error| at(&error))?;
         let folder = Folder::start(path, connect(path)?).map_err(|error| at(&error))?;
         Ok(Self { path: path.into(), folder, readers: Mutex::default(), writer: Mutex::new(writer) })
