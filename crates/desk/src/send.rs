@@ -172,7 +172,10 @@ impl SendRequest {
             _ if asked.is_delayed => {
                 return Err(Error::Invalid("RabbitMQ's plugin would deliver a delay of over 49 days at once".into()));
             }
-            Some(twin) => (twin, either),
+            Some(twin) => match crate::scheduled::twin_problem(topology, twin, routing) {
+                Some(why) => return Err(Error::Conflict(format!("nothing was sent to '{}': {why}", twin.name))),
+                None => (twin, either),
+            },
             None if is_built_in => (asked, (DELIVERY_TIME_HEADER, due_millis)),
             None if name.is_empty() => {
                 return Err(Error::Conflict(

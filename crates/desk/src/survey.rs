@@ -84,22 +84,26 @@ impl Desk {
         let vhosts: Vec<Listed> = api.get(&["vhosts"], &[("columns", "name"), query[1]]).await?;
         let served = vhosts.into_iter().map(|vhost| vhost.name).filter(|vhost| self.settings().serves(vhost));
         let served: Vec<String> = served.collect();
+        let mut seen: BTreeMap<_, _> = served.iter().map(|vhost| (vhost.clone(), BTreeSet::new())).collect();
         let mut queues: Vec<Listed> = Vec::new();
         if served.len() > FEW_VHOSTS {
             queues = api.get(&["queues"], &query).await?;
         } else {
             for vhost in &served {
                 match api.get::<Vec<Listed>>(&["queues", vhost], &query).await {
-                    Err(ApiError::NotFound(_) | ApiError::Forbidden(_)) => {}
+                    Err(ApiError::NotFound(_) | ApiError::Forbidden(_)) => _ = seen.remove(vhost),
                     listed => queues.extend(listed?),
                 }
             }
         }
-        let mut seen: BTreeMap<_, _> =
-            served.into_iter().chain(self.named_vhosts()).map(|vhost| (vhost, BTreeSet::new())).collect();
         for Listed { name, vhost } in queues {
             seen.get_mut(&vhost).map(|names| names.insert(name));
         }
-        Ok(seen.into_iter().map(|(vhost, names)| (vhost, Arc::new(names))).collect())
+        let mut seen: BTreeMap<_, _> = seen.into_iter().map(|(vhost, names)| (vhost, Arc::new(names))).collect();
+        // One that cannot be listed is not thereby empty.
+        for vhost in served.into_iter().chain(self.named_vhosts()) {
+            seen.entry(vhost).or_insert_with_key(|vhost| self.queue_names(vhost).unwrap_or_default());
+        }
+        Ok(seen)
     }
 }

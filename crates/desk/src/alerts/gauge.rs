@@ -30,11 +30,11 @@ pub struct Gauge {
 }
 
 impl Gauge {
-    /// A queue that `is_new` was empty a moment ago. One that `is_taken` has a counter that starts with this desk.
-    pub fn new(now: Instant, is_new: bool, is_taken: bool) -> Self {
+    /// A queue that `is_new` was empty a moment ago. Of one that the desk takes, it has `counted` so many deaths.
+    pub fn new(now: Instant, is_new: bool, counted: Option<u64>) -> Self {
         let mut arrivals = if is_new { Arrivals::of_new_queue() } else { Arrivals::default() };
-        if is_new || is_taken {
-            arrivals.count(now, 0);
+        if let Some(total) = counted.or(is_new.then_some(0)) {
+            arrivals.count(now, total);
         }
         Self { reading: None, size: None, arrivals }
     }
@@ -76,7 +76,7 @@ mod tests {
 
     #[test]
     fn a_backlog_keeps_its_size_while_it_is_taken() {
-        let mut gauge = Gauge::new(Instant::now(), false, true);
+        let mut gauge = Gauge::new(Instant::now(), false, Some(0));
         for (review, ready, in_hand, later) in
             [(0, 1500, 250, 0), (250, 750, 0, 750), (1750, 0, 250, 1750), (1750, 0, 0, 2000)]
         {
@@ -86,7 +86,7 @@ mod tests {
 
     #[test]
     fn it_follows_what_arrives_and_leaves_though_letters_move() {
-        let mut gauge = Gauge::new(Instant::now(), false, true);
+        let mut gauge = Gauge::new(Instant::now(), false, Some(0));
         assert_eq!(gauge.size(reading(7, 0, 1), true, 8, None), Some(7));
         assert_eq!(gauge.size(reading(9000, 0, 1), true, 9001, None), Some(9000));
         assert_eq!(gauge.size(reading(2, 0, 0), true, 2, None), Some(2));

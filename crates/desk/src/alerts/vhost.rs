@@ -25,6 +25,8 @@ pub struct Vhost {
     born: HashMap<String, Instant>,
     pub explored: Option<Explored>,
     depths: Depths,
+    /// Of each queue that is taken. The count goes on when a queue is deleted and declared again.
+    deaths: HashMap<String, u64>,
     gauges: BTreeMap<String, Gauge>,
     /// Queues whose last two readings differ, or had letters in hand.
     pub moving: BTreeSet<String>,
@@ -47,10 +49,15 @@ impl Vhost {
         let taken = tally.iter().flat_map(|tally| tally.taken.range((vhost.to_owned(), String::new())..));
         let taken = taken.take_while(|((of, _), _)| of == vhost).filter(|(_, taken)| taken.letters.review > 0);
         queues.extend(taken.map(|((_, queue), _)| queue.clone()));
+        // A consumer that comes or goes can change a queue's role, which must not pass for its letters being gone.
+        let holds_any = |gauge: &Gauge| gauge.reading.is_some_and(|it| it.depth.is_none_or(|depth| depth.total > 0));
+        queues.extend(self.gauges.iter().filter(|(_, gauge)| holds_any(gauge)).map(|(queue, _)| queue.clone()));
         self.gauges.retain(|queue, _| queues.contains(queue));
         self.depths.retain(|queue| queues.contains(queue));
         for queue in queues {
-            let gauge = |queue: &String| Gauge::new(now, self.born.contains_key(queue), desk.takes(vhost, queue));
+            let counted =
+                |queue: &String| desk.takes(vhost, queue).then(|| self.deaths.get(queue).copied().unwrap_or(0));
+            let gauge = |queue: &String| Gauge::new(now, self.born.contains_key(queue), counted(queue));
             self.gauges.entry(queue).or_insert_with_key(gauge);
         }
     }
@@ -108,6 +115,7 @@ impl Vhost {
 
             let rate = if desk.takes(vhost, queue) {
                 let deaths = tally.map(|tally| tally.of(vhost, queue).map_or(0, |taken| taken.deaths));
+                self.deaths.extend(deaths.map(|deaths| (queue.clone(), deaths)));
                 gauge.rate(
                     now,
                     reading.depth.map(|depth| depth.total),

@@ -43,11 +43,8 @@ impl Examination<'_> {
                 reach.is_by_name || reach.queues.iter().any(|&target| target != queue.id)
             })
         };
-        let may_delay = || match self.role(queue) {
-            Role::Delay => true,
-            Role::Work => !queue.has_consumers() && queue.inlets.is_empty(),
-            Role::DeadLetters => false,
-        };
+        // One that dead letters flow into is more likely their resting place, with a TTL to clean it.
+        let may_delay = || self.role(queue) == Role::Delay && (queue.inlets.is_empty() || queue.is_named_for_waiting());
         queue.dead_letter_exchange.as_ref().is_some_and(|exchange| exchange.value.is_empty())
             && match &queue.dead_letter_key {
                 Some(key) => key.value.is_empty(),
@@ -123,7 +120,14 @@ impl Examination<'_> {
             "It takes {taken}, and its dead letters keep their own, but the exchange '{name}' routes only some of \
              those keys. The other letters reach no queue. {ending}"
         );
-        self.finding(Check::PartialRoute, queue, problem, self.open_route(queue, exchange, &open))
+        // Of all keys, a few exact ones are as good as none.
+        let loses_most = open.contains(&Key::any()) && exchange.kind == ExchangeKind::Direct;
+        self.finding(
+            if loses_most { Check::NoRoute } else { Check::PartialRoute },
+            queue,
+            problem,
+            self.open_route(queue, exchange, &open),
+        )
     }
 
     /// Whether its way out depends on headers, and letters have found none.

@@ -60,6 +60,10 @@ impl Opened {
         if self.counts.messages == 0 {
             return Ok(Scanned { copied: 0, is_complete: true });
         }
+        if self.is_auto_delete {
+            let why = "it is an auto-delete queue, which the broker would delete, with its messages, after the look";
+            return Err(Error::Conflict(format!("queue '{}' was left alone: {why}", self.name)));
+        }
         let prefetch = most.or((self.is_quorum && !self.connection().is_built_in()).then_some(HELD_BY_PREFETCH));
         self.channel.prefetch(prefetch.unwrap_or(0)).await?;
         let mut consumer = self.channel.consume(&self.name).await?;

@@ -21,7 +21,7 @@ use restante_amqp::delay::Lateness;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 pub use twin::{DelayingExchange, INTAKE_PREFIX, TWIN_SUFFIX, Twin, TwinRequest};
-pub(crate) use twin::{declare_twin, twin_of};
+pub(crate) use twin::{declare_twin, twin_of, twin_problem};
 pub use view::{
     ID_PREFIX, ScheduledBucket, ScheduledDetail, ScheduledFigures, ScheduledHistogram, ScheduledHolder,
     ScheduledMessage,

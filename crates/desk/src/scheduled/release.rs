@@ -268,14 +268,20 @@ fn trouble(release: &Release, has_target: bool, result: Published) -> Trouble {
 /// Its delay is served, so that a replay does not wait again. Only the twin knows what to do with a target.
 fn as_letter(stored: &Message) -> Message {
     let (mut letter, headers) = (stored.clone(), stored.headers());
-    if headers.get(TARGET_HEADER).is_some() {
+    let (served, has_target) = (delay::served(headers), headers.get(TARGET_HEADER).is_some());
+    if has_target {
         letter.exchange = twin_of(&String::from_utf8_lossy(&stored.exchange)).into();
     }
-    if let (Some(served), Ok(properties)) = (delay::served(headers), Properties::parse(&stored.properties)) {
+    if let Some(properties) = Properties::parse(&stored.properties).ok().filter(|_| served.is_some() || has_target) {
         let mut encoded = Vec::new();
         properties.write_with_headers(&mut encoded, |out| {
-            headers.copy_entries(out, |name| name != DELAY_HEADER.as_bytes());
-            write_entry(out, DELAY_HEADER, served);
+            headers.copy_entries(out, |name| match str::from_utf8(name).unwrap_or_default() {
+                DELAY_HEADER => served.is_none(),
+                // It may have been moved to before its time.
+                delay::TIME_HEADER => !has_target,
+                _ => true,
+            });
+            served.inspect(|&served| write_entry(out, DELAY_HEADER, served));
         });
         letter.properties = encoded.into();
     }

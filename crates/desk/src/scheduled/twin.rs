@@ -130,7 +130,7 @@ impl Desk {
                     exchange: exchange.into(),
                     publish_to: entrance.name.clone(),
                     scheduled: held.map(|holder| holder.count).or(is_counted.then_some(0)),
-                    problem: twinned.and_then(|exchange| problem(&topology, entrance, exchange)),
+                    problem: twinned.and_then(|exchange| twin_problem(&topology, entrance, exchange)),
                 });
             }
         }
@@ -195,7 +195,7 @@ pub async fn declare_twin(connection: &Connection, exchange: &str) -> std::resul
     channel.bind_queue(&intake, &twin, "", any.as_table()).await
 }
 
-fn problem(topology: &Topology, twin: &Exchange, exchange: &str) -> Option<String> {
+pub fn twin_problem(topology: &Topology, twin: &Exchange, exchange: &str) -> Option<String> {
     if topology.exchange(exchange).is_none() {
         return Some(format!(
             "there is no exchange '{exchange}', so what falls due becomes a letter; declare it again"

@@ -81,6 +81,12 @@ fn hint(name: &str) -> Hint {
     told.unwrap_or(Hint::Nothing)
 }
 
+impl Queue {
+    pub fn is_named_for_waiting(&self) -> bool {
+        hint(&self.name) == Hint::Waiting
+    }
+}
+
 /// What the routes that end in a queue say about it.
 #[derive(Clone, Copy, Default)]
 struct Inflow {
@@ -185,6 +191,7 @@ impl Topology {
         let is_bound_for_it = queue.bound_to.iter().all(|&(exchange, _)| hint(&self[exchange].name) == Hint::Dead);
         FRAMEWORK_SUFFIXES.iter().any(|suffix| name.strip_suffix(suffix).is_some_and(|served| self.has_queue(served)))
             || (FRAMEWORK_NAMES.contains(&name) && is_bound_for_it)
+            || (hint(name) == Hint::Dead && is_bound_for_it && queue.dead_letter_exchange.is_none())
             || TELLING_ENDS.iter().any(|end| letters.ends_with(end))
     }
 }
