@@ -236,3 +236,35 @@ def test_measuring_does_not_keep_a_queue_from_expiring(desk):
     wait_for_size(desk, 1)
     wait_until(lambda: desk.management.get(f"/queues/{desk.quoted_vhost}/dead").status_code == 404, "its expiry")
     wait_until(lambda: 'queue="dead"' not in desk.http.get("/metrics").text, "its series to end")
+
+
+def test_a_size_stays_when_its_source_loses_its_consumer(desk, receiver):
+    hook = receiver()
+    desk.declare_queue("orders", dead="stale", arguments={"x-message-ttl": 600_000})
+    worker, stalled = desk.channel(), desk.channel()
+    worker.basic_consume("orders", lambda *_: None)
+    stalled.basic_qos(prefetch_count=1)
+    stalled.basic_consume("stale", lambda *_: None)
+    put(desk, "stale", 5)
+    desk.start(SIZES + hook.configuration)
+    hook.wait_for("size", queue="stale")
+
+    worker.close()
+    desk.run("doctor", status=None)
+    desk.declare_queue("more", dead="dead")
+    wait_for_size(desk, 0)
+    assert story(hook, queue="stale") == [("firing", "warning")]
+
+
+def test_a_watched_queue_that_is_declared_again_brings_no_old_rate(desk):
+    desk.declare_queue("dead")
+    desk.start(QUICK + TAKE)
+    put(desk, "dead", 20)
+    desk.wait_for_letters(20, state="review")
+    desk.run("letters", "discard", "--yes")
+    desk.amqp.queue_delete("dead")
+    wait_until(lambda: f'dlq_size{{vhost="{desk.vhost}",queue="dead"}}' not in desk.http.get("/metrics").text)
+    desk.declare_queue("dead")
+    wait_for_size(desk, 0)
+    rates = [line for line in desk.http.get("/metrics").text.splitlines() if line.startswith("rabbitmq_dlq_rate")]
+    assert [float(line.split()[-1]) for line in rates if 'queue="dead"' in line] == [0]

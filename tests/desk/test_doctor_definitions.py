@@ -120,3 +120,35 @@ def test_a_bad_file_gets_the_place_and_the_cause(doctor, content, said):
     assert (done.returncode, done.stdout) == (2, "")
     assert "definitions.json" in done.stderr
     assert said in done.stderr
+
+
+def through_dlx(kind, key, work=None, dead=None):
+    """`work`, fed by a fanout, dead-letters by `dlx` to `dead`."""
+    queues = {"work": {"x-dead-letter-exchange": "dlx"} | (work or {}), "dead": dead or {}}
+    bindings = [("in", "work", ""), ("dlx", "dead", key)]
+    export = {
+        "queues": [{"name": name, "vhost": "/", "durable": True, "arguments": it} for name, it in queues.items()],
+        "exchanges": [{"name": name, "vhost": "/", "type": it} for name, it in (("in", "fanout"), ("dlx", kind))],
+        "bindings": [
+            {"source": source, "vhost": "/", "destination": queue, "destination_type": "queue", "routing_key": key}
+            for source, queue, key in bindings
+        ],
+    }
+    return json.dumps(export).encode()
+
+
+@pytest.mark.parametrize(
+    ("content", "finding"),
+    [
+        (through_dlx("direct", "dead"), ("no_route", "work")),
+        (through_dlx("direct", "dead", work={"x-dead-letter-routing-key": "expired"}), ("no_route", "work")),
+        (
+            through_dlx("fanout", "", dead={"x-dead-letter-exchange": "", "x-message-ttl": 3_600_000}),
+            ("empty_exchange_name", "dead"),
+        ),
+    ],
+    ids=["own keys", "wrong key", "off with a short TTL"],
+)
+def test_a_common_mistake_is_one_error(doctor, content, finding):
+    done = doctor(content, "--json")
+    assert (found(done), done.returncode) == ([finding], 1)

@@ -155,3 +155,12 @@ def test_the_listing_has_figures_and_the_settings_in_force(desk):
     assert "shop.mail" in desk.run("queue", "list").stdout
     for wrong in ({"page": 0}, {"page": 99}, {"page_size": 501}, {"order": "size"}):
         assert desk.api.get("/queues", params=wrong).status_code == 400, wrong
+
+
+def test_an_auto_delete_queue_outlives_a_look_and_a_prune(desk):
+    desk.start("")
+    desk.amqp.queue_declare("brief", durable=True, auto_delete=True)
+    fill(desk, "brief", 3)
+    desk.run("queue", "peek", "brief", status=None)
+    assert "auto-delete" in desk.run("queue", "prune", "brief", "--older-than", "24h", "--yes", status=1).stderr
+    assert desk.depth("brief") == 3

@@ -245,3 +245,14 @@ def test_a_kill_loses_nothing_and_repeats_few_under_the_same_id(desk):
     kit.pump(channel, has_all, 25)
     assert len(read) - len(sends) <= 300
     assert [name for name, ids in sends.items() if len(set(ids)) > 1] == []
+
+
+def test_nothing_is_sent_to_a_twin_that_has_lost_its_queue(desk):
+    desk.start("")
+    desk.amqp.exchange_declare("lame", "fanout", durable=True)
+    desk.amqp.queue_bind(desk.declare_queue("early"), "lame")
+    desk.run("delay", "enable", "lame")
+    desk.amqp.queue_delete("restante.delayed.lame")
+    refused = desk.run("send", "--exchange", "lame", "--key", "k", "--delay", "1h", "later", status=1)
+    assert "delay enable" in refused.stderr
+    assert desk.depth("early") == 0
