@@ -165,7 +165,13 @@ def cluster():
 
 
 def declare(desk):
-    wait_until(lambda: sum(node["running"] for node in desk.management.call("GET", "/nodes")) == 3, "three nodes")
+
+    def are_three():
+        # It answers 500 until a node that has just joined has statistics.
+        listed = desk.management.get("/nodes")
+        return listed.ok and sum(node["running"] for node in listed.json()) == 3
+
+    wait_until(are_three, "three nodes")
     quorum = QUORUM | {"x-quorum-initial-group-size": 3}
     desk.amqp.exchange_declare("shop", "direct", durable=True)
     desk.declare_queue("dead", arguments=quorum)

@@ -147,7 +147,7 @@ def test_killed_half_way_it_goes_on_and_keeps_the_order(here, there):
     command = subprocess.Popen(
         here.command_line(*migrate(there, "--yes")), env=ENVIRONMENT, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
     )
-    kit.wait_until(lambda: here.depth("jobs") < 6000, 60, "the first batch", interval=0.001)
+    kit.wait_until(lambda: here.depth("jobs") <= 5500, 60, "the first batch to be synced", interval=0.001)
     here.stop(signal.SIGKILL)
     _, complaint = command.communicate(timeout=30)
     assert command.returncode == 1

@@ -10,7 +10,7 @@ use crate::lock::Lock;
 use crate::topology::Topology;
 
 /// Intake goes on without a topology that takes longer.
-const INTAKE_PATIENCE: Duration = Duration::from_secs(1);
+const INTAKE_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Topologies(Lock<HashMap<String, Arc<Cache>>>);
@@ -20,7 +20,7 @@ struct Cache {
     /// Callers that come during a reading wait for it, and then share the next if they need one.
     turn: tokio::sync::Mutex<()>,
     latest: Lock<Option<(Instant, Arc<Topology>)>>,
-    /// Until then intake starts no reading, so that a flood of odd letters spends a tenth of its time on them at most.
+    /// After a reading that did not help, so that a flood of odd letters spends a tenth of its time on readings at most.
     rests_until: Lock<Option<Instant>>,
 }
 
@@ -55,7 +55,6 @@ impl Desk {
         }
         let began = Instant::now();
         let read = Topology::read(&self.broker().api(), vhost).await.map(Arc::new);
-        *cache.rests_until.lock() = Some(began + began.elapsed() * 10);
         match &read {
             Ok(topology) => *cache.latest.lock() = Some((began, topology.clone())),
             Err(ApiError::NotFound(why)) => {
@@ -72,14 +71,16 @@ impl Desk {
         self.0.topologies.0.lock().get(vhost)?.read_within(max_age, Instant::now())
     }
 
-    /// A fresh one, if it can be had quickly.
-    pub(crate) async fn topology_for_intake(&self, vhost: &str) -> Option<Arc<Topology>> {
-        let cache = self.0.topologies.of(vhost);
-        if cache.rests_until.lock().is_some_and(|until| Instant::now() < until) || cache.turn.try_lock().is_err() {
-            return None;
+    /// Shows `trace` a fresh topology, if one can be had quickly. It returns whether that answered all its questions.
+    pub(crate) async fn trace_afresh(&self, vhost: &str, trace: impl FnOnce(Option<Arc<Topology>>) -> bool) {
+        let (cache, began) = (self.0.topologies.of(vhost), Instant::now());
+        if cache.rests_until.lock().is_some_and(|until| began < until) {
+            return;
         }
         let (desk, vhost) = (self.clone(), vhost.to_owned());
-        let reading = tokio::spawn(async move { desk.topology(&vhost, Duration::ZERO).await });
-        tokio::time::timeout(INTAKE_PATIENCE, reading).await.ok()?.ok()?.ok()
+        let reading = tokio::spawn(async move { desk.topology(&vhost, Duration::ZERO).await.ok() });
+        if !trace(tokio::time::timeout(INTAKE_PATIENCE, reading).await.ok().and_then(Result::ok).flatten()) {
+            *cache.rests_until.lock() = Some(began + began.elapsed() * 10);
+        }
     }
 }

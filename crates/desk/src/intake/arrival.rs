@@ -52,7 +52,7 @@ impl Source for DeadLetters {
     async fn store(&self, desk: &Desk, batch: Vec<Self::Read>) {
         let (mut arrivals, were_retried): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
         if !trace_all(&mut arrivals, desk.known_topology(&self.vhost, TOPOLOGY_AGE)) {
-            trace_all(&mut arrivals, desk.topology_for_intake(&self.vhost).await);
+            desk.trace_afresh(&self.vhost, |topology| trace_all(&mut arrivals, topology)).await;
         }
         desk.note_ages(&self.vhost, &self.queue, &arrivals);
         desk.take(arrivals.into_iter().zip(were_retried)).await;

@@ -94,7 +94,21 @@ async fn narrate(desk: &Desk, handled: &mut UnboundedReceiver<Handled>) -> anyho
     event("unrouted", "A refund failed, and its dead-letter route leads nowhere. It is kept all the same.").await;
     until_in_review("shipping").await?;
     event("review", "The carrier is down. After 3 retries with backoff, its parcels wait in review.").await;
-    until(desk, |causes| causes.iter().all(|cause| cause.letters.waiting == 0)).await
+    until_settled(desk).await
+}
+
+/// A retry that is on its way is not waiting, and may yet come back.
+async fn until_settled(desk: &Desk) -> anyhow::Result<()> {
+    let mut before = None;
+    loop {
+        let causes = desk.ledger().causes().await?;
+        let deaths: u64 = causes.iter().map(|cause| cause.deaths).sum();
+        let now = causes.iter().all(|cause| cause.letters.waiting == 0).then_some(deaths);
+        if now.is_some() && std::mem::replace(&mut before, now) == now {
+            return Ok(());
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
 }
 
 async fn until(desk: &Desk, has_happened: impl Fn(&[Cause]) -> bool) -> anyhow::Result<()> {
