@@ -411,3 +411,11 @@ def test_a_brokers_export_gets_the_findings_that_its_topology_shows(desk):
         export = desk.directory / "definitions.json"
         export.write_bytes(desk.management.get(path).content)
         assert found(desk, "--definitions", export, "--vhost", desk.vhost, status=1) == live
+
+
+@pytest.mark.only("built_in")
+def test_a_virtual_host_is_examined_as_soon_as_it_exists(desk):
+    desk.start("")
+    vhost = desk.add_vhost()
+    desk.management.call("PUT", f"/queues/{vhost}/lost", {"durable": True, "arguments": {DLX: "nowhere"}})
+    assert [finding["subject"] for finding in desk.rows("doctor", status=1)] == ["lost"]

@@ -78,12 +78,21 @@ impl Desk {
         globs.filter_map(|glob| glob.literal()).chain(home).map(Into::into).collect()
     }
 
+    /// Like [`Self::vhosts`], as they are now.
+    pub(crate) async fn current_vhosts(&self) -> Result<BTreeSet<String>, ApiError> {
+        Ok(self.listed_vhosts().await?.into_iter().chain(self.named_vhosts()).collect())
+    }
+
+    async fn listed_vhosts(&self) -> Result<Vec<String>, ApiError> {
+        let query = [("columns", "name"), ("disable_stats", "true")];
+        let vhosts: Vec<Listed> = self.broker().api().get(&["vhosts"], &query).await?;
+        Ok(vhosts.into_iter().map(|vhost| vhost.name).filter(|vhost| self.settings().serves(vhost)).collect())
+    }
+
     async fn list_queues(&self) -> Result<BTreeMap<String, QueueNames>, ApiError> {
         let api = self.broker().api();
         let query = [("columns", "name,vhost"), ("disable_stats", "true")];
-        let vhosts: Vec<Listed> = api.get(&["vhosts"], &[("columns", "name"), query[1]]).await?;
-        let served = vhosts.into_iter().map(|vhost| vhost.name).filter(|vhost| self.settings().serves(vhost));
-        let served: Vec<String> = served.collect();
+        let served = self.listed_vhosts().await?;
         let mut seen: BTreeMap<_, _> = served.iter().map(|vhost| (vhost.clone(), BTreeSet::new())).collect();
         let mut queues: Vec<Listed> = Vec::new();
         if served.len() > FEW_VHOSTS {

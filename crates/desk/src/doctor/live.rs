@@ -32,9 +32,9 @@ impl Desk {
             return self.examine(caller, self.entered(caller, Some(vhost))?).await;
         }
         let mut report = Report::default();
-        for vhost in self.vhosts().into_iter().filter(|vhost| caller.may_enter(vhost)) {
+        for vhost in self.current_vhosts().await?.into_iter().filter(|vhost| caller.may_enter(vhost)) {
             match self.examine(caller, &vhost).await {
-                // It was deleted since the desk last looked.
+                // It is named in the settings, and need not exist yet.
                 Err(Error::NotFound(_)) if vhost != self.settings().home_vhost => {}
                 examined => report.add(examined?),
             }

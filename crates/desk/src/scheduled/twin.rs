@@ -118,7 +118,7 @@ impl Desk {
     pub async fn delaying_exchanges(&self, caller: &Caller) -> Result<Vec<DelayingExchange>> {
         let (holders, mut found) = (self.scheduled_holders(caller).await?, Vec::new());
         let is_built_in = self.0.scheduler.is_built_in.get() == Some(&true);
-        for vhost in self.vhosts().iter().filter(|vhost| caller.may_enter(vhost)) {
+        for vhost in self.current_vhosts().await?.iter().filter(|vhost| caller.may_enter(vhost)) {
             let topology = self.topology(vhost, Duration::ZERO).await?;
             for entrance in topology.exchanges() {
                 let twinned = entrance.name.strip_suffix(TWIN_SUFFIX).filter(|_| entrance.is_own);
