@@ -256,3 +256,5 @@ def test_nothing_is_sent_to_a_twin_that_has_lost_its_queue(desk):
     refused = desk.run("send", "--exchange", "lame", "--key", "k", "--delay", "1h", "later", status=1)
     assert "delay enable" in refused.stderr
     assert desk.depth("early") == 0
+    [finding] = [it for it in desk.rows("doctor", status=1) if it["severity"] == "error"]
+    assert (finding["subject"], "delay enable lame" in finding["fix"]) == ("lame.delayed", True)

@@ -214,6 +214,14 @@ impl Examination<'_> {
 
     pub(super) fn delayed_no_route(&self, delaying: &Exchange) -> Option<Finding> {
         let name = self.delays_for(delaying)?;
+        if delaying.is_own && delaying.bindings.is_empty() {
+            let problem =
+                format!("Its queue or that binding is gone, so each delayed message reaches '{name}' at once.");
+            let fix =
+                self.restante("delay enable", name).map(|command| Fix::new("The fix declares them again.", command));
+            let subject = (SubjectType::Exchange, delaying.name.as_str());
+            return Some(self.finding_about(Check::DelayedNoRoute, subject, problem, fix.unwrap_or_default()));
+        }
         let (state, fix) = match self.topology.exchange(name) {
             None => {
                 ("does not exist", self.declare_exchange(name, "fanout", json!({})).then(self.catch(name, &[""], name)))

@@ -48,7 +48,7 @@ fn each_key_that_can_enter_a_queue_must_find_a_way_out() {
     assert_finds(&orders(shop("topic", &["order.*"]), "amq.topic", &["order.#"]), partial);
     assert_finds(&orders(shop("topic", &["dead.#"]), "amq.topic", &["order.#"]), lost);
     assert_finds(&orders(shop("direct", &["order.paid"]), "amq.topic", &["order.*"]), partial);
-    assert_finds(&orders(shop("direct", &["dead"]), "amq.fanout", &[""]), partial);
+    assert_finds(&orders(shop("direct", &["dead"]), "amq.fanout", &[""]), lost);
     assert_finds(&orders(shop("fanout", &[""]), "amq.fanout", &[""]), SOUND);
     assert_finds(&orders(shop("x-consistent-hash", &["1"]), "amq.topic", &["#"]), SOUND);
 

@@ -191,7 +191,7 @@ impl Topology {
         let is_bound_for_it = queue.bound_to.iter().all(|&(exchange, _)| hint(&self[exchange].name) == Hint::Dead);
         FRAMEWORK_SUFFIXES.iter().any(|suffix| name.strip_suffix(suffix).is_some_and(|served| self.has_queue(served)))
             || (FRAMEWORK_NAMES.contains(&name) && is_bound_for_it)
-            || (hint(name) == Hint::Dead && is_bound_for_it && queue.dead_letter_exchange.is_none())
+            || (hint(name) == Hint::Dead && is_bound_for_it && !queue.bound_to.is_empty())
             || TELLING_ENDS.iter().any(|end| letters.ends_with(end))
     }
 }
