@@ -238,19 +238,16 @@ def test_measuring_does_not_keep_a_queue_from_expiring(desk):
     wait_until(lambda: 'queue="dead"' not in desk.http.get("/metrics").text, "its series to end")
 
 
-def test_a_size_stays_when_its_source_loses_its_consumer(desk, receiver):
+def test_a_size_stays_when_a_consumer_makes_its_queue_look_like_work(desk, receiver):
     hook = receiver()
     desk.declare_queue("orders", dead="stale", arguments={"x-message-ttl": 600_000})
-    worker, stalled = desk.channel(), desk.channel()
-    worker.basic_consume("orders", lambda *_: None)
-    stalled.basic_qos(prefetch_count=1)
-    stalled.basic_consume("stale", lambda *_: None)
     put(desk, "stale", 5)
     desk.start(SIZES + hook.configuration)
     hook.wait_for("size", queue="stale")
 
-    worker.close()
-    desk.run("doctor", status=None)
+    stalled = desk.channel()
+    stalled.basic_qos(prefetch_count=1)
+    stalled.basic_consume("stale", lambda *_: None)
     desk.declare_queue("more", dead="dead")
     wait_for_size(desk, 0)
     assert story(hook, queue="stale") == [("firing", "warning")]
