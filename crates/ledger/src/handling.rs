@@ -30,7 +30,8 @@ impl Ledger {
     pub async fn edit(&self, id: LetterId, version: u32, message: Message, act: Act) -> Result<Edited> {
         self.change(move |changes| {
             let transaction = changes.transaction;
-            let found = Record::load(transaction, id)?.filter(|record| record.events == version && !record.is_claimed);
+            let found =
+                Record::load(transaction, id)?.filter(|record| record.version() == version && !record.is_claimed);
             let Some(mut record) = found else { return Ok(Edited::Changed) };
             if !std::mem::replace(&mut record.is_edited, true) {
                 transaction.execute("INSERT INTO originals SELECT * FROM messages WHERE letter = ?1", values![id])?;

@@ -157,7 +157,7 @@ pub fn entries(transaction: &dyn Transaction, records: Vec<Record>) -> Result<Ve
             message: messages.remove(&record.id).ok_or_else(|| record.lacks_message())?,
             original: originals.remove(&record.id),
             history: first.into_iter().chain(histories.remove(&record.id).unwrap_or_default()).collect(),
-            version: record.events,
+            version: record.version(),
             origin: record.origin,
         })
     };

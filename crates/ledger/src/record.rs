@@ -158,6 +158,11 @@ impl Record {
         })
     }
 
+    /// The length of its history.
+    pub fn version(&self) -> u32 {
+        self.events + u32::from(self.implies_death)
+    }
+
     /// The latest.
     pub fn death(&self, cause: &CauseKey) -> Event {
         let what = Happening::Died { reason: cause.reason, queue: cause.queue.clone(), error: self.error.clone() };

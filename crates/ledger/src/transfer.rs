@@ -50,7 +50,7 @@ impl Ledger {
             for (mut record, Entry { cause, message, original, history, .. }) in batch {
                 match earlier.get(&record.id) {
                     // A desk here has worked on it since.
-                    Some(copy) if copy.events as usize >= history.len() => continue,
+                    Some(copy) if copy.version() >= record.version() => continue,
                     Some(copy) => changes.delete(std::slice::from_ref(copy))?,
                     None => changes.adopt_id(record.id),
                 }

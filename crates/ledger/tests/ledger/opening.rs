@@ -52,9 +52,9 @@ async fn desks_that_start_together_take_each_step_once() {
 #[tokio::test]
 async fn an_application_s_tables_of_the_same_names_are_left_alone() {
     let site = Site::postgres();
-    site.sql("CREATE TABLE public.events AS SELECT 7 AS number").await;
+    site.sql("CREATE TABLE public.letters AS SELECT 7 AS number").await;
     Ledger::open(Location::Postgres(SERVER.url.clone())).await.unwrap().store(deaths(2)).await;
-    assert_eq!(site.sql("SELECT number, (SELECT count(*) FROM restante.events) FROM public.events").await, [[7, 2]]);
+    assert_eq!(site.sql("SELECT number, (SELECT count(*) FROM restante.letters) FROM public.letters").await, [[7, 2]]);
 }
 
 #[tokio::test]
