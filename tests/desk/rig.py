@@ -55,8 +55,23 @@ class Rabbit:
         self.account = (parameters.credentials.username, parameters.credentials.password)
 
 
-class Node(Rabbit):
-    """A private RabbitMQ, which runs within a `with` block and leaves nothing behind."""
+class Private:
+    """A server that runs within a `with` block, and leaves nothing behind."""
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.wipe()
+
+
+class Node(Rabbit, Private):
+    """A private RabbitMQ."""
 
     def __init__(self):
         #: Lines of rabbitmq.conf.
@@ -78,20 +93,12 @@ class Node(Rabbit):
     def kill(self):
         self.script("kill", self.port)
 
-    def __enter__(self):
-        try:
-            self.start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_):
+    def wipe(self):
         self.script("wipe", self.port)
 
 
-class Postgres:
-    """A private PostgreSQL, which runs within a `with` block and leaves nothing behind."""
+class Postgres(Private):
+    """A private PostgreSQL."""
 
     def __init__(self, settings=""):
         self.port = int(subprocess.check_output([ROOT / "scripts/postgres", "spare"]))
@@ -110,15 +117,7 @@ class Postgres:
     def kill(self):
         self.script("kill")
 
-    def __enter__(self):
-        try:
-            self.start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_):
+    def wipe(self):
         self.script("wipe")
 
 
