@@ -110,7 +110,6 @@ class Broker:
             # pytest shows this only for a test that failed.
             print(logged := self.log.read_text())
             shutil.rmtree(self.directory)
-        # A debug build outlives the panic of a task, which ends a release build.
         assert "panicked at" not in logged
 
     def channel(self, confirm=True):

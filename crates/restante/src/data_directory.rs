@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -55,6 +55,7 @@ impl DataDirectory {
     pub fn lock(path: Option<PathBuf>) -> anyhow::Result<Self> {
         let path = path.context("there is no home directory to keep data in; name a place with --data")?;
         refuse_unfinished_backup(&path)?;
+        refuse_root_in_anothers(&path)?;
         let _lock = Directory::lock(&path)?;
         // What a crash left behind.
         withdraw(&path);
@@ -78,6 +79,19 @@ impl DataDirectory {
         };
         write().with_context(|| format!("cannot write {}", file.display()))
     }
+}
+
+/// A trial with sudo would keep the service from ever starting again.
+fn refuse_root_in_anothers(directory: &Path) -> anyhow::Result<()> {
+    let owner = fs::metadata(directory).map_or(0, |metadata| metadata.uid());
+    if owner != 0 && rustix::process::geteuid().is_root() {
+        bail!(
+            "{} belongs to user {owner}, who could not open what root writes there; run this as that user, \
+             or name another directory with --data",
+            directory.display()
+        );
+    }
+    Ok(())
 }
 
 fn withdraw(directory: &Path) {

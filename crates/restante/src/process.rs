@@ -139,6 +139,9 @@ pub fn ready_line<'a>(listeners: impl Iterator<Item = &'a Listener>) -> String {
 pub fn say_ready(line: &str) {
     // Whoever started us may not be listening, which is no reason to stop.
     writeln!(std::io::stdout(), "{line}").ok();
+    if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
+        tracing::warn!("cannot tell systemd, at NOTIFY_SOCKET, that it is ready: {error}");
+    }
 }
 
 /// The best guess at where people reach the pages.

@@ -15,7 +15,7 @@ pub struct Sample {
 }
 
 pub fn samples() -> Vec<Sample> {
-    let lines = include_str!("../../../../tests/desk/samples/dead-letters.jsonl").lines();
+    let lines = include_str!("dead-letters.jsonl").lines();
     lines.map(|line| sample(&serde_json::from_str(line).unwrap())).collect()
 }
 

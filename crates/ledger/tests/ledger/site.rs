@@ -20,7 +20,7 @@ pub struct Server {
 
 pub static SERVER: LazyLock<Server> = LazyLock::new(|| {
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/postgres");
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/postgres");
     let keep = r#"trap '' INT; "$0" start "$1" && exec >/dev/null 2>&1 && read -r _; "$0" wipe "$1""#;
     let mut command = Command::new("bash");
     command.args(["-c", keep, script, &port.to_string()]).stdin(Stdio::piped()).stdout(Stdio::piped());

@@ -13,6 +13,7 @@ mod filter;
 mod interruption;
 mod letters;
 mod listing;
+mod manpages;
 mod migrate;
 mod protect;
 mod queue;
@@ -118,6 +119,9 @@ enum Task {
     /// Print a script that completes commands and flags in your shell
     #[command(after_help = "Example:\n  source <(restante completions bash)")]
     Completions(completions::Command),
+    /// Write a manual page for each command
+    #[command(after_help = "Example:\n  restante manpages ~/.local/share/man/man1")]
+    Manpages(manpages::Command),
 }
 
 impl Task {
@@ -139,6 +143,7 @@ impl Task {
             Self::Verify(command) => command.run(global).await,
             Self::Config(command) => command.run(),
             Self::Completions(command) => command.run(),
+            Self::Manpages(command) => command.run(),
         }
     }
 }
@@ -189,6 +194,7 @@ pub fn run() -> anyhow::Result<()> {
         Command::Serve(command) => serve::run(*command, &global.places),
         Command::Attach(command) => attach::run(*command, &global.places),
         Command::Task(task) => {
+            let global = Global { places: global.places.or_service(), ..global };
             tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(task.run(&global))
         }
     }

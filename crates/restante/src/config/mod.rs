@@ -11,6 +11,7 @@ mod listeners;
 mod notify;
 mod remote;
 mod rules;
+mod service;
 mod sources;
 mod spelling;
 
@@ -106,7 +107,11 @@ pub fn ledger_location(places: &Places) -> Result<Option<restante_ledger::Locati
 
 /// `None` if it is not named, and there is no home directory.
 fn read_data(sources: &mut Sources, places: &Places) -> Option<PathBuf> {
-    places.data.clone().or(sources.path("data.directory")).or_else(|| Some(dirs::data_dir()?.join("restante")))
+    places
+        .data
+        .clone()
+        .or(sources.path("data.directory"))
+        .or_else(|| service::default_data(sources.file_path().as_deref()))
 }
 
 fn keys_of_the_other_role(sources: &Sources, role: Role) -> Option<String> {

@@ -45,7 +45,8 @@ impl Address {
             bail!(Usage("there is no home directory to look in; name the running process with --data or --url".into()))
         };
         let Some(Contact { url, token, certificate }) = Contact::read(&data)? else {
-            bail!(Unreachable(format!("nothing is running in {}; {START_ADVICE}", data.display())))
+            let advice = places.advice_on_service().unwrap_or(START_ADVICE);
+            bail!(Unreachable(format!("nothing is running in {}; {advice}", data.display())))
         };
         let Some(url) = url else {
             bail!(

@@ -1,0 +1,44 @@
+//! The places of the machine's own Restante, which the Debian package installs as a service.
+
+use std::env;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use super::{Places, Sources};
+use crate::data_directory::Contact;
+
+const FILE: &str = "/etc/restante/restante.toml";
+const DATA: &str = "/var/lib/restante";
+
+impl Places {
+    /// The service's, if nothing names a place, the user has no process running, and may read the service's file.
+    ///
+    /// Not for `serve` and `attach`: a second process must not take the service's ledger or page its receivers.
+    pub fn or_service(self) -> Self {
+        let is_unnamed =
+            |mut sources: Sources| sources.file_path().is_none() && sources.path("data.directory").is_none();
+        let is_meant = self.data.is_none()
+            && File::open(FILE).is_ok()
+            && Sources::open(self.config.clone()).is_ok_and(is_unnamed)
+            && !default_data(None).is_some_and(|own| matches!(Contact::read(&own), Ok(Some(_))));
+        if is_meant { Self { data: None, config: Some(FILE.into()) } } else { self }
+    }
+
+    /// For a user who has named no place, and is kept out of the service's.
+    pub fn advice_on_service(&self) -> Option<&'static str> {
+        let is_closed = File::open(FILE).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+        (is_closed && self.data.is_none() && self.config.is_none()).then_some(
+            "to reach this machine's service, use sudo, or sign in with --url http://user:password@host:port",
+        )
+    }
+}
+
+/// The service keeps its messages even if its file is replaced by one that leaves the directory out.
+pub(super) fn default_data(file: Option<&Path>) -> Option<PathBuf> {
+    if file == Some(Path::new(FILE)) {
+        return Some(DATA.into());
+    }
+    let named = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(named.or_else(|| Some(env::home_dir()?.join(".local/share")))?.join("restante"))
+}
