@@ -20,21 +20,8 @@ x-rabbitmq: &rabbitmq
       target: /etc/rabbitmq/conf.d/20-cluster.conf
 
 x-desk: &desk
-  build:
-    context: ../..
-    dockerfile_inline: |
-      FROM rust:1.95-bookworm AS build
-      WORKDIR /source
-      COPY Cargo.toml Cargo.lock ./
-      COPY crates crates
-      RUN cargo build --release --locked
-
-      FROM debian:bookworm-slim
-      RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates && install -d -o nobody /data
-      COPY --from=build /source/target/release/restante /usr/local/bin/
-      USER nobody
-      ENTRYPOINT ["restante", "--data", "/data"]
-  command: [attach, --http, "0.0.0.0:15673"]
+  build: ../..
+  command: [attach]
   # A desk that finds no ledger at its start exits.
   restart: unless-stopped
   environment:
@@ -72,10 +59,10 @@ services:
 
   desk1:
     <<: *desk
-    ports: ["127.0.0.1:15673:15673"]
+    ports: ["127.0.0.1:15673:15672"]
   desk2:
     <<: *desk
-    ports: ["127.0.0.1:15674:15673"]
+    ports: ["127.0.0.1:15674:15672"]
 
 configs:
   rabbitmq:
