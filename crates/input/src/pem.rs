@@ -1,5 +1,6 @@
 //! Certificates and keys in PEM. An error says what is wrong with "it", and the caller names the file.
 
+use std::fs::File;
 use std::io;
 use std::path::Path;
 
@@ -16,7 +17,7 @@ pub struct Pem(String);
 
 impl Pem {
     pub fn read(path: &Path) -> io::Result<Self> {
-        text_file::read_at_most(path, LIMIT_BYTES).map(|bytes| Self::decode(&bytes))
+        text_file::read_at_most(File::open(path)?, LIMIT_BYTES).map(|bytes| Self::decode(&bytes))
     }
 
     /// The comments around the blocks may be in any encoding.
@@ -30,15 +31,18 @@ impl Pem {
     pub fn certificates(&self) -> io::Result<Vec<CertificateDer<'static>>> {
         match CertificateDer::pem_slice_iter(self.0.as_bytes()).collect::<Result<Vec<_>, _>>() {
             Ok(found) if !found.is_empty() => Ok(found),
-            Ok(_) => Err(io::Error::other("it holds no certificate in PEM (-----BEGIN CERTIFICATE-----)")),
+            Ok(_) => Err(io::Error::other(
+                "it holds no certificate in PEM (-----BEGIN CERTIFICATE-----); `openssl x509` converts one from DER, \
+                 and `openssl pkcs12` from PKCS #12",
+            )),
             Err(_) => Err(io::Error::other("its PEM is damaged or cut short")),
         }
     }
 
     pub fn key(&self) -> io::Result<PrivateKeyDer<'static>> {
+        let advice = "it holds no private key in PEM, or one that needs a passphrase; `openssl pkey` converts either";
         // The parser's own error may quote the key.
-        PrivateKeyDer::from_pem_slice(self.0.as_bytes())
-            .map_err(|_| io::Error::other("it holds no private key in PEM, or one that needs a passphrase"))
+        PrivateKeyDer::from_pem_slice(self.0.as_bytes()).map_err(|_| io::Error::other(advice))
     }
 }
 

@@ -1,57 +1,21 @@
-//! Durations and times as people type them, read alike by the configuration, the commands, both APIs and the pages.
-//!
-//! An error is advice: it shows how to write the value, and never repeats it.
+//! Instants: on the calendar, as Unix times, or counted from now.
 
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use jiff::civil::{Date, DateTime};
 use jiff::tz::{AmbiguousOffset, TimeZone};
-use jiff::{Span, SpanRelativeTo, Timestamp, ZonedDateTime};
+use jiff::{Timestamp, ZonedDateTime};
 use regex::Regex;
-use serde::de::Error;
-use serde::{Deserialize, Deserializer};
 
-const WRITE_DURATION: &str = "write a duration with its unit, such as 90s, 1h30m or 2 days";
-const WRITE_TIME: &str =
+use super::durations::{WRITE_DURATION, duration};
+use super::{pattern, plain};
+
+pub(super) const WRITE_TIME: &str =
     "write a time such as 2026-01-31T09:30:00Z, \"2026-01-31 09:30\", 2026-01-31, or Unix seconds or milliseconds";
 const NO_SUCH_TIME: &str =
     "there is no such date or time; write the year, the month and the day, as in 2026-01-31 09:30";
 /// From here up, a Unix time is in milliseconds.
 const FIRST_MILLISECOND: f64 = 1e11;
-
-/// `90s`, `1h30m`, `1.5h`, `2 days` or `PT90S`. A day is 24 hours.
-pub fn duration(text: &str) -> Result<Duration, String> {
-    static FRACTION: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"^([0-9]*)[.,]([0-9]+) ?(h|hours?|d|days?|w|weeks?)$"));
-    static THOUSANDS: LazyLock<Regex> = LazyLock::new(|| pattern(r"(^|[^0-9:])[1-9][0-9]{0,2},[0-9]{3} ?[a-z]"));
-    let (written, text) = (text.trim(), plain(text).replace(" and ", " "));
-    if THOUSANDS.is_match(&text) {
-        return Err(
-            "the comma is ambiguous; leave it out for thousands, as in 1500s, or write a point, as in 1.5s".into()
-        );
-    }
-    if text == "0" {
-        return Ok(Duration::ZERO);
-    }
-    if let Some(parts) = FRACTION.captures(&text) {
-        let hours = match &parts[3][..1] {
-            "w" => 168.0,
-            "d" => 24.0,
-            _ => 1.0,
-        };
-        let number: f64 = format!("0{}.{}", &parts[1], &parts[2]).parse().map_err(|_| WRITE_DURATION)?;
-        // Through a span again, which has the upper limit.
-        return duration(&format!("{:.3}s", number * hours * 3600.0));
-    }
-    let span: Span = text.parse().map_err(|_| WRITE_DURATION)?;
-    let could_be_months = written.ends_with('M') && !text.starts_with('p') && !text.contains('h');
-    if span.get_years() != 0 || span.get_months() != 0 || could_be_months {
-        return Err("months and years differ in length; write days, such as 30d, or minutes, such as 30m".into());
-    }
-    let signed = span.to_duration(SpanRelativeTo::days_are_24_hours()).map_err(|_| WRITE_DURATION)?;
-    Duration::try_from(signed).map_err(|_| format!("it cannot be negative; {WRITE_DURATION}"))
-}
 
 /// A time that someone typed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -90,27 +54,6 @@ pub fn since(text: &str) -> Result<Time, String> {
     since_at(text, &ZonedDateTime::now())
 }
 
-/// A [`time`] in a field of JSON, as text or as a number. For `deserialize_with`.
-pub fn time_field<'de, D: Deserializer<'de>>(from: D) -> Result<Timestamp, D::Error> {
-    optional_time_field(from)?.ok_or_else(|| D::Error::custom(WRITE_TIME))
-}
-
-/// Like [`time_field`], where it may be null.
-pub fn optional_time_field<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Timestamp>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged)]
-    enum Written {
-        Text(String),
-        Number(f64),
-    }
-    let text = match Option::deserialize(from).map_err(|_| D::Error::custom(WRITE_TIME))? {
-        None => return Ok(None),
-        Some(Written::Text(text)) => text,
-        Some(Written::Number(unix)) => unix.to_string(),
-    };
-    time(&text).map(|time| Some(time.at)).map_err(D::Error::custom)
-}
-
 /// A time, or a duration that is counted back from `now`.
 pub fn since_at(text: &str, now: &ZonedDateTime) -> Result<Time, String> {
     match duration(text) {
@@ -145,6 +88,8 @@ pub fn time_at(text: &str, now: &ZonedDateTime) -> Result<Time, String> {
             .into())
     } else if let Some(time) = on_the_calendar(&text, now) {
         time
+    } else if duration(&text).is_ok() {
+        Err("that is a duration; for a time, write \"in 2h\" or \"2h ago\", or one such as 2026-01-31T09:30:00Z".into())
     } else {
         let zoned = written.parse().or_else(|_| jiff::fmt::rfc2822::parse(written));
         exact(zoned.map(|zoned: ZonedDateTime| zoned.timestamp()).or_else(|_| written.parse()))
@@ -219,15 +164,6 @@ fn local(civil: DateTime, zone: &TimeZone) -> Result<Time, String> {
     }
 }
 
-/// In lower case, with single spaces, though it was pasted from a page that has others.
-fn plain(text: &str) -> String {
-    text.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase()
-}
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is a constant")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -235,41 +171,6 @@ mod tests {
     fn now() -> ZonedDateTime {
         let berlin = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
         "2026-01-30T12:00:00Z".parse::<Timestamp>().unwrap().to_zoned_datetime(berlin)
-    }
-
-    #[test]
-    fn durations_are_read_in_everyday_spellings() {
-        for (text, seconds) in [
-            ("90s", 90),
-            (" 1h30m ", 5400),
-            ("1h 30m", 5400),
-            ("1.5h", 5400),
-            ("1,5h", 5400),
-            (".5h", 1800),
-            ("1,5 days", 129_600),
-            ("1 hour and 30 minutes", 5400),
-            ("2\u{a0}days", 172_800),
-            ("5m", 300),
-            ("2 days", 172_800),
-            ("1.5d", 129_600),
-            ("24H", 86_400),
-            ("1w", 604_800),
-            ("PT5M", 300),
-            ("0", 0),
-        ] {
-            assert_eq!(duration(text), Ok(Duration::from_secs(seconds)), "{text}");
-        }
-        for (text, advice) in [
-            ("30", "its unit"),
-            ("", "its unit"),
-            ("-5s", "negative"),
-            ("1 month", "30d"),
-            ("6M", "30d"),
-            ("1,500s", "ambiguous"),
-            ("1h30", "its unit"),
-        ] {
-            assert!(duration(text).unwrap_err().contains(advice), "{text}");
-        }
     }
 
     #[test]
@@ -315,6 +216,7 @@ mod tests {
             ("2026-01-31 09:30 Europe/Berln", "no such zone"),
             ("20260131", "write a time"),
             ("09:30", "write a time"),
+            ("2h", "\"in 2h\""),
             ("in 99999999 days", "write a"),
         ] {
             assert!(time_at(text, &now()).unwrap_err().contains(advice), "{text}");
