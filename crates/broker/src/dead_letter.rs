@@ -18,15 +18,12 @@ impl Broker {
     /// Moves a message that is in memory to wherever its queue's dead letters go, in one record.
     pub(crate) fn dead_letter(&mut self, id: QueueId, place: Place, reason: Reason) {
         let reason = if self.store.tally(place) == CONDEMNED { Reason::Rejected } else { reason };
-        let queue = &mut self.topology.queues[id];
-        let (counters, has_exchange) = (&mut self.meter.counters, queue.settings.dead_letter_exchange.is_some());
-        queue.deaths[reason as usize] += 1;
-        counters.deaths[queue.kind as usize][usize::from(has_exchange)][reason as usize] += 1;
         if reason == Reason::Expired {
-            counters.expiries.record(self.clock.since(self.store.entry(place).deadline));
+            self.meter.counters.expiries.record(self.clock.since(self.store.entry(place).deadline));
         }
-        if !has_exchange {
-            queue.dropped += 1;
+        let queue = &mut self.topology.queues[id];
+        self.meter.counters.count_death(queue, reason);
+        if queue.settings.dead_letter_exchange.is_none() {
             self.agenda.fuel -= 1;
             self.store.remove(place);
             return;

@@ -31,7 +31,7 @@ impl From<Unreadable<'_>> for Error {
 impl Broker {
     pub(crate) fn delay_lane(&mut self, id: ExchangeId) -> Option<LaneId> {
         let exchange = self.topology.exchanges.get_mut(id)?;
-        Some(*exchange.held.get_or_insert_with(|| {
+        Some(*exchange.delayed.get_or_insert_with(|| {
             let lane = self.store.add_lane(Role::Delayed.lane_key(exchange.key), exchange.durable);
             self.topology.owners.insert(lane, Owner::Exchange(id));
             lane
@@ -39,7 +39,7 @@ impl Broker {
     }
 
     pub(crate) fn release_due(&mut self, id: ExchangeId) -> Slice {
-        let Some(lane) = self.topology.exchanges[id].held else { return Slice::Done };
+        let Some(lane) = self.topology.exchanges[id].delayed else { return Slice::Done };
         let floor = self.agenda.fuel - SLICE;
         while self.agenda.fuel > floor {
             if self.store.is_behind() {

@@ -19,6 +19,7 @@ mod error;
 mod inspect;
 mod message;
 mod name;
+mod pattern;
 mod policy;
 mod queue;
 mod rates;
@@ -30,21 +31,22 @@ mod tokens;
 mod topology;
 mod traffic;
 
-pub use accounts::{Algorithm, Caller, DESK_USER, Password, Pattern, PermissionSpec, SignInError, UserSpec};
+pub use accounts::{Algorithm, Caller, DESK_USER, Password, PermissionSpec, SignInError, UserSpec};
 pub use alarms::{Alarms, Pressure, Readings};
 pub use assessment::{Assessment, Holding};
 pub use broker::Broker;
 pub use browse::{Content, Cursor, Glimpse, ListingQuery, Page, Peeked, Progress, QueuedId, Survey, Visitor};
 pub use clock::Time;
 pub use config::{Config, Credentials, limits};
-pub use definitions::{BindingDefinition, Definitions, ExchangeDefinition, OWN_MARK, QueueDefinition, Skipped};
+pub use definitions::{BindingDefinition, Definitions, ExchangeDefinition, QueueDefinition, Skipped};
 pub use error::{Error, OpenError};
 pub use inspect::{
     ChannelSummary, Client, ConnectionSummary, ConsumerSummary, ExchangeSummary, NodeSummary, QueueSummary, Scope,
     Totals, VhostSummary,
 };
-pub use message::Reason;
+pub use message::{MESSAGE_CHECK, Reason};
 pub use name::{Name, Shown};
+pub use pattern::Pattern;
 pub use policy::{InForce, PolicyKind, PolicySpec};
 pub use queue::{Depth, QueueKind, QueueSpec, UNROUTED_QUEUE};
 pub use rates::Measured;

@@ -15,7 +15,7 @@ use crate::catalog::{Catalog, Definition, Role};
 use crate::clock::{Clock, Time};
 use crate::config::{Config, Credentials};
 use crate::error::OpenError;
-use crate::message::is_readable;
+use crate::message::MESSAGE_CHECK;
 use crate::name::Name;
 use crate::policy::{PolicyKind, PolicySpec};
 use crate::queue::{Orphans, QueueKind, QueueSpec, UNROUTED_QUEUE};
@@ -56,8 +56,7 @@ impl Broker {
         time: Time,
     ) -> Result<(Self, Workers), OpenError> {
         let mut tokens = Tokens::new(seed);
-        let (store, workers) =
-            Store::open_checking(disk, config.store, u64::from_le_bytes(tokens.bytes()), is_readable)?;
+        let (store, workers) = Store::open(disk, config.store, MESSAGE_CHECK, u64::from_le_bytes(tokens.bytes()))?;
         let definitions: Vec<(u64, Vec<u8>)> = store.catalog().map(|(key, value)| (key, value.to_vec())).collect();
         let mut broker = Self {
             config,
@@ -225,7 +224,7 @@ impl Broker {
         }
         let owner = match (restored.destination(owner)?, role) {
             (Destination::Exchange(id), Role::Delayed) => {
-                self.topology.exchanges[id].held = Some(lane);
+                self.topology.exchanges[id].delayed = Some(lane);
                 Owner::Exchange(id)
             }
             (Destination::Exchange(_), _) | (_, Role::Delayed) => return Err(Malformed),

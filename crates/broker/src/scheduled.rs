@@ -101,7 +101,7 @@ pub enum Changed {
 impl Broker {
     /// Those that hold any message, and that the user may read.
     pub fn holders(&self, user: &[u8]) -> Vec<Holder> {
-        let of_exchanges = self.topology.exchanges.values().filter_map(|exchange| exchange.held);
+        let of_exchanges = self.topology.exchanges.values().filter_map(|exchange| exchange.delayed);
         let lanes = of_exchanges.chain(self.topology.queues.values().filter_map(|queue| queue.lanes.held));
         let holders = lanes.filter(|&lane| self.store.counts(lane).ready > 0).filter_map(|lane| self.holder(lane));
         holders.filter(|holder| self.check_rights(user, holder, false).is_ok()).collect()
@@ -112,7 +112,7 @@ impl Broker {
         let (key, vhost, name, is_queue) = match *self.topology.owners.get(lane)? {
             Owner::Exchange(id) => self.topology.exchanges.get(id).map(|it| (it.key, it.vhost, &it.name, false))?,
             Owner::Queue(id) => {
-                let queue = self.topology.queues.get(id).filter(|queue| queue.owner.is_none())?;
+                let queue = self.topology.queues.get(id).filter(|queue| queue.exclusive_to.is_none())?;
                 (queue.key, queue.vhost, &queue.name, true)
             }
         };

@@ -12,8 +12,12 @@ pub fn raise_limit() {
 }
 
 /// Read each time, because it can be changed from outside.
+pub fn limit_if_any() -> Option<u64> {
+    getrlimit(Resource::Nofile).current
+}
+
 pub fn limit() -> usize {
-    getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
+    limit_if_any().and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
 }
 
 /// For each listener.

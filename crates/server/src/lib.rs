@@ -14,13 +14,14 @@ mod memory;
 mod metrics;
 mod server;
 mod socket;
+mod space;
 mod stream;
 pub mod tls;
 
-pub use gauge::make_room_to_start;
 pub use handle::{Handle, Stopped};
 pub use http::serve_http;
 pub use listener::Listener;
 pub use memory::default_memory_limit;
 pub use metrics::Metrics;
 pub use server::{Server, ServerError};
+pub use space::make_room_to_start;

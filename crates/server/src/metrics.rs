@@ -7,8 +7,8 @@ use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
 use restante_broker::{Pressure, QueueKind, Reason, Totals, Traffic};
-use rustix::process::{Resource, getrlimit};
 
+use crate::descriptors;
 use crate::handle::{Handle, Stopped};
 use crate::memory::resident_bytes;
 
@@ -88,7 +88,7 @@ impl Metrics {
                 disk_free_limit,
             ),
             ("rabbitmq_process_resident_memory_bytes", "The resident memory of the process", self.resident_bytes),
-            ("rabbitmq_process_max_fds", "The limit on open files", getrlimit(Resource::Nofile).current),
+            ("rabbitmq_process_max_fds", "The limit on open files", descriptors::limit_if_any()),
         ];
         let known = if_known.into_iter().filter_map(|(name, help, value)| Some((name, help, value?)));
         for (name, help, value) in always.into_iter().chain(known) {

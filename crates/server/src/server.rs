@@ -14,9 +14,10 @@ use tokio::sync::oneshot;
 use crate::clock::Clock;
 use crate::descriptors;
 use crate::event_loop::EventLoop;
-use crate::gauge::{Gauge, fit_to_disk};
+use crate::gauge::Gauge;
 use crate::handle::Handle;
 use crate::listener::Listener;
+use crate::space::fit_to_disk;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {

@@ -19,6 +19,13 @@ pub struct Block {
     pub directory: u32,
 }
 
+impl Block {
+    /// The offset in its file that follows it and its directory.
+    pub fn end(self) -> u64 {
+        self.offset + u64::from(self.length) + u64::from(self.directory)
+    }
+}
+
 /// One entry of a block.
 pub struct Stored<'a> {
     /// The entry's index in its chunk.
@@ -59,6 +66,12 @@ pub fn first(bytes: &[u8]) -> Option<Stored<'_>> {
     Some(Stored { index, entry: Entry { deadline, weight, note, payload }, length })
 }
 
+/// The whole entries at the front of `records`.
+#[inline]
+pub fn entries(mut records: &[u8]) -> impl Iterator<Item = Stored<'_>> {
+    std::iter::from_fn(move || first(records).inspect(|stored| records = &records[stored.length..]))
+}
+
 pub fn seal(mut records: &mut [u8]) {
     while let Some(length) = first_length(records) {
         let (record, rest) = records.split_at_mut(length);
@@ -89,13 +102,13 @@ pub struct Listed {
 }
 
 /// The directory of these entries, with its checksum.
-pub fn directory(mut records: &[u8]) -> Vec<u8> {
+pub fn directory(records: &[u8]) -> Vec<u8> {
     let (mut out, mut previous) = (Vec::new(), 0);
-    while let Some(Stored { index, entry, length }) = first(records) {
+    for Stored { index, entry, length } in entries(records) {
         for number in [entry.deadline.0 - previous, index as u64, length as u64] {
             out.put_number(number);
         }
-        (records, previous) = (&records[length..], entry.deadline.0);
+        previous = entry.deadline.0;
     }
     out.extend(crc32fast::hash(&out).to_le_bytes());
     out

@@ -123,7 +123,7 @@ impl Store {
         for name in dirty.into_iter().rev() {
             self.flush(name);
         }
-        self.snapshot(now);
+        self.roll(now);
     }
 
     fn dirty_chunks(&self) -> (Vec<ChunkName>, usize) {
@@ -133,7 +133,8 @@ impl Store {
         (names, bytes)
     }
 
-    fn snapshot(&mut self, now: Timestamp) {
+    /// Starts the next segment, and describes the state at its start.
+    fn roll(&mut self, now: Timestamp) {
         self.requests.extend(self.journal.hand_over());
         self.checkpoints.segment += 1;
         self.requests.push_back(Request::Journal(JournalRequest(JournalWork::Roll(self.checkpoints.segment))));

@@ -5,21 +5,51 @@
 
 use std::collections::HashSet;
 
-use crate::block::{self, Block, Stored};
+use crate::block::{Block, Stored, entries};
 use crate::chunk::{Chunk, Entry};
 use crate::codec::Malformed;
 use crate::error::StoreError;
 use crate::format::Kind;
 use crate::io::ReadRequest;
 use crate::lane::{Lane, LaneId};
+use crate::record::Record;
 use crate::states::MAX_ENTRIES;
 use crate::store::Store;
 
 /// Keys, seqs, offsets and the numbers of files count up from 0, and never get this far. Below it nothing overflows.
 const SERIAL_LIMIT: u64 = 1 << 54;
 
-/// The owner's test of whether an entry from the disk is one that it could have put there.
-pub type EntryCheck = fn(Entry) -> bool;
+/// How the store's user tells whether an entry from the disk is one that it could have put there.
+#[derive(Clone, Copy)]
+pub struct EntryCheck {
+    /// It is given the weight too.
+    pub payload: fn(&[u8], u32) -> bool,
+    /// Apart from the payload, because a move brings a note alone.
+    pub note: fn(&[u8]) -> bool,
+}
+
+impl EntryCheck {
+    /// Any bytes pass.
+    pub const NONE: Self = Self { payload: |_, _| true, note: |_| true };
+
+    pub(crate) fn passes(self, entry: Entry) -> bool {
+        (self.payload)(entry.payload, entry.weight) && (self.note)(entry.note)
+    }
+
+    /// For what a record brings with this note.
+    pub(crate) fn passes_record(self, record: Record, note: &[u8]) -> bool {
+        match record {
+            Record::Put { weight, payload } => (self.payload)(payload, weight) && (self.note)(note),
+            Record::Move { .. } => (self.note)(note),
+            _ => true,
+        }
+    }
+
+    /// How many bytes at the front of `records` are entries that pass.
+    pub(crate) fn passing_length(self, records: &[u8]) -> usize {
+        entries(records).take_while(|stored| self.passes(stored.entry)).map(|stored| stored.length).sum()
+    }
+}
 
 pub fn require(holds: bool) -> Result<(), Malformed> {
     if holds { Ok(()) } else { Err(Malformed) }
@@ -77,8 +107,7 @@ impl Store {
         require(self.catalog.last_key_value().is_none_or(|(&key, _)| key < self.next_key))?;
         let mut blocks: Vec<Block> = self.chunks().filter_map(|(_, chunk)| chunk.block).collect();
         blocks.sort_unstable();
-        let end = |block: Block| (block.file, block.offset + u64::from(block.length) + u64::from(block.directory));
-        require(blocks.windows(2).all(|pair| end(pair[0]) <= (pair[1].file, pair[1].offset)))?;
+        require(blocks.windows(2).all(|pair| (pair[0].file, pair[0].end()) <= (pair[1].file, pair[1].offset)))?;
         require(blocks.last().is_none_or(|last| last.file < self.paging.next_file))?;
         let mut keys = HashSet::new();
         for lane in self.lanes.values() {
@@ -108,13 +137,4 @@ impl Store {
             }
         }
     }
-}
-
-/// How many bytes at the front of `records` are entries that pass.
-pub fn readable_length(records: &[u8], is_readable: EntryCheck) -> usize {
-    entries(records).take_while(|stored| is_readable(stored.entry)).map(|stored| stored.length).sum()
-}
-
-fn entries(mut records: &[u8]) -> impl Iterator<Item = Stored<'_>> {
-    std::iter::from_fn(move || block::first(records).inspect(|stored| records = &records[stored.length..]))
 }

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use crate::format::VERSION;
 
+/// The action of a [`StoreError::Io`] that is never tried again.
+pub const SYNC: &str = "sync";
 const ADVICE: &str = "run `restante verify` to see which queues it affects, and how to go on";
 
 #[derive(Debug, thiserror::Error)]
@@ -22,4 +24,20 @@ pub enum StoreError {
     Damaged { path: PathBuf, offset: u64, fault: &'static str },
     #[error("{} is missing; {ADVICE}", path.display())]
     Missing { path: PathBuf },
+}
+
+impl StoreError {
+    /// Whether it may be tried again once there is room. A sync may not: the kernel may have dropped the pages.
+    pub(crate) fn is_lack_of_space(&self) -> bool {
+        let Self::Io { action, cause, .. } = self else { return false };
+        *action != SYNC && matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+    }
+}
+
+/// Whether there was room for it. Any other failure stays one.
+pub fn fitted(outcome: Result<(), StoreError>) -> Result<bool, StoreError> {
+    match outcome {
+        Err(error) if error.is_lack_of_space() => Ok(false),
+        outcome => outcome.map(|()| true),
+    }
 }

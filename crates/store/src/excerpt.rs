@@ -7,8 +7,8 @@ use std::ops::{ControlFlow, Range, RangeInclusive};
 
 use crate::block::{self, Block};
 use crate::chunk::{Chunk, Entry};
-use crate::cold::{ColdReader, read_directory, read_entries};
-use crate::disk::OpenFile;
+use crate::cold::{read_directory, read_entries};
+use crate::disk::{OpenFile, Volume};
 use crate::error::StoreError;
 use crate::lane::LaneId;
 use crate::states::States;
@@ -54,7 +54,7 @@ enum Source {
     /// In the form of a block.
     Copied(Vec<u8>),
     Stored {
-        reader: ColdReader,
+        volume: Volume,
         block: Block,
         cursor: u32,
         /// Whether entries that are not wanted may stand before the first that is.
@@ -115,7 +115,7 @@ impl Store {
             None => Source::Copied(copy(chunk, &wanted)),
             Some(block) if self.is_being_written(block) => return Excerpted::Unwritten,
             Some(block) => Source::Stored {
-                reader: ColdReader { volume: self.volume.clone() },
+                volume: self.volume.clone(),
                 block,
                 cursor: chunk.window.cursor,
                 must_seek: *wanted.deadlines.start() > chunk.wake
@@ -162,8 +162,8 @@ impl Excerpt {
     /// Reads no entry of a block that has a directory.
     pub fn deadlines(&self, mut each: impl FnMut(Timestamp)) -> Result<(), StoreError> {
         match &self.source {
-            Source::Stored { reader, block, .. } if block.directory > 0 => {
-                self.list(&reader.open(*block)?, *block, |listed| each(listed.deadline))
+            Source::Stored { volume, block, .. } if block.directory > 0 => {
+                self.list(&volume.open_block(*block)?, *block, |listed| each(listed.deadline))
             }
             _ => self.entries(|sighting| {
                 each(sighting.entry.deadline);
@@ -174,14 +174,14 @@ impl Excerpt {
 
     /// In order of deadline, and then of number.
     pub fn entries(&self, mut each: impl FnMut(Sighting) -> ControlFlow<()>) -> Result<(), StoreError> {
-        let (reader, block, mut span, must_seek) = match &self.source {
+        let (volume, block, mut span, must_seek) = match &self.source {
             Source::Copied(records) => {
                 _ = self.show(records, &mut each);
                 return Ok(());
             }
-            Source::Stored { reader, block, cursor, must_seek } => (reader, *block, *cursor..block.length, *must_seek),
+            Source::Stored { volume, block, cursor, must_seek } => (volume, *block, *cursor..block.length, *must_seek),
         };
-        let file = reader.open(block)?;
+        let file = volume.open_block(block)?;
         if must_seek && block.directory > 0 {
             let mut found: Option<Range<u32>> = None;
             self.list(&file, block, |listed| found.get_or_insert(listed.span.clone()).end = listed.span.end)?;
@@ -206,15 +206,14 @@ impl Excerpt {
         Ok(())
     }
 
-    fn show(&self, mut records: &[u8], each: &mut impl FnMut(Sighting) -> ControlFlow<()>) -> ControlFlow<()> {
-        while let Some(block::Stored { index, entry, length }) = block::first(records) {
+    fn show(&self, records: &[u8], each: &mut impl FnMut(Sighting) -> ControlFlow<()>) -> ControlFlow<()> {
+        for block::Stored { index, entry, .. } in block::entries(records) {
             if entry.deadline > *self.wanted.deadlines.end() {
                 return ControlFlow::Break(());
             }
             if self.wanted.has(&self.states, index, entry.deadline) {
                 each(Sighting { seq: self.states.seq(index), tally: self.states.tally(index), entry })?;
             }
-            records = &records[length..];
         }
         ControlFlow::Continue(())
     }

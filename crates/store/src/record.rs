@@ -84,7 +84,7 @@ impl<'a> Record<'a> {
         }
     }
 
-    pub fn read(from: &mut Decoder<'a>) -> Result<Self, Malformed> {
+    fn read(from: &mut Decoder<'a>) -> Result<Self, Malformed> {
         Ok(match from.byte()? {
             DEFINE => Self::Define { key: serial(from.number()?)?, value: from.bytes()? },
             UNDEFINE => Self::Undefine { key: from.number()? },
@@ -98,6 +98,42 @@ impl<'a> Record<'a> {
             COUNT => Self::Count { lane: from.number()?, seq: from.number()?, count: from.narrow()? },
             _ => return Err(Malformed),
         })
+    }
+}
+
+/// Reads the records of one batch.
+#[derive(Default)]
+pub struct BatchReader<'a> {
+    from: Decoder<'a>,
+    /// The arrival of the latest record. One that is neither a put nor a move has no destinations.
+    pub note: &'a [u8],
+    pub destinations: Vec<Destination>,
+    last_note: &'a [u8],
+}
+
+impl<'a> BatchReader<'a> {
+    pub fn new(records: &'a [u8]) -> Self {
+        Self { from: Decoder(records), ..Self::default() }
+    }
+
+    pub fn unread(&self) -> &'a [u8] {
+        self.from.0
+    }
+
+    pub fn next_record(&mut self) -> Result<Record<'a>, Malformed> {
+        let record = Record::read(&mut self.from)?;
+        self.destinations.clear();
+        if matches!(record, Record::Put { .. } | Record::Move { .. }) {
+            let Arrival { note, destinations } = Arrival::read(&mut self.from)?;
+            self.note = note.unwrap_or(self.last_note);
+            if !self.note.is_empty() {
+                self.last_note = self.note;
+            }
+            for _ in 0..destinations {
+                self.destinations.push(Destination::read(&mut self.from)?);
+            }
+        }
+        Ok(record)
     }
 }
 
@@ -117,7 +153,7 @@ impl<'a> Arrival<'a> {
         }
     }
 
-    pub fn read(from: &mut Decoder<'a>) -> Result<Self, Malformed> {
+    fn read(from: &mut Decoder<'a>) -> Result<Self, Malformed> {
         let head: usize = from.narrow()?;
         Ok(Self { note: if head & 1 == 1 { None } else { Some(from.bytes()?) }, destinations: head >> 1 })
     }
@@ -137,7 +173,7 @@ impl Destination {
         write_deadline(out, self.deadline);
     }
 
-    pub fn read(from: &mut Decoder) -> Result<Self, Malformed> {
+    fn read(from: &mut Decoder) -> Result<Self, Malformed> {
         Ok(Self { lane: from.number()?, seq: serial(from.number()?)?, deadline: read_deadline(from)? })
     }
 }

@@ -4,8 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use crate::checkpoint::Checkpoints;
-use crate::chunk::Entry;
-use crate::codec::{Decoder, Malformed};
+use crate::codec::Malformed;
 use crate::cold::{ColdReader, ColdWriter};
 use crate::config::Config;
 use crate::consistency::{EntryCheck, require};
@@ -14,26 +13,20 @@ use crate::error::StoreError;
 use crate::format::{CHECKPOINT, Kind};
 use crate::io::{Request, Workers};
 use crate::lane::{LaneId, Spot};
-use crate::record::{Arrival, Destination, Record};
+use crate::record::{BatchReader, Destination, Record};
 use crate::segment::{JournalWriter, SegmentId, SegmentReader};
 use crate::store::{Place, Store, Target};
-use crate::time::Timestamp;
 
 impl Store {
     /// Opens the store on `disk`, or makes an empty one there. `unique` must be hard to guess: a new store binds its
-    /// checksums to it.
-    pub fn open(disk: Arc<dyn Disk>, config: Config, unique: u64) -> Result<(Self, Workers), StoreError> {
-        Self::open_checking(disk, config, unique, |_| true)
-    }
-
-    /// The same, but an entry from the disk that fails `is_readable` is reported as damage, and never handed out.
-    pub fn open_checking(
+    /// checksums to it. An entry from the disk that fails `check` is reported as damage, and never handed out.
+    pub fn open(
         disk: Arc<dyn Disk>,
         config: Config,
+        check: EntryCheck,
         unique: u64,
-        is_readable: EntryCheck,
     ) -> Result<(Self, Workers), StoreError> {
-        let volume = Volume { is_readable, ..Volume::new(disk) };
+        let volume = Volume::new(disk, check);
         // After a killed process, what we are about to build on may be only in the page cache.
         volume.sync_names()?;
         let names = volume.list()?;
@@ -116,7 +109,7 @@ impl Recovery {
                 Some(&size) => size,
                 None => *paging.files.entry(block.file).or_insert(self.reader.inspect(block.file)?),
             };
-            if size < block.offset + u64::from(block.length) + u64::from(block.directory) {
+            if size < block.end() {
                 return Err(volume.damaged(&Kind::Cold.file_name(block.file), size, "it ends too soon"));
             }
         }
@@ -163,42 +156,30 @@ impl Recovery {
     }
 
     fn replay_batch(&mut self, batch: &[u8]) -> Result<(), Fault> {
-        let (mut from, mut last_note, mut targets) = (Decoder(batch), &[][..], Vec::new());
-        while !from.is_empty() {
-            match Record::read(&mut from)? {
+        let (mut reader, mut targets) = (BatchReader::new(batch), Vec::new());
+        while !reader.unread().is_empty() {
+            let record = reader.next_record()?;
+            require(self.store.volume.check.passes_record(record, reader.note))?;
+            self.find_targets(&reader.destinations, &mut targets)?;
+            match record {
                 Record::Define { key, value } => {
                     self.store.catalog.insert(key, value.into());
                     self.store.next_key = self.store.next_key.max(key + 1);
                 }
                 Record::Undefine { key } => _ = self.store.catalog.remove(&key),
-                Record::Put { weight, payload } => {
-                    let note = self.read_arrival(&mut from, &mut last_note, &mut targets)?;
-                    require((self.store.volume.is_readable)(Entry {
-                        deadline: Timestamp::NEVER,
-                        weight,
-                        note,
-                        payload,
-                    }))?;
-                    self.store.insert(payload, weight, note, &targets);
-                }
+                Record::Put { weight, payload } => self.store.insert(payload, weight, reader.note, &targets),
                 Record::Move { lane, seq } => {
                     let place = self.load(lane, seq)?;
-                    let note = self.read_arrival(&mut from, &mut last_note, &mut targets)?;
                     let entry = self.store.entry(place);
                     self.find_sized(lane, seq, entry.size() as u32, entry.weight)?;
-                    require((self.store.volume.is_readable)(Entry { note, ..entry }))?;
-                    self.store.relocate(place, note, &targets);
+                    self.store.relocate(place, reader.note, &targets);
                 }
                 Record::Remove { lane, seq, size, weight } => {
                     let (id, spot) = self.find_sized(lane, seq, size, weight)?;
                     self.store.erase(id, spot, size, weight);
                 }
                 Record::Clear { lane, from, to } => self.clear(lane, from, to)?,
-                Record::Drop { lane } => {
-                    if let Some(id) = self.lanes.remove(&lane) {
-                        self.store.forget_lane(id);
-                    }
-                }
+                Record::Drop { lane } => self.drop_lane(lane),
                 Record::Count { lane, seq, count } => {
                     let (id, spot) = self.find(lane, seq)?;
                     self.store.lanes[id].set_tally(spot, count);
@@ -209,28 +190,27 @@ impl Recovery {
         Ok(())
     }
 
-    fn read_arrival<'a>(
-        &mut self,
-        from: &mut Decoder<'a>,
-        last_note: &mut &'a [u8],
-        targets: &mut Vec<Target>,
-    ) -> Result<&'a [u8], Malformed> {
-        let Arrival { note, destinations } = Arrival::read(from)?;
-        let note = note.unwrap_or(last_note);
-        if !note.is_empty() {
-            *last_note = note;
+    /// The lane with this key, which is made if need be.
+    pub fn lane(&mut self, key: u64) -> LaneId {
+        *self.lanes.entry(key).or_insert_with(|| self.store.add_lane(key, true))
+    }
+
+    pub fn drop_lane(&mut self, key: u64) {
+        if let Some(id) = self.lanes.remove(&key) {
+            self.store.forget_lane(id);
         }
+    }
+
+    /// Brings each lane to the number that its entry has.
+    fn find_targets(&mut self, destinations: &[Destination], targets: &mut Vec<Target>) -> Result<(), Malformed> {
         targets.clear();
-        for _ in 0..destinations {
-            let Destination { lane: key, seq, deadline } = Destination::read(from)?;
-            let lane = *self.lanes.entry(key).or_insert_with(|| self.store.add_lane(key, true));
-            if seq < self.store.next_seq(lane) {
-                return Err(Malformed);
-            }
+        for &Destination { lane: key, seq, deadline } in destinations {
+            let lane = self.lane(key);
+            require(seq >= self.store.next_seq(lane))?;
             self.store.skip_to(lane, seq);
             targets.push(Target { lane, deadline, durable: true });
         }
-        Ok(note)
+        Ok(())
     }
 
     pub fn find(&self, key: u64, seq: u64) -> Result<(LaneId, Spot), Malformed> {

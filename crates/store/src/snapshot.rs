@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::config::Config;
+use crate::consistency::EntryCheck;
 use crate::disk::{Disk, DiskFile, OpenFile, Volume};
 use crate::error::StoreError;
 use crate::format::{CHECKPOINT, Kind, NEW_SEGMENT};
@@ -75,7 +76,7 @@ impl SnapshotDisk {
     }
 
     fn volume(&self) -> Volume {
-        Volume::new(self.disk.clone())
+        Volume::new(self.disk.clone(), EntryCheck::NONE)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -109,7 +110,7 @@ impl Cut {
         let mut cold_ends = BTreeMap::new();
         for block in store.chunks().filter_map(|(_, chunk)| chunk.block) {
             let end = cold_ends.entry(Kind::Cold.file_name(block.file)).or_insert(0);
-            *end = (block.offset + u64::from(block.length) + u64::from(block.directory)).max(*end);
+            *end = block.end().max(*end);
         }
         for (name, end) in cold_ends.into_iter().filter(|(name, _)| pins.names.contains(name)) {
             let length = end.min(volume.open(&name)?.size()?);

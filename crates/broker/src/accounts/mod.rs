@@ -3,7 +3,6 @@
 mod change;
 mod desk;
 mod password;
-mod pattern;
 mod rights;
 
 use std::collections::BTreeMap;
@@ -12,7 +11,6 @@ use std::rc::Rc;
 pub use change::{PermissionSpec, UserSpec, check_tags};
 pub use desk::{DESK_USER, check_not_desk};
 pub use password::{Algorithm, Password};
-pub use pattern::Pattern;
 pub use rights::{Access, Caller, Rights};
 
 use crate::broker::Broker;
@@ -58,19 +56,16 @@ impl Accounts {
 impl Broker {
     /// Checks a password, and returns the user's tags.
     pub fn sign_in(&self, user: &[u8], password: &[u8], from_loopback: bool) -> Result<&[String], SignInError> {
-        if user == LOOPBACK_USER && !from_loopback {
-            return Err(SignInError::NotLoopback);
-        }
-        let found = self.accounts.users.get(user).filter(|user| user.password.matches(password));
-        found.map(|user| user.tags.as_slice()).ok_or(SignInError::Credentials)
+        let found = self.user_for_sign_in(user, from_loopback)?;
+        if found.password.matches(password) { Ok(&found.tags) } else { Err(SignInError::Credentials) }
     }
 
-    /// For a user whom a certificate has vouched for.
-    pub(crate) fn sign_in_by_name(&self, user: &[u8], from_loopback: bool) -> Result<(), SignInError> {
+    /// This is all there is to check of a user whom a certificate has vouched for.
+    pub(crate) fn user_for_sign_in(&self, user: &[u8], from_loopback: bool) -> Result<&User, SignInError> {
         if user == LOOPBACK_USER && !from_loopback {
             return Err(SignInError::NotLoopback);
         }
-        self.accounts.users.get(user).map(drop).ok_or(SignInError::Credentials)
+        self.accounts.users.get(user).ok_or(SignInError::Credentials)
     }
 
     /// Whether any account may be used from another machine.

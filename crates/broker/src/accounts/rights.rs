@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use super::pattern::Pattern;
 use crate::error::{Error, refusal};
 use crate::name::{Name, Resource};
+use crate::pattern::Pattern;
 use crate::session::ConnectionId;
 use crate::topology::VhostId;
 

@@ -126,6 +126,18 @@ pub struct Content {
     pub body: Vec<u8>,
 }
 
+impl Content {
+    pub(crate) fn of(message: &Message, failures: u32, truncate: usize) -> Self {
+        let (body, mut properties) = (message.envelope.body, Vec::new());
+        message.write_properties(&mut properties, failures, &mut Default::default());
+        Self { properties, body: body[..body.len().min(truncate)].into() }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.properties.len() + self.body.len()
+    }
+}
+
 /// A copy of a message, or of what describes it.
 #[derive(Clone, Debug)]
 pub struct Glimpse {
@@ -140,16 +152,12 @@ impl Glimpse {
     /// With `truncate`, it has the content, and at most that much of the body.
     pub(crate) fn of(message: &Message, failures: u32, truncate: Option<usize>) -> Self {
         let ((exchange, key), body) = (message.route(), message.envelope.body);
-        let content = truncate.map(|truncate| {
-            let mut properties = Vec::new();
-            message.write_properties(&mut properties, failures, &mut Default::default());
-            Content { properties, body: body[..body.len().min(truncate)].into() }
-        });
+        let content = truncate.map(|truncate| Content::of(message, failures, truncate));
         let message_id = message.message_id().map(Name::from);
         Self { exchange: exchange.into(), routing_key: key.into(), message_id, body_bytes: body.len(), content }
     }
 
     fn content_bytes(&self) -> usize {
-        self.content.as_ref().map_or(0, |content| content.properties.len() + content.body.len())
+        self.content.as_ref().map_or(0, Content::bytes)
     }
 }

@@ -1,15 +1,17 @@
 //! Everything but messages, as one value: what an export gives and an import takes.
 
+mod check;
 mod import;
+mod skipped;
 
-pub use import::Skipped;
 use restante_amqp::{TableBuf, Value};
+pub use skipped::Skipped;
 
 use crate::accounts::{PermissionSpec, UserSpec};
 use crate::broker::Broker;
 use crate::catalog::Definition;
 use crate::inspect::Scope;
-use crate::name::Name;
+use crate::name::{Name, Resource};
 use crate::policy::PolicySpec;
 use crate::queue::{QueueKind, QueueSpec};
 use crate::topology::{BindingSpec, ExchangeSpec, RESERVED_PREFIX, VhostSpec};
@@ -93,6 +95,18 @@ impl BindingDefinition {
         let Self { source, destination, to_queue, key, arguments, .. } = self;
         BindingSpec { source, destination, to_queue: *to_queue, key, arguments: arguments.as_table() }
     }
+
+    fn label(&self) -> Name {
+        Name::from(&format!("{} -> {}", self.source, self.destination))
+    }
+
+    fn destination_kind(&self) -> &'static str {
+        if self.to_queue { "queue" } else { "exchange" }
+    }
+}
+
+fn resource<'a>(kind: &'static str, vhost: &'a [u8], name: &'a [u8]) -> Resource<'a> {
+    Resource { kind, name, vhost }
 }
 
 fn is_built_in(name: &[u8]) -> bool {
@@ -109,7 +123,7 @@ impl Broker {
                 return name.is_empty() || is_own(&topology.exchanges[vhost.exchanges[name]].arguments);
             }
             let queue = &topology.queues[vhost.queues[name]];
-            is_built_in(name) || queue.owner.is_some() || is_own(&queue.arguments)
+            is_built_in(name) || queue.exclusive_to.is_some() || is_own(&queue.arguments)
         };
         let is_own_user = |name: &Name| self.accounts.users[name].tags.iter().any(|tag| tag == OWN_MARK);
 

@@ -122,7 +122,7 @@ impl Broker {
             }
             .typed(queue.kind),
             kind: queue.kind,
-            exclusive: queue.owner.is_some(),
+            exclusive: queue.exclusive_to.is_some(),
             policy: queue.policy.clone(),
             delivery_limit: queue.settings.delivery_limit,
             depth,
@@ -147,7 +147,7 @@ impl Broker {
                 arguments: exchange.arguments.clone(),
             },
             policy: exchange.policy.clone(),
-            delayed: exchange.delays.then(|| exchange.held.map_or(0, |lane| self.store.counts(lane).ready)),
+            delayed: exchange.delays.then(|| exchange.delayed.map_or(0, |lane| self.store.counts(lane).ready)),
             routed: self.measure(exchange.routed.get(), &exchange.samples),
         }
     }

@@ -4,7 +4,7 @@ use restante_amqp::delay::Lateness;
 
 use crate::broker::Broker;
 use crate::message::Reason;
-use crate::queue::{Depth, QueueKind};
+use crate::queue::{Depth, Queue, QueueKind};
 use crate::traffic::{Churn, Traffic};
 
 /// What the broker counts as it happens, or takes over from what is deleted.
@@ -15,7 +15,7 @@ pub struct Counters {
     /// By [`QueueKind`].
     pub(crate) queue_traffic: [Traffic; 2],
     /// By [`QueueKind`], by whether the queue had a dead-letter exchange, and by [`Reason`].
-    pub(crate) deaths: [[[u64; 4]; 2]; 2],
+    deaths: [[[u64; 4]; 2]; 2],
     /// Dead letters and due messages that had no route.
     pub unrouted: u64,
     pub releases: Lateness,
@@ -29,6 +29,15 @@ impl Counters {
 
     pub fn deaths(&self, kind: QueueKind, has_exchange: bool, reason: Reason) -> u64 {
         self.deaths[kind as usize][usize::from(has_exchange)][reason as usize]
+    }
+
+    /// Here and in the queue.
+    #[inline]
+    pub(crate) fn count_death(&mut self, queue: &mut Queue, reason: Reason) {
+        let has_exchange = queue.settings.dead_letter_exchange.is_some();
+        self.deaths[queue.kind as usize][usize::from(has_exchange)][reason as usize] += 1;
+        queue.deaths[reason as usize] += 1;
+        queue.dropped += u64::from(!has_exchange);
     }
 }
 
@@ -52,19 +61,12 @@ pub struct Totals {
 impl Broker {
     /// Copies no name and allocates nothing, so it is quick with many queues.
     pub fn totals(&self) -> Totals {
-        let (mut counters, mut sum) = (self.meter.counters, Depth::default());
+        let (mut counters, mut depth) = (self.meter.counters, Depth::default());
         self.topology.vhosts.values().for_each(|vhost| counters.traffic.add(&vhost.traffic));
         self.sessions.channels.values().for_each(|channel| counters.traffic.add(&channel.traffic));
         for queue in self.topology.queues.values() {
             counters.queue_traffic[queue.kind as usize].add(&queue.traffic);
-            let depth = queue.lanes.depth(&self.store);
-            sum.ready += depth.ready;
-            sum.unacknowledged += depth.unacknowledged;
-            sum.delayed += depth.delayed;
-            sum.waiting += depth.waiting;
-            sum.ready_bytes += depth.ready_bytes;
-            sum.unacknowledged_bytes += depth.unacknowledged_bytes;
-            sum.total_bytes += depth.total_bytes;
+            depth.add(&queue.lanes.depth(&self.store));
         }
         let [connections, channels, consumers] = self.count_clients(None);
         Totals {
@@ -76,7 +78,7 @@ impl Broker {
             channels,
             consumers,
             queues: self.topology.queues.len(),
-            depth: sum,
+            depth,
             memory: self.store.memory(),
             memory_budget: self.config.store.memory_budget,
         }

@@ -10,7 +10,7 @@ pub use headers::DeathHeaders;
 pub use note::{Note, Reason, Unrouted, Withheld};
 use restante_amqp::{Array, Properties, Table, Value};
 use restante_store::Entry;
-pub use stored::is_readable;
+pub use stored::MESSAGE_CHECK;
 
 #[derive(Clone, Copy)]
 pub struct Message<'a> {
@@ -57,4 +57,11 @@ impl<'a> Message<'a> {
     pub fn published_headers(&self) -> Table<'a> {
         Properties::trusted(self.envelope.properties).headers.unwrap_or_default()
     }
+}
+
+/// The value of an `expiration` that has only digits.
+#[inline]
+pub fn expiration_ms(digits: &[u8]) -> Option<u64> {
+    let push = |number: u64, &digit| number.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?.into());
+    digits.iter().try_fold(0, push)
 }

@@ -8,13 +8,13 @@ use std::sync::Arc;
 pub use keys::effective_arguments;
 use restante_amqp::{Table, TableBuf, Value};
 
-use crate::accounts::Pattern;
 use crate::agenda::Owner;
 use crate::broker::Broker;
 use crate::catalog::Definition;
 use crate::config::limits;
 use crate::error::{Error, refusal};
 use crate::name::{Name, Shown};
+use crate::pattern::Pattern;
 use crate::queue::{QueueId, QueueKind, Settings};
 use crate::topology::{ExchangeId, Topology, VhostId};
 

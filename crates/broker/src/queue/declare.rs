@@ -65,7 +65,9 @@ impl Topology {
     /// The queue if it exists, unless it is exclusive to another connection.
     pub fn queue_for(&self, caller: &Caller, name: &[u8]) -> Result<Option<QueueId>, Error> {
         match self.vhosts[caller.vhost].queues.get(name) {
-            Some(&id) if self.queues[id].owner.is_some_and(|owner| Some(owner) != caller.connection) => {
+            Some(&id)
+                if self.queues[id].exclusive_to.is_some_and(|connection| Some(connection) != caller.connection) =>
+            {
                 Err(locked(caller.queue(name)))
             }
             found => Ok(found.copied()),
@@ -92,7 +94,7 @@ impl Broker {
 
         if let Some(id) = self.topology.queue_for(caller, name)? {
             let queue = &self.topology.queues[id];
-            if spec.exclusive != queue.owner.is_some() {
+            if spec.exclusive != queue.exclusive_to.is_some() {
                 return Err(locked(resource));
             }
             same_flag(resource, "durable", spec.durable || spec.exclusive, queue.durable || spec.exclusive)?;
@@ -107,8 +109,8 @@ impl Broker {
             caller.may(Access::Read, resource)?;
             caller.may(Access::Write, caller.exchange(exchange))?;
         }
-        let owner = caller.connection.filter(|_| spec.exclusive);
-        Ok((self.create_queue(caller.vhost, &QueueSpec { name, ..*spec }, kind, owner), true))
+        let exclusive_to = caller.connection.filter(|_| spec.exclusive);
+        Ok((self.create_queue(caller.vhost, &QueueSpec { name, ..*spec }, kind, exclusive_to), true))
     }
 
     pub(crate) fn create_queue(
@@ -116,10 +118,10 @@ impl Broker {
         vhost: VhostId,
         spec: &QueueSpec,
         kind: QueueKind,
-        owner: Option<ConnectionId>,
+        exclusive_to: Option<ConnectionId>,
     ) -> QueueId {
         let key = self.store.new_key();
-        let id = self.add_queue(key, vhost, spec, kind, owner);
+        let id = self.add_queue(key, vhost, spec, kind, exclusive_to);
         self.meter.churn.queue_created += 1;
         self.apply_queue_policy(id);
         if self.topology.queues[id].is_stored() {
@@ -136,7 +138,7 @@ impl Broker {
         vhost: VhostId,
         spec: &QueueSpec,
         kind: QueueKind,
-        owner: Option<ConnectionId>,
+        exclusive_to: Option<ConnectionId>,
     ) -> QueueId {
         let is_unrouted = spec.name == UNROUTED_QUEUE.as_bytes();
         let id = self.topology.queues.insert(Queue {
@@ -146,7 +148,7 @@ impl Broker {
             kind,
             durable: spec.durable,
             auto_delete: spec.auto_delete,
-            owner,
+            exclusive_to,
             arguments: spec.arguments.to_buf(),
             policy: None,
             settings: Settings::new(kind, spec.arguments),
@@ -169,8 +171,8 @@ impl Broker {
         if is_unrouted {
             vhost.unrouted = id;
         }
-        if let Some(owner) = owner {
-            self.sessions.connections[owner].exclusive_queues.insert(id);
+        if let Some(connection) = exclusive_to {
+            self.sessions.connections[connection].exclusive_queues.insert(id);
         }
         self.watch_unused(id);
         id
@@ -236,8 +238,10 @@ impl Broker {
         for &consumer in &queue.consumers.all {
             self.sessions.cancel_by_broker(consumer);
         }
-        if let Some(owner) = queue.owner.and_then(|owner| self.sessions.connections.get_mut(owner)) {
-            owner.exclusive_queues.remove(&id);
+        if let Some(connection) =
+            queue.exclusive_to.and_then(|connection| self.sessions.connections.get_mut(connection))
+        {
+            connection.exclusive_queues.remove(&id);
         }
 
         let orphans = queue.lanes.waiting.filter(|_| queue.lanes.has_waiting(&self.store));

@@ -49,6 +49,16 @@ impl Depth {
     pub fn total(&self) -> u64 {
         self.ready + self.unacknowledged + self.delayed + self.waiting
     }
+
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.ready += other.ready;
+        self.unacknowledged += other.unacknowledged;
+        self.delayed += other.delayed;
+        self.waiting += other.waiting;
+        self.ready_bytes += other.ready_bytes;
+        self.unacknowledged_bytes += other.unacknowledged_bytes;
+        self.total_bytes += other.total_bytes;
+    }
 }
 
 impl Lanes {

@@ -66,8 +66,7 @@ pub struct Queue {
     pub kind: QueueKind,
     pub durable: bool,
     pub auto_delete: bool,
-    /// The connection to which it is exclusive.
-    pub owner: Option<ConnectionId>,
+    pub exclusive_to: Option<ConnectionId>,
     pub arguments: TableBuf,
     pub policy: Option<Arc<InForce>>,
     /// What the arguments and the policy come to.
@@ -96,7 +95,7 @@ pub struct Queue {
 impl Queue {
     /// Whether it outlives a restart.
     pub fn is_stored(&self) -> bool {
-        self.durable && self.owner.is_none()
+        self.durable && self.exclusive_to.is_none()
     }
 
     /// Whether a message of this delivery mode outlives a restart here.

@@ -1,7 +1,6 @@
 //! A connection's life: opening, heartbeats and closing.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddr;
 use std::rc::Rc;
 
 use restante_amqp::{Method, ReplyCode, TableBuf, Value, frame};
@@ -10,7 +9,7 @@ use restante_store::{Position, Timestamp};
 use super::input::Stall;
 use super::output::Output;
 use super::room::Share;
-use super::{ChannelId, Sessions};
+use super::{ChannelId, Peer, Sessions, Tls};
 use crate::accounts::Caller;
 use crate::broker::Broker;
 use crate::clock::Time;
@@ -22,39 +21,6 @@ use crate::timers::Timer;
 
 slotmap::new_key_type! {
     pub struct ConnectionId;
-}
-
-/// The two ends of a connection.
-#[derive(Clone, Debug)]
-pub struct Peer {
-    pub remote: SocketAddr,
-    pub local: SocketAddr,
-    /// Known once the TLS handshake is over: see [`Broker::handle_tls`].
-    pub tls: Option<Box<Tls>>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Tls {
-    /// `tlsv1.2` or `tlsv1.3`, as RabbitMQ spells them.
-    pub protocol: &'static str,
-    /// IANA's name for it.
-    pub cipher_suite: String,
-    pub client: Option<ClientCertificate>,
-}
-
-/// One that a trusted authority has signed.
-#[derive(Clone, Debug)]
-pub struct ClientCertificate {
-    /// As RFC 4514 writes it, like `issuer`.
-    pub subject: String,
-    pub issuer: String,
-    pub common_name: Option<String>,
-}
-
-impl Peer {
-    pub fn is_loopback(&self) -> bool {
-        self.remote.ip().to_canonical().is_loopback()
-    }
 }
 
 pub enum Phase {

@@ -9,6 +9,7 @@ use super::settle::Outcome;
 use crate::accounts::Caller;
 use crate::agenda::{FUEL, Owner, cost};
 use crate::broker::Broker;
+use crate::browse::Content;
 use crate::config::limits;
 use crate::error::Error;
 use crate::message::{Envelope, Message};
@@ -48,10 +49,7 @@ pub struct Got {
     pub redelivered: bool,
     /// How many were ready behind it.
     pub remaining: u64,
-    /// Encoded.
-    pub properties: Vec<u8>,
-    /// No longer than was asked for.
-    pub body: Vec<u8>,
+    pub content: Content,
     pub body_bytes: usize,
 }
 
@@ -122,7 +120,7 @@ impl Broker {
             && self.topology.queues.contains_key(get.queue)
         {
             match self.fetch_front(get.queue) {
-                Fetched::At(place) if self.agenda.fuel > 0 => self.take_for(get, place),
+                Fetched::At(place) if self.agenda.fuel > 0 => self.copy_front(get, place),
                 Fetched::Empty => {
                     self.topology.queues[get.queue].traffic.get_empty += 1;
                     self.topology.vhosts[get.vhost].traffic.get_empty += 1;
@@ -134,23 +132,21 @@ impl Broker {
         true
     }
 
-    fn take_for(&mut self, get: &mut Get, place: Place) {
+    /// What [`Self::hand_over`] is to a channel.
+    fn copy_front(&mut self, get: &mut Get, place: Place) {
         let (queue, entry) = (&mut self.topology.queues[get.queue], self.store.entry(place));
         let (message, failures) = (Message::of(entry), self.store.tally(place));
-        let (body, mut properties) = (message.envelope.body, Vec::new());
-        message.write_properties(&mut properties, failures, &mut Default::default());
         let (exchange, key) = message.route();
         let got = Got {
             exchange: exchange.into(),
             routing_key: key.into(),
             redelivered: queue.lanes.is_redelivery(&self.store, place, failures),
             remaining: queue.lanes.ready_counts(&self.store).0 - 1,
-            properties,
-            body: body[..body.len().min(get.truncate)].into(),
-            body_bytes: body.len(),
+            content: Content::of(&message, failures, get.truncate),
+            body_bytes: message.envelope.body.len(),
         };
         self.agenda.fuel -= cost(entry.size());
-        get.bytes += MESSAGE_OVERHEAD + got.properties.len() + got.body.len();
+        get.bytes += MESSAGE_OVERHEAD + got.content.bytes();
         for traffic in [&mut queue.traffic, &mut self.topology.vhosts[get.vhost].traffic] {
             traffic.count_delivery(true, get.afterwards == Afterwards::Remove, got.redelivered);
         }

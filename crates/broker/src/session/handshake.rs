@@ -106,7 +106,7 @@ impl Broker {
         let peer = &self.sessions.connections[id].peer;
         let certified = self.certified_user(id).filter(|_| mechanism == b"EXTERNAL");
         let (user, outcome) = match certified.as_deref() {
-            Some(user) => (user, self.sign_in_by_name(user, peer.is_loopback())),
+            Some(user) => (user, self.user_for_sign_in(user, peer.is_loopback()).map(drop)),
             None => {
                 let (user, password) = credentials(mechanism, response)?;
                 (user, self.sign_in(user, password, peer.is_loopback()).map(drop))

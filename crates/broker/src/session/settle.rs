@@ -117,8 +117,7 @@ impl Broker {
                 self.store.remove(place)
             }
             Outcome::Reject if queue.settings.dead_letter_exchange.is_none() => {
-                queue.deaths[Reason::Rejected as usize] += 1;
-                queue.dropped += 1;
+                self.meter.counters.count_death(queue, Reason::Rejected);
                 self.store.remove(place)
             }
             Outcome::Reject => {

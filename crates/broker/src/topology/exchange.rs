@@ -7,7 +7,8 @@ use std::sync::Arc;
 use restante_amqp::{Table, TableBuf, Value};
 use restante_store::LaneId;
 
-use super::binding::{Binding, Destination, Index};
+use super::binding::{Binding, Destination};
+use super::index::Index;
 use super::{RESERVED_PREFIX, Topology, VhostId, same_argument, same_flag, same_word};
 use crate::accounts::{Access, Caller};
 use crate::agenda::Listing;
@@ -51,7 +52,7 @@ pub struct Exchange {
     /// Whether its type is `x-delayed-message`; the index then has the type that it routes by.
     pub delays: bool,
     /// The messages that it is delaying.
-    pub held: Option<LaneId>,
+    pub delayed: Option<LaneId>,
     /// Those that start here, each with its catalog key.
     pub bindings: BTreeMap<Binding, u64>,
     pub index: Index,
@@ -132,7 +133,7 @@ impl Topology {
             policy: None,
             alternate: None,
             delays: spec.delays(),
-            held: None,
+            delayed: None,
             bindings: BTreeMap::new(),
             index: spec.index()?,
             sources: BTreeSet::new(),
@@ -233,7 +234,7 @@ impl Broker {
             self.topology.changes += 1;
             let vhost = &mut self.topology.vhosts[exchange.vhost];
             vhost.exchanges.remove(&exchange.name);
-            if let Some(lane) = exchange.held {
+            if let Some(lane) = exchange.delayed {
                 let count = self.store.counts(lane).ready;
                 if count > 0 {
                     let resource = Resource { kind: "exchange", name: &exchange.name, vhost: &vhost.name };

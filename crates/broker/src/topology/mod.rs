@@ -4,6 +4,7 @@ mod binding;
 mod equivalence;
 mod exchange;
 mod headers;
+mod index;
 mod routing;
 mod steps;
 mod topic;

@@ -3,8 +3,9 @@
 use restante_amqp::{Properties, Table, delay};
 use restante_store::Timestamp;
 
-use super::binding::{Destination, Index};
+use super::binding::Destination;
 use super::headers::{HeaderMatch, Headers};
+use super::index::Index;
 use super::steps::Steps;
 use super::topic::Frontier;
 use super::{Exchange, ExchangeId, Topology, Vhost};

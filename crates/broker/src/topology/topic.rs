@@ -7,7 +7,8 @@ use std::cell::Cell;
 use foldhash::HashMap;
 use slotmap::SlotMap;
 
-use super::binding::{Destination, Destinations};
+use super::binding::Destination;
+use super::index::Destinations;
 use super::steps::Steps;
 use crate::name::Name;
 

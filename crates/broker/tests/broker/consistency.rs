@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use restante_broker::{Assessment, OpenError, UNROUTED_QUEUE};
+use restante_broker::{Assessment, MESSAGE_CHECK, OpenError, UNROUTED_QUEUE};
 use restante_store::codec::Encode;
 use restante_store::{Place, Store, StoreError, Target, Timestamp, salvage};
 
@@ -23,7 +23,8 @@ fn stopped_and_changed(change: impl FnOnce(&mut Store)) -> World {
     world.stop();
 
     let machine = &mut world.machine;
-    let (mut store, mut workers) = Store::open(Arc::new(machine.disk.clone()), machine.config.store, 0).unwrap();
+    let (mut store, mut workers) =
+        Store::open(Arc::new(machine.disk.clone()), machine.config.store, MESSAGE_CHECK, 0).unwrap();
     change(&mut store);
     while let Some(request) = store.poll_request() {
         workers.execute(request);
@@ -111,12 +112,18 @@ fn a_broker_starts_after_a_repair_that_found_a_virtual_host_with_nothing_in_it()
     });
 }
 
+#[test]
+fn a_broker_starts_after_a_repair_that_found_what_is_no_message() {
+    start_after_repair(|store| _ = put(store, &[0, 9], 0, b""));
+    start_after_repair(|store| _ = put(store, ENVELOPE, 0, &[4, 200]));
+}
+
 fn start_after_repair(damage: impl FnOnce(&mut Store)) {
     let mut world = stopped_and_changed(damage);
     let (disk, config) = (Arc::new(world.machine.disk.clone()), world.machine.config.store);
-    let amendments = || Assessment::of(&salvage::verify(disk.clone(), config).unwrap()).amendments;
+    let amendments = || Assessment::of(&salvage::verify(disk.clone(), config, MESSAGE_CHECK).unwrap()).amendments;
 
-    salvage::repair(disk.clone(), config, 7, &amendments(), |_| Ok(())).unwrap();
+    salvage::repair(disk.clone(), config, MESSAGE_CHECK, 7, &amendments(), |_| Ok(())).unwrap();
 
     assert_eq!(amendments(), []);
     world.machine.restart().unwrap();

@@ -16,4 +16,5 @@ mod rig;
 mod room;
 mod scheduled;
 mod simulation;
+mod totals;
 mod unrouted;

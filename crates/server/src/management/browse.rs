@@ -1,7 +1,5 @@
 //! Looking at messages without taking them, and removing those that were seen.
 
-use std::time::Instant;
-
 use axum::body::Body;
 use axum::http::StatusCode;
 use base64::Engine;
@@ -11,9 +9,8 @@ use restante_broker::{Glimpse, Peeked, Progress, QueuedId, Survey, Visitor};
 use super::call::Call;
 use super::failure::{Failure, Reply};
 use super::fields;
-use super::listing::off_thread;
-use super::messages::{PATIENCE, RETRY_INTERVAL};
-use super::object::{Object, View, json_reply};
+use super::object::{Object, View};
+use super::waiting::{Patience, off_thread};
 use crate::handle::Stopped;
 
 pub const AT_ONCE: usize = 2;
@@ -24,7 +21,7 @@ impl Call {
     /// Carries a survey back and forth between the broker's thread and one that may wait for the disk.
     /// When the client hangs up, it ends with its slice.
     pub async fn survey<V: Visitor + Send + 'static>(&self, mut survey: Survey<V>) -> Reply<V::Outcome> {
-        let mut progressed = Instant::now();
+        let mut patience = Patience::begin();
         loop {
             let turn = self.node.surveys.acquire().await.map_err(|_| Stopped)?;
             let supplied = self.node.broker.read(move |broker| {
@@ -39,9 +36,8 @@ impl Call {
                 .map_err(|why| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "unreadable", why.to_string()))?
             {
                 Progress::Done => return Ok(survey.finish()),
-                Progress::More => progressed = Instant::now(),
-                Progress::Waiting if progressed.elapsed() < PATIENCE => tokio::time::sleep(RETRY_INTERVAL).await,
-                Progress::Waiting => return Err(Failure::unavailable("the disk is behind")),
+                Progress::More => patience = Patience::begin(),
+                Progress::Waiting => patience.wait("the disk is behind").await?,
             }
         }
     }
@@ -57,20 +53,7 @@ pub async fn peek(call: Call) -> Reply {
     let (count, truncate) = (call.count("count", 10, MOST_MESSAGES)?, call.truncate()?);
     let survey = call.act(move |broker, caller, _| Ok(broker.peek(caller, &name, count, truncate)?)).await?;
     let messages = call.survey(survey).await?;
-    let write = move || {
-        let mut out = Vec::new();
-        view.write_array(
-            &mut out,
-            &view.columns,
-            &messages,
-            |Peeked { id, expires_in, glimpse, redelivered }, object| {
-                object.put("id", id.to_string()).put("expires_in_ms", expires_in.map(|micros| micros.div_ceil(1000)));
-                write_glimpse(glimpse, object.put("redelivered", redelivered));
-            },
-        );
-        json_reply(out)
-    };
-    Ok(off_thread(write).await?)
+    Ok(off_thread(move || view.reply_array(&messages, write_peeked)).await?)
 }
 
 pub async fn remove(call: Call, body: Body) -> Reply {
@@ -81,8 +64,8 @@ pub async fn remove(call: Call, body: Body) -> Reply {
     let Request { ids } = fields::read(body).await?;
     let ids: Option<Vec<QueuedId>> = ids.iter().map(|id| id.parse().ok()).collect();
     let expected = || Failure::bad_request(format!("ids: expected at most {MOST_MESSAGES} of those that peek gives"));
-    let (mut ids, mut removed, started) =
-        (ids.filter(|ids| ids.len() <= MOST_MESSAGES).ok_or_else(expected)?, 0, Instant::now());
+    let mut ids = ids.filter(|ids| ids.len() <= MOST_MESSAGES).ok_or_else(expected)?;
+    let (mut removed, patience) = (0, Patience::begin());
     loop {
         let name = call.name.clone();
         let count;
@@ -90,11 +73,14 @@ pub async fn remove(call: Call, body: Body) -> Reply {
         removed += count;
         if ids.is_empty() {
             return call.reply(|object| _ = object.put("removed", removed));
-        } else if started.elapsed() > PATIENCE {
-            return Err(Failure::unavailable("the disk is behind; some of the messages are still there"));
         }
-        tokio::time::sleep(RETRY_INTERVAL).await;
+        patience.wait("the disk is behind; some of the messages are still there").await?;
     }
+}
+
+fn write_peeked(Peeked { id, expires_in, glimpse, redelivered }: &Peeked, object: &mut Object) {
+    object.put("id", id.to_string()).put("expires_in_ms", expires_in.map(|micros| micros.div_ceil(1000)));
+    write_glimpse(glimpse, object.put("redelivered", redelivered));
 }
 
 pub fn write_glimpse(glimpse: &Glimpse, object: &mut Object) {

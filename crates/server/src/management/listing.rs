@@ -4,13 +4,14 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 
 use axum::http::StatusCode;
+use restante_amqp::pattern;
 use restante_broker::Pattern;
 use serde_json::Value;
 
 use super::call::Call;
 use super::failure::{Failure, Reply};
 use super::object::{Columns, Object, View, json_reply};
-use crate::handle::Stopped;
+use super::waiting::off_thread;
 
 const DEFAULT_PAGE_SIZE: usize = 100;
 const LARGEST_PAGE_SIZE: usize = 500;
@@ -45,14 +46,9 @@ impl Page {
             return Err(Failure::new(StatusCode::BAD_REQUEST, "invalid_pagination_parameters", reason));
         };
         let filter = call.parameter("name").filter(|name| !name.is_empty());
-        let filter = filter.map(|name| if call.flag("use_regex") { name.into() } else { Pattern::literal(name) });
+        let filter = filter.map(|name| if call.flag("use_regex") { name.into() } else { pattern::literal(name) });
         Ok(Some(Self { number, size, filter }))
     }
-}
-
-/// Runs work that grows with the number of objects where it holds up no other request.
-pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Stopped> {
-    tokio::task::spawn_blocking(work).await.map_err(|_| Stopped)
 }
 
 impl Call {
@@ -72,29 +68,28 @@ impl Call {
             if is_reversed {
                 chosen.reverse();
             }
-            let mut out = Vec::new();
             match page {
-                None => view.write_array(&mut out, &view.columns, chosen, R::write),
-                Some(page) => write_page(&mut out, &view, &page, &chosen, rows.len())?,
+                None => Ok(view.reply_array(chosen, R::write)),
+                Some(page) => page_reply(&view, &page, &chosen, rows.len()),
             }
-            Ok(json_reply(out))
         })
         .await?
     }
 }
 
-fn write_page<R: Row>(out: &mut Vec<u8>, view: &View, page: &Page, rows: &[&R], total: usize) -> Reply<()> {
+fn page_reply<R: Row>(view: &View, page: &Page, rows: &[&R], total: usize) -> Reply {
     let (&Page { number, size, .. }, filtered) = (page, rows.len());
     let items = rows.chunks(size).nth(number - 1).or((number == 1).then_some(&[][..])).ok_or_else(|| {
         let reason = format!("Page out of range, page: {number} page size: {size}, len: {filtered}");
         Failure::new(StatusCode::BAD_REQUEST, "page_out_of_range", reason)
     })?;
-    view.write(out, &Columns::default(), |object| {
+    let mut out = Vec::new();
+    view.write(&mut out, &Columns::default(), |object| {
         object.put("total_count", total).put("filtered_count", filtered).put("item_count", items.len());
         object.put("page", number).put("page_size", size).put("page_count", filtered.div_ceil(size));
         object.narrowed_array("items", &view.columns, items.iter().copied(), R::write);
     });
-    Ok(())
+    Ok(json_reply(out))
 }
 
 /// Rows that lack the field come first, then numbers, then everything else as text.

@@ -1,7 +1,6 @@
 //! Publishing a message, and getting messages from a queue.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use axum::Json;
 use axum::body::Body;
@@ -17,14 +16,10 @@ use super::call::Call;
 use super::exchanges::exchange_name;
 use super::failure::{Failure, Reply};
 use super::fields::{self, LARGE_BODY_BYTES, Lax, Short};
-use super::listing::off_thread;
-use super::object::{Object, View, json_reply};
+use super::object::{Object, View};
 use super::tables::{Arguments, Text, table_json};
+use super::waiting::{Patience, off_thread};
 use crate::handle::Stopped;
-
-/// How often a request that waits for the disk asks again, and for how long.
-pub const RETRY_INTERVAL: Duration = Duration::from_millis(2);
-pub const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize)]
 struct PublishRequest {
@@ -112,7 +107,7 @@ fn read_message(json: &[u8]) -> Reply<(Short, PropertyFields, Vec<u8>)> {
 
 pub async fn publish(call: Call, body: Body) -> Reply {
     let json = fields::receive(body, LARGE_BODY_BYTES).await?;
-    let (message, started) = (Arc::new(off_thread(move || read_message(&json)).await??), Instant::now());
+    let (message, patience) = (Arc::new(off_thread(move || read_message(&json)).await??), Patience::begin());
     loop {
         let (message, exchange) = (message.clone(), exchange_name(&call.name));
         let publication = call.act(move |broker, caller, _| {
@@ -124,8 +119,7 @@ pub async fn publish(call: Call, body: Body) -> Reply {
             })
         });
         match publication.await? {
-            Publication::Congested if started.elapsed() < PATIENCE => tokio::time::sleep(RETRY_INTERVAL).await,
-            Publication::Congested => return Err(Failure::unavailable("the disk is behind; nothing was published")),
+            Publication::Congested => patience.wait("the disk is behind; nothing was published").await?,
             Publication::Blocked(reason) => {
                 return Err(Failure::unavailable(format!(
                     "the broker is {reason}, and blocks publishers; nothing was published"
@@ -166,14 +160,7 @@ pub async fn get(call: Call, body: Body) -> Reply {
     let encoding = request.encoding;
     // A task of its own goes on when the client hangs up, so that no message is left unacknowledged.
     let messages = tokio::spawn(take_messages(call, request)).await.map_err(|_| Stopped)??;
-    let write = move || {
-        let mut out = Vec::new();
-        view.write_array(&mut out, &view.columns, &messages, |message, object| {
-            write_message(message, encoding, object)
-        });
-        json_reply(out)
-    };
-    Ok(off_thread(write).await?)
+    Ok(off_thread(move || view.reply_array(&messages, |got, object| write_message(got, encoding, object))).await?)
 }
 
 async fn take_messages(call: Call, request: GetRequest) -> Reply<Vec<Got>> {
@@ -185,24 +172,25 @@ async fn take_messages(call: Call, request: GetRequest) -> Reply<Vec<Got>> {
     let (name, truncate) = (call.name.clone(), request.truncate.map_or(usize::MAX, |Lax(bytes)| bytes));
     let begun = call
         .act(move |broker, caller, _| Ok(broker.begin_get(caller, &name, request.count.0, truncate, afterwards)?));
-    let (mut get, started) = (begun.await?, Instant::now());
-    loop {
+    let (mut get, patience, mut waited) = (begun.await?, Patience::begin(), Ok(()));
+    while waited.is_ok() {
         let is_done;
         (is_done, get) = call.node.broker.write(move |broker| (broker.continue_get(&mut get), get)).await?;
-        if is_done || started.elapsed() > PATIENCE {
-            let messages = call.node.broker.write(|broker| broker.finish_get(get)).await?;
-            let is_known = is_done || !messages.is_empty();
-            return is_known.then_some(messages).ok_or_else(|| Failure::unavailable("the disk is behind"));
+        if is_done {
+            break;
         }
-        tokio::time::sleep(RETRY_INTERVAL).await;
+        waited = patience.wait("the disk is behind").await;
     }
+    let messages = call.node.broker.write(|broker| broker.finish_get(get)).await?;
+    // What it has taken is handed out, however it ended.
+    if messages.is_empty() { waited.map(|()| messages) } else { Ok(messages) }
 }
 
 fn write_message(message: &Got, encoding: Encoding, object: &mut Object) {
     object.text("exchange", &message.exchange).text("routing_key", &message.routing_key);
     object.put("redelivered", message.redelivered).put("message_count", message.remaining);
     object.object("properties", |object| {
-        let properties = Properties::trusted(&message.properties);
+        let properties = Properties::trusted(&message.content.properties);
         let texts = [
             ("content_type", properties.content_type),
             ("content_encoding", properties.content_encoding),
@@ -220,8 +208,8 @@ fn write_message(message: &Got, encoding: Encoding, object: &mut Object) {
         object.put_some("timestamp", properties.timestamp).put_some("headers", properties.headers.map(table_json));
     });
     object.put("payload_bytes", message.body_bytes);
-    match std::str::from_utf8(&message.body).ok().filter(|_| encoding == Encoding::Auto) {
+    match std::str::from_utf8(&message.content.body).ok().filter(|_| encoding == Encoding::Auto) {
         Some(text) => object.put("payload", text).put("payload_encoding", "string"),
-        None => object.put("payload", STANDARD.encode(&message.body)).put("payload_encoding", "base64"),
+        None => object.put("payload", STANDARD.encode(&message.content.body)).put("payload_encoding", "base64"),
     };
 }

@@ -23,6 +23,7 @@ mod statistics;
 mod tables;
 mod users;
 mod vhosts;
+mod waiting;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -86,7 +86,7 @@ impl View {
         out.push(b'}');
     }
 
-    pub fn write_array<T>(
+    fn write_array<T>(
         &self,
         out: &mut Vec<u8>,
         columns: &Columns,
@@ -104,6 +104,12 @@ impl View {
     pub fn reply(&self, fields: impl FnOnce(&mut Object)) -> Response {
         let mut out = Vec::new();
         self.write(&mut out, &self.columns, fields);
+        json_reply(out)
+    }
+
+    pub fn reply_array<T>(&self, items: impl IntoIterator<Item = T>, fields: impl Fn(T, &mut Object)) -> Response {
+        let mut out = Vec::new();
+        self.write_array(&mut out, &self.columns, items, fields);
         json_reply(out)
     }
 }

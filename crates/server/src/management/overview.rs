@@ -4,15 +4,15 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;
 use restante_broker::{Activity, Measured, Name, NodeSummary, Pressure};
-use rustix::process::{Resource, getrlimit};
 use serde::Deserialize;
 
 use super::RABBITMQ_VERSION;
 use super::call::{Call, Role};
 use super::failure::{Failure, Reply};
 use super::fields::{self, Short};
-use super::object::{Object, View, json_reply};
+use super::object::{Object, View};
 use super::statistics::figures;
+use crate::descriptors;
 
 const EXCHANGE_TYPES: [(&str, &str); 5] = [
     ("direct", "Routes by the exact routing key"),
@@ -66,7 +66,7 @@ pub async fn show(call: Call) -> Reply {
             object.node().array("listeners", &call.node.listeners, |listener, object| {
                 object.node().put("protocol", listener.protocol);
                 object.put("ip_address", listener.address.ip()).put("port", listener.address.port());
-                object.put("tls", matches!(listener.protocol, "amqp/ssl" | "https"));
+                object.put("tls", listener.tls.is_some());
             });
         }
     })
@@ -97,9 +97,8 @@ pub async fn set_cluster_name(call: Call, body: Body) -> Reply<StatusCode> {
 
 pub async fn nodes(call: Call) -> Reply {
     call.require(Role::Monitoring)?;
-    let (node, view, mut out) = (call.node.broker.read(|broker| broker.node()).await?, View::of(&call)?, Vec::new());
-    view.write_array(&mut out, &view.columns, [node], |node, object| write_node(&call, &node, object));
-    Ok(json_reply(out))
+    let node = call.node.broker.read(|broker| broker.node()).await?;
+    Ok(View::of(&call)?.reply_array([node], |node, object| write_node(&call, &node, object)))
 }
 
 pub async fn node(call: Call) -> Reply {
@@ -117,7 +116,7 @@ fn write_node(call: &Call, node: &NodeSummary, object: &mut Object) {
     object.put("rabbitmq_version", RABBITMQ_VERSION).put("os_pid", std::process::id().to_string());
     object.put("uptime", call.node.started.elapsed().as_millis() as u64);
     object.put_some("processors", std::thread::available_parallelism().ok());
-    object.put_some("fd_total", getrlimit(Resource::Nofile).current);
+    object.put_some("fd_total", descriptors::limit_if_any());
     let Pressure { alarms, readings, memory_limit, disk_free_limit, .. } = node.pressure;
     object.put("mem_alarm", alarms.memory).put_some("mem_used", readings.memory).put_some("mem_limit", memory_limit);
     object.put("disk_free_alarm", alarms.disk).put_some("disk_free", readings.disk_free);

@@ -1,7 +1,6 @@
 //! Scheduled messages: listing, counting, cancelling and moving them. RabbitMQ has no such routes.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
 
 use axum::body::Body;
 use axum::http::StatusCode;
@@ -14,9 +13,8 @@ use super::browse::{MOST_MESSAGES, write_glimpse};
 use super::call::Call;
 use super::failure::{Failure, Reply};
 use super::fields;
-use super::listing::off_thread;
-use super::messages::{PATIENCE, RETRY_INTERVAL};
 use super::object::Object;
+use super::waiting::{Patience, off_thread};
 
 const MOST_BUCKETS: usize = 1000;
 /// A century.
@@ -95,14 +93,13 @@ pub async fn reschedule(call: Call, body: Body) -> Reply {
 }
 
 async fn change(call: Call, change: Change) -> Reply {
-    let (id, started) = (id(&call)?, Instant::now());
+    let (id, patience) = (id(&call)?, Patience::begin());
     loop {
         let user = call.visitor.clone();
         match call.node.broker.write(move |broker| broker.change_scheduled(&user, id, change)).await?? {
             Changed::Done(message) => return call.reply(|object| write_message(&message, object)),
             Changed::Gone => return Err(gone(id)),
-            Changed::Busy if started.elapsed() < PATIENCE => tokio::time::sleep(RETRY_INTERVAL).await,
-            Changed::Busy => return Err(Failure::unavailable("the disk is behind; nothing was changed")),
+            Changed::Busy => patience.wait("the disk is behind; nothing was changed").await?,
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::block::{self, Block};
 use crate::disk::reserve::Purpose;
 use crate::disk::unwritten::Kept;
 use crate::disk::{OpenFile, Volume};
-use crate::error::StoreError;
+use crate::error::{StoreError, fitted};
 use crate::format::{CHECKPOINT, Kind, NEW_CHECKPOINT};
 use crate::io::{Audit, Audited, ColdRequest, ColdWork, Completion, Done};
 use crate::manifest;
@@ -146,13 +146,5 @@ impl ColdWriter {
             volume.unwritten.blocks().remove(&block);
         }
         Ok(())
-    }
-}
-
-/// Whether there was room for it. Any other failure stays one.
-pub(crate) fn fitted(outcome: Result<(), StoreError>) -> Result<bool, StoreError> {
-    match outcome {
-        Err(error) if error.is_lack_of_space() => Ok(false),
-        outcome => outcome.map(|()| true),
     }
 }

@@ -2,16 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{FALSE_VERSION, STRAYS, Salvage, WRONG_HEADER, read_what_is_there};
+use super::{FALSE_VERSION, STRAYS, Salvage, UNREADABLE, WRONG_HEADER, read_what_is_there};
 use crate::block::{self, Block, Stored};
 use crate::chunk::Chunk;
 use crate::cold::read_directory;
+use crate::consistency::EntryCheck;
 use crate::disk::OpenFile;
 use crate::error::StoreError;
 use crate::format::{Kind, PREAMBLE_BYTES};
 use crate::paging::ChunkName;
 use crate::store::Target;
 use crate::time::Timestamp;
+
+const WRONG_CHECKSUM: &str = "a message fails its checksum";
 
 /// What can be read of one chunk's block.
 #[derive(Default)]
@@ -21,29 +24,28 @@ struct Remains {
     indexes: BTreeSet<usize>,
     size: u64,
     weight: u64,
-    /// Where each run of bytes starts that is no entry.
-    faults: Vec<usize>,
+    faults: Vec<Flaw>,
 }
 
 impl Remains {
-    fn of(chunk: &Chunk, bytes: &[u8]) -> Self {
-        let mut remains = Self::gather(chunk, bytes, true);
+    fn of(chunk: &Chunk, bytes: &[u8], check: EntryCheck) -> Self {
+        let mut remains = Self::gather(chunk, bytes, check, true);
         if chunk.states.live - remains.indexes.len() > remains.faults.len() {
             // A damaged length may have led past sound entries.
-            remains = Self::gather(chunk, bytes, false);
+            remains = Self::gather(chunk, bytes, check, false);
         }
         let (found, expected) = ((remains.size, remains.weight), (chunk.live.size, chunk.live.weight));
         let is_whole = remains.indexes.len() == chunk.states.live;
         if found.0 > expected.0 || found.1 > expected.1 || (is_whole && found != expected) {
             // Sound entries, but not this chunk's.
-            return Self { faults: vec![0], ..Self::default() };
+            return Self { faults: vec![(0, WRONG_CHECKSUM)], ..Self::default() };
         }
         remains
     }
 
-    fn gather(chunk: &Chunk, bytes: &[u8], trusts_lengths: bool) -> Self {
+    fn gather(chunk: &Chunk, bytes: &[u8], check: EntryCheck, trusts_lengths: bool) -> Self {
         let mut remains = Self::default();
-        for found in entries(bytes, trusts_lengths) {
+        for found in entries(bytes, check, trusts_lengths) {
             match found {
                 Ok((at, Stored { index, entry, length })) => {
                     if chunk.states.is_live(index) && remains.indexes.insert(index) {
@@ -52,17 +54,24 @@ impl Remains {
                         remains.weight += u64::from(entry.weight);
                     }
                 }
-                Err(at) => remains.faults.push(at),
+                Err(flaw) => remains.faults.push(flaw),
             }
         }
         remains
     }
 }
 
-/// Each sound entry with its offset, and the offset of each run of other bytes.
+/// An offset, and what is wrong there.
+type Flaw = (usize, &'static str);
+
+/// Each sound entry with its offset, and what stands between them.
 ///
 /// A message's body could pass for an entry, so the length of a damaged entry, if trusted, is tried before any search.
-fn entries(bytes: &[u8], trusts_lengths: bool) -> impl Iterator<Item = Result<(usize, Stored<'_>), usize>> {
+fn entries(
+    bytes: &[u8],
+    check: EntryCheck,
+    trusts_lengths: bool,
+) -> impl Iterator<Item = Result<(usize, Stored<'_>), Flaw>> {
     let entry_at = |at: usize| {
         let rest = bytes.get(at..).filter(|rest| !rest.starts_with(&[0; 8]))?;
         block::first(rest).filter(|stored| block::intact_length(&rest[..stored.length]) > 0)
@@ -72,12 +81,12 @@ fn entries(bytes: &[u8], trusts_lengths: bool) -> impl Iterator<Item = Result<(u
         let at = Some(next).filter(|&at| at < bytes.len())?;
         if let Some(stored) = entry_at(at) {
             next += stored.length;
-            return Some(Ok((at, stored)));
+            return Some(if check.passes(stored.entry) { Ok((at, stored)) } else { Err((at, UNREADABLE)) });
         }
         let claimed = block::first_length(&bytes[at..]).filter(|_| trusts_lengths).map(|length| at + length);
         let mut candidates = claimed.into_iter().chain(at + 1..);
         next = candidates.find(|&at| at == bytes.len() || entry_at(at).is_some())?;
-        Some(Err(at))
+        Some(Err((at, WRONG_CHECKSUM)))
     })
 }
 
@@ -122,10 +131,11 @@ impl Salvage {
             let (store, end) = (&self.recovery.store, block.offset + u64::from(block.length));
             let Some(position) = store.locate(chunk) else { continue };
             let (key, chunk) = (store.lanes[chunk.0].key, &store.lanes[chunk.0].chunks[position]);
-            let remains = Remains::of(chunk, &read_what_is_there(file, block.offset, block.length as usize)?);
-            let faults = remains.faults.iter().map(|&at| (block.offset + at as u64, "a message fails its checksum"));
+            let remains =
+                Remains::of(chunk, &read_what_is_there(file, block.offset, block.length as usize)?, file.check);
+            let faults = remains.faults.iter().map(|&(at, fault)| (block.offset + at as u64, fault));
             let mut faults: Vec<_> = faults.collect();
-            if size < end + u64::from(block.directory) {
+            if size < block.end() {
                 faults = vec![(size, "it ends too soon")];
             } else if block.directory > 0 && read_directory(file, block).is_err() {
                 faults.push((end, "a directory fails its checksum"));
@@ -145,7 +155,7 @@ impl Salvage {
         let (store, id) = (&mut self.recovery.store, name.0);
         let Some(position) = store.locate(name) else { return Ok(()) };
         let chunk = &store.lanes[id].chunks[position];
-        let remains = Remains::of(chunk, bytes);
+        let remains = Remains::of(chunk, bytes, self.volume.check);
         let missing = chunk.states.live_indexes().filter(|index| !remains.indexes.contains(index));
         let missing: Vec<u64> = missing.map(|index| chunk.states.seq(index)).collect();
         // Only the sums of the lost entries are known, so the first stands for all.
@@ -169,11 +179,11 @@ impl Salvage {
 
     /// With no checkpoint, nothing tells a live entry from one that is gone, nor whose it is. All are kept.
     pub(super) fn gather_strays(&mut self, files: &[u64]) -> Result<(), StoreError> {
-        let lane = self.lane(STRAYS);
+        let lane = self.recovery.lane(STRAYS);
         for &number in files {
             let file = self.volume.open(&Kind::Cold.file_name(number))?;
             let bytes = read_what_is_there(&file, PREAMBLE_BYTES as u64, file.size()? as usize)?;
-            for (_, Stored { entry, .. }) in entries(&bytes, false).flatten() {
+            for (_, Stored { entry, .. }) in entries(&bytes, file.check, false).flatten() {
                 if self.carries_contents {
                     let target = Target { lane, deadline: Timestamp::NEVER, durable: true };
                     self.recovery.store.insert(entry.payload, entry.weight, entry.note, &[target]);

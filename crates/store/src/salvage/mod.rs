@@ -19,6 +19,7 @@ use seqs::Seqs;
 use crate::checkpoint::Checkpoints;
 use crate::cold::ColdWriter;
 use crate::config::Config;
+use crate::consistency::EntryCheck;
 use crate::disk::{Disk, OpenFile, Volume};
 use crate::error::StoreError;
 use crate::format::{CHECKPOINT, Kind};
@@ -31,6 +32,7 @@ use crate::store::Store;
 pub const STRAYS: u64 = u64::MAX;
 
 const FALSE_VERSION: &str = "it claims a newer format version, which the other files do not bear out";
+const UNREADABLE: &str = "a message cannot be read";
 const WRONG_HEADER: &str = "its header is wrong";
 
 /// A change that the store's user needs, so that catalog and lanes fit each other again.
@@ -43,22 +45,23 @@ pub enum Amendment {
 }
 
 /// Reads all that a start or a consumer would, and changes nothing. Damage is in the report, and is no error.
-pub fn verify(disk: Arc<dyn Disk>, config: Config) -> Result<Report, StoreError> {
-    Ok(Salvage::read(Volume::new(disk), config, 0, false)?.report)
+pub fn verify(disk: Arc<dyn Disk>, config: Config, check: EntryCheck) -> Result<Report, StoreError> {
+    Ok(Salvage::read(Volume::new(disk, check), config, 0, false)?.report)
 }
 
 /// Leaves a store that opens, with what [`verify`] reports as kept. If it is cut short, it can be run again.
 ///
 /// `set_aside` must durably keep the file that it is given the name of, which is then removed. A hard link will do.
-/// `unique` is as for [`Store::open`].
+/// `check` and `unique` are as for [`Store::open`].
 pub fn repair(
     disk: Arc<dyn Disk>,
     config: Config,
+    check: EntryCheck,
     unique: u64,
     amendments: &[Amendment],
     mut set_aside: impl FnMut(&str) -> io::Result<()>,
 ) -> Result<Report, StoreError> {
-    let volume = Volume::new(disk);
+    let volume = Volume::new(disk, check);
     volume.sync_names()?;
     let names = volume.list()?;
     let mut salvage = Salvage::read(volume.clone(), config, unique, true)?;
@@ -195,7 +198,7 @@ impl Salvage {
             Amendment::Define { key, ref value } => store.define(key, value),
             Amendment::Undefine { key } => store.undefine(key),
             Amendment::Rekey { lane, to } => lanes.remove(&lane).into_iter().for_each(|id| store.lanes[id].key = to),
-            Amendment::Drop { lane } => lanes.remove(&lane).into_iter().for_each(|id| store.forget_lane(id)),
+            Amendment::Drop { lane } => self.recovery.drop_lane(lane),
         }
     }
 

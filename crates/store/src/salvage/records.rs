@@ -2,54 +2,28 @@
 
 use std::ops::Range;
 
-use super::{Certainty, Salvage};
-use crate::codec::{Decoder, Malformed};
+use super::{Certainty, Salvage, UNREADABLE};
+use crate::codec::Malformed;
 use crate::error::StoreError;
 use crate::lane::LaneId;
-use crate::record::{Arrival, Destination, Record};
+use crate::record::{BatchReader, Destination, Record};
 use crate::recovery::Fault;
 use crate::store::Target;
 
-/// Reads records, and holds the arrival of the latest if that was a put or a move.
-#[derive(Default)]
-struct Arrivals<'a> {
-    note: &'a [u8],
-    last_note: &'a [u8],
-    destinations: Vec<Destination>,
-}
-
-impl<'a> Arrivals<'a> {
-    fn read_record(&mut self, from: &mut Decoder<'a>) -> Result<Record<'a>, Malformed> {
-        let record = Record::read(from)?;
-        self.destinations.clear();
-        if matches!(record, Record::Put { .. } | Record::Move { .. }) {
-            let Arrival { note, destinations } = Arrival::read(from)?;
-            self.note = note.unwrap_or(self.last_note);
-            if !self.note.is_empty() {
-                self.last_note = self.note;
-            }
-            for _ in 0..destinations {
-                self.destinations.push(Destination::read(from)?);
-            }
-        }
-        Ok(record)
-    }
-}
-
 impl Salvage {
-    pub(super) fn lane(&mut self, key: u64) -> LaneId {
-        *self.recovery.lanes.entry(key).or_insert_with(|| self.recovery.store.add_lane(key, true))
-    }
-
     pub(super) fn replay_batch(&mut self, name: &str, offset: u64, batch: &[u8]) -> Result<(), StoreError> {
-        let (mut from, mut arrivals) = (Decoder(batch), Arrivals::default());
-        while !from.is_empty() {
-            let Ok(record) = arrivals.read_record(&mut from) else {
+        let mut reader = BatchReader::new(batch);
+        while !reader.unread().is_empty() {
+            let Ok(record) = reader.next_record() else {
                 self.note_damage(name, Some(offset), "a record cannot be read");
                 (self.has_gap, self.report.certainty) = (true, Certainty::Unknown);
                 break;
             };
-            match self.apply(record, &arrivals) {
+            let is_readable = self.volume.check.passes_record(record, reader.note);
+            if !is_readable {
+                self.note_damage(name, Some(offset), UNREADABLE);
+            }
+            match self.apply(record, &reader, is_readable) {
                 Err(Fault::Store(error)) => return Err(error),
                 Err(Fault::Record(Malformed)) if !self.has_gap => {
                     self.note_damage(name, Some(offset), "a record does not fit those before it");
@@ -65,41 +39,38 @@ impl Salvage {
     }
 
     /// Does what can be done, also for a record that does not fit.
-    fn apply(&mut self, record: Record, arrivals: &Arrivals) -> Result<(), Fault> {
-        let (targets, fits) = self.make_room(&arrivals.destinations);
+    fn apply(&mut self, record: Record, reader: &BatchReader, is_readable: bool) -> Result<(), Fault> {
+        let (targets, fits) = self.make_room(&reader.destinations);
         match record {
             Record::Define { key, value } => self.recovery.store.define(key, value),
             Record::Undefine { key } => self.recovery.store.undefine(key),
+            Record::Put { .. } if !is_readable => self.lose(&reader.destinations, &targets),
             Record::Put { weight, payload } if self.carries_contents => {
-                self.recovery.store.insert(payload, weight, arrivals.note, &targets);
+                self.recovery.store.insert(payload, weight, reader.note, &targets);
             }
             Record::Put { .. } => self.recovery.store.insert(&[], 0, &[], &targets),
-            Record::Move { lane, seq } if self.recovery.find(lane, seq).is_err() => {
-                for (&Destination { lane: key, seq, .. }, target) in arrivals.destinations.iter().zip(&targets) {
-                    self.lost.entry(key).or_default().insert(seq);
-                    self.recovery.store.skip_to(target.lane, seq + 1);
-                }
-                self.write_off(lane, seq)?;
+            Record::Move { lane, seq } if !is_readable || self.recovery.find(lane, seq).is_err() => {
+                self.lose(&reader.destinations, &targets);
+                self.remove(lane, seq)?;
             }
             Record::Move { lane, seq } if self.carries_contents => {
                 let place = self.recovery.load(lane, seq)?;
-                self.recovery.store.relocate(place, arrivals.note, &targets);
+                self.recovery.store.relocate(place, reader.note, &targets);
             }
             Record::Move { lane, seq } => {
                 self.erase(lane, seq, 0, 0)?;
                 self.recovery.store.insert(&[], 0, &[], &targets);
             }
-            Record::Remove { lane, seq, .. } if self.recovery.find(lane, seq).is_err() => self.write_off(lane, seq)?,
-            Record::Remove { lane, seq, .. } if !self.carries_contents => self.erase(lane, seq, 0, 0)?,
-            Record::Remove { lane, seq, .. } if self.has_gap => {
-                // Its sizes may be those of an entry that we have missed.
-                let place = self.recovery.load(lane, seq)?;
-                self.recovery.store.remove(place);
+            // After a gap its sizes may be those of an entry that we have missed.
+            Record::Remove { lane, seq, .. }
+                if !self.carries_contents || self.has_gap || self.recovery.find(lane, seq).is_err() =>
+            {
+                self.remove(lane, seq)?;
             }
             Record::Remove { lane, seq, size, weight } => self.erase(lane, seq, size, weight)?,
             Record::Clear { lane, from, to } => self.clear(lane, from..to)?,
             Record::Drop { lane } => {
-                self.recovery.lanes.remove(&lane).into_iter().for_each(|id| self.recovery.store.forget_lane(id));
+                self.recovery.drop_lane(lane);
                 self.lost.remove(&lane);
                 self.report.lanes.remove(&lane);
             }
@@ -116,13 +87,12 @@ impl Salvage {
     fn make_room(&mut self, destinations: &[Destination]) -> (Vec<Target>, bool) {
         let (mut targets, mut fits) = (Vec::with_capacity(destinations.len()), true);
         for &Destination { lane: key, seq, deadline } in destinations {
-            let mut lane = self.lane(key);
+            let mut lane = self.recovery.lane(key);
             if seq < self.recovery.store.next_seq(lane) {
                 // The lane must have been dropped and begun again.
                 self.toll(key).lost += self.recovery.store.counts(lane).ready;
-                self.recovery.store.forget_lane(lane);
-                self.recovery.lanes.remove(&key);
-                (lane, fits) = (self.lane(key), false);
+                self.recovery.drop_lane(key);
+                (lane, fits) = (self.recovery.lane(key), false);
             }
             if self.unseen > 0 && self.accounted.insert(key) {
                 let skipped = self.recovery.store.next_seq(lane).max(seq.saturating_sub(self.unseen))..seq;
@@ -133,6 +103,27 @@ impl Salvage {
             targets.push(Target { lane, deadline, durable: true });
         }
         (targets, fits)
+    }
+
+    /// For an arrival whose entry is gone, or cannot be read.
+    fn lose(&mut self, destinations: &[Destination], targets: &[Target]) {
+        for (&Destination { lane: key, seq, .. }, target) in destinations.iter().zip(targets) {
+            self.lost.entry(key).or_default().insert(seq);
+            self.recovery.store.skip_to(target.lane, seq + 1);
+        }
+    }
+
+    /// Removes an entry, lost or not, without being told its sizes.
+    fn remove(&mut self, lane: u64, seq: u64) -> Result<(), Fault> {
+        if self.recovery.find(lane, seq).is_err() {
+            self.write_off(lane, seq)?;
+        } else if self.carries_contents {
+            let place = self.recovery.load(lane, seq)?;
+            self.recovery.store.remove(place);
+        } else {
+            self.erase(lane, seq, 0, 0)?;
+        }
+        Ok(())
     }
 
     /// A lost entry that has left its lane since is no loss there.
@@ -172,10 +163,10 @@ impl Salvage {
 
     /// Counts what damaged records seem to have done, and does none of it. Returns what makes no sense as records.
     pub(super) fn glimpse<'a>(&mut self, records: &'a [u8]) -> &'a [u8] {
-        let (mut from, mut arrivals) = (Decoder(records), Arrivals::default());
+        let mut reader = BatchReader::new(records);
         loop {
-            let rest = from.0;
-            let Ok(record) = arrivals.read_record(&mut from) else { return rest };
+            let rest = reader.unread();
+            let Ok(record) = reader.next_record() else { return rest };
             match record {
                 Record::Define { key, value } => _ = self.report.glimpsed.insert(key, value.into()),
                 Record::Move { lane, seq } | Record::Remove { lane, seq, .. } => {
@@ -189,7 +180,7 @@ impl Salvage {
                 Record::Drop { lane } => self.glimpse_clear(lane, 0..u64::MAX),
                 Record::Put { .. } | Record::Undefine { .. } | Record::Count { .. } => {}
             }
-            for &Destination { lane, seq, .. } in &arrivals.destinations {
+            for &Destination { lane, seq, .. } in &reader.destinations {
                 self.lost.entry(lane).or_default().insert(seq);
             }
         }

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use restante_store::codec::{Decoder, Encode};
-use restante_store::{Config, Disk, Entry, Excerpted, Next, SimulatedDisk, StoreError, Timestamp, Wanted};
+use restante_store::{Config, Disk, EntryCheck, Excerpted, Next, SimulatedDisk, StoreError, Timestamp, Wanted};
 
 use crate::rig::{Rig, contents, copy, names, numbered};
 
@@ -34,10 +34,10 @@ fn crc(bytes: &[u8]) -> [u8; 4] {
 
 /// Reads every entry in each of three ways: in order, by deadline, and from an excerpt.
 fn read_all(disk: &SimulatedDisk) -> [Result<(), StoreError>; 3] {
-    read_checking(disk, |_| true)
+    read_checking(disk, EntryCheck::NONE)
 }
 
-fn read_checking(disk: &SimulatedDisk, is_readable: fn(Entry) -> bool) -> [Result<(), StoreError>; 3] {
+fn read_checking(disk: &SimulatedDisk, check: EntryCheck) -> [Result<(), StoreError>; 3] {
     let ways: [fn(&mut Rig, _) -> _; 3] = [
         |rig, lane| rig.drain(lane).map(drop),
         |rig, lane| loop {
@@ -54,7 +54,7 @@ fn read_checking(disk: &SimulatedDisk, is_readable: fn(Entry) -> bool) -> [Resul
         },
     ];
     ways.map(|way| {
-        let mut rig = Rig::open_checking(&copy(disk), Config::tiny(), is_readable)?;
+        let mut rig = Rig::open_checking(&copy(disk), Config::tiny(), check)?;
         let lane = rig.lane(1);
         way(&mut rig, lane)?;
         rig.put(lane, b"one more", Timestamp::NEVER);
@@ -169,10 +169,10 @@ fn a_key_or_a_seq_that_could_overflow_is_refused() {
 
 #[test]
 fn an_entry_that_its_owner_cannot_read_is_never_handed_out() {
-    let is_readable = |entry: Entry| entry.payload[0] != 5;
+    let check = EntryCheck { payload: |payload, _| payload[0] != 5, ..EntryCheck::NONE };
     let rig = backlog();
-    assert_damaged(&read_checking(&rig.disk, is_readable), "journal-");
+    assert_damaged(&read_checking(&rig.disk, check), "journal-");
     let disk = rig.close();
-    assert_damaged(&read_checking(&disk, is_readable), "cold-");
+    assert_damaged(&read_checking(&disk, check), "cold-");
     assert!(read_all(&disk).iter().all(Result::is_ok));
 }

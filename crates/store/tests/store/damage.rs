@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use restante_store::{Config, Directory, Disk, SimulatedDisk, Store, StoreError, Target, Timestamp};
+use restante_store::{Config, Directory, Disk, EntryCheck, SimulatedDisk, Store, StoreError, Target, Timestamp};
 
 use crate::rig::{Rig, contents, copy, names, numbered};
 
@@ -221,7 +221,9 @@ fn a_directory_is_locked_for_as_long_as_it_is_open() {
 #[test]
 fn a_real_directory_keeps_what_was_synced() {
     let directory = tempfile::tempdir().unwrap();
-    let open = || Store::open(Arc::new(Directory::lock(directory.path()).unwrap()), Config::tiny(), 7).unwrap();
+    let open = || {
+        Store::open(Arc::new(Directory::lock(directory.path()).unwrap()), Config::tiny(), EntryCheck::NONE, 7).unwrap()
+    };
     let (mut store, mut workers) = open();
     let target = Target { lane: store.add_lane(1, true), deadline: Timestamp::NEVER, durable: true };
     for number in 0..100 {

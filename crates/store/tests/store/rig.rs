@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use restante_store::{
-    Config, Disk, Entry, LaneId, Next, Place, Request, SimulatedDisk, Store, StoreError, Target, Timestamp, Workers,
+    Config, Disk, EntryCheck, LaneId, Next, Place, Request, SimulatedDisk, Store, StoreError, Target, Timestamp,
+    Workers,
 };
 
 pub struct Rig {
@@ -19,20 +20,16 @@ impl Rig {
     }
 
     pub fn open(disk: &SimulatedDisk, config: Config) -> Result<Self, StoreError> {
-        Self::open_checking(disk, config, |_| true)
+        Self::open_checking(disk, config, EntryCheck::NONE)
     }
 
-    pub fn open_checking(
-        disk: &SimulatedDisk,
-        config: Config,
-        is_readable: fn(Entry) -> bool,
-    ) -> Result<Self, StoreError> {
-        let (store, workers) = Store::open_checking(Arc::new(disk.clone()), config, 0x5eed, is_readable)?;
+    pub fn open_checking(disk: &SimulatedDisk, config: Config, check: EntryCheck) -> Result<Self, StoreError> {
+        let (store, workers) = Store::open(Arc::new(disk.clone()), config, check, 0x5eed)?;
         Ok(Self { disk: disk.clone(), store, now: Timestamp(0), workers })
     }
 
     pub fn open_through(wrapper: Arc<dyn Disk>, disk: &SimulatedDisk, config: Config) -> Result<Self, StoreError> {
-        let (store, workers) = Store::open(wrapper, config, 0x5eed)?;
+        let (store, workers) = Store::open(wrapper, config, EntryCheck::NONE, 0x5eed)?;
         Ok(Self { disk: disk.clone(), store, now: Timestamp(0), workers })
     }
 

@@ -3,21 +3,26 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use restante_store::salvage::{self, Amendment, Certainty, Report, STRAYS};
-use restante_store::{Config, Disk, SimulatedDisk, StoreError, Target, Timestamp};
+use restante_store::salvage::{self, Amendment, Certainty, Damage, Report, STRAYS};
+use restante_store::{Config, Disk, EntryCheck, SimulatedDisk, StoreError, Target, Timestamp};
 
 use crate::rig::{Rig, contents, copy, names, numbered};
 
 const SIZE: usize = 100;
+/// Entries 666 and 667 are no messages, and neither is one with the note "garbled".
+const CHECK: EntryCheck = EntryCheck {
+    payload: |payload, _| ![666, 667].iter().any(|&number| payload == numbered(number, SIZE)),
+    note: |note| note != b"garbled",
+};
 type Lanes = BTreeMap<u64, Vec<u64>>;
 
 fn verify(disk: &SimulatedDisk) -> Report {
-    salvage::verify(Arc::new(disk.clone()), Config::tiny()).unwrap()
+    salvage::verify(Arc::new(disk.clone()), Config::tiny(), CHECK).unwrap()
 }
 
 fn try_repair(disk: &SimulatedDisk, amendments: &[Amendment]) -> Result<(Report, Vec<String>), StoreError> {
     let mut aside = Vec::new();
-    let report = salvage::repair(Arc::new(disk.clone()), Config::tiny(), 9, amendments, |name| {
+    let report = salvage::repair(Arc::new(disk.clone()), Config::tiny(), CHECK, 9, amendments, |name| {
         aside.push(name.into());
         Ok(())
     })?;
@@ -26,7 +31,7 @@ fn try_repair(disk: &SimulatedDisk, amendments: &[Amendment]) -> Result<(Report,
 
 /// The numbers of the payloads in each lane that has any.
 fn lanes(disk: &SimulatedDisk) -> Result<Lanes, StoreError> {
-    let (mut rig, mut lanes) = (Rig::open(&copy(disk), Config::tiny())?, Lanes::new());
+    let (mut rig, mut lanes) = (Rig::open_checking(&copy(disk), Config::tiny(), CHECK)?, Lanes::new());
     for (lane, key) in rig.store.lanes().collect::<Vec<_>>() {
         for payload in rig.drain(lane)? {
             let number = u64::from_le_bytes(payload[..8].try_into().unwrap());
@@ -131,6 +136,28 @@ fn damage_to_any_byte_of_an_entry_costs_only_that_entry() {
         assert_eq!((&report.damage[0].file, report.damage[0].offset), (&name, Some(payload - 26)));
         assert_eq!((report.lanes[&1].lost, report.certainty), (1, Certainty::Exact));
         assert_eq!(lanes[&1], (1..=200).filter(|&number| number != 77).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn an_entry_that_a_start_would_refuse_is_damage_and_costs_only_itself() {
+    let mut rig = backlog();
+    [1001, 666, 667, 1002].into_iter().for_each(|number| put(&mut rig, 2, number));
+    let (from, lane) = (rig.lane(1), rig.lane(3));
+    let place = rig.front(from).unwrap().unwrap();
+    rig.store.relocate(place, b"garbled", &[Target { lane, deadline: Timestamp::NEVER, durable: true }]);
+    put(&mut rig, 3, 1003);
+    rig.run();
+
+    for (disk, prefix) in [(copy(&rig.disk), "journal-"), (rig.close(), "cold-")] {
+        assert!(lanes(&disk).is_err());
+
+        let (report, lanes) = repair(&disk);
+
+        let is_named = |damage: &Damage| damage.file.starts_with(prefix) && damage.fault == "a message cannot be read";
+        assert!(!report.is_sound() && report.damage.iter().all(is_named), "{report:?}");
+        assert_eq!([1, 2, 3].map(|key| report.lanes[&key].lost), [0, 2, 1]);
+        assert_eq!((lanes[&1].len(), &lanes[&2][..], &lanes[&3][..]), (199, &[1001, 1002][..], &[1003][..]));
     }
 }
 

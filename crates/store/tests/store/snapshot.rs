@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::sync::Arc;
 
-use restante_store::{Config, Disk, SimulatedDisk, Snapshot, SnapshotDisk, Timestamp, salvage};
+use restante_store::{Config, Disk, EntryCheck, SimulatedDisk, Snapshot, SnapshotDisk, Timestamp, salvage};
 
 use crate::rig::{Rig, names, numbered};
 
@@ -45,7 +45,7 @@ fn a_snapshot_holds_the_moment_of_its_cut_whatever_follows() {
         churn();
         let copy = write_out(cut.into_snapshot().unwrap(), churn);
 
-        let report = salvage::verify(Arc::new(copy.clone()), Config::tiny()).unwrap();
+        let report = salvage::verify(Arc::new(copy.clone()), Config::tiny(), EntryCheck::NONE).unwrap();
         assert!(report.is_sound() && report.torn_tail.is_none(), "{report:?}");
         let mut restored = Rig::open(&copy, Config::tiny()).unwrap();
         let lane = restored.lane(1);

@@ -287,7 +287,7 @@ fn get(machine: &mut Machine, scene: &mut Scene, queue: &Queue) -> Act {
     let mut get = machine.broker.begin_get(&caller, queue.name.as_bytes(), 3, usize::MAX, afterwards).unwrap();
     machine.broker.continue_get(&mut get);
     let got = machine.broker.finish_get(get);
-    let mut removed: Vec<_> = got.iter().map(|got| (number_of(&got.body), queue.branch)).collect();
+    let mut removed: Vec<_> = got.iter().map(|got| (number_of(&got.content.body), queue.branch)).collect();
     removed.iter().for_each(|&id| scene.model.see_waiting(id));
     removed.retain(|_| afterwards == Afterwards::Remove);
     Act { removed, ..by_management(if got.is_empty() { "get of nothing" } else { "get" }, machine) }

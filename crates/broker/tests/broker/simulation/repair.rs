@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use restante_broker::{Afterwards, Assessment, Credentials, OpenError, PermissionSpec};
+use restante_broker::{Afterwards, Assessment, Credentials, MESSAGE_CHECK, OpenError, PermissionSpec};
 use restante_store::StoreError;
 use restante_store::salvage::{self, Certainty, Report};
 
@@ -19,7 +19,7 @@ pub struct Damage {
 
 impl Run<'_> {
     fn verify(&self) -> Result<Report, StoreError> {
-        salvage::verify(Arc::new(self.machine.disk.clone()), self.machine.config.store)
+        salvage::verify(Arc::new(self.machine.disk.clone()), self.machine.config.store, MESSAGE_CHECK)
     }
 
     /// Restores the file or repairs the store. Returns the report on which it was repaired.
@@ -71,7 +71,8 @@ impl Run<'_> {
     fn repair(&self) -> Result<(), StoreError> {
         let (disk, amendments) = (&self.machine.disk, Assessment::of(&self.verify()?).amendments);
         disk.leave_free(u64::MAX);
-        salvage::repair(Arc::new(disk.clone()), self.machine.config.store, 7, &amendments, |_| Ok(())).map(drop)
+        salvage::repair(Arc::new(disk.clone()), self.machine.config.store, MESSAGE_CHECK, 7, &amendments, |_| Ok(()))
+            .map(drop)
     }
 
     /// Ends the run. Definitions may be lost too, so it takes the messages from wherever they now are.
@@ -94,7 +95,7 @@ impl Run<'_> {
                 while !machine.broker.continue_get(&mut get) {
                     machine.turn()?;
                 }
-                found.extend(machine.broker.finish_get(get).iter().map(|got| number_of(&got.body)));
+                found.extend(machine.broker.finish_get(get).iter().map(|got| number_of(&got.content.body)));
             }
             machine.turn()?;
             machine.advance(YEAR)?;

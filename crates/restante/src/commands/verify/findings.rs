@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use restante_broker::Assessment;
+use restante_broker::{Assessment, MESSAGE_CHECK};
 use restante_ledger::Condition;
 use restante_store::Config;
 use restante_store::salvage::{self, Certainty, Damage, Report};
@@ -74,7 +74,7 @@ impl Findings {
     pub fn of(stopped: &Stopped) -> anyhow::Result<Self> {
         let mut findings = Self { broker: None, ledger: None };
         if let Some(disk) = &stopped.broker {
-            let report = salvage::verify(disk.clone(), Config::default())?;
+            let report = salvage::verify(disk.clone(), Config::default(), MESSAGE_CHECK)?;
             let directory = disk.path("").components().collect();
             findings.broker = Some(BrokerFindings { directory, assessment: Assessment::of(&report), report });
         }

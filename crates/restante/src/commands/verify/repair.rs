@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
+use restante_broker::MESSAGE_CHECK;
 use restante_ledger::{Salvage, Salvaged};
 use restante_store::{Config, Directory, salvage};
 
@@ -73,7 +74,7 @@ fn repair_broker(BrokerFindings { directory, assessment, .. }: &BrokerFindings, 
     let unique = ring::rand::generate(&ring::rand::SystemRandom::new());
     let unique = u64::from_le_bytes(unique.ok().context("the operating system gave no random bytes")?.expose());
     let set_aside = |name: &str| aside.keep(&directory.join(name));
-    salvage::repair(disk, Config::default(), unique, &assessment.amendments, set_aside)?;
+    salvage::repair(disk, Config::default(), MESSAGE_CHECK, unique, &assessment.amendments, set_aside)?;
     Ok(())
 }
 

@@ -10,9 +10,10 @@ use restante_broker::{Definitions, Name, PolicyKind, Skipped};
 use super::call::{Call, Role};
 use super::failure::{Failure, Reply};
 use super::fields::{self, LARGE_BODY_BYTES};
-use super::listing::{Row, off_thread};
+use super::listing::Row;
 use super::object::{Object, View};
 use super::tables::Text;
+use super::waiting::off_thread;
 use super::{RABBITMQ_VERSION, bindings, exchanges, overview, policies, queues, vhosts};
 use crate::handle::{Handle, Stopped};
 

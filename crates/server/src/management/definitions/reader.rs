@@ -1,6 +1,7 @@
 //! From the bytes of a definitions file to what it defines.
 
 use restante_broker::{Definitions, Name, PolicyKind, Shown, Skipped};
+use restante_input::text_file;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -78,17 +79,10 @@ fn parse(bytes: &[u8]) -> Result<Value, String> {
     if bytes.len() > LARGE_BODY_BYTES {
         return Err(format!("the definitions are larger than {LARGE_BODY_BYTES} bytes"));
     }
-    // A byte order mark chooses the encoding.
-    let (text, encoding, is_damaged) = encoding_rs::UTF_8.decode(bytes);
-    let json = serde_json::from_str(&text).map_err(|error| match error.is_eof() {
+    serde_json::from_str(&text_file::decode(bytes)?).map_err(|error| match error.is_eof() {
         true => format!("the JSON is cut short: {error}"),
         false => format!("this is not valid JSON: {error}"),
-    })?;
-    if is_damaged {
-        let line = text.lines().take_while(|line| !line.contains(char::REPLACEMENT_CHARACTER)).count() + 1;
-        return Err(format!("line {line} is not valid {}; save the file as UTF-8", encoding.name()));
-    }
-    Ok(json)
+    })
 }
 
 fn text(object: &Value, field: &str) -> Result<Name, String> {

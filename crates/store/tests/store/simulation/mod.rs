@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use fastrand::Rng;
-use restante_store::{Config, LaneId, Position, SimulatedDisk, Store, StoreError, Timestamp};
+use restante_store::{Config, EntryCheck, LaneId, Position, SimulatedDisk, Store, StoreError, Timestamp};
 
 use crate::model::Model;
 use workers::{SlowWorkers, WatchedDisk};
@@ -65,7 +65,7 @@ fn simulate(seed: u64, disk: SimulatedDisk, reached: &mut Reached) {
     let (mut model, mut now) = (Model::default(), Timestamp(1));
     let mut seen = BTreeMap::new();
     for _ in 0..LIVES {
-        let (store, workers) = Store::open(watched.clone(), config, seed).unwrap();
+        let (store, workers) = Store::open(watched.clone(), config, EntryCheck::NONE, seed).unwrap();
         let mut life = Life::new(store, SlowWorkers::new(workers, &mut random), model, now, random.fork(), reached);
         life.adopt_lanes(&seen);
         if let Err(error) = life.live(&disk) {
@@ -77,7 +77,7 @@ fn simulate(seed: u64, disk: SimulatedDisk, reached: &mut Reached) {
         crash(&disk, &mut random, reached);
         while random.u8(..3) == 0 {
             disk.fail_after(random.u64(..12));
-            if let Err(error) = Store::open(watched.clone(), config, seed) {
+            if let Err(error) = Store::open(watched.clone(), config, EntryCheck::NONE, seed) {
                 assert!(matches!(error, StoreError::Io { .. }), "{error}");
                 *reached.entry("crash in recovery").or_default() += 1;
             }

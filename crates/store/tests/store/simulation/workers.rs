@@ -125,4 +125,12 @@ impl Disk for WatchedDisk {
     fn sync_names(&self) -> io::Result<()> {
         self.disk.sync_names()
     }
+
+    fn reserved(&self) -> Option<u64> {
+        self.disk.reserved()
+    }
+
+    fn reserve(&self, bytes: u64) -> io::Result<()> {
+        self.disk.reserve(bytes)
+    }
 }

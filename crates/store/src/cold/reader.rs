@@ -1,12 +1,6 @@
 //! The worker that reads cold files.
 
-mod writer;
-
-pub use writer::ColdWriter;
-pub(crate) use writer::fitted;
-
 use crate::block::{self, Block};
-use crate::consistency::readable_length;
 use crate::disk::{OpenFile, Volume};
 use crate::error::StoreError;
 use crate::format::{Kind, PREAMBLE_BYTES};
@@ -18,12 +12,9 @@ pub struct ColdReader {
 
 impl ColdReader {
     pub fn execute(&mut self, request: ReadRequest) -> Completion {
-        let records = self.open(request.block).and_then(|file| read_entries(&file, request.block, request.window));
+        let file = self.volume.open_block(request.block);
+        let records = file.and_then(|file| read_entries(&file, request.block, request.window));
         Completion(Done::Read(request, records))
-    }
-
-    pub(crate) fn open(&self, block: Block) -> Result<OpenFile, StoreError> {
-        self.volume.open_block(block)
     }
 
     /// Checks a file that the checkpoint names, and returns its size.
@@ -36,7 +27,7 @@ impl ColdReader {
 }
 
 /// Returns whole, checked entries: all of the block, or at least one from where the window starts.
-pub(crate) fn read_entries(file: &OpenFile, block: Block, window: Option<(u32, u32)>) -> Result<Vec<u8>, StoreError> {
+pub fn read_entries(file: &OpenFile, block: Block, window: Option<(u32, u32)>) -> Result<Vec<u8>, StoreError> {
     let (skipped, wanted) = window.unwrap_or((0, block.length));
     let (start, left) = (block.offset + u64::from(skipped), block.length.saturating_sub(skipped) as usize);
     let mut records = file.read(start, left.min(wanted as usize))?;
@@ -48,7 +39,7 @@ pub(crate) fn read_entries(file: &OpenFile, block: Block, window: Option<(u32, u
         return Err(file.damaged(start + intact as u64, "a message fails its checksum"));
     }
     records.truncate(intact);
-    let readable = readable_length(&records, file.is_readable);
+    let readable = file.check.passing_length(&records);
     if readable < intact {
         return Err(file.damaged(start + readable as u64, "a message cannot be read"));
     }
@@ -56,7 +47,7 @@ pub(crate) fn read_entries(file: &OpenFile, block: Block, window: Option<(u32, u
 }
 
 /// Returns it checked, and without its checksum.
-pub(crate) fn read_directory(file: &OpenFile, block: Block) -> Result<Vec<u8>, StoreError> {
+pub fn read_directory(file: &OpenFile, block: Block) -> Result<Vec<u8>, StoreError> {
     let start = block.offset + u64::from(block.length);
     let mut directory = file.read(start, block.directory as usize)?;
     let intact = directory.split_last_chunk().filter(|(listed, crc)| **crc == crc32fast::hash(listed).to_le_bytes());

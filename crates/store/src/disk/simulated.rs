@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fastrand::Rng;
 
-use crate::disk::{Disk, DiskFile};
+use super::{Disk, DiskFile};
 
 /// The unit that a real disk writes whole or not at all.
 const SECTOR: usize = 512;

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use foldhash::HashMap;
-use restante_amqp::pattern::{self, Expression};
+use restante_amqp::pattern::Expression;
 
 use crate::config::limits;
 use crate::error::{Error, refusal};
@@ -22,11 +22,6 @@ pub struct Pattern {
 impl Pattern {
     pub fn everything() -> Self {
         Self { source: ".*".into(), regex: None, answers: RefCell::default() }
-    }
-
-    /// The expression that matches just this text.
-    pub fn literal(text: &str) -> String {
-        pattern::literal(text)
     }
 
     /// `expression` is what is matched, and `source` what the user wrote.
