@@ -120,8 +120,7 @@ impl Store {
     pub(crate) fn check_read(&self, request: ReadRequest, records: Vec<u8>) -> Result<Vec<u8>, StoreError> {
         let Some(position) = self.locate((request.lane, request.chunk)) else { return Ok(records) };
         let (chunk, Block { file, offset, .. }) = (&self.lanes[request.lane].chunks[position], request.block);
-        let extends = request.window.is_some_and(|(start, _)| start == chunk.window.end());
-        let before = if extends { chunk.window.unread() } else { &[] };
+        let before = if request.extends(chunk) { chunk.window.unread() } else { &[] };
         if !chunk.adds_up(entries(before).chain(entries(&records)), request.window.is_none()) {
             let fault = "its messages are not those that the checkpoint describes";
             return Err(self.volume.damaged(&Kind::Cold.file_name(file), offset, fault));

@@ -147,8 +147,7 @@ impl Store {
         let wanted = |&position: &usize| self.lanes[id].chunks[position].block == Some(block);
         let Some(position) = self.locate((id, request.chunk)).filter(wanted) else { return Ok(()) };
         let (records, turn, limit) = (records?, self.paging.turn, self.window_bytes(id));
-        // The window that was to be extended may have been evicted.
-        let extends = request.window.is_some_and(|(start, _)| start == self.lanes[id].chunks[position].window.end());
+        let extends = request.extends(&self.lanes[id].chunks[position]);
         let complete = self.change_lane(id, |lane| {
             lane.page(position, |chunk| {
                 (chunk.reading, chunk.used) = (false, turn);
@@ -274,6 +273,11 @@ impl Store {
 }
 
 impl ReadRequest {
+    /// Whether its bytes follow the chunk's window, which may have been evicted since they were asked for.
+    pub(crate) fn extends(&self, chunk: &Chunk) -> bool {
+        self.window.is_some_and(|(start, _)| start == chunk.window.end())
+    }
+
     fn bytes(&self) -> usize {
         self.window.map_or(self.block.length, |(_, bytes)| bytes) as usize
     }
