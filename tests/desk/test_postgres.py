@@ -102,7 +102,7 @@ def test_a_start_without_the_ledger_fails_plainly_and_shows_no_password(desk, ne
             (f"127.0.0.1:{relay.port}/postgres", 1, f"PostgreSQL at 127.0.0.1:{relay.port}"),
             (f"{server.hostname}:{server.port}/postgres", 1, "password authentication failed"),
             (f"127.0.0.1:{relay.port}/postgres?sslmode=yes", 2, "sslmode must be"),
-            (f"s3cret@127.0.0.1:{relay.port}/postgres", 2, "%40"),
+            (f"localhost?s3cret=1@127.0.0.1:{relay.port}/postgres", 2, "%40"),
         ]:
             desk.ledger_url = f"postgres://restante:s3cret@{place}"
             failed = desk.run_to_exit()

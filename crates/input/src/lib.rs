@@ -1,5 +1,6 @@
 //! What people type and save. Each kind of value has one reader, so that it means the same wherever it is given.
 
+pub mod account;
 pub mod pem;
 pub mod spelling;
 pub mod text_file;

@@ -7,6 +7,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
+use restante_input::account::{self, Account};
 
 use super::{Credentials, TlsFiles};
 
@@ -163,10 +164,9 @@ impl<'a> Parts<'a> {
     fn read(url: &'a str, scheme: &str, ports: [u16; 2]) -> Result<Self, BadUrl> {
         let wrong_scheme = || BadUrl(format!("the URL must begin with {scheme}:// or {scheme}s://"));
         let (is_tls, rest) = strip_scheme(url.trim(), scheme).ok_or_else(wrong_scheme)?;
-        let (credentials, rest) = match rest.rsplit_once('@') {
-            Some((account, rest)) => (Some(read_account(account)?), rest),
-            None => (None, rest),
-        };
+        let (account, rest) = account::split(rest)
+            .map_err(|_| unclear("it is not clear where the URL's password ends and its host begins"))?;
+        let credentials = account.map(read_account).transpose()?;
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
         let nodes = hosts.split(',').map(|host| read_node(host.trim(), is_tls, ports[usize::from(is_tls)]));
@@ -191,16 +191,7 @@ fn strip_scheme<'a>(url: &'a str, scheme: &str) -> Option<(bool, &'a str)> {
     }
 }
 
-/// Reads what is before the last `@`, unless that `@` could as well be in the path: a wrong guess would send the
-/// password to another host.
-fn read_account(account: &str) -> Result<Credentials, BadUrl> {
-    let (user, password) = account.split_once(':').unwrap_or((account, ""));
-    let starts_path = |text: &str| text.contains(['/', '?']);
-    let follows_host = password.split_once('@').is_some_and(|(_, rest)| starts_path(rest));
-    let follows_port = password.split_once(['/', '?']).is_some_and(|(port, _)| port.parse::<u16>().is_ok());
-    if starts_path(user) || follows_host || follows_port {
-        return Err(unclear("it is not clear where the URL's password ends and its host begins"));
-    }
+fn read_account((user, password): Account) -> Result<Credentials, BadUrl> {
     Ok(Credentials { user: decode(user)?, password: decode(password)? })
 }
 

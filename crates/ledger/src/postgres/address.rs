@@ -4,6 +4,7 @@ use std::error::Error as _;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
+use restante_input::account::{self, Account};
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -34,11 +35,9 @@ impl Address {
         let variable = |name: &str| variable(name).filter(|value| !value.is_empty());
         let rest = url.strip_prefix("postgres://").or_else(|| url.strip_prefix("postgresql://"));
         let rest = rest.ok_or("it must begin with postgres://")?;
+        let encode = "write @ as %40, / as %2F and ? as %3F in its user name, password and parameters";
+        let (account, rest) = account::split(rest).map_err(|_| encode)?;
         let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
-        // Either would make the end of a password look like a host or a parameter, which errors name.
-        if place.matches('@').count() > 1 || (query.contains('@') && !place.contains('@')) {
-            return Err("write @ as %40 and ? as %3F in its user name, password and parameters".into());
-        }
 
         let (mut tls, mut schema, mut others) = (Tls::default(), None, Vec::new());
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
@@ -50,7 +49,7 @@ impl Address {
                 "sslkey" => &mut tls.key,
                 "schema" => &mut schema,
                 _ => {
-                    others.push(pair.replace('@', "%40"));
+                    others.push(pair);
                     continue;
                 }
             };
@@ -66,8 +65,8 @@ impl Address {
         }
 
         let (mode, tls) = tls.load()?;
-        let (account, rest) = place.split_at(place.find('@').map_or(0, |at| at + 1));
-        let (hosts, database) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let (hosts, database) = place.split_at(place.find('/').unwrap_or(place.len()));
+        let account = account.map(encoded).unwrap_or_default();
         let for_host = |host| {
             let parsed = format!("postgres://{account}{host}{database}?{}", others.join("&")).parse::<Config>();
             let mut config = parsed.map_err(|error| error.source().unwrap_or(&error).to_string())?;
@@ -84,6 +83,12 @@ impl Address {
         let server = format!("PostgreSQL at {}", hosts.iter().flat_map(describe).collect::<Vec<_>>().join(", "));
         Ok(Self { hosts, tls, schema, lock, server })
     }
+}
+
+/// As the library reads it: up to the first `@`, and with an empty password only if one is written.
+fn encoded((user, password): Account) -> String {
+    let colon = if password.is_empty() { "" } else { ":" };
+    format!("{user}{colon}{password}").replace('@', "%40") + "@"
 }
 
 /// Fills in what the URL leaves out.
@@ -156,6 +161,15 @@ mod tests {
     }
 
     #[test]
+    fn a_password_need_not_be_encoded() {
+        for password in ["a@b", "a?b=c", "a#b", "a/b", "a:b", "100%", "a/b?c#d@e"] {
+            let address = parse(&format!("postgres://desk:{password}@db/shop?schema=eu")).unwrap();
+            assert_eq!(address.hosts[0].get_password(), Some(password.as_bytes()));
+            assert_eq!((&*address.server, &*address.schema), ("PostgreSQL at db:5432", "eu"));
+        }
+    }
+
+    #[test]
     fn variables_fill_in_only_what_the_url_leaves_out() {
         let variable = |name: &str| ["PGPASSWORD", "PGUSER"].contains(&name).then(|| "other".to_owned());
         let config = Address::parse("postgres://desk@db/shop", variable).unwrap().hosts.remove(0);
@@ -173,8 +187,9 @@ mod tests {
     #[test]
     fn a_bad_url_is_explained_without_its_password() {
         for (url, explanation) in [
-            ("postgres://desk:top@secret@db/shop", "write @ as %40"),
-            ("postgres://desk:top?secret=1@db/shop", "? as %3F"),
+            ("postgres://desk:top@one?secret=1@db/shop", "? as %3F"),
+            ("postgres://desk:top@secret/1@db/shop", "/ as %2F"),
+            ("postgres://one:5432,two/shop?password=top@secret", "write @ as %40"),
             ("postgres://db/shop?password=top@secret", "write @ as %40"),
             ("postgres://desk:secret/shop", "`port`"),
             ("postgres://desk:secret@db/shop?sslmode=on", "verify-full"),
