@@ -72,7 +72,7 @@ def call(restante: Restante, path: str, body: dict[str, str] | None = None) -> A
 
 
 def held(restante: Restante) -> int:
-    return sum(holder["count"] for holder in call(restante, "scheduled/holders"))
+    return sum(holder["count"] for holder in call(restante, "scheduled/holders")["items"])
 
 
 def time_requests(restante: Restante, place: str, count: int) -> None:

@@ -203,7 +203,7 @@ def found(desk, *flags, status=None, **options):
     return sorted((row["check"], row["subject"]) for row in desk.rows("doctor", *flags, status=status, **options))
 
 
-def try_fix(desk, finding):
+def try_fix(desk, finding, **more):
     variables = {
         "BROKER_API": desk.management.base.replace("://", f"://{signed(desk.account)}@"),
         "RESTANTE_URL": f"http://{signed(desk.account)}@127.0.0.1:{desk.http_port}",
@@ -212,7 +212,8 @@ def try_fix(desk, finding):
         "no_proxy": "*",
     }
     command = ["sh", "-c", finding["fix"]]
-    return subprocess.run(command, env=ENVIRONMENT | variables, capture_output=True, text=True, timeout=30, check=False)
+    environment = ENVIRONMENT | variables | more
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=30, check=False)
 
 
 def run_fix(desk, finding):
@@ -260,6 +261,43 @@ def test_a_fix_does_not_delete_a_queue_that_holds_a_message(desk):
     findings = desk.rows("doctor")
     assert [try_fix(desk, finding).returncode != 0 for finding in findings] == [True, True]
     assert [desk.get(name).body for name in ("classic", "quorum")] == [b"kept", b"kept"]
+
+
+def test_the_fix_for_a_direct_exchange_that_delays_asks_for_the_key(desk):
+    start(desk)
+    desk.amqp.exchange_declare("later", "direct", durable=True)
+    desk.run("delay", "enable", "later")
+    (finding,) = desk.rows("doctor", status=1)
+
+    assert "ROUTING_KEY" in try_fix(desk, finding).stderr
+    assert try_fix(desk, finding, ROUTING_KEY="mail $é").returncode == 0
+
+    assert found(desk, status=0) == []
+    desk.publish("mail $é", b"due", "later.delayed", headers={"x-delay": 1})
+    desk.wait_for_letters(1, routing_key="mail $é", taken_from="restante.dead-letters")
+
+
+@pytest.mark.parametrize("kind", ["policies", "operator-policies"])
+def test_a_policy_that_limits_the_desks_own_queues_is_found_and_its_fix_keeps_their_letters(desk, kind):
+    start(desk)
+    desk.amqp.queue_bind("dead", "amq.fanout")
+    desk.amqp.exchange_declare("later", "fanout", durable=True)
+    desk.amqp.exchange_bind("amq.fanout", "later")
+    desk.run("delay", "enable", "later")
+    policy = {"pattern": ".*", "apply-to": "queues", "definition": {"message-ttl": 500}}
+    desk.management.call("PUT", f"/{kind}/{desk.quoted_vhost}/all", policy)
+    own = [("limited_own_queue", name) for name in ("restante.dead-letters", "restante.delayed.later")]
+    assert found(desk, status=0) == [*own, ("short_ttl", "dead")]
+
+    run_fix(desk, next(row for row in desk.rows("doctor") if row["check"] == "limited_own_queue"))
+
+    assert found(desk, status=0) == [("short_ttl", "dead")]
+    desk.start(WATCH + '[[watch]]\nqueue = "restante.dead-letters"\ntake = false\n')
+    desk.publish("restante.dead-letters")
+    # One that was published later has expired, in a queue that the policy still reaches.
+    desk.publish(desk.declare_queue("witness", arguments=SAFE))
+    desk.wait_for_letters(1, queue="witness")
+    assert desk.depth("restante.dead-letters") == 1
 
 
 def test_letters_show_what_the_topology_cannot(desk):

@@ -38,7 +38,7 @@ def test_a_time_is_read_alike_everywhere(shop):
     places = [
         lambda time: schedule(shop, at=time)["due"],
         lambda time: api.call("POST", f"/scheduled/{held['id']}/move", {"at": time})["due"],
-        lambda time: api.call("POST", "/scheduled/move", {"message_id": "m", "at": time})[0]["due"],
+        lambda time: api.call("POST", "/scheduled/move", {"message_id": "m", "at": time})["items"][0]["due"],
         lambda time: api.call("POST", "/queues/prune", prune | {"before": time})["before"],
         lambda time: api.call("GET", "/scheduled/histogram", **{"from": time})["buckets"][0]["from"],
         lambda time: management.call("PATCH", f"/scheduled/{in_broker['id']}", {"due": time})["due"],

@@ -128,7 +128,7 @@ def test_peek_shows_messages_as_text_and_leaves_them(desk, engine):
     assert "\x1b" not in shown.stdout
     assert "2 of 3" in shown.stderr
     cut = desk.api.call("POST", "/queues/peek", {"queue": "dead", "max_body_bytes": 5})["messages"][2]
-    assert (cut["message"]["body"], cut["is_cut"], cut["body_bytes"]) == ("éé", True, 10_000)
+    assert (cut["message"]["body"], cut["cut"], cut["body_bytes"]) == ("éé", True, 10_000)
 
     left = kit.drain(desk.amqp, "dead")
     assert [message.body[:2] for message in left] == [b'{"', b"\xff\x00", "é".encode()]
@@ -145,12 +145,12 @@ def test_the_listing_has_figures_and_the_settings_in_force(desk):
 
     def deepest():
         page = desk.api.call("GET", "/queues", search="SHOP", order="depth", page_size=2)
-        return page if page["queues"][0]["depth"] == 1 else None
+        return page if page["items"][0]["depth"] == 1 else None
 
     page = wait_until(deepest, "the broker's statistics")
     expected = {"name": "shop.orders", "policy": "tight", "message_ttl_ms": 30_000_000, "max_length": 7}
-    assert page["queues"][0].items() >= expected.items()
-    assert (page["total"], page["page_count"], len(page["queues"])) == (3, 2, 2)
+    assert page["items"][0].items() >= expected.items()
+    assert (page["total"], page["page_count"], len(page["items"])) == (3, 2, 2)
     assert [row["name"] for row in desk.rows("queue", "list", "--search", "a+b")] == ["Shop.a+b"]
     assert "shop.mail" in desk.run("queue", "list").stdout
     for wrong in ({"page": 0}, {"page": 99}, {"page_size": 501}, {"order": "size"}):

@@ -90,6 +90,10 @@ def check_list_show_cancel_and_move(desk, entrance):
     counts = desk.api.call("GET", "/scheduled/histogram", step_seconds=5400, buckets=1)
     assert (counts["total"], counts["buckets"][0]["count"], counts["after"]) == (4, 1, 3)
 
+    mistyped = {"message_id": "a", "exchnage": "other", "all": True}
+    for verb, request in {"cancel": mistyped, "move": mistyped | {"at": "now"}}.items():
+        assert desk.api.post(f"/scheduled/{verb}", json=request).status_code == 400
+
     desk.run("scheduled", "cancel", a["id"])
     [moved] = desk.rows("scheduled", "move", "b", "--at", "2200-01-01T02:00:00+02:00")
     desk.kill()
@@ -218,6 +222,11 @@ def test_enabling_and_disabling(desk):
         desk.amqp.exchange_declare(twin, passive=True)
     desk.run("scheduled", "move", "stays", "--at", "now")
     assert desk.get("due").body == b"stays"
+
+
+def test_the_list_of_delaying_exchanges_passes_over_a_virtual_host_that_does_not_exist_yet(desk):
+    twin = with_twin(desk, '[desk]\nvhosts = ["not yet"]\n')
+    assert [row["publish_to"] for row in desk.rows("delay", "list")] == [twin]
 
 
 def test_a_kill_loses_nothing_and_repeats_few_under_the_same_id(desk):

@@ -12,9 +12,9 @@ use futures_util::stream::{self, BoxStream};
 use restante_ledger::Image;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc};
-use tokio::task::spawn_blocking;
 
-use crate::{Caller, Desk, Error, Result};
+use crate::tasks::off_thread;
+use crate::{Caller, Desk, Error, Result, Tag};
 
 pub const VERSION: u32 = 1;
 /// Within a data directory.
@@ -50,10 +50,7 @@ pub type Cut = Box<dyn FnOnce() -> io::Result<Files> + Send>;
 impl Desk {
     /// If the stream cannot be finished, it ends short of what its first line lists.
     pub async fn backup(&self, caller: &Caller) -> Result<BoxStream<'static, io::Result<Bytes>>> {
-        if !caller.is_administrator() {
-            let user = caller.name();
-            return Err(Error::Forbidden(format!("user '{user}' lacks the `administrator` tag, which backup needs")));
-        }
+        caller.require_tag(Tag::Administrator, "make a backup")?;
         let busy = |_| Error::Conflict("four backups are running; wait for one to end".into());
         let place = PLACES.try_acquire().map_err(busy)?;
         let failed = |error: io::Error| Error::Unavailable(format!("cannot make the backup: {error}"));
@@ -63,7 +60,7 @@ impl Desk {
             let advice = "this desk keeps everything in PostgreSQL; back that up with pg_dump";
             return Err(Error::Conflict(advice.into()));
         }
-        let Files(files, readers) = blocking(move || gather(cut, image)).await.map_err(failed)?;
+        let Files(files, readers) = off_thread(move || gather(cut, image)).await.map_err(failed)?;
         self.audit_done(caller.act("backup", "the data directory".into()), 0).await;
 
         let mut first_line =
@@ -98,7 +95,7 @@ async fn send(readers: Readers, pieces: &mpsc::Sender<io::Result<Bytes>>) -> io:
     let mut source = Source { readers, current: None };
     loop {
         let piece;
-        (piece, source) = blocking(move || Ok((source.next_piece()?, source))).await?;
+        (piece, source) = off_thread(move || source.next_piece().map(|piece| (piece, source))).await?;
         let Some(piece) = piece else { return Ok(()) };
         let sent = pieces.send_timeout(Ok(piece), PATIENCE).await;
         sent.map_err(|_| io::Error::other("its reader has gone, or takes no more"))?;
@@ -125,8 +122,4 @@ impl Source {
             }
         }
     }
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
-    spawn_blocking(work).await?
 }

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use restante_ledger::Ledger;
 use tokio::sync::{Notify, watch};
 
+use crate::access::SignIn;
 use crate::alerts::Monitor;
 use crate::connections::Connections;
 use crate::dispatch::{Publishers, WaysBack};
@@ -17,7 +18,7 @@ use crate::migration::Migrations;
 use crate::scheduled::Scheduler;
 use crate::survey::Survey;
 use crate::topology_cache::Topologies;
-use crate::{Caller, Result, Settings, SignIn};
+use crate::{Caller, Result, Settings};
 
 /// For what is under way to be acknowledged and confirmed. What is not is repeated after the next start.
 const STOP_TIME: Duration = Duration::from_secs(3);
@@ -48,21 +49,7 @@ pub(crate) struct Parts {
     pub sends_changed: Notify,
     /// A replay may be able to go on.
     pub replays_changed: Notify,
-    stop: watch::Sender<bool>,
-}
-
-/// Held by a task that must not be cut off at just any point. [`Desk::stop`] waits until all are dropped.
-pub(crate) struct Running(watch::Receiver<bool>);
-
-impl Running {
-    /// `None` if the desk begins to stop first.
-    pub async fn unless_stopped<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
-        tokio::select! {
-            biased;
-            _ = self.0.wait_for(|&is_stopping| is_stopping) => None,
-            outcome = work => Some(outcome),
-        }
-    }
+    pub stop: watch::Sender<bool>,
 }
 
 impl Desk {
@@ -134,15 +121,5 @@ impl Desk {
     /// Meant for every request.
     pub async fn sign_in(&self, credentials: Credentials, from_loopback: bool) -> Result<Caller> {
         Ok(self.0.sign_in.check(credentials, from_loopback).await?)
-    }
-
-    /// Runs a task that is dropped, wherever it waits, when the desk stops.
-    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let mut running = self.running();
-        tokio::spawn(async move { running.unless_stopped(task).await });
-    }
-
-    pub(crate) fn running(&self) -> Running {
-        Running(self.0.stop.subscribe())
     }
 }

@@ -2,7 +2,7 @@
 
 use restante_amqp::{ReplyCode, client};
 
-use crate::SignInError;
+use crate::access::SignInError;
 use crate::link::ApiError;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -26,6 +26,13 @@ pub enum Error {
     /// The broker or the ledger is away. It may go better later.
     #[error("{0}")]
     Unavailable(String),
+}
+
+impl Error {
+    /// For a field of a request that cannot be read.
+    pub fn invalid(field: &str, advice: impl std::fmt::Display) -> Self {
+        Self::Invalid(format!("invalid {field}: {advice}"))
+    }
 }
 
 impl From<restante_ledger::Error> for Error {

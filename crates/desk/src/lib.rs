@@ -1,6 +1,6 @@
 //! Restante's desk: takes, retries, keeps and replays the dead letters of any AMQP 0-9-1 broker.
 
-pub mod access;
+mod access;
 pub mod alerts;
 mod audit;
 pub mod backup;
@@ -32,11 +32,12 @@ pub mod send;
 pub mod settings;
 mod status;
 mod survey;
-pub mod topology;
+mod tasks;
+mod topology;
 mod topology_cache;
 pub mod wording;
 
-pub use access::{Caller, SignIn, SignInError};
+pub use access::{Caller, Tag};
 pub use desk::Desk;
 pub use error::{Error, Result};
 pub use glob::Glob;

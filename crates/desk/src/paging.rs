@@ -30,20 +30,25 @@ impl Paging {
         Self { after: None, limit: Some(MOST_ROWS) }
     }
 
-    pub fn rows(&self) -> Result<u64> {
+    pub(crate) fn rows(&self) -> Result<u64> {
         let rows = Some(self.limit.unwrap_or(DEFAULT_ROWS)).filter(|rows| (1..=MOST_ROWS).contains(rows));
         rows.ok_or_else(|| Error::Invalid(format!("limit must be from 1 to {MOST_ROWS}; follow `next` for more")))
     }
 
-    pub fn after<T: std::str::FromStr>(&self) -> Result<Option<T>> {
+    pub(crate) fn after<T: std::str::FromStr>(&self) -> Result<Option<T>> {
         let invalid = |_| Error::Invalid("after must be the `next` of the page before".into());
         self.after.as_deref().filter(|after| !after.is_empty()).map(|after| after.parse().map_err(invalid)).transpose()
     }
 }
 
 impl<T> Page<T> {
+    /// For a list that is never long.
+    pub fn whole(items: Vec<T>) -> Self {
+        Self { items, next: None }
+    }
+
     /// `items` has one more than `rows` if there are more.
-    pub fn of(mut items: Vec<T>, rows: u64, key: impl Fn(&T) -> String) -> Self {
+    pub(crate) fn of(mut items: Vec<T>, rows: u64, key: impl Fn(&T) -> String) -> Self {
         let has_more = items.len() as u64 > rows;
         items.truncate(rows as usize);
         Self { next: items.last().filter(|_| has_more).map(key), items }

@@ -1,9 +1,13 @@
 //! The properties of a message that the desk publishes for someone else.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use restante_amqp::table::write_entry;
 use restante_amqp::{Properties, Value};
 
+/// RabbitMQ closes the channel on a longer `expiration`.
+pub const LONGEST_TTL: Duration = Duration::from_hours(3650 * 24);
 const USER_HEADER: &str = "x-restante-user-id";
 
 /// Encodes `properties` with the headers that pass `is_kept`, byte for byte, and then those of `added` that have a
@@ -25,4 +29,10 @@ pub fn properties(
         added().for_each(|(name, value)| write_entry(out, name, value));
     });
     encoded.into()
+}
+
+/// Whether a broker would take it as an `expiration`.
+pub fn is_ttl(text: &[u8]) -> bool {
+    let millis = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
+    millis.is_some_and(|millis| Duration::from_millis(millis) <= LONGEST_TTL)
 }

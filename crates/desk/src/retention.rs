@@ -29,7 +29,7 @@ impl Desk {
                     Selection { states: states.into(), unchanged_since: Some(ago(age)), ..Selection::default() };
                 let act =
                     Act { user: "(retention)".into(), action: "prune", subject: format!("letters older than {key}") };
-                self.insist(|| self.ledger().remove(Removal::Delete, selection.clone(), u64::MAX, act.clone())).await;
+                self.insist(|| self.ledger().remove(Removal::Expire, selection.clone(), u64::MAX, act.clone())).await;
             }
             self.insist(|| self.ledger().forget_activity(ago(ACTIVITY_AGE))).await;
             self.insist(|| self.ledger().forget_causes(ago(CAUSE_AGE))).await;

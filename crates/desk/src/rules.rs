@@ -12,12 +12,12 @@ use crate::{Glob, Reason};
 /// A rule that forwards a message to where it dies again would otherwise do so for ever.
 const FORWARDS: i64 = 10;
 
-pub fn action(rules: &[Rule], arrival: &Arrival, was_retried_already: bool) -> Action {
+pub fn action(rules: &[Rule], arrival: &Arrival, retried_already: bool) -> Action {
     if let Some(rule) = rules.iter().find(|rule| rule.matches.covers(arrival)) {
         return rule.action.clone();
     }
     let cause = &arrival.cause;
-    let deserves_retry = cause.reason == Reason::Rejected && cause.unrouted.is_none() && !was_retried_already;
+    let deserves_retry = cause.reason == Reason::Rejected && cause.unrouted.is_none() && !retried_already;
     if deserves_retry { Action::Retry(Backoff::default()) } else { Action::Keep }
 }
 

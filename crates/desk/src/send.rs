@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
 use restante_amqp::client::Outcome;
 use restante_amqp::delay::{DELAY_HEADER, DELIVERY_TIME_HEADER, TARGET_HEADER, TIME_HEADER};
@@ -14,13 +12,14 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use utoipa::ToSchema;
 
+use crate::access::Right;
+use crate::own::twin_of;
+use crate::portable::given_body;
+use crate::republish::LONGEST_TTL;
 use crate::topology::{Exchange, Topology};
 use crate::{Caller, Desk, Error, spelling};
 
 const CONFIRM_TIME: Duration = Duration::from_secs(30);
-/// The longest that a broker takes.
-const LONGEST_TTL: Duration = Duration::from_hours(3650 * 24);
-const TWIN_SUFFIX: &str = ".delayed";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -81,10 +80,8 @@ struct Way<'a> {
 impl Desk {
     /// Publishes a persistent message with the caller's own account, and fails unless it reaches a queue or is held.
     pub async fn send(&self, caller: &Caller, request: SendRequest) -> Result<SentMessage, Error> {
-        let vhost = request.vhost.clone().unwrap_or_else(|| self.settings().home_vhost.clone());
-        if !caller.may_enter(&vhost) {
-            return Err(Error::Forbidden(format!("'{}' has no permissions in vhost '{vhost}'", caller.name())));
-        }
+        let vhost = self.settings().vhost_or_home(request.vhost.as_deref()).to_owned();
+        caller.require_entry(&vhost)?;
         let now = if request.at.is_some() { self.now().await? } else { Timestamp::now() };
         let (wait, SendRequest { exchange, routing_key, .. }) = (request.wait(now)?, &request);
         let message_id = request.message_id.clone().unwrap_or_else(|| format!("{:032x}", fastrand::u128(..)));
@@ -99,12 +96,7 @@ impl Desk {
                 (entrance.name.clone(), Some(header), entrance.is_delayed && !connection.is_built_in())
             }
         };
-        if !caller.may_write(&vhost, &entrance) {
-            let (user, name) = (caller.name(), if entrance.is_empty() { "amq.default" } else { &entrance });
-            return Err(Error::Forbidden(format!(
-                "'{user}' lacks write permission on exchange '{name}' in vhost '{vhost}'"
-            )));
-        }
+        caller.require(Right::Write, &vhost, "exchange", &entrance)?;
         let message = request.message(&entrance, header, &message_id)?;
         if !connection.fits(&message) {
             let most = connection.frame_max();
@@ -128,7 +120,7 @@ impl Desk {
             Outcome::Nacked => return Err(Error::Conflict("a queue refused the message; it may be full".into())),
         }
         let subject =
-            format!("message {message_id} to exchange '{entrance}' with key '{routing_key}' in vhost '{vhost}'");
+            format!("message {message_id} to exchange '{entrance}' with key '{routing_key}' in virtual host '{vhost}'");
         self.audit_done(caller.act("send", subject), 1).await;
         let (routing_key, due) = (request.routing_key, wait.map(|wait| wait.due));
         Ok(SentMessage { vhost, exchange: entrance, routing_key, message_id, due })
@@ -161,14 +153,13 @@ impl SendRequest {
     /// An ordinary exchange ignores a delay and delivers at once, so this finds something that does not.
     fn way<'a>(&self, topology: &'a Topology, wait: Wait, is_built_in: bool) -> Result<Way<'a>, Error> {
         let (name, vhost) = (&self.exchange, topology.vhost());
-        let missing = || Error::NotFound(format!("there is no exchange '{name}' in vhost '{vhost}'"));
+        let missing = || Error::NotFound(format!("there is no exchange '{name}' in virtual host '{vhost}'"));
         let asked = topology.exchange(name).ok_or_else(missing)?;
-        let twin_of = |name: &str| topology.exchange(&format!("{name}{TWIN_SUFFIX}")).filter(|twin| twin.is_own);
-        let routing = name.strip_suffix(TWIN_SUFFIX).filter(|_| asked.is_own).unwrap_or(name);
+        let routing = asked.twinned().unwrap_or(name);
         let (due_millis, relative) = (whole_millis(wait.due.as_nanosecond()), (DELAY_HEADER, wait.millis));
         let either = if wait.is_absolute { (TIME_HEADER, due_millis) } else { relative };
 
-        let (entrance, header) = match twin_of(routing) {
+        let (entrance, header) = match topology.exchange(&twin_of(routing)).filter(|twin| twin.is_own) {
             _ if asked.is_delayed && is_built_in => (asked, either),
             _ if asked.is_delayed && wait.millis <= u32::MAX.into() => (asked, relative),
             _ if asked.is_delayed => {
@@ -207,13 +198,8 @@ impl SendRequest {
     }
 
     fn message(&self, exchange: &str, wait: Option<(&str, i64)>, message_id: &str) -> Result<Message, Error> {
-        let body = match (&self.body, &self.body_base64) {
-            (Some(text), None) => text.clone().into_bytes(),
-            (None, Some(encoded)) => {
-                BASE64_STANDARD.decode(encoded).map_err(|_| Error::Invalid("body_base64 is not Base64".into()))?
-            }
-            _ => return Err(Error::Invalid("give either body or body_base64".into())),
-        };
+        let body = given_body(self.body.as_deref(), self.body_base64.as_deref())?;
+        let body = body.ok_or_else(|| Error::Invalid("give either body or body_base64".into()))?;
         let mut headers = TableBuf::new();
         for (name, value) in &self.headers {
             headers.push(short("a header's name", name)?, Value::text(value));
@@ -237,12 +223,12 @@ impl SendRequest {
         .write(&mut properties);
         let exchange = short("the exchange's name", exchange)?.to_vec().into();
         let routing_key = short("the routing key", &self.routing_key)?.to_vec().into();
-        Ok(Message { exchange, routing_key, properties: properties.into(), body: body.into() })
+        Ok(Message { exchange, routing_key, properties: properties.into(), body })
     }
 }
 
 fn duration(field: &str, text: &str) -> Result<Duration, Error> {
-    spelling::duration(text).map_err(|why| Error::Invalid(format!("{field}: {why}")))
+    spelling::duration(text).map_err(|why| Error::invalid(field, why))
 }
 
 /// Rounded up, so that nothing is early.

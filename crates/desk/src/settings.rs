@@ -57,13 +57,17 @@ impl Default for Settings {
 }
 
 impl Settings {
+    pub(crate) fn vhost_or_home<'a>(&'a self, named: Option<&'a str>) -> &'a str {
+        named.unwrap_or(&self.home_vhost)
+    }
+
     pub fn serves(&self, vhost: &str) -> bool {
         let mut named = self.vhosts.iter().chain(self.watches.iter().filter_map(|watch| watch.vhost.as_ref()));
         vhost == self.home_vhost || named.any(|glob| glob.matches(vhost))
     }
 
     /// Whether the settings let letters from one queue go back to another, whatever the topology shows.
-    pub fn allows_source(&self, vhost: &str, taken_from: &str, source: &str) -> bool {
+    pub(crate) fn allows_source(&self, vhost: &str, taken_from: &str, source: &str) -> bool {
         self.watch(vhost, taken_from).is_some_and(|watch| watch.sources.iter().any(|glob| glob.matches(source)))
     }
 

@@ -44,7 +44,7 @@ impl Desk {
     }
 
     /// As seen a few seconds ago. `None` if that is not known.
-    pub fn queue_names(&self, vhost: &str) -> Option<QueueNames> {
+    pub(crate) fn queue_names(&self, vhost: &str) -> Option<QueueNames> {
         self.0.survey.0.lock().as_ref()?.get(vhost).cloned()
     }
 

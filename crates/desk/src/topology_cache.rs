@@ -46,7 +46,7 @@ impl Cache {
 
 impl Desk {
     /// With a `max_age` of zero it is read afresh.
-    pub async fn topology(&self, vhost: &str, max_age: Duration) -> Result<Arc<Topology>, ApiError> {
+    pub(crate) async fn topology(&self, vhost: &str, max_age: Duration) -> Result<Arc<Topology>, ApiError> {
         let (cache, asked) = (self.0.topologies.of(vhost), Instant::now());
         if let Some(topology) = cache.read_within(max_age, asked) {
             return Ok(topology);
@@ -62,17 +62,14 @@ impl Desk {
                 *cache.latest.lock() = Some((began, topology.clone()));
                 *cache.revised.lock() = revision.map(|revision| (revision, topology.clone()));
             }
-            Err(ApiError::NotFound(why)) => {
-                self.0.topologies.forget(vhost);
-                return Err(ApiError::NotFound(format!("there is no vhost '{vhost}': {why}")));
-            }
+            Err(ApiError::NotFound(_)) => self.0.topologies.forget(vhost),
             Err(_) => {}
         }
         read
     }
 
     /// Asks the broker nothing.
-    pub fn known_topology(&self, vhost: &str, max_age: Duration) -> Option<Arc<Topology>> {
+    pub(crate) fn known_topology(&self, vhost: &str, max_age: Duration) -> Option<Arc<Topology>> {
         let recent = self.0.topologies.0.lock().get(vhost)?.read_within(max_age, Instant::now());
         recent.or_else(|| self.unchanged_topology(vhost))
     }

@@ -7,6 +7,10 @@ use crate::Ledger;
 use crate::database::{Transaction, storable, values};
 use crate::error::Result;
 
+const DAY_MS: i64 = 86_400_000;
+/// For how long the entries of a routine act are kept. What people do is kept for good.
+const ROUTINE_DAYS: i64 = 90;
+
 /// A change that is about to be made.
 #[derive(Clone, Debug)]
 pub struct Act {
@@ -37,8 +41,20 @@ impl Act {
         Ok(transaction.number(sql, row)?.unwrap_or_default())
     }
 
-    pub(crate) fn recount(transaction: &dyn Transaction, entry: i64, count: u64) -> Result<()> {
-        transaction.execute("UPDATE audit SET count = ?2 WHERE id = ?1", values![entry, count])
+    /// For a routine act: its entry from the last 24 hours, or a new one, which pushes out those that have grown old.
+    pub(crate) fn entry_of_the_day(&self, transaction: &dyn Transaction) -> Result<i64> {
+        let (now, user, subject) = (transaction.now(), storable(&self.user), storable(&self.subject));
+        let sql = "SELECT id FROM audit WHERE actor = ?1 AND subject = ?2 AND at > ?3 ORDER BY id DESC LIMIT 1";
+        if let Some(entry) = transaction.number(sql, values![user, subject, now - DAY_MS])? {
+            return Ok(entry);
+        }
+        let sql = "DELETE FROM audit WHERE actor = ?1 AND subject = ?2 AND at < ?3";
+        transaction.execute(sql, values![user, subject, now - ROUTINE_DAYS * DAY_MS])?;
+        self.record(transaction, 0)
+    }
+
+    pub(crate) fn add_to(transaction: &dyn Transaction, entry: i64, count: u64) -> Result<()> {
+        transaction.execute("UPDATE audit SET count = count + ?2 WHERE id = ?1", values![entry, count])
     }
 }
 
@@ -66,5 +82,31 @@ impl Ledger {
             })
         })
         .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Location;
+
+    #[tokio::test]
+    async fn a_routine_act_gets_a_new_entry_each_day_and_only_its_own_old_ones_go() {
+        let directory = tempfile::tempdir().unwrap();
+        let ledger = Ledger::open(Location::Sqlite(directory.path().join("ledger"))).await.unwrap();
+        let by = |user: &str| Act { user: user.into(), action: "prune", subject: "letters".into() };
+
+        let write = ledger.write(move |transaction| {
+            for (user, days_ago) in [("ada", 100), ("(retention)", 91), ("(retention)", 89), ("(retention)", 2)] {
+                let entry = by(user).record(transaction, days_ago as u64)?;
+                transaction
+                    .execute("UPDATE audit SET at = at - ?2 WHERE id = ?1", values![entry, days_ago * DAY_MS])?;
+            }
+            by("(retention)").entry_of_the_day(transaction)
+        });
+        write.await.unwrap();
+
+        let trail = ledger.audit_trail(None, None, 9).await.unwrap();
+        assert_eq!(trail.iter().map(|entry| entry.count).collect::<Vec<_>>(), [0, 2, 89, 100]);
     }
 }

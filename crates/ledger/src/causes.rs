@@ -73,7 +73,7 @@ impl Counts {
         *self.of_mut(state)
     }
 
-    pub fn of_mut(&mut self, state: State) -> &mut u64 {
+    pub(crate) fn of_mut(&mut self, state: State) -> &mut u64 {
         match state {
             State::Waiting => &mut self.waiting,
             State::Sent => &mut self.sent,

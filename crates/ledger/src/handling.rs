@@ -23,6 +23,8 @@ pub enum Removal {
     /// It stays, as `discarded`.
     Discard,
     Delete,
+    /// Deleted for its age. That goes on all the time, so the audit trail has only a sum for each recent day.
+    Expire,
 }
 
 impl Ledger {
@@ -56,21 +58,23 @@ impl Ledger {
             let step = self.change(move |changes| {
                 let mut records = Record::load_all(changes.transaction, ids)?;
                 records.retain(|record| selection.still_has(record) && !record.is_claimed);
-                let removed = removed + remove(changes, removal, records, &act.user)?;
+                let count = remove(changes, removal, records, &act.user)?;
                 let entry = match entry {
-                    Some(entry) => Act::recount(changes.transaction, entry, removed).map(|()| Some(entry))?,
-                    None => (removed > 0).then(|| act.record(changes.transaction, removed)).transpose()?,
+                    _ if count == 0 => return Ok((count, entry)),
+                    Some(entry) => entry,
+                    None if removal == Removal::Expire => act.entry_of_the_day(changes.transaction)?,
+                    None => act.record(changes.transaction, 0)?,
                 };
-                Ok((removed, entry))
+                Act::add_to(changes.transaction, entry, count).map(|()| (count, Some(entry)))
             });
-            (removed, entry) = step.await?;
-            after = Some(last);
+            let (count, counted_in) = step.await?;
+            (removed, entry, after) = (removed + count, counted_in, Some(last));
         }
     }
 }
 
 fn remove(changes: &mut Changes, removal: Removal, mut records: Vec<Record>, user: &str) -> Result<u64> {
-    records.retain(|record| removal == Removal::Delete || record.state != State::Discarded);
+    records.retain(|record| removal != Removal::Discard || record.state != State::Discarded);
     for record in &mut records {
         changes.withdraw(record)?;
         if removal == Removal::Discard {
@@ -79,7 +83,7 @@ fn remove(changes: &mut Changes, removal: Removal, mut records: Vec<Record>, use
             changes.save(record)?;
         }
     }
-    if removal == Removal::Delete {
+    if removal != Removal::Discard {
         changes.delete(&records)?;
     }
     Ok(records.len() as u64)

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::database::time;
@@ -35,6 +35,11 @@ impl LetterId {
     /// When a desk first took the letter.
     pub fn time(self) -> Timestamp {
         time(self.0 >> SEQUENCE_BITS)
+    }
+
+    /// By more than clocks differ. Ids only rise, so such a letter would make later ones look as if they were too.
+    pub fn is_from_the_future(self, now: Timestamp) -> bool {
+        self.time().duration_since(now) > SignedDuration::from_mins(1)
     }
 }
 

@@ -3,13 +3,10 @@
 use restante_amqp::Message;
 
 use crate::changes::Changes;
-use crate::database::{storable, values};
+use crate::database::{storable, time, values};
 use crate::error::{Error, Result};
 use crate::record::Record;
 use crate::{Act, CauseKey, Entry, Event, Happening, Ledger, State};
-
-/// An id from further ahead than this would make later letters look as if they came from the future.
-const CLOCK_SKEW_MS: i64 = 60_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
 pub struct Imported {
@@ -30,7 +27,7 @@ impl Ledger {
             for entry in entries {
                 let entry = entry.map_err(Error::Refused)?;
                 let id = entry.letter.id;
-                if id.time().as_millisecond() > changes.now + CLOCK_SKEW_MS {
+                if id.is_from_the_future(time(changes.now)) {
                     return Err(Error::Refused(format!("the id of letter {id} is from the future")));
                 }
                 if changes.transaction.number("SELECT id FROM letters WHERE id = ?1", values![id])?.is_some() {
@@ -75,7 +72,7 @@ fn add(
         is_edited: original.is_some(),
         is_imported: true,
         // Whoever imports it may write to its queue.
-        is_vouched: letter.source_verified && cause.queue.is_some(),
+        is_source_verified: letter.source_verified && cause.queue.is_some(),
         repeat_of: letter.repeat_of,
         ..Record::new(letter.id, changes.cause(&cause)?, cause.vhost, origin)
     };

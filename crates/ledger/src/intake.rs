@@ -30,7 +30,7 @@ pub struct Arrival {
     pub error: Option<String>,
     pub framework: Option<&'static str>,
     /// Whether the source is known to feed the queue that this was taken from.
-    pub is_vouched: bool,
+    pub is_source_verified: bool,
     pub is_redelivered: bool,
     pub echo: Option<Echo>,
 }
@@ -201,7 +201,7 @@ fn take(
     let (now, Arrival { cause, error, .. }) = (changes.now, arrival);
     record.died_at = arrival.died_at.map(Timestamp::as_millisecond).filter(|&at| at < now - JUST_NOW_MS).unwrap_or(now);
     record.deaths += 1;
-    (record.fingerprint, record.is_vouched) = (fingerprint, arrival.is_vouched);
+    (record.fingerprint, record.is_source_verified) = (fingerprint, arrival.is_source_verified);
     (record.error, record.framework) = (error.clone(), arrival.framework.map(Into::into));
     record.put_message(changes.transaction, &arrival.message)?;
     if !record.implies_death {

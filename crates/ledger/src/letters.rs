@@ -172,7 +172,7 @@ fn letter(record: &Record, cause: &CauseKey) -> Letter {
         reason: cause.reason,
         vhost: cause.vhost.clone(),
         queue: cause.queue.clone(),
-        source_verified: record.is_vouched,
+        source_verified: record.is_source_verified,
         taken_from: cause.taken_from.clone(),
         attempts: record.attempts,
         replays: record.replays,

@@ -41,6 +41,7 @@ pub use import::Imported;
 pub use intake::{Arrival, Arrivals, Echo, Fate, Taken};
 pub use ledger::{Ledger, Location};
 pub use letters::{Entry, Letter, Origin};
+pub use likeness::DELIVERY_COUNTERS;
 pub use replays::{Control, Replay, ReplayOrder};
 pub use scheduled::{
     Delaying, Due, Release, ReleaseOutcome, Releases, Scheduled, ScheduledChange, ScheduledQuery, Standing, Taker,

@@ -45,7 +45,7 @@ pub struct Record {
     pub replays: u32,
     pub deaths: u32,
     pub events: u32,
-    pub is_vouched: bool,
+    pub is_source_verified: bool,
     pub is_edited: bool,
     pub is_imported: bool,
     pub is_claimed: bool,
@@ -79,7 +79,7 @@ impl Record {
             replays: 0,
             deaths: 0,
             events: 0,
-            is_vouched: false,
+            is_source_verified: false,
             is_edited: false,
             is_imported: false,
             is_claimed: false,
@@ -103,7 +103,7 @@ impl Record {
 
     /// Leaves the counts to the caller.
     pub fn write(&self, transaction: &dyn Transaction) -> Result<()> {
-        let flags = [self.is_vouched, self.is_edited, self.is_imported, self.is_claimed, self.implies_death];
+        let flags = [self.is_source_verified, self.is_edited, self.is_imported, self.is_claimed, self.implies_death];
         let flags: i64 = (0..).zip(flags).map(|(bit, is_set)| i64::from(is_set) << bit).sum();
         let (state, send) = (self.state as i64, self.send.as_ref().map(serde_json::to_string).transpose()?);
         let Self { id, cause, revision, died_at, changed_at, vhost, due, error, problem, origin, .. } = self;
@@ -143,7 +143,7 @@ impl Record {
             replays: row.count() as u32,
             deaths: row.count() as u32,
             events: row.count() as u32,
-            is_vouched: {
+            is_source_verified: {
                 flags = row.number();
                 flags & 1 != 0
             },

@@ -57,7 +57,7 @@ pub struct Claim {
     pub cause: CauseKey,
     pub origin: Origin,
     pub message: Message,
-    pub is_vouched: bool,
+    pub is_source_verified: bool,
     /// It was edited or imported, so it is no longer what its publisher wrote.
     pub is_altered: bool,
     pub refusals: u32,
@@ -122,7 +122,7 @@ impl Ledger {
                     cause: causes.get(record.cause)?.clone(),
                     origin: record.origin,
                     message,
-                    is_vouched: record.is_vouched,
+                    is_source_verified: record.is_source_verified,
                     is_altered: record.is_edited || record.is_imported,
                     refusals: send.refusals,
                 })
@@ -140,7 +140,7 @@ impl Ledger {
     }
 
     /// For the only desk of a ledger, at its start: what it had claimed need not wait for the lease to end.
-    pub async fn release_claims(&self, lease: Duration) -> Result<()> {
+    pub async fn abandon_claims(&self, lease: Duration) -> Result<()> {
         let sql = format!(
             "UPDATE letters SET due = ?1 WHERE vhost IN (SELECT vhost FROM causes WHERE waiting > 0)
              AND due BETWEEN ?1 AND ?2 AND flags & {CLAIMED} <> 0"

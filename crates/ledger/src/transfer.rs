@@ -14,8 +14,8 @@ const BATCH: i64 = 500;
 const IDENTITY: &str = "ledger.identity";
 
 impl Ledger {
-    /// Tells `progress` how many letters each batch moved, and goes on if that returns true. One that is being sent, or changes meanwhile, stays for
-    /// the next call.
+    /// Tells `progress` how many letters each batch moved, and goes on if that returns true. One that is being sent, or
+    /// changes meanwhile, stays for the next call.
     pub async fn move_into(&self, target: &Self, mut progress: impl FnMut(u64) -> bool) -> Result<()> {
         let identity = self.write(identity).await?;
         if identity == target.write(self::identity).await? {

@@ -13,6 +13,10 @@ pytestmark = pytest.mark.only("built_in")
 
 AXE = Path(__file__).parent / "node_modules/axe-core/axe.min.js"
 MARKUP = "\"'></textarea></pre></title><b id=planted onmouseover=alert()>planted</b><script>alert()</script>"
+#: The users' text in a table's cell that could turn its neighbours around.
+UNISOLATED = """() => [...document.querySelectorAll("td, td *")]
+    .filter((it) => [...it.childNodes].some((node) => node.nodeValue?.includes("planted")) && !it.closest("bdi, code"))
+    .map((it) => it.outerHTML)"""
 PHONE = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}
 
 
@@ -72,11 +76,17 @@ def test_markup_stays_text_nothing_overflows_and_axe_finds_nothing_serious(desk,
         assert not has_markup or "<b id=planted" in page.locator("main").text_content(), page.url
         if page.evaluate("document.documentElement.scrollWidth > document.documentElement.clientWidth"):
             faults.append((page.url, "it is wider than the window"))
+        faults += [(page.url, "it is not isolated", html) for html in page.evaluate(UNISOLATED)]
         page.evaluate(axe)
         found = page.evaluate("axe.run({resultTypes: ['violations'], preload: false}).then(it => it.violations)")
         serious = [fault for fault in found if fault["impact"] in ("serious", "critical")]
         faults += [(page.url, fault["id"], fault["nodes"][0]["html"]) for fault in serious]
     assert not faults
+
+
+def test_a_fix_that_needs_the_brokers_api_says_how_to_name_it(shop):
+    shop.declare_queue("lost", arguments={"x-dead-letter-exchange": "gone"})
+    assert "export BROKER_API=" in session(shop).get("/routes", params={"queue": "lost"}).text
 
 
 def test_a_huge_or_binary_body_is_cut_for_display_and_downloads_whole(shop, visit):

@@ -1,11 +1,13 @@
 //! Who is calling, and what the broker lets them do. `docs/rights.md` describes it for users.
 
+mod refusal;
 mod sign_in;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+pub use refusal::{Right, Tag};
 use restante_amqp::client::{self, Connection};
 use restante_amqp::pattern::Expression;
 use serde::Deserialize;
@@ -63,17 +65,17 @@ impl Caller {
     }
 
     /// The owner has none, and acts through the desk's account.
-    pub fn credentials(&self) -> Option<&Credentials> {
+    pub(crate) fn credentials(&self) -> Option<&Credentials> {
         self.0.as_ref().map(|account| &account.credentials)
     }
 
     /// The management API, on this caller's behalf.
-    pub fn api(&self, broker: &Broker) -> Api {
+    pub(crate) fn api(&self, broker: &Broker) -> Api {
         self.credentials().map_or_else(|| broker.api(), |credentials| broker.api_as(credentials))
     }
 
     /// A connection on this caller's behalf.
-    pub async fn connect(&self, broker: &Broker, vhost: &str, name: &str) -> Result<Connection, client::Error> {
+    pub(crate) async fn connect(&self, broker: &Broker, vhost: &str, name: &str) -> Result<Connection, client::Error> {
         match self.credentials() {
             Some(credentials) => broker.connect_as(credentials, vhost, name).await,
             None => broker.connect(vhost, name).await,
@@ -84,14 +86,6 @@ impl Caller {
         self.has_tag("administrator")
     }
 
-    pub fn is_monitor(&self) -> bool {
-        self.is_administrator() || self.has_tag("monitoring")
-    }
-
-    pub fn is_policymaker(&self) -> bool {
-        self.is_administrator() || self.has_tag("policymaker")
-    }
-
     /// Whether the caller may see a virtual host's topology and figures. As on RabbitMQ, an administrator sees those of
     /// all, and needs permissions for their messages like anyone else.
     pub fn may_enter(&self, vhost: &str) -> bool {
@@ -100,21 +94,21 @@ impl Caller {
 
     /// `name` is a queue's or an exchange's. The empty one is the default exchange.
     pub fn may_read(&self, vhost: &str, name: &str) -> bool {
-        self.may(vhost, name, |rights| &rights.read)
+        self.may(Right::Read, vhost, name)
     }
 
     pub fn may_write(&self, vhost: &str, name: &str) -> bool {
-        self.may(vhost, name, |rights| &rights.write)
+        self.may(Right::Write, vhost, name)
     }
 
-    pub fn may_configure(&self, vhost: &str, name: &str) -> bool {
-        self.may(vhost, name, |rights| &rights.configure)
-    }
-
-    fn may(&self, vhost: &str, name: &str, access: fn(&Rights) -> &Option<Expression>) -> bool {
+    fn may(&self, right: Right, vhost: &str, name: &str) -> bool {
         let name = if name.is_empty() { DEFAULT_EXCHANGE } else { name };
         self.0.as_ref().is_none_or(|account| {
-            let pattern = account.rights.get(vhost).and_then(|rights| access(rights).as_ref());
+            let pattern = account.rights.get(vhost).and_then(|rights| match right {
+                Right::Configure => rights.configure.as_ref(),
+                Right::Write => rights.write.as_ref(),
+                Right::Read => rights.read.as_ref(),
+            });
             pattern.is_some_and(|pattern| pattern.is_found_in(name))
         })
     }
@@ -146,9 +140,9 @@ mod tests {
         let ann = caller("management", ["", r"^amq\.default$", r"^(?!secret)\w+ders"]);
         assert!(ann.may_read("shop", "orders.dead") && !ann.may_read("shop", "secret_orders"));
         assert!(ann.may_write("shop", "") && !ann.may_write("shop", "orders"));
-        assert!(!ann.may_configure("shop", "orders") && !ann.may_configure("shop", ""));
+        assert!(!ann.may(Right::Configure, "shop", "orders") && !ann.may(Right::Configure, "shop", ""));
         assert!(ann.may_enter("shop") && !ann.may_enter("bank") && !ann.may_read("bank", "orders"));
-        assert!(!ann.is_policymaker());
+        assert!(ann.require_tag(Tag::Policymaker, "protect").is_err());
     }
 
     #[test]
@@ -159,7 +153,11 @@ mod tests {
     #[test]
     fn an_administrator_sees_every_vhost_but_not_its_messages() {
         let root = caller("administrator", [".*"; 3]);
-        assert!(root.is_policymaker() && root.may_enter("bank") && !root.may_read("bank", "payments"));
+        assert!(
+            root.require_tag(Tag::Policymaker, "protect").is_ok()
+                && root.may_enter("bank")
+                && !root.may_read("bank", "payments")
+        );
         assert!(Caller::owner().is_administrator() && Caller::owner().may_write("bank", "payments"));
     }
 }

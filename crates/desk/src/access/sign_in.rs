@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use restante_amqp::ReplyCode;
-use serde::Deserialize;
 use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -52,29 +51,6 @@ struct Known {
     caller: Caller,
     /// Until then the broker is not asked again.
     fresh_until: Instant,
-}
-
-#[derive(Deserialize)]
-struct User {
-    name: String,
-    tags: Tags,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Tags {
-    List(Vec<String>),
-    /// Before RabbitMQ 3.9.
-    Joined(String),
-}
-
-impl Tags {
-    fn into_list(self) -> Vec<String> {
-        match self {
-            Self::List(tags) => tags,
-            Self::Joined(tags) => tags.split(',').map(|tag| tag.trim().into()).collect(),
-        }
-    }
 }
 
 impl SignIn {
@@ -143,8 +119,8 @@ impl SignIn {
             return Err(SignInError::Wrong);
         }
         let own = self.broker.api_as(credentials);
-        let (name, tags, is_vouched_for) = match own.get::<User>(&["whoami"], &[]).await {
-            Ok(User { name, tags }) => (name, tags.into_list(), true),
+        let (name, tags, is_vouched_for) = match own.whoami().await {
+            Ok(user) => (user.name, user.tags, true),
             // The user has no tag that counts here. A wrong password is answered differently, which is proof enough
             // for one that AMQP has accepted before.
             Err(ApiError::Forbidden(_)) => (name.into(), Vec::new(), is_known),

@@ -105,7 +105,7 @@ impl AlertSubject {
     pub fn page(&self) -> String {
         let mut query = url::form_urlencoded::Serializer::new(String::new());
         match (self.kind, &self.vhost, &self.queue, &self.cause_id) {
-            (_, _, _, Some(id)) => format!("/letters?{}", query.append_pair("cause_id", id).finish()),
+            (_, _, _, Some(id)) => format!("/letters?{}", query.append_pair("cause", id).finish()),
             (kind, Some(vhost), Some(queue), None) => {
                 let role = if kind == AlertKind::Unrouted { "queue" } else { "taken_from" };
                 format!("/causes?{}", query.append_pair("vhost", vhost).append_pair(role, queue).finish())

@@ -214,7 +214,7 @@ impl Conditions<'_> {
             cause: cause.key.label().chars().take(MAX_CAUSE_CHARACTERS).collect(),
             queue: cause.key.guard().into(),
             count: count(cause),
-            link: self.settings.alerts.link(&format!("/letters?cause_id={}", cause.id)),
+            link: self.settings.alerts.link(&format!("/letters?cause={}", cause.id)),
         };
         causes.into_iter().take(TOP_CAUSES).map(shown).collect()
     }

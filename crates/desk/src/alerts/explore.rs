@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::depths::Depth;
 use crate::Desk;
 use crate::link::ApiError;
+use crate::own::OWN_PREFIX;
 use crate::survey::QueueNames;
 use crate::topology::Topology;
 
@@ -146,7 +147,7 @@ impl Desk {
     ) -> BTreeSet<String> {
         let is_watched = |queue: &&str| {
             self.takes(vhost, queue)
-                || (self.settings().watch(vhost, queue).is_some() && !queue.starts_with("restante."))
+                || (self.settings().watch(vhost, queue).is_some() && !queue.starts_with(OWN_PREFIX))
         };
         let Some(names) = names else {
             let named = self.settings().watches.iter().filter_map(|watch| watch.queue.literal());

@@ -32,7 +32,7 @@ pub use settings::{AlertSettings, Thresholds};
 pub use tally::{Taken, Tally, Totals};
 
 use crate::notify::{ReceiverStatus, ReceiverTest};
-use crate::{Caller, Desk, Error, Result};
+use crate::{Caller, Desk, Result, Tag};
 
 impl Desk {
     /// Those that fire and that the caller may see: the most severe first, and then the oldest.
@@ -52,12 +52,12 @@ impl Desk {
     }
 
     pub fn receivers(&self, caller: &Caller) -> Result<Vec<ReceiverStatus>> {
-        administers(caller, "see the receivers of alerts")?;
+        caller.require_tag(Tag::Administrator, "see the receivers of alerts")?;
         Ok(self.0.monitor.notifier.statuses())
     }
 
     pub async fn test_receivers(&self, caller: &Caller) -> Result<Vec<ReceiverTest>> {
-        administers(caller, "send a test alert")?;
+        caller.require_tag(Tag::Administrator, "send a test alert")?;
         let alert = Alert {
             detail: Some(format!("sent by {}", caller.name())),
             link: self.settings().alerts.link("/"),
@@ -65,9 +65,4 @@ impl Desk {
         };
         Ok(self.0.monitor.notifier.test(&alert).await)
     }
-}
-
-fn administers(caller: &Caller, action: &str) -> Result<()> {
-    let refusal = || Error::Forbidden(format!("user '{}' needs the `administrator` tag to {action}", caller.name()));
-    caller.is_administrator().then_some(()).ok_or_else(refusal)
 }

@@ -14,9 +14,9 @@ use super::keeper::{Keeper, RENEW_EVERY};
 use super::measure::Measurer;
 use super::{Alert, AlertSettings, Figures, Tally};
 use crate::Desk;
-use crate::desk::Running;
 use crate::lock::Lock;
 use crate::notify::{Notifier, ReceiverStatus};
+use crate::tasks::Running;
 
 /// A scrape asks for new figures if they are older, and waits this long for them.
 const FRESH: Duration = Duration::from_secs(1);

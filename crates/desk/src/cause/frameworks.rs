@@ -15,6 +15,8 @@ use super::{Report, bytes_of, easynetq, integer_of, json, short_string, symfony,
 
 /// The most of a body that is read for a diagnosis, at either end.
 pub const BODY_WINDOW: usize = 256 << 10;
+/// MassTransit's, Dramatiq's and Kicks', after the name of the queue that they serve.
+pub const ERROR_QUEUE_SUFFIXES: [&str; 4] = ["_error", "_skipped", ".XQ", "-error"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framework {
@@ -61,7 +63,7 @@ impl Framework {
 /// Whether `taken_from` is what a framework calls the error queue of `source`.
 pub fn is_named_after(taken_from: &str, source: &str, framework: Option<Framework>) -> bool {
     match taken_from.strip_prefix(source) {
-        Some("_error" | "_skipped" | ".XQ" | "-error") => true,
+        Some(suffix) if ERROR_QUEUE_SUFFIXES.contains(&suffix) => true,
         Some("_failed" | ".failed" | "-failed") => framework == Some(Framework::Symfony),
         Some(".dlq") => framework == Some(Framework::Spring),
         _ => false,

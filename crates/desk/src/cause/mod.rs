@@ -19,11 +19,12 @@ use restante_amqp::{Message, Value};
 
 use self::deaths::{Death, Deaths};
 pub use self::easynetq::unwrapped;
-pub use self::frameworks::{Framework, headers_kept_by_kicks};
+pub use self::frameworks::Framework;
+pub(crate) use self::frameworks::{ERROR_QUEUE_SUFFIXES, headers_kept_by_kicks};
 use self::headers::Headers;
 pub use self::mask::mask;
 pub(crate) use self::text::is_unprintable;
-use crate::topology::{DEAD_LETTERS, RETURN_EXCHANGE, UNROUTED_QUEUE};
+use crate::own::{DEAD_LETTERS, RETURN_EXCHANGE, UNROUTED_QUEUE};
 use crate::{Reason, Settings};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

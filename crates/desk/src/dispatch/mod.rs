@@ -12,9 +12,9 @@ use restante_amqp::ReplyCode;
 use restante_ledger::SendOutcome;
 use tokio::sync::mpsc;
 
-pub(crate) use self::outgoing::{FORWARDS_HEADER, LETTER_HEADER, QUEUE_HEADER, is_ttl};
+pub(crate) use self::outgoing::{FORWARDS_HEADER, LETTER_HEADER, QUEUE_HEADER};
 pub(crate) use self::publisher::{Published, Publishers};
-pub(crate) use self::way_back::{Way, WaysBack, bind_way_back};
+pub(crate) use self::way_back::{Address, Way, WaysBack, bind_way_back};
 use crate::pause::Pause;
 use crate::{Concern, Desk};
 
@@ -29,7 +29,7 @@ impl Desk {
     /// Each virtual host has rounds of its own, so that one that is down or blocked holds up no other.
     pub(crate) async fn dispatch(self) {
         if !self.ledger().is_shared() {
-            self.insist(|| self.ledger().release_claims(LEASE)).await;
+            self.insist(|| self.ledger().abandon_claims(LEASE)).await;
         }
         let (mut busy, (finished, mut idle)) = (HashSet::new(), mpsc::unbounded_channel());
         loop {

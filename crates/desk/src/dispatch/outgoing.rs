@@ -1,10 +1,10 @@
 //! A letter's message as it is sent: the same bytes, but for what a broker would act on or refuse.
 
-use bytes::Bytes;
 use restante_amqp::client::ID_HEADER;
 use restante_amqp::{Message, Properties, Value};
-use restante_ledger::{Claim, SendKind};
+use restante_ledger::{Claim, DELIVERY_COUNTERS, SendKind};
 
+use super::way_back::Address;
 use crate::{cause, republish};
 
 pub const LETTER_HEADER: &str = "x-restante-letter";
@@ -12,16 +12,6 @@ pub const LETTER_HEADER: &str = "x-restante-letter";
 pub const QUEUE_HEADER: &str = "restante-queue";
 pub const FORWARDS_HEADER: &str = "x-restante-forwards";
 const RETRY_HEADER: &str = "x-retry-from-dlq";
-/// RabbitMQ closes the channel on a longer `expiration`.
-const TEN_YEARS_MS: u64 = 315_360_000_000;
-
-/// Where a message is published.
-pub struct Address<'a> {
-    pub exchange: Bytes,
-    pub routing_key: Bytes,
-    /// For the way back.
-    pub queue: Option<&'a str>,
-}
 
 /// `may_keep_user` says whether the broker would take the message's `user_id` from the desk.
 pub fn message(claim: &Claim, address: Address, may_keep_user: impl Fn(&[u8]) -> bool) -> Result<Message, String> {
@@ -34,11 +24,12 @@ pub fn message(claim: &Claim, address: Address, may_keep_user: impl Fn(&[u8]) ->
     // A publisher vouches for its `user_id`, but not for what someone else made of the message.
     let is_own_work = !claim.is_altered && unwrapped.is_none();
     let may_keep_user = |user: &[u8]| is_own_work && may_keep_user(user);
-    properties.expiration = properties.expiration.filter(|text| is_ttl(text));
+    properties.expiration = properties.expiration.filter(|text| republish::is_ttl(text));
     let is_forward = claim.kind == SendKind::Forward;
     let is_kept = |name: &str| match name {
         // Where a broker reads old deaths, it takes a second one in the same queue for a cycle.
-        "x-death" | "x-delivery-count" | "x-acquired-count" | "x-restante-unrouted" => false,
+        "x-death" | "x-restante-unrouted" => false,
+        name if DELIVERY_COUNTERS.contains(&name) => false,
         name if name.starts_with("x-first-death-") || name.starts_with("x-last-death-") => false,
         // These would send it to further queues.
         "CC" | "BCC" => false,
@@ -59,8 +50,4 @@ pub fn message(claim: &Claim, address: Address, may_keep_user: impl Fn(&[u8]) ->
     let properties = republish::properties(properties, may_keep_user, is_kept, &added);
     let Address { exchange, routing_key, .. } = address;
     Ok(Message { exchange, routing_key, properties, body: stored.body.clone() })
-}
-
-pub fn is_ttl(text: &[u8]) -> bool {
-    str::from_utf8(text).ok().and_then(|text| text.parse::<u64>().ok()).is_some_and(|millis| millis <= TEN_YEARS_MS)
 }

@@ -8,11 +8,11 @@ use bytes::Bytes;
 use restante_amqp::client::Connection;
 use restante_ledger::{Claim, SendKind, SendOutcome, Target};
 
-use super::outgoing::{self, Address};
+use super::outgoing;
 use super::publisher::Published;
-use super::way_back::Way;
+use super::way_back::{Address, Way};
 use crate::link::ApiError;
-use crate::topology::{RETURN_EXCHANGE, Topology};
+use crate::topology::Topology;
 use crate::{Desk, Reason};
 
 /// A queue that refuses a letter may be full for a moment, or choosing a leader. These are the waits before each
@@ -94,7 +94,9 @@ impl Desk {
             (Target::Source, Some(queue), _) => {
                 self.check_source(claim, queue, fresh).await.map(|()| Destination::Queue(queue))
             }
-            (Target::Source, None, Some(exchange)) if cause.reason == Reason::Unroutable && claim.is_vouched => {
+            (Target::Source, None, Some(exchange))
+                if cause.reason == Reason::Unroutable && claim.is_source_verified =>
+            {
                 Ok(Destination::Exchange(exchange.clone(), origin.routing_key.clone()))
             }
             (Target::Source, None, _) => {
@@ -106,7 +108,7 @@ impl Desk {
     /// Headers can be forged, so a letter's word is not enough to send it somewhere.
     async fn check_source(&self, claim: &Claim, queue: &str, fresh: &mut Fresh) -> Result<(), SendOutcome> {
         let (vhost, taken_from) = (&claim.cause.vhost, &claim.cause.taken_from);
-        if claim.is_vouched
+        if claim.is_source_verified
             || self.settings().allows_source(vhost, taken_from, queue)
             || self.known_topology(vhost, TOPOLOGY_AGE).is_some_and(|topology| topology.feeds(queue, taken_from))
         {
@@ -155,13 +157,8 @@ impl Desk {
 
 fn address<'a>(claim: &Claim, destination: &Destination<'a>, ways: &HashMap<&str, Way>) -> Address<'a> {
     match destination.clone() {
-        Destination::Queue(queue) if ways.get(queue) == Some(&Way::OwnExchange) => Address {
-            exchange: RETURN_EXCHANGE.into(),
-            routing_key: claim.origin.routing_key.clone(),
-            queue: Some(queue),
-        },
         Destination::Queue(queue) => {
-            Address { exchange: Bytes::new(), routing_key: queue.to_owned().into(), queue: None }
+            ways.get(queue).unwrap_or(&Way::DefaultExchange).address(queue, &claim.origin.routing_key)
         }
         Destination::Exchange(exchange, routing_key) => Address { exchange, routing_key, queue: None },
     }

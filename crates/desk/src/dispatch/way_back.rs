@@ -6,13 +6,14 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use restante_amqp::client::{Connection, Error};
 use restante_amqp::{TableBuf, Value};
 
 use super::QUEUE_HEADER;
 use crate::lock::Lock;
 use crate::own;
-use crate::topology::RETURN_EXCHANGE;
+use crate::own::RETURN_EXCHANGE;
 
 /// Permissions change, and queues come and go.
 const KNOWN_FOR: Duration = Duration::from_secs(60);
@@ -21,6 +22,27 @@ const KNOWN_FOR: Duration = Duration::from_secs(60);
 pub enum Way {
     OwnExchange,
     DefaultExchange,
+}
+
+/// Where a message is published.
+pub struct Address<'a> {
+    pub exchange: Bytes,
+    pub routing_key: Bytes,
+    /// For [`QUEUE_HEADER`], if it goes by the desk's own exchange.
+    pub queue: Option<&'a str>,
+}
+
+impl Way {
+    pub fn address<'a>(self, queue: &'a str, routing_key: &Bytes) -> Address<'a> {
+        match self {
+            Self::OwnExchange => {
+                Address { exchange: RETURN_EXCHANGE.into(), routing_key: routing_key.clone(), queue: Some(queue) }
+            }
+            Self::DefaultExchange => {
+                Address { exchange: Bytes::new(), routing_key: queue.to_owned().into(), queue: None }
+            }
+        }
+    }
 }
 
 /// By virtual host and queue.

@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use super::fix::{Change, Fix};
 use super::{Check, Examination, Finding, listed};
-use crate::topology::{DEAD_LETTERS, Queue, QueueId, QueueKind, Role, RouteId, Topology};
+use crate::own::DEAD_LETTERS;
+use crate::topology::{Queue, QueueId, QueueKind, Role, RouteId, Topology};
 
 /// A message that has failed this often is held to go round for ever. It is also a quorum queue's default limit.
 const ENDLESS_ROUNDS: u64 = 20;

@@ -5,11 +5,9 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::fix::{Change, Fix, can_be_declared};
-use super::{Check, Examination, Finding, SubjectType, listed};
+use super::{Check, Examination, Finding, listed};
 use crate::topology::{Destination, Exchange, ExchangeKind, Key, Outlet, Queue, Role};
 
-/// What `delay enable` adds to the name of an exchange, for its twin.
-const TWIN_SUFFIX: &str = ".delayed";
 /// Where Celery's delays end. With direct exchanges, its default, it declares them and neither binds nor uses them.
 const CELERY_DELIVERY: &str = "celery_delayed_delivery";
 
@@ -202,50 +200,6 @@ impl Examination<'_> {
             _ => namesake.or(only).filter(|queue| queue.dead_letter_exchange.is_none()),
         }
         .filter(|queue| queue.id != source.id)
-    }
-
-    /// The exchange by which a delaying one routes what is due: itself, or the one that it is the twin of.
-    pub(super) fn delays_for<'e>(&self, exchange: &'e Exchange) -> Option<&'e str> {
-        match exchange.name.strip_suffix(TWIN_SUFFIX) {
-            Some(target) if exchange.is_own => Some(target),
-            _ => exchange.is_delayed.then_some(&exchange.name),
-        }
-    }
-
-    pub(super) fn delayed_no_route(&self, delaying: &Exchange) -> Option<Finding> {
-        let name = self.delays_for(delaying)?;
-        if delaying.is_own && delaying.bindings.is_empty() {
-            let problem =
-                format!("Its queue or that binding is gone, so each delayed message reaches '{name}' at once.");
-            let fix =
-                self.restante("delay enable", name).map(|command| Fix::new("The fix declares them again.", command));
-            let subject = (SubjectType::Exchange, delaying.name.as_str());
-            return Some(self.finding_about(Check::DelayedNoRoute, subject, problem, fix.unwrap_or_default()));
-        }
-        let (state, fix) = match self.topology.exchange(name) {
-            None => {
-                ("does not exist", self.declare_exchange(name, "fanout", json!({})).then(self.catch(name, &[""], name)))
-            }
-            Some(target) => {
-                let mut reaches_a_queue = false;
-                self.topology
-                    .walk(target, &Key::any(), |step| reaches_a_queue |= matches!(step.to, Destination::Queue(_)));
-                if reaches_a_queue {
-                    return None;
-                }
-                let key = if target.kind == ExchangeKind::Topic { "#" } else { "" };
-                let caveat = (target.kind == ExchangeKind::Direct).then(|| Fix::saying("Put their routing key in it."));
-                ("leads to no queue", self.catch(name, &[key], name).then(caveat.unwrap_or_default()))
-            }
-        };
-        let fate = match self.product.is_built_in() || delaying.is_own {
-            true => "ends as a letter in review",
-            false => "is dropped",
-        };
-        let problem =
-            format!("The exchange '{name}' {state}, so each delayed message is confirmed, waits, and {fate}.");
-        let fix = Fix::saying("Bind the queue that is to get the messages.").then(fix);
-        Some(self.finding_about(Check::DelayedNoRoute, (SubjectType::Exchange, &delaying.name), problem, fix))
     }
 }
 

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use restante_input::text_file;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{Evidence, Examination, Product, Report};
 use crate::Settings;
-use crate::topology::{
-    DEAD_LETTERS, ListedBinding, ListedExchange, ListedPolicy, ListedQueue, Listing, OWN_ARGUMENT, Topology,
-};
+use crate::own::{DEAD_LETTERS, OWN_ARGUMENT};
+use crate::topology::{ListedBinding, ListedExchange, ListedPolicy, ListedQueue, Listing, Topology};
 
 const EXPORT_ADVICE: &str = "export them with `rabbitmqctl export_definitions FILE`, or from /api/definitions";
 
@@ -102,11 +102,11 @@ impl Definitions {
                 return Err(BadDefinitions(format!("it has no virtual host '{vhost}', only {names}")));
             }
         }
-        let is_built_in = file.product_name.as_deref() == Some("Restante");
-        if is_built_in {
+        let product = Product::new(&file.product_name.unwrap_or_default(), &file.rabbit_version.unwrap_or_default());
+        if product.is_built_in() {
             vhosts.values_mut().for_each(add_desks_route);
         }
-        Ok(Self { product: Product::new(is_built_in, &file.rabbit_version.unwrap_or_default()), vhosts })
+        Ok(Self { product, vhosts })
     }
 
     pub fn examine(self, settings: &Settings) -> Report {
@@ -150,26 +150,21 @@ fn parse(bytes: &[u8]) -> Result<File, String> {
     if bytes.len() as u64 > Definitions::LIMIT_BYTES {
         return Err(format!("it is larger than {} MiB", Definitions::LIMIT_BYTES >> 20));
     }
-    // A byte order mark chooses the encoding.
-    let (text, encoding, is_damaged) = encoding_rs::UTF_8.decode(bytes);
-    // A file that was cut in the middle of a character is damaged only there.
-    let whole = text.trim_end_matches(char::REPLACEMENT_CHARACTER);
-    let fault = whole.find(|character| character == '\0' || (is_damaged && character == char::REPLACEMENT_CHARACTER));
-    if let Some(at) = fault {
-        let line = whole[..at].split('\n').count();
-        return Err(format!("line {line} is not {} text; save the definitions as JSON, in UTF-8", encoding.name()));
-    }
-    match whole.trim_start().chars().next() {
+    // A file that was cut in the middle of a character is damaged only there, and is reported as cut short.
+    let decode_without = |last_bytes: usize| text_file::decode(&bytes[..bytes.len().saturating_sub(last_bytes)]).ok();
+    let text = text_file::decode(bytes)
+        .or_else(|why| (1..4).find_map(decode_without).filter(|text| text.contains('{')).ok_or(why))?;
+    match text.trim_start().chars().next() {
         Some('{') => {}
         None => return Err(format!("it is empty; {EXPORT_ADVICE}")),
         Some(other) => {
-            let line = whole[..whole.len() - whole.trim_start().len()].split('\n').count();
+            let line = text[..text.len() - text.trim_start().len()].split('\n').count();
             let kind = if other == '[' { "a list" } else { "not JSON" };
             return Err(format!("line {line} is {kind}, and definitions are a JSON object; {EXPORT_ADVICE}"));
         }
     }
 
-    let mut json = serde_json::Deserializer::from_str(whole);
+    let mut json = serde_json::Deserializer::from_str(&text);
     let file: File = serde_path_to_error::deserialize(&mut json).map_err(|error| {
         let (path, error) = (error.path().to_string(), error.into_inner());
         let within = if matches!(path.as_str(), "." | "?") {

@@ -1,87 +1,14 @@
-//! One neighbourhood of a topology, as nodes and edges.
+//! Drawing the routes of one neighbourhood of a topology.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
-
-use super::{Examination, Finding, Severity, SubjectType};
+use super::{EdgeKind, Examination, NodeKind, RouteEdge, RouteNode, Routes, SubjectType};
 use crate::topology::{Destination, Exchange, ExchangeId, Key, Queue, QueueId, Role, RouteId};
 
 /// Past these, the rest is only counted.
 const NODES: usize = 80;
 const KEYS_ON_AN_EDGE: usize = 5;
 const KEYS_FOLLOWED_FROM_A_QUEUE: usize = 50;
-
-/// Where dead letters and delayed messages go.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-pub struct Routes {
-    pub vhost: String,
-    /// The queue in the middle. Without one, broken routes come first.
-    pub around: Option<String>,
-    pub nodes: Vec<RouteNode>,
-    pub edges: Vec<RouteEdge>,
-    /// About the nodes, errors first. They come from the topology alone: `doctor` also reads letters.
-    pub findings: Vec<Finding>,
-    /// How many queues and exchanges belong in the drawing and did not fit.
-    pub omitted: u64,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct RouteNode {
-    pub kind: NodeKind,
-    /// Empty for the default exchange, and for nowhere.
-    pub name: String,
-    /// How many edges lead to it from where its route begins. A drawing can use it as the column.
-    pub rank: u32,
-    /// These three are a queue's.
-    pub role: Option<Role>,
-    pub ttl_ms: Option<i64>,
-    pub consumers: Option<u64>,
-    /// As it was declared.
-    pub exchange_type: Option<String>,
-    /// That of its worst finding.
-    pub severity: Option<Severity>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-#[schema(as = RouteNodeKind)]
-pub enum NodeKind {
-    Queue,
-    Exchange,
-    /// An exchange that holds messages until their time.
-    DelayedExchange,
-    /// One that a route names, and that does not exist.
-    MissingExchange,
-    /// Where the messages go that an exchange has no queue for.
-    Nowhere,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct RouteEdge {
-    /// Places in `nodes`.
-    pub from: usize,
-    pub to: usize,
-    pub kind: EdgeKind,
-    /// The first few routing keys or patterns that go this way.
-    pub keys: Vec<String>,
-    /// Messages that go this way reach no queue.
-    pub broken: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-#[schema(as = RouteEdgeKind)]
-pub enum EdgeKind {
-    /// From a queue to its dead-letter exchange.
-    DeadLetter,
-    /// Onward from an exchange: by a binding, by a queue's name, or when a delay is over.
-    Binding,
-    Alternate,
-    /// To nowhere.
-    Unrouted,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Place<'a> {
@@ -117,7 +44,7 @@ impl<'a> Examination<'a> {
     pub(super) fn draw(&'a self, around: Option<&'a Queue>, may_see: &'a dyn Fn(&str) -> bool) -> Routes {
         let (places, edges, edge_at, omitted, followed, pending) = Default::default();
         let mut drawing = Drawing { examination: self, may_see, places, edges, edge_at, omitted, followed, pending };
-        let delaying = self.topology.exchanges().iter().filter(|exchange| self.delays_for(exchange).is_some());
+        let delaying = self.topology.exchanges().iter().filter(|exchange| exchange.delays_for().is_some());
         let delaying = delaying.filter(|exchange| may_see(&exchange.name));
         match around {
             Some(queue) => {
@@ -125,7 +52,7 @@ impl<'a> Examination<'a> {
                 let entrances: HashSet<_> =
                     queue.bound_to.iter().map(|&(from, _)| self.topology[from].name.as_str()).collect();
                 let to_it =
-                    delaying.filter(|exchange| self.delays_for(exchange).is_some_and(|name| entrances.contains(name)));
+                    delaying.filter(|exchange| exchange.delays_for().is_some_and(|name| entrances.contains(name)));
                 to_it.for_each(|exchange| drawing.follow_delays(exchange));
                 self.feeders(queue).for_each(|feeder| drawing.follow_queue(feeder));
             }
@@ -242,7 +169,7 @@ impl<'a> Drawing<'a> {
 
     fn follow_delays(&mut self, delaying: &'a Exchange) {
         let (examination, from) = (self.examination, Place::Exchange(delaying.id));
-        let Some(name) = examination.delays_for(delaying).filter(|_| self.has_room_to_begin(from)) else { return };
+        let Some(name) = delaying.delays_for().filter(|_| self.has_room_to_begin(from)) else { return };
         let is_broken = examination.delayed_no_route(delaying).is_some();
         let Some(target) = examination.topology.exchange(name) else {
             return self.edge(from, Place::Missing(name), EdgeKind::Binding, None, true);
@@ -283,7 +210,7 @@ impl<'a> Drawing<'a> {
             let (kind, name, subject_type) = match place {
                 Place::Queue(id) => (NodeKind::Queue, topology[id].name.as_str(), Some(SubjectType::Queue)),
                 Place::Exchange(id) => {
-                    let delays = examination.delays_for(&topology[id]).is_some();
+                    let delays = topology[id].delays_for().is_some();
                     let kind = if delays { NodeKind::DelayedExchange } else { NodeKind::Exchange };
                     (kind, topology[id].name.as_str(), Some(SubjectType::Exchange))
                 }

@@ -98,6 +98,7 @@ checks! {
     DeliveryLimitDeletes = "delivery_limit_deletes", Warning;
     DeletedDeadLetters = "deleted_dead_letters", Warning;
     HiddenPolicy = "hidden_policy", Warning;
+    LimitedOwnQueue = "limited_own_queue", Warning;
 }
 
 /// `CHECK`, or `CHECK:GLOB` for some subjects only.

@@ -3,10 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{Examination, shell};
+use crate::own::DEAD_LETTERS;
 use crate::protect::policy_name;
-use crate::topology::{
-    Arguments, DEAD_LETTERS, Destination, Exchange, ListedPolicy, Origin, Queue, QueueKind, Setting,
-};
+use crate::topology::{Arguments, Destination, Exchange, ListedPolicy, Origin, Queue, QueueKind, Setting};
 
 const NAME_BYTES: usize = 255;
 
@@ -105,12 +104,26 @@ impl Examination<'_> {
 
     /// Binds the keys so that their messages are kept: by the desk if it serves here, else in a new queue.
     pub(super) fn catch(&self, exchange: &str, keys: &[&str], source: &str) -> Fix {
+        let (fix, (kind, name)) = self.keeper(source);
+        keys.iter()
+            .fold(fix, |fix, key| fix.then(self.bind_by_name(exchange, (kind, &name), json!({"routing_key": key}))))
+    }
+
+    /// The same for an exchange that has no wildcard, and a key that only its publishers know.
+    pub(super) fn catch_unknown_key(&self, exchange: &str) -> Fix {
+        let (fix, (kind, name)) = self.keeper(exchange);
+        let command = shell::send_key("POST", &["bindings", self.topology.vhost(), "e", exchange, kind, &name]);
+        let advice = format!("Set {} to their routing key, and run it once for each key.", shell::KEY_VARIABLE);
+        fix.then(Fix::new(advice, command))
+    }
+
+    /// What makes a place for the messages of `source`, and that place as the end of a binding.
+    fn keeper(&self, source: &str) -> (Fix, (&'static str, String)) {
         let queue = derived_name(source, ".dlq");
-        let (fix, to) = match self.desks_exchange() {
-            Some(_) => (Fix::saying("The fix leads them to the desk."), ("e", DEAD_LETTERS)),
-            None => (self.keep_in(&queue), ("q", queue.as_str())),
-        };
-        keys.iter().fold(fix, |fix, key| fix.then(self.bind_by_name(exchange, to, json!({"routing_key": key}))))
+        match self.desks_exchange() {
+            Some(_) => (Fix::saying("The fix leads them to the desk."), ("e", DEAD_LETTERS.into())),
+            None => (self.keep_in(&queue), ("q", queue)),
+        }
     }
 
     fn keep_in(&self, queue: &str) -> Fix {

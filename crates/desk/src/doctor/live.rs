@@ -9,7 +9,8 @@ use restante_ledger::{Order, Selection};
 
 use super::{Evidence, Examination, Product, Report, Routes};
 use crate::queues::Glimpse;
-use crate::topology::{Queue, QueueId, Role, Topology, off_thread};
+use crate::tasks::off_thread;
+use crate::topology::{Queue, QueueId, Role, Topology};
 use crate::{Caller, Desk, Error, Result, State};
 
 /// For a drawing.
@@ -61,23 +62,6 @@ impl Desk {
                 .draw(around.map(|id| &topology[id]), &may_see)
         })
         .await)
-    }
-
-    /// The virtual host that is named, or else the home, if the desk serves it and the caller may enter.
-    pub(crate) fn entered<'a>(&'a self, caller: &Caller, vhost: Option<&'a str>) -> Result<&'a str> {
-        let vhost = vhost.unwrap_or(&self.settings().home_vhost);
-        if !caller.may_enter(vhost) {
-            return Err(Error::Forbidden(format!(
-                "user '{}' has no permissions in virtual host '{vhost}'",
-                caller.name()
-            )));
-        }
-        if !self.settings().serves(vhost) {
-            return Err(Error::NotFound(format!(
-                "the desk does not serve virtual host '{vhost}'; add it to desk.vhosts"
-            )));
-        }
-        Ok(vhost)
     }
 
     async fn examine(&self, caller: &Caller, vhost: &str) -> Result<Report> {
@@ -136,7 +120,7 @@ impl Desk {
             // The queue may be gone by now, or be another connection's.
             let glimpses: Vec<Glimpse> = self.broker().api().get(&path, &query).await.unwrap_or_default();
             let leaves_by = queue.message_ttl_ms.map(|ttl| Timestamp::now().as_millisecond().saturating_add(ttl.value));
-            for message in glimpses.into_iter().map(Glimpse::into_message) {
+            for Glimpse { message, .. } in glimpses {
                 evidence.add_waiting(&queue.name, message.headers(), leaves_by);
             }
         }

@@ -4,12 +4,15 @@ mod cycles;
 mod dead_ends;
 mod dead_letter_queues;
 mod definitions;
+mod delays;
 mod drawing;
 mod evidence;
 mod finding;
 mod fix;
 mod live;
+mod own_queues;
 mod policies;
+mod routes;
 mod shell;
 #[cfg(test)]
 mod tests;
@@ -18,47 +21,17 @@ mod waits;
 use std::collections::HashMap;
 
 pub use definitions::{BadDefinitions, Definitions};
-pub use drawing::{EdgeKind, NodeKind, RouteEdge, RouteNode, Routes};
 use evidence::{Evidence, Signs};
 pub use finding::{Check, Finding, Report, Severity, Silence, SubjectType};
 use fix::Fix;
-use restante_amqp::client::Connection;
+pub use routes::{EdgeKind, NodeKind, RouteEdge, RouteNode, Routes};
+
 pub use shell::API_VARIABLE;
 
 use crate::Settings;
-use crate::topology::{ExchangeId, Queue, QueueId, QueueKind, Role, Topology};
-
-/// The brokers that differ in what the doctor looks at.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Product {
-    BuiltIn,
-    RabbitMq3,
-    #[default]
-    RabbitMq4,
-}
-
-impl Product {
-    fn new(is_built_in: bool, version: &str) -> Self {
-        match (is_built_in, version.starts_with("3.")) {
-            (true, _) => Self::BuiltIn,
-            (false, true) => Self::RabbitMq3,
-            (false, false) => Self::RabbitMq4,
-        }
-    }
-
-    fn of(connection: &Connection) -> Self {
-        Self::new(connection.is_built_in(), connection.version())
-    }
-
-    fn is_built_in(self) -> bool {
-        self == Self::BuiltIn
-    }
-
-    /// That of a quorum queue for which none is set.
-    fn default_delivery_limit(self) -> Option<i64> {
-        (self != Self::RabbitMq3).then_some(20)
-    }
-}
+use crate::link::Product;
+pub use crate::topology::Role;
+use crate::topology::{ExchangeId, Queue, QueueId, QueueKind, Topology};
 
 /// One virtual host, and all that is known about it.
 struct Examination<'a> {
@@ -87,7 +60,11 @@ impl<'a> Examination<'a> {
 
     fn report(&self, queues: impl Iterator<Item = QueueId>, exchanges: impl Iterator<Item = ExchangeId>) -> Report {
         let (mut report, mut quorum_queues) = (Report::default(), 0);
-        for queue in queues.map(|id| &self.topology[id]).filter(|queue| !queue.is_own) {
+        for queue in queues.map(|id| &self.topology[id]) {
+            if queue.is_own {
+                report.findings.extend(self.limited_own_queue(queue));
+                continue;
+            }
             report.queues += 1;
             quorum_queues += u64::from(queue.kind == QueueKind::Quorum);
             if queue.kind != QueueKind::Stream {
@@ -158,7 +135,8 @@ impl<'a> Examination<'a> {
     }
 
     fn delivery_limit(&self, queue: &Queue) -> Option<i64> {
-        let limit = queue.delivery_limit.map(|limit| limit.value).or(self.product.default_delivery_limit());
+        let limit =
+            queue.delivery_limit.map(|limit| limit.value).or(self.product.default_delivery_limit().map(i64::from));
         // RabbitMQ 3 does not take -1 as "none": the first requeue is past it.
         let limit = limit.map(|limit| if self.product == Product::RabbitMq3 { limit.max(0) } else { limit });
         limit.filter(|&limit| limit >= 0 && queue.kind == QueueKind::Quorum)
@@ -171,18 +149,6 @@ impl<'a> Examination<'a> {
             false => "RabbitMQ drops them without a word.",
         }
     }
-}
-
-/// `1s` or `1h 30m`.
-fn duration(millis: i64) -> String {
-    let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s"), (1, "ms")];
-    let mut left = millis;
-    let parts = units.into_iter().skip_while(|&(size, _)| millis < size).take(2).filter_map(|(size, unit)| {
-        let count = left / size;
-        left %= size;
-        (count > 0).then(|| format!("{count}{unit}"))
-    });
-    parts.reduce(|larger, smaller| format!("{larger} {smaller}")).unwrap_or("0ms".into())
 }
 
 /// `'a', 'b', 'c' and 7 more`.

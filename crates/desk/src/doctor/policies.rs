@@ -4,8 +4,9 @@ use serde_json::Value;
 
 use super::fix::Fix;
 use super::{Check, Examination, Finding, listed};
+use crate::own::DEAD_LETTERS;
 use crate::protect::{self, EXCHANGE_KEY};
-use crate::topology::{Arguments, DEAD_LETTERS, Policy, Queue};
+use crate::topology::{Arguments, Policy, Queue};
 
 impl Examination<'_> {
     pub(super) fn hidden_policy(&self, queue: &Queue) -> Option<Finding> {

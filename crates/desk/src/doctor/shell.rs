@@ -2,13 +2,15 @@
 
 use std::fmt::Write;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::utf8_percent_encode;
 use serde::Serialize;
+
+use crate::link::RESERVED;
 
 /// Holds the management API's address with the user's account. A command refuses to run while it is unset.
 pub const API_VARIABLE: &str = "BROKER_API";
-
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+/// The same for a routing key.
+pub const KEY_VARIABLE: &str = "ROUTING_KEY";
 
 /// A terminal would show it as something else, or not at all.
 pub fn is_invisible(character: char) -> bool {
@@ -44,6 +46,12 @@ pub fn request(method: &str, path: &[&str], query: &str) -> String {
 
 pub fn send(method: &str, path: &[&str], body: &impl Serialize) -> String {
     format!("{} -H content-type:application/json -d {}", request(method, path, ""), word(&json(body)))
+}
+
+/// Sends a binding whose key is in [`KEY_VARIABLE`], which may be empty.
+pub fn send_key(method: &str, path: &[&str]) -> String {
+    let body = format!(r#""{{\"routing_key\":\"${{{KEY_VARIABLE}?}}\"}}""#);
+    format!("{} -H content-type:application/json -d {body}", request(method, path, ""))
 }
 
 #[cfg(test)]

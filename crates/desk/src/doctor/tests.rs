@@ -9,7 +9,7 @@ const SOUND: [(Check, &str); 0] = [];
 
 fn assert_finds<const N: usize>(sketch: &Sketch, expected: [(Check, &str); N]) {
     let (topology, product, settings, evidence) =
-        (sketch.build(), Product::default(), Settings::default(), Evidence::default());
+        (sketch.build(), Product::RabbitMq4, Settings::default(), Evidence::default());
     let findings = Examination::new(&topology, product, &settings, &evidence).report_all(|_| true).findings;
     let found: Vec<_> = findings.iter().map(|finding| (finding.check, finding.subject.as_str())).collect();
     assert_eq!(found, expected, "{findings:#?}");
@@ -121,6 +121,23 @@ fn a_policy_is_hidden_only_if_the_queue_loses_a_key() {
 }
 
 #[test]
+fn a_policy_for_all_queues_must_cost_the_desks_own_nothing() {
+    let own = json!({"x-restante-own": true, "x-queue-type": "quorum", "x-delivery-limit": -1});
+    let desk = shop("fanout", &[""]).queue("restante.dead-letters", own.clone());
+    let desk = desk.queue("restante.delayed.mail", with(own, "x-dead-letter-exchange", "amq.fanout"));
+    let under = |definition| desk.clone().policy("all", "^restante", 0, definition);
+    let both = ["restante.dead-letters", "restante.delayed.mail"].map(|name| (Check::LimitedOwnQueue, name));
+    assert_finds(&desk, SOUND);
+    assert_finds(&under(json!({"overflow": "reject-publish"})), SOUND);
+    for key in ["message-ttl", "expires", "max-length", "max-length-bytes", "delivery-limit"] {
+        assert_finds(&under(json!({key: 5000})), both);
+    }
+    assert_finds(&desk.clone().operator_policy("^restante", json!({"max-length": 10})), both);
+    assert_finds(&under(json!({"message-ttl": 5000, "dead-letter-exchange": "dlx"})), [both[1]]);
+    assert_finds(&under(json!({"expires": 5000, "dead-letter-exchange": "dlx"})), both);
+}
+
+#[test]
 fn celerys_ladder_is_sound_whether_or_not_it_is_used() {
     let mut ladder = Sketch::default().celery_ladder();
     assert_finds(&ladder, [(Check::NoDeadLetterExchange, "celery")]);
@@ -133,7 +150,7 @@ fn a_drawing_of_many_queues_is_bounded_and_starts_with_what_is_broken() {
     let crowd =
         (0..300).fold(shop("fanout", &[""]), |sketch, at| sketch.queue(&format!("q{at}"), dying_to("dlx", None)));
     let topology = crowd.queue("z", dying_to("amq.direct", Some("lost"))).build();
-    let (product, settings, evidence) = (Product::default(), Settings::default(), Evidence::default());
+    let (product, settings, evidence) = (Product::RabbitMq4, Settings::default(), Evidence::default());
     let examination = Examination::new(&topology, product, &settings, &evidence);
     let outline = |routes: &Routes| -> Vec<_> {
         routes.nodes.iter().take(3).map(|node| (node.kind, node.name.clone(), node.rank)).collect()

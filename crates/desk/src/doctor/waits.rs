@@ -3,8 +3,10 @@
 use serde_json::json;
 
 use super::fix::{Change, Fix, derived_name};
-use super::{Check, Examination, Finding, duration};
-use crate::topology::{DAY_MS, Destination, Queue, Role};
+use super::{Check, Examination, Finding};
+use crate::own::{TWIN_SUFFIX, twin_of};
+use crate::topology::{DAY_MS, DELAYED_TYPE, Destination, Queue, Role};
+use crate::wording;
 
 const SHORT_MS: i64 = 1000;
 const LONG_MS: i64 = 30 * DAY_MS;
@@ -123,14 +125,14 @@ impl Examination<'_> {
     /// Makes an exchange that holds each message for its own time, and then sends it where the queue would.
     fn delay_by_exchange(&self, queue: &Queue) -> Fix {
         let (name, entrance, declared, enabled) = if self.product.is_built_in() {
-            let name = derived_name(&queue.name, ".delayed");
-            let declared = self.declare_exchange(&name, "x-delayed-message", json!({"x-delayed-type": "fanout"}));
+            let name = derived_name(&queue.name, TWIN_SUFFIX);
+            let declared = self.declare_exchange(&name, DELAYED_TYPE, json!({"x-delayed-type": "fanout"}));
             (name.clone(), name, declared, None)
         } else {
             let name = derived_name(&queue.name, ".due");
             let (declared, enabled) =
                 (self.declare_exchange(&name, "fanout", json!({})), self.restante("delay enable", &name));
-            (name.clone(), format!("{name}.delayed"), declared, enabled)
+            (name.clone(), twin_of(&name), declared, enabled)
         };
         let targets: Vec<_> = match self.topology.dead_letter_exchange(queue) {
             Some(exit) if queue.dead_letter_key.is_none() && !exit.name.is_empty() => {
@@ -150,4 +152,8 @@ impl Examination<'_> {
         fix.commands.extend(enabled);
         fix
     }
+}
+
+fn duration(millis: i64) -> String {
+    wording::milliseconds(millis.try_into().unwrap_or(0))
 }

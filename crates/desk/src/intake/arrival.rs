@@ -10,8 +10,9 @@ use restante_ledger::{Arrival, Arrivals, CauseKey, Echo, Origin, State};
 use super::Source;
 use crate::cause::{self, Evidence, Framework};
 use crate::dispatch::{LETTER_HEADER, QUEUE_HEADER};
+use crate::own::{DEAD_LETTERS, RETURN_EXCHANGE, UNROUTED_QUEUE};
 use crate::settings::Action;
-use crate::topology::{DEAD_LETTERS, RETURN_EXCHANGE, Topology, UNROUTED_QUEUE};
+use crate::topology::Topology;
 use crate::{Desk, Reason, own, rules};
 
 /// A route that was there this recently may have carried the letter.
@@ -22,6 +23,14 @@ pub struct DeadLetters {
     pub queue: String,
 }
 
+/// A message that has died, before the rules have seen it.
+pub struct Received {
+    pub arrival: Arrival,
+    /// By a framework or the application, which the default rule does not repeat.
+    pub retried_already: bool,
+}
+
+/// The rules are matched before the ledger's turn to write, which then only adds what it knows: the attempts so far.
 struct Judged {
     arrival: Arrival,
     action: Action,
@@ -34,8 +43,7 @@ impl AsRef<Arrival> for Judged {
 }
 
 impl Source for DeadLetters {
-    /// With whether it has had retries elsewhere.
-    type Read = (Arrival, bool);
+    type Read = Received;
 
     fn vhost(&self) -> &str {
         &self.vhost
@@ -49,16 +57,7 @@ impl Source for DeadLetters {
         if self.queue == DEAD_LETTERS { own::declare_dead_letters(connection).await } else { Ok(()) }
     }
 
-    async fn store(&self, desk: &Desk, batch: Vec<Self::Read>) {
-        let (mut arrivals, were_retried): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
-        if !trace_all(&mut arrivals, desk.known_topology(&self.vhost, TOPOLOGY_AGE)) {
-            desk.trace_afresh(&self.vhost, |topology| trace_all(&mut arrivals, topology)).await;
-        }
-        desk.note_ages(&self.vhost, &self.queue, &arrivals);
-        desk.take(arrivals.into_iter().zip(were_retried)).await;
-    }
-
-    fn read(&self, desk: &Desk, Delivery { message, redelivered, .. }: Delivery) -> (Arrival, bool) {
+    fn read(&self, desk: &Desk, Delivery { message, redelivered, .. }: Delivery) -> Received {
         let found = cause::diagnose(&message, &self.queue, desk.settings());
         let unwrapped = (found.framework == Some(Framework::EasyNetQ)).then(|| cause::unwrapped(&message)).flatten();
         let sent = unwrapped.as_ref().unwrap_or(&message);
@@ -67,7 +66,7 @@ impl Source for DeadLetters {
             .queue
             .or_else(|| text(sent, QUEUE_HEADER).filter(|queue| came_back && !queue.contains('\0')).map(Into::into));
         // No client can publish to the built-in broker's queue of unrouted letters.
-        let is_vouched = found.evidence == Evidence::Naming
+        let is_source_verified = found.evidence == Evidence::Naming
             || self.queue == UNROUTED_QUEUE
             || queue.as_ref().is_some_and(|queue| desk.settings().allows_source(&self.vhost, &self.queue, queue));
         let arrival = Arrival {
@@ -84,11 +83,19 @@ impl Source for DeadLetters {
             died_at: found.died_at,
             error: found.error,
             framework: found.framework.map(Framework::as_str),
-            is_vouched,
+            is_source_verified,
             is_redelivered: redelivered,
             message,
         };
-        (arrival, found.retried_already)
+        Received { arrival, retried_already: found.retried_already }
+    }
+
+    async fn store(&self, desk: &Desk, mut batch: Vec<Received>) {
+        if !trace_all(&mut batch, desk.known_topology(&self.vhost, TOPOLOGY_AGE)) {
+            desk.trace_afresh(&self.vhost, |topology| trace_all(&mut batch, topology)).await;
+        }
+        desk.note_ages(&self.vhost, &self.queue, &batch);
+        desk.take(batch).await;
     }
 }
 
@@ -108,12 +115,16 @@ fn echo(message: &Message) -> Option<Echo> {
 }
 
 /// Returns whether a fresher topology could tell nothing more.
-fn trace_all(arrivals: &mut [Arrival], topology: Option<Arc<Topology>>) -> bool {
-    arrivals.iter_mut().map(|arrival| trace(arrival, topology.as_deref())).filter(|is_traced| !is_traced).count() == 0
+fn trace_all(batch: &mut [Received], topology: Option<Arc<Topology>>) -> bool {
+    let mut are_traced = true;
+    for received in batch {
+        are_traced &= trace(&mut received.arrival, topology.as_deref());
+    }
+    are_traced
 }
 
 /// Finds the source of a letter that names only an exchange and a key, and checks that a source feeds the queue.
-fn trace(Arrival { cause, origin, is_vouched, .. }: &mut Arrival, topology: Option<&Topology>) -> bool {
+fn trace(Arrival { cause, origin, is_source_verified, .. }: &mut Arrival, topology: Option<&Topology>) -> bool {
     if cause.queue.is_none() {
         let exchange = origin.exchange.as_deref().and_then(|exchange| str::from_utf8(exchange).ok());
         let Some(exchange) = exchange.filter(|_| cause.reason != Reason::Unroutable) else { return true };
@@ -123,18 +134,18 @@ fn trace(Arrival { cause, origin, is_vouched, .. }: &mut Arrival, topology: Opti
         }
     }
     let feeds = |(topology, queue): (&Topology, &str)| topology.feeds(queue, &cause.taken_from);
-    *is_vouched = *is_vouched || topology.zip(cause.queue.as_deref()).is_some_and(feeds);
-    *is_vouched
+    *is_source_verified = *is_source_verified || topology.zip(cause.queue.as_deref()).is_some_and(feeds);
+    *is_source_verified
 }
 
 impl Desk {
-    /// Applies the rules, and returns once the letters are on disk. Each comes with whether it was retried elsewhere.
-    pub(crate) async fn take(&self, arrivals: impl Iterator<Item = (Arrival, bool)>) {
-        let judge = |(arrival, was_retried)| Judged {
-            action: rules::action(&self.settings().rules, &arrival, was_retried),
+    /// Applies the rules, and returns once the letters are on disk.
+    pub(crate) async fn take(&self, batch: Vec<Received>) {
+        let judge = |Received { arrival, retried_already }| Judged {
+            action: rules::action(&self.settings().rules, &arrival, retried_already),
             arrival,
         };
-        let batch = Arrivals::new(arrivals.map(judge));
+        let batch = Arrivals::new(batch.into_iter().map(judge));
         let decide = |judged: &Judged, attempts| rules::fate(&judged.action, &judged.arrival, attempts);
         let taken = self.insist(|| self.ledger().take(batch.clone(), decide)).await;
         if taken.iter().any(|taken| taken.state == State::Waiting) {

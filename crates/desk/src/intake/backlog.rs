@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering;
 
 use jiff::Timestamp;
-use restante_ledger::Arrival;
 
+use super::Received;
 use crate::Desk;
 use crate::alerts::WINDOW;
 
@@ -40,12 +40,12 @@ impl Desk {
     }
 
     /// Call it before they are stored, so that no rate ever includes the old ones.
-    pub(super) fn note_ages(&self, vhost: &str, queue: &str, arrivals: &[Arrival]) {
+    pub(super) fn note_ages(&self, vhost: &str, queue: &str, batch: &[Received]) {
         let (taking, now) = (self.0.taking.0.lock(), Timestamp::now());
         let Some((progress, _)) = taking.get(&(vhost.into(), queue.into())) else { return };
         let mut backlog = progress.backlog.lock();
-        let is_old = |arrival: &&Arrival| arrival.died_at.is_some_and(|died| died < now - WINDOW);
-        backlog.old += arrivals.iter().take(backlog.left as usize).filter(is_old).count() as u64;
-        backlog.left = backlog.left.saturating_sub(arrivals.len() as u64);
+        let is_old = |received: &&Received| received.arrival.died_at.is_some_and(|died| died < now - WINDOW);
+        backlog.old += batch.iter().take(backlog.left as usize).filter(is_old).count() as u64;
+        backlog.left = backlog.left.saturating_sub(batch.len() as u64);
     }
 }

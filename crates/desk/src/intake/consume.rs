@@ -8,8 +8,8 @@ use restante_amqp::ReplyCode;
 use restante_amqp::client::{Channel, Connection, Consumer, Delivery, Error};
 
 use super::Progress;
-use crate::desk::Running;
 use crate::pause::Pause;
+use crate::tasks::Running;
 use crate::{Concern, Desk};
 
 /// The next batch arrives while one is stored.

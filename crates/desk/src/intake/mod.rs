@@ -11,11 +11,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use tokio::task::AbortHandle;
 
+pub(crate) use self::arrival::Received;
 use self::backlog::Backlog;
 pub(crate) use self::consume::{PREFETCH, Source};
 pub(crate) use self::death_log::DeathLog;
 use crate::lock::Lock;
-use crate::topology::{DEAD_LETTERS, UNROUTED_QUEUE};
+use crate::own::{DEAD_LETTERS, OWN_PREFIX, UNROUTED_QUEUE};
 use crate::{Concern, Desk};
 
 /// By virtual host and queue.
@@ -44,7 +45,7 @@ pub struct TakenQueue {
 
 impl Desk {
     /// Of every virtual host, whoever asks.
-    pub fn taken_queues(&self) -> Vec<TakenQueue> {
+    pub(crate) fn taken_queues(&self) -> Vec<TakenQueue> {
         let taken = |((vhost, queue), (progress, _)): (&(String, String), &Task)| TakenQueue {
             vhost: vhost.clone(),
             queue: queue.clone(),
@@ -60,7 +61,7 @@ impl Desk {
         let by_default = [DEAD_LETTERS, UNROUTED_QUEUE].contains(&queue);
         match self.settings().watch(vhost, queue) {
             Some(watch) if watch.queue.literal().is_some() => watch.take,
-            Some(watch) if !queue.starts_with("restante.") && !by_default => watch.take,
+            Some(watch) if !queue.starts_with(OWN_PREFIX) && !by_default => watch.take,
             _ => by_default,
         }
     }

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use restante_amqp::table::write_entry;
 use restante_amqp::{Message, Properties, Value};
 use restante_ledger::{Edited, Entry};
 use serde::{Deserialize, Serialize};
 
 use super::may_change;
+use crate::portable::given_body;
 use crate::{Caller, Desk, Error, Result, State};
 
 const HEADER_BYTES: usize = 1 << 20;
@@ -53,15 +52,8 @@ impl Desk {
 impl Edit {
     /// The message as it would be.
     pub fn apply(&self, message: &Message) -> Result<Message> {
-        let body = match (&self.body, &self.body_base64) {
-            (Some(_), Some(_)) => return Err(Error::Invalid("give body or body_base64, not both".into())),
-            (Some(text), None) => text.clone().into(),
-            (None, Some(encoded)) => STANDARD
-                .decode(encoded)
-                .map_err(|error| Error::Invalid(format!("invalid body_base64: {error}")))?
-                .into(),
-            (None, None) => message.body.clone(),
-        };
+        let body =
+            given_body(self.body.as_deref(), self.body_base64.as_deref())?.unwrap_or_else(|| message.body.clone());
         let has_headers = !self.headers.is_empty() || !self.remove_headers.is_empty();
         let properties =
             if has_headers { self.apply_to_headers(&message.properties)?.into() } else { message.properties.clone() };

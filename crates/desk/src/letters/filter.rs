@@ -58,7 +58,7 @@ impl Filter {
         mut other: impl FnMut(&str, String) -> bool,
     ) -> Result<Self> {
         fn words<T: std::str::FromStr<Err = String>>(name: &str, value: &str) -> Result<Vec<T>> {
-            let invalid = |advice| Error::Invalid(format!("invalid {name}: {advice}"));
+            let invalid = |advice: String| Error::invalid(name, advice);
             value.split(',').map(|word| word.parse().map_err(invalid)).collect()
         }
         let mut filter = Self::default();
@@ -70,6 +70,7 @@ impl Filter {
                 "taken_from" => filter.taken_from = Some(value),
                 "reason" => filter.reason.extend(words::<Reason>(&name, &value)?),
                 "state" => filter.state.extend(words::<State>(&name, &value)?),
+                // A group has both fields, and either may be tried as a filter.
                 "cause" | "cause_id" => filter.cause = Some(value),
                 "search" => filter.search = Some(value),
                 "header" => filter.header.push(value),
@@ -184,7 +185,7 @@ impl Desk {
         };
         let time = |name: &str, text: &Option<String>| {
             let read = |text| spelling::since_at(text, &now.to_zoned_datetime(TimeZone::system())).map(|time| time.at);
-            text.as_deref().map(read).transpose().map_err(|advice| Error::Invalid(format!("invalid {name}: {advice}")))
+            text.as_deref().map(read).transpose().map_err(|advice| Error::invalid(name, advice))
         };
         let header = |text: &String| match text.split_once('=') {
             Some((name, value)) => (name.to_owned(), Some(value.to_owned())),

@@ -17,6 +17,7 @@ pub use self::groups::Group;
 pub use self::plan::{Batch, Plan, Share, Verb};
 pub use self::removal::Removed;
 pub use self::replay::{NewReplay, ReplayOptions};
+use crate::access::Right;
 use crate::{Caller, Desk, Error, Page, Paging, Result, State};
 
 impl Desk {
@@ -62,7 +63,7 @@ impl Desk {
         Ok(self.ledger().activity(causes, since, step_minutes).await?)
     }
 
-    pub async fn visible_causes(&self, caller: &Caller) -> Result<Vec<Cause>> {
+    pub(crate) async fn visible_causes(&self, caller: &Caller) -> Result<Vec<Cause>> {
         let mut causes = self.ledger().causes().await?;
         causes.retain(|cause| caller.may_read(&cause.key.vhost, cause.key.guard()));
         Ok(causes)
@@ -78,9 +79,5 @@ fn no_letter(id: &str) -> Error {
 }
 
 fn may_change(caller: &Caller, vhost: &str, queue: &str) -> Result<()> {
-    if caller.may_write(vhost, queue) {
-        return Ok(());
-    }
-    let user = caller.name();
-    Err(Error::Forbidden(format!("user '{user}' lacks write permission on queue '{queue}' in virtual host '{vhost}'")))
+    caller.require(Right::Write, vhost, "queue", queue)
 }

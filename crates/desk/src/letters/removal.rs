@@ -4,7 +4,7 @@ use restante_ledger::Removal;
 use serde::{Deserialize, Serialize};
 
 use super::{Batch, Verb};
-use crate::{Caller, Desk, Error, Result};
+use crate::{Caller, Desk, Result};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Removed {
@@ -29,13 +29,12 @@ impl Desk {
     async fn remove(&self, caller: &Caller, (verb, removal): (Verb, Removal), letters: &Batch) -> Result<Removed> {
         let (plan, selection, act) = self.prepare(caller, verb, letters).await?;
         let (desk, count) = (self.clone(), plan.count);
-        // It goes on if the caller hangs up.
-        let work = tokio::spawn(async move {
+        let work = async move {
             let removed = desk.ledger().remove(removal, selection, count, act).await;
             desk.0.replays_changed.notify_one();
-            removed
-        });
-        let done = work.await.map_err(|_| Error::Unavailable("the desk is stopping".into()))??;
+            Ok(removed?)
+        };
+        let done = self.to_the_end(work).await?;
         Ok(Removed { count, done, skipped: count - done })
     }
 }

@@ -38,7 +38,7 @@ impl ReplayOptions {
     fn order(&self) -> Result<ReplayOrder> {
         let invalid = |why: &str| Err(Error::Invalid(why.into()));
         let wait = self.canary_wait.as_deref().map(spelling::duration).transpose();
-        let wait = wait.map_err(|advice| Error::Invalid(format!("invalid canary wait: {advice}")))?;
+        let wait = wait.map_err(|advice| Error::invalid("canary wait", advice))?;
         match self {
             Self { to: Some(to), .. } if !(1..=255).contains(&to.len()) || to.contains('\0') => {
                 invalid("a queue's name has 1 to 255 bytes")
@@ -79,11 +79,7 @@ impl Desk {
     async fn check_destinations(&self, caller: &Caller, plan: &Plan, options: &ReplayOptions) -> Result<()> {
         let vhosts: std::collections::BTreeSet<&str> = plan.queues.iter().map(|share| share.vhost.as_str()).collect();
         for vhost in vhosts {
-            if !self.settings().serves(vhost) {
-                return Err(Error::Conflict(format!(
-                    "this desk does not serve virtual host '{vhost}'; add it to vhosts in [desk]"
-                )));
-            }
+            self.require_served(vhost)?;
             let Some(queue) = &options.to else { continue };
             may_change(caller, vhost, queue)?;
             // A typing mistake would otherwise fail each letter in turn. If the broker is away, the job waits for it.

@@ -16,7 +16,8 @@ use super::{Credentials, Link};
 
 const REQUEST_TIME: Duration = Duration::from_secs(90);
 const REASON_CHARACTERS: usize = 500;
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// What is encoded in a segment of a path, or in a value of a query.
+pub(crate) const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// Each text is a whole sentence, without a secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -35,6 +36,11 @@ pub enum ApiError {
     /// The request is wrong.
     #[error("{0}")]
     Refused(String),
+}
+
+pub(crate) struct User {
+    pub name: String,
+    pub tags: Vec<String>,
 }
 
 /// Acts as one user. A path is the segments after `/api`, not yet encoded.
@@ -73,6 +79,27 @@ impl Api {
 
     pub async fn delete(&self, path: &[&str]) -> Result<(), ApiError> {
         self.request(Method::DELETE, path, &[], Bytes::new()).await.map(drop)
+    }
+
+    pub(crate) async fn whoami(&self) -> Result<User, ApiError> {
+        #[derive(Deserialize)]
+        struct Reply {
+            name: String,
+            tags: Tags,
+        }
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Tags {
+            List(Vec<String>),
+            /// Before RabbitMQ 3.9.
+            Joined(String),
+        }
+        let Reply { name, tags } = self.get(&["whoami"], &[]).await?;
+        let tags = match tags {
+            Tags::List(tags) => tags,
+            Tags::Joined(tags) => tags.split(',').map(|tag| tag.trim().into()).collect(),
+        };
+        Ok(User { name, tags })
     }
 
     async fn request(

@@ -2,7 +2,9 @@
 
 mod address;
 mod api;
+mod content;
 mod nodes;
+mod product;
 mod remote;
 mod tls;
 
@@ -10,10 +12,13 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 pub use address::{AmqpUrl, BadUrl, ManagementUrl};
+pub(crate) use api::RESERVED;
 pub use api::{Api, ApiError};
 use async_trait::async_trait;
 use bytes::Bytes;
-pub use remote::Remote;
+pub(crate) use content::Content;
+pub(crate) use product::{BUILT_IN_NAME, Product};
+use remote::Remote;
 use restante_amqp::client::{self, Connection, Io, Options};
 pub use tls::{TlsError, TlsFiles};
 
@@ -110,17 +115,8 @@ impl Broker {
 
     /// Whether the desk may publish under another's `user_id`. In doubt it may not.
     pub(crate) async fn may_impersonate(&self) -> bool {
-        #[derive(serde::Deserialize)]
-        struct Account {
-            name: String,
-            /// A list, or in RabbitMQ 3.8 one text with commas.
-            tags: serde_json::Value,
-        }
-        let (api, patience) = (self.api(), std::time::Duration::from_secs(2));
-        let Ok(Ok(Account { name, tags })) = tokio::time::timeout(patience, api.get(&["whoami"], &[])).await else {
-            return false;
-        };
-        name == self.user() && tags.to_string().split(['"', ',']).any(|tag| tag == "impersonator")
+        let user = tokio::time::timeout(std::time::Duration::from_secs(2), self.api().whoami()).await;
+        matches!(user, Ok(Ok(user)) if user.name == self.user() && user.tags.iter().any(|tag| tag == "impersonator"))
     }
 
     pub(crate) fn revision(&self) -> Option<u64> {
@@ -139,7 +135,7 @@ impl Broker {
         self.api_as(&self.api_account)
     }
 
-    pub fn api_as(&self, account: &Credentials) -> Api {
+    pub(crate) fn api_as(&self, account: &Credentials) -> Api {
         Api::new(self.link.clone(), account.clone())
     }
 }

@@ -1,28 +1,10 @@
 //! A message of the built-in broker's API, as it is published to RabbitMQ.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use bytes::Bytes;
 use restante_amqp::client::ID_HEADER;
 use restante_amqp::{Message, Properties, Value};
-use serde::{Deserialize, Deserializer};
 
 use crate::republish;
 use crate::scheduled::EXPIRATION_HEADER;
-
-#[derive(Deserialize)]
-pub struct Content {
-    #[serde(rename = "routing_key_base64", deserialize_with = "decoded")]
-    pub routing_key: Bytes,
-    #[serde(rename = "properties_base64", deserialize_with = "decoded")]
-    pub properties: Bytes,
-    #[serde(rename = "body_base64", deserialize_with = "decoded")]
-    pub body: Bytes,
-}
-
-fn decoded<'de, D: Deserializer<'de>>(text: D) -> Result<Bytes, D::Error> {
-    STANDARD.decode(String::deserialize(text)?).map(Bytes::from).map_err(serde::de::Error::custom)
-}
 
 #[derive(Clone, Copy)]
 pub enum Ttl {
@@ -49,21 +31,18 @@ impl Ttl {
     }
 }
 
-impl Content {
-    pub fn carry(&self, terms: Terms) -> Message {
-        let mut properties = Properties::trusted(&self.properties);
-        let (old, left) = (properties.headers.unwrap_or_default(), terms.ttl.left().map(|millis| millis.to_string()));
-        properties.expiration = left.as_deref().map(str::as_bytes).or(properties.expiration);
-        let put_off = properties.expiration.take_if(|_| matches!(terms.ttl, Ttl::NotBegun));
-        // A transient message's id can come again after a restart, and a consumer must not take it for a repeat.
-        let id = format!("moved-{}-{:08x}", terms.id, crc32fast::hash(&self.body));
-        // The id of a retry stays, for by it the message's next death finds its letter.
-        let has_id = old.get(ID_HEADER).is_some();
-        let mut added = Vec::from_iter(terms.headers.iter().map(|&(name, value)| (name, Some(Value::text(value)))));
-        added.extend([(EXPIRATION_HEADER, put_off.map(Value::Text)), (ID_HEADER, (!has_id).then(|| Value::text(&id)))]);
-        let may_keep_user = |user: &[u8]| terms.user.is_none_or(|own| own.as_bytes() == user);
-        let properties = republish::properties(properties, may_keep_user, |name| name != "x-delivery-count", &added);
-        let (exchange, routing_key) = (terms.exchange.to_owned().into(), self.routing_key.clone());
-        Message { exchange, routing_key, properties, body: self.body.clone() }
-    }
+pub fn carry(message: &Message, terms: Terms) -> Message {
+    let mut properties = Properties::trusted(&message.properties);
+    let (old, left) = (properties.headers.unwrap_or_default(), terms.ttl.left().map(|millis| millis.to_string()));
+    properties.expiration = left.as_deref().map(str::as_bytes).or(properties.expiration);
+    let put_off = properties.expiration.take_if(|_| matches!(terms.ttl, Ttl::NotBegun));
+    // A transient message's id can come again after a restart, and a consumer must not take it for a repeat.
+    let id = format!("moved-{}-{:08x}", terms.id, crc32fast::hash(&message.body));
+    // The id of a retry stays, for by it the message's next death finds its letter.
+    let has_id = old.get(ID_HEADER).is_some();
+    let mut added = Vec::from_iter(terms.headers.iter().map(|&(name, value)| (name, Some(Value::text(value)))));
+    added.extend([(EXPIRATION_HEADER, put_off.map(Value::Text)), (ID_HEADER, (!has_id).then(|| Value::text(&id)))]);
+    let may_keep_user = |user: &[u8]| terms.user.is_none_or(|own| own.as_bytes() == user);
+    let properties = republish::properties(properties, may_keep_user, |name| name != "x-delivery-count", &added);
+    Message { exchange: terms.exchange.to_owned().into(), properties, ..message.clone() }
 }

@@ -8,17 +8,15 @@ use serde_json::{Map, Value, json};
 
 use super::plan::Differences;
 use super::target::Target;
-use crate::scheduled::INTAKE_PREFIX;
-use crate::topology::{DEAD_LETTERS, RETURN_EXCHANGE};
+use crate::own::{DEAD_LETTERS, RETURN_EXCHANGE, SHIELD_POLICY, intake_of, shield_policy};
+use crate::topology::DELAYED_TYPE;
 use crate::{Error, Result};
 
-const DELAYED_TYPE: &str = "x-delayed-message";
 /// A quorum queue refuses these.
 const CLASSIC_ARGUMENTS: [&str; 4] = ["x-max-priority", "x-queue-mode", "x-queue-version", "x-queue-master-locator"];
 
 /// The keys by which a policy can cost a queue its messages.
 const LIMITS: [&str; 5] = ["message-ttl", "expires", "max-length", "max-length-bytes", "delivery-limit"];
-const SHIELD: &str = "restante.own-queues";
 
 type Object = Map<String, Value>;
 
@@ -134,7 +132,7 @@ impl Definitions {
     ) -> Result<()> {
         for vhost in vhosts {
             let exchanges = delaying.iter().filter(|(its, _)| its == vhost).map(|(_, name)| name.as_str());
-            let intakes = exchanges.chain([RETURN_EXCHANGE]).map(|exchange| format!("{INTAKE_PREFIX}{exchange}"));
+            let intakes = exchanges.chain([RETURN_EXCHANGE]).map(intake_of);
             let own: Vec<String> = intakes.chain([DEAD_LETTERS.into()]).collect();
             let endangers = |policy: &Object| {
                 let has = |key| policy.get("definition").is_some_and(|definition| definition.get(key).is_some());
@@ -159,14 +157,12 @@ impl Definitions {
                 .filter(|policy| endangers(policy))
                 .map(|policy| policy.get("priority").and_then(Value::as_i64));
             let Some(highest) = priorities.map(Option::unwrap_or_default).max() else { continue };
-            let shield = json!({
-                "vhost": vhost, "name": SHIELD, "pattern": r"^restante\.(dead-letters$|delayed\.)", "apply-to": "queues",
-                "priority": highest.saturating_add(1), "definition": { "overflow": "reject-publish" },
-            });
+            let mut shield = json!(shield_policy(highest));
+            (shield["vhost"], shield["name"]) = (json!(vhost), json!(SHIELD_POLICY));
             self.policies.extend(shield.as_object().cloned());
             differences.add(
                 &format!(
-                    "In these virtual hosts the policy {SHIELD} keeps your policies' limits off the desk's own queues"
+                    "In these virtual hosts the policy {SHIELD_POLICY} keeps your policies' limits off the desk's own queues"
                 ),
                 vhost.clone(),
             );

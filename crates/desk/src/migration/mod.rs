@@ -20,7 +20,7 @@ use utoipa::ToSchema;
 pub use self::plan::{Amounts, Difference, MigrationPlan};
 use self::target::Target;
 use crate::lock::Lock;
-use crate::{Caller, Desk, Error, Result};
+use crate::{Caller, Desk, Error, Result, Tag};
 
 /// Its URLs may hold passwords, and are never shown.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -119,7 +119,5 @@ impl Desk {
 }
 
 fn may_migrate(caller: &Caller) -> Result<()> {
-    let lacks =
-        || Error::Forbidden(format!("user '{}' lacks the `administrator` tag, which migrate needs", caller.name()));
-    caller.is_administrator().then_some(()).ok_or_else(lacks)
+    caller.require_tag(Tag::Administrator, "migrate")
 }

@@ -9,8 +9,8 @@ use utoipa::ToSchema;
 use super::definitions::{Definitions, label, text};
 use super::target::{Overview, Target};
 use super::{queued, scheduled};
-use crate::scheduled::TWIN_SUFFIX;
-use crate::topology::{Overflow, QueueKind, Topology};
+
+use crate::topology::{Exchange, Overflow, QueueKind, Topology};
 use crate::{Desk, Error, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -93,9 +93,8 @@ impl Desk {
         for vhost in &vhosts {
             let topology = self.topology(vhost, Duration::ZERO).await?;
             compare_queues(&topology, target, &mut differences);
-            let twins = topology.exchanges().iter().filter(|exchange| exchange.is_own);
-            delaying
-                .extend(twins.filter_map(|twin| Some((vhost.clone(), twin.name.strip_suffix(TWIN_SUFFIX)?.into()))));
+            let twinned = topology.exchanges().iter().filter_map(Exchange::twinned);
+            delaying.extend(twinned.map(|exchange| (vhost.clone(), exchange.into())));
         }
         definitions.spare(&there, &mut differences);
         definitions.shield_own_queues(&vhosts, &delaying, &there, &mut differences)?;
@@ -133,14 +132,13 @@ impl Desk {
 fn compare_queues(topology: &Topology, target: &Target, differences: &mut Differences) {
     let is_refusing = |name: &str| topology.queue(name).is_some_and(|queue| queue.overflow == Overflow::RejectPublish);
     for queue in topology.queues().iter().filter(|queue| !queue.is_own) {
-        let mut add =
-            |applies: bool, text| applies.then(|| differences.add(text, label(topology.vhost(), &queue.name)));
-        if add(
-            !queued::is_movable(&queue.name, queue.exclusive),
-            "These exclusive or server-named queues belong to their clients, and are not moved",
-        )
-        .is_some()
-        {
+        let mut add = |applies: bool, text| {
+            if applies {
+                differences.add(text, label(topology.vhost(), &queue.name));
+            }
+        };
+        if !queued::is_movable(&queue.name, queue.exclusive) {
+            add(true, "These exclusive or server-named queues belong to their clients, and are not moved");
             continue;
         }
         let has_retry = target.is_at_least(4, 3) && (queue.kind == QueueKind::Quorum || target.makes_quorum_queues);

@@ -6,13 +6,15 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::time::Duration;
 
-use restante_amqp::Table;
+use restante_amqp::{Message, Table};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::carry::{Content, Terms, Ttl};
+use super::carry::{Terms, Ttl, carry};
 use super::run::{IMMINENT, Run};
-use crate::topology::{OWN_ARGUMENT, Overflow, UNROUTED_QUEUE};
+use crate::link::Content;
+use crate::own::{OWN_ARGUMENT, UNROUTED_QUEUE};
+use crate::topology::Overflow;
 use crate::{Desk, Error, Result, own};
 
 /// An interruption repeats this many at most.
@@ -47,8 +49,8 @@ impl Queue {
 struct Peeked {
     id: String,
     expires_in_ms: Option<u64>,
-    #[serde(flatten)]
-    content: Content,
+    #[serde(flatten, with = "Content")]
+    message: Message,
 }
 
 /// Exclusive and server-named queues belong to their clients, and RabbitMQ would not take their names.
@@ -135,18 +137,21 @@ impl Run {
                 }
                 break;
             }
-            let carry = |Peeked { id, expires_in_ms, content }: &Peeked| {
-                content.carry(Terms {
-                    exchange: &exchange,
-                    id,
-                    ttl: Ttl::Running(*expires_in_ms),
-                    user: self.sender(),
-                    headers: &[],
-                })
+            let carried = |Peeked { id, expires_in_ms, message }: &Peeked| {
+                carry(
+                    message,
+                    Terms {
+                        exchange: &exchange,
+                        id,
+                        ttl: Ttl::Running(*expires_in_ms),
+                        user: self.sender(),
+                        headers: &[],
+                    },
+                )
             };
             // Nothing may overtake one that cannot be sent.
             let messages: Vec<_> =
-                batch.iter().copied().map(carry).take_while(|message| channel.connection().fits(message)).collect();
+                batch.iter().copied().map(carried).take_while(|message| channel.connection().fits(message)).collect();
             let (confirmed, why) = self.publish(vhost, &messages).await;
             refusal = why.or_else(|| {
                 (messages.len() < batch.len()).then(|| "its headers do not fit in RabbitMQ's frame".into())

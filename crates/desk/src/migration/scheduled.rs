@@ -7,16 +7,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
+use restante_amqp::Message;
 use restante_amqp::delay::TIME_HEADER;
 use restante_ledger::{ScheduledChange, ScheduledQuery, Standing};
 use serde::Deserialize;
 
-use super::carry::{Content, Terms, Ttl};
+use super::carry::{Terms, Ttl, carry};
 use super::run::{IMMINENT, Run};
 use crate::dispatch::{QUEUE_HEADER, bind_way_back};
-use crate::link::ApiError;
-use crate::scheduled::{declare_twin, twin_of};
-use crate::topology::RETURN_EXCHANGE;
+use crate::link::{ApiError, Content};
+use crate::own::{RETURN_EXCHANGE, twin_of};
+use crate::scheduled::declare_twin;
 use crate::{Desk, Page, Result};
 
 const BATCH: u64 = 250;
@@ -31,8 +32,8 @@ struct Waiting {
     vhost: String,
     holder: String,
     holder_type: String,
-    #[serde(flatten)]
-    content: Content,
+    #[serde(flatten, with = "Content")]
+    message: Message,
 }
 
 pub async fn count(desk: &Desk) -> Result<u64> {
@@ -102,9 +103,9 @@ impl Run {
                     id: it.id.to_string(),
                     due: Timestamp::from_millisecond(it.due).unwrap_or(Timestamp::MAX),
                     vhost: it.vhost,
-                    holder: it.exchange,
+                    holder: it.exchange.clone(),
                     holder_type: "exchange".into(),
-                    content: Content { routing_key: it.routing_key, properties, body },
+                    message: Message { exchange: it.exchange.into(), routing_key: it.routing_key, properties, body },
                 });
                 if bytes > 16 << 20 {
                     break;
@@ -129,7 +130,7 @@ impl Run {
     ) -> Result<Vec<String>> {
         self.begin("Moving scheduled messages")?;
         let mut by_vhost = BTreeMap::<&str, (Vec<&String>, Vec<_>)>::new();
-        for Waiting { id, due, vhost, holder, holder_type, content } in &batch {
+        for Waiting { id, due, vhost, holder, holder_type, message } in &batch {
             let queue = (holder_type == "queue").then_some(holder.as_str());
             let exchange = if queue.is_some() { RETURN_EXCHANGE } else { holder };
             if declared.insert((vhost.clone(), holder.clone(), queue.is_some())) {
@@ -144,13 +145,10 @@ impl Run {
                 [(TIME_HEADER, due.as_str())].into_iter().chain(queue.map(|queue| (QUEUE_HEADER, queue))).collect();
             let (ids, messages) = by_vhost.entry(vhost).or_default();
             ids.push(id);
-            messages.push(content.carry(Terms {
-                exchange: &twin_of(exchange),
-                id,
-                ttl: Ttl::NotBegun,
-                user: self.sender(),
-                headers: &headers,
-            }));
+            messages.push(carry(
+                message,
+                Terms { exchange: &twin_of(exchange), id, ttl: Ttl::NotBegun, user: self.sender(), headers: &headers },
+            ));
         }
         let mut moved = Vec::new();
         for (vhost, (ids, messages)) in by_vhost {

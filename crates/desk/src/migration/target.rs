@@ -4,7 +4,7 @@ use restante_ledger::Location;
 use serde::Deserialize;
 
 use super::NewMigration;
-use crate::link::{AmqpUrl, Broker, ManagementUrl, TlsFiles};
+use crate::link::{AmqpUrl, BUILT_IN_NAME, Broker, ManagementUrl, TlsFiles};
 use crate::{Error, Result};
 
 pub struct Target {
@@ -29,14 +29,14 @@ impl Overview {
     }
 
     pub fn is_built_in(&self) -> bool {
-        self.product_name == "Restante"
+        self.product_name == BUILT_IN_NAME
     }
 }
 
 impl Target {
     pub async fn reach(request: &NewMigration) -> Result<Self> {
         fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(name: &str, text: &str) -> Result<T> {
-            text.parse().map_err(|why| Error::Invalid(format!("invalid {name}: {why}")))
+            text.parse().map_err(|why| Error::invalid(name, why))
         }
         let amqp: AmqpUrl = parsed("AMQP URL", &request.amqp_url)?;
         let management: Option<ManagementUrl> =
@@ -52,7 +52,7 @@ impl Target {
             ));
         }
         match broker.connect(&amqp.vhost, "restante migrate").await {
-            Ok(connection) if connection.product() == "Restante" => {
+            Ok(connection) if connection.is_built_in() => {
                 return Err(Error::Conflict("the AMQP URL leads to a Restante, and migrate moves to RabbitMQ".into()));
             }
             Ok(connection) => connection.close().await,

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::alerts::{Alert, AlertSeverity};
+use crate::cause::is_unprintable;
 
 /// Of a queue's name or an error, in one line of text.
 const MAX_LINE: usize = 700;
@@ -107,7 +108,7 @@ impl Notice {
 pub(super) fn one_line(text: &str) -> String {
     let mut line = String::new();
     for letter in text.chars().take(MAX_LINE + 1) {
-        if letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if is_unprintable(letter) {
             line.extend(letter.escape_default());
         } else {
             line.push(letter);

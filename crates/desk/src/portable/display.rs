@@ -53,7 +53,7 @@ pub fn show_headers(message: &Message) -> Vec<ShownHeader> {
 }
 
 /// The name of its type, and the value. Only a text may take several lines.
-pub fn show_value(value: Value) -> (&'static str, String) {
+fn show_value(value: Value) -> (&'static str, String) {
     let kind = match value {
         Value::Void => "void",
         Value::Bool(_) => "boolean",

@@ -6,6 +6,7 @@ use restante_ledger::{Entry, LetterId, Order, Selection};
 use serde::{Deserialize, Serialize};
 
 use super::{ExportedLetter, spreadsheet};
+use crate::tasks::off_thread;
 use crate::{Caller, Desk, Error, Filter, Result, State};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -82,10 +83,8 @@ impl Desk {
                 entries.truncate(left);
                 let Some(last) = entries.last() else { return Ok(None) };
                 let next = (Some(last.letter.id), left - entries.len());
-                let written = tokio::task::spawn_blocking(move || format.write(entries)).await;
-                let failed =
-                    |error: &dyn ToString| Error::Unavailable(format!("the export failed: {}", error.to_string()));
-                Ok(Some((written.map_err(|error| failed(&error))?.map_err(|error| failed(&error))?, next)))
+                let written = off_thread(move || format.write(entries)).await;
+                Ok(Some((written.map_err(|error| Error::Unavailable(format!("the export failed: {error}")))?, next)))
             }
         });
         Ok(stream::iter((format == ExportFormat::Csv).then(|| Ok(spreadsheet::heading().into()))).chain(rows))

@@ -7,17 +7,17 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use futures_util::{Stream, StreamExt};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use restante_ledger::{Entry, Imported};
 use tokio::sync::mpsc;
 
 use super::line;
+use crate::access::Right;
 use crate::{Caller, Desk, Error};
 
 /// Room for an edited letter of the largest size that RabbitMQ takes by default, several times over.
 const MAX_LINE_BYTES: u64 = 256 << 20;
 const IDLE_TIME: Duration = Duration::from_secs(60);
-const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
 
 impl Desk {
     /// Takes every letter in `upload`, or none. With `vhost`, they all go there. No letter is sent by this.
@@ -86,13 +86,11 @@ impl Check {
             }
             let entry = line::read(json, self.vhost.as_deref()).map_err(|problem| invalid(&problem))?;
             let (vhost, queue) = (&entry.cause.vhost, entry.cause.guard());
-            if !(self.caller.may_read(vhost, queue) && self.caller.may_write(vhost, queue)) {
-                let user = self.caller.name();
-                let problem =
-                    format!("{user} needs read and write permission on {queue:?} in the virtual host {vhost:?}");
-                return Err(Error::Forbidden(at_line(&problem)));
+            for right in [Right::Read, Right::Write] {
+                let allowed = self.caller.require(right, vhost, "queue", queue);
+                allowed.map_err(|refusal| Error::Forbidden(at_line(&refusal.to_string())))?;
             }
-            if entry.letter.id.time() > self.now + CLOCK_SKEW {
+            if entry.letter.id.is_from_the_future(self.now) {
                 return Err(invalid("its `id` is from the future; check the clocks of both desks"));
             }
             self.room = self.room.checked_sub(weight(&entry, json)).ok_or_else(|| {

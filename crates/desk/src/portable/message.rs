@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 
 use super::display::as_text;
 use super::headers::HeadersView;
+use crate::Error;
 
 /// Each `_base64` field is there only when the readable ones would lose something.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -124,6 +125,18 @@ impl TryFrom<MessageView> for Message {
             properties: properties.into(),
             body: body.into(),
         })
+    }
+}
+
+/// The body that a request gives, as text or in Base64, if it gives one.
+pub(crate) fn given_body(text: Option<&str>, base64: Option<&str>) -> Result<Option<Bytes>, Error> {
+    match (text, base64) {
+        (Some(_), Some(_)) => Err(Error::Invalid("give body or body_base64, not both".into())),
+        (None, Some(encoded)) => {
+            let body = BASE64_STANDARD.decode(encoded).map_err(|error| Error::invalid("body_base64", error))?;
+            Ok(Some(body.into()))
+        }
+        (text, None) => Ok(text.map(|text| text.to_owned().into())),
     }
 }
 

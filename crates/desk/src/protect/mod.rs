@@ -13,8 +13,10 @@ use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
 use crate::link::ApiError;
-use crate::topology::{DEAD_LETTERS, Listing, off_thread};
-use crate::{Caller, Desk, Error, Glob, Result, own};
+use crate::own::DEAD_LETTERS;
+use crate::tasks::off_thread;
+use crate::topology::Listing;
+use crate::{Caller, Desk, Error, Glob, Result, Tag, own};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -100,12 +102,7 @@ impl Protection {
 impl Desk {
     /// Policies are read and written with the caller's own account.
     pub async fn protect(&self, caller: &Caller, request: ProtectRequest) -> Result<Protection> {
-        if !caller.is_policymaker() {
-            return Err(Error::Forbidden(format!(
-                "user '{}' lacks the `policymaker` tag, which protect needs",
-                caller.name()
-            )));
-        }
+        caller.require_tag(Tag::Policymaker, "protect queues")?;
         if request.glob.is_empty() {
             return Err(Error::Invalid(
                 "the glob is empty; write a queue's name, or a pattern such as 'orders.*'".into(),
@@ -132,7 +129,7 @@ impl Desk {
                 ))
             })?;
         }
-        // A caller who hangs up must not leave changes that are missing from the audit trail.
+
         let (desk, caller) = (self.clone(), caller.clone());
         self.to_the_end(async move { desk.change_policies(&caller, plan, undo).await }).await
     }

@@ -11,15 +11,14 @@ use restante_amqp::pattern::literal;
 
 use super::names::{base_name, glob_of, original_of, policy_name};
 use super::{PolicyAction, PolicyChange, Protection, QueueOutcome, QueuePlan};
+use crate::own::{DEAD_LETTERS, OWN_PREFIX, OWN_QUEUES};
 use crate::topology::{
-    Arguments, DEAD_LETTERS, ListedPolicy, Listing, Origin, Policy, PolicyId, Queue, QueueKind, Role, Topology,
-    literal_prefix,
+    Arguments, ListedPolicy, Listing, Origin, Policy, PolicyId, Queue, QueueKind, Role, Topology, literal_prefix,
 };
 use crate::{Error, Glob, Result, Settings};
 
 pub const EXCHANGE_KEY: &str = "dead-letter-exchange";
-/// The desk's own queues, of now and later.
-const OWN_NAMES: &str = r"restante\.(?:dead-letters$|delayed\.)";
+
 /// Dead-letter queues that are declared later.
 const DEAD_NAMES: &str = r".*(?:[dD][lL][qQ]|\.XQ)$";
 /// RabbitMQ cannot compile a pattern of much more.
@@ -114,8 +113,8 @@ impl Planner<'_> {
 
         let mut spared = Vec::new();
         let start = self.start();
-        if start.starts_with("restante.") || "restante.".starts_with(start) {
-            spared.push(OWN_NAMES.to_owned());
+        if start.starts_with(OWN_PREFIX) || OWN_PREFIX.starts_with(start) {
+            spared.push(OWN_QUEUES.to_owned());
         }
         if self.glob.literal().is_none() {
             spared.push(DEAD_NAMES.into());
@@ -153,7 +152,7 @@ impl Planner<'_> {
                 win_a_tie.insert(id);
             }
             if queue.dead_letter_exchange.as_ref().is_some_and(|exchange| exchange.origin == Origin::Policy) {
-                if leads_somewhere(topology, queue) { &mut working } else { &mut broken }.insert(id);
+                if topology.leads_somewhere(queue) { &mut working } else { &mut broken }.insert(id);
             }
         }
         let mut covering: Vec<_> =
@@ -219,11 +218,6 @@ impl Planner<'_> {
 /// The same names as [`DEAD_NAMES`].
 fn has_dead_name(name: &str) -> bool {
     name.ends_with(".XQ") || name.to_ascii_lowercase().ends_with("dlq")
-}
-
-fn leads_somewhere(topology: &Topology, queue: &Queue) -> bool {
-    let mut reaches = queue.outlets.iter().map(|outlet| &topology[outlet.route].reach);
-    reaches.any(|reach| reach.is_by_name || reach.queues.iter().any(|&target| target != queue.id))
 }
 
 fn exchange_of(queue: &Queue) -> Option<&str> {

@@ -46,7 +46,7 @@ pub enum QueueOrder {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct QueuePage {
-    pub queues: Vec<QueueRow>,
+    pub items: Vec<QueueRow>,
     pub page: u32,
     pub page_count: u32,
     /// How many match the search.
@@ -63,8 +63,10 @@ pub struct QueueRow {
     pub kind: String,
     pub durable: bool,
     /// It is the desk's or the built-in broker's.
+    #[serde(rename = "own")]
     pub is_own: bool,
     /// The desk takes its messages into the ledger.
+    #[serde(rename = "taken")]
     pub is_taken: bool,
     /// The caller may look at its messages.
     pub may_peek: bool,
@@ -100,10 +102,8 @@ struct Listed {
 impl Desk {
     /// As on RabbitMQ, any permission in a virtual host shows the names and figures of all its queues.
     pub async fn queues(&self, caller: &Caller, query: QueueQuery) -> Result<QueuePage, Error> {
-        let vhost = query.vhost.as_deref().unwrap_or(&self.settings().home_vhost);
-        if !caller.may_enter(vhost) {
-            return Err(Error::Forbidden(format!("'{}' has no permissions in vhost '{vhost}'", caller.name())));
-        }
+        let vhost = self.settings().vhost_or_home(query.vhost.as_deref());
+        caller.require_entry(vhost)?;
         let (page, size) = (query.page.unwrap_or(1), query.page_size.unwrap_or(DEFAULT_PAGE_SIZE));
         let search = query.search.as_deref().unwrap_or_default().trim();
         if page == 0 || !(1..=LARGEST_PAGE_SIZE).contains(&size) || search.len() > SEARCH_BYTES {
@@ -129,7 +129,7 @@ impl Desk {
         }
         let rows = named()
             .filter_map(|(name, figures)| Some(self.queue_row(caller, &topology, topology.queue(name)?, figures)));
-        Ok(QueuePage { queues: rows.collect(), page, page_count: listed.page_count, total: listed.filtered_count })
+        Ok(QueuePage { items: rows.collect(), page, page_count: listed.page_count, total: listed.filtered_count })
     }
 
     fn queue_row(&self, caller: &Caller, topology: &Topology, queue: &Queue, figures: &Value) -> QueueRow {

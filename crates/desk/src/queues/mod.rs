@@ -15,21 +15,15 @@ pub use peek::{Peek, PeekRequest, PeekedMessage};
 pub use prune::{PruneCounts, PruneReport, PruneRequest};
 use restante_amqp::client::{Channel, Connection, QueueCounts};
 
+use crate::access::Right;
+use crate::link::Product;
 use crate::topology::{Queue, QueueKind, Topology};
 use crate::{Caller, Desk, Error};
-
-/// Of a quorum queue, on RabbitMQ 4 and on the built-in broker.
-const DEFAULT_DELIVERY_LIMIT: u64 = 20;
 
 /// How often a message may be requeued. One more time, and it dies.
 fn delivery_limit(queue: &Queue, default: Option<u64>) -> Option<u64> {
     let set = queue.delivery_limit.map_or(default, |limit| limit.value.try_into().ok());
     set.filter(|_| queue.kind == QueueKind::Quorum)
-}
-
-/// It has no default limit, and to it a negative one is a limit that the first requeue passes.
-fn is_rabbitmq_3(connection: &Connection) -> bool {
-    !connection.is_built_in() && connection.version().starts_with("3.")
 }
 
 fn has_negative_limit(topology: &Topology, queue: &Queue) -> bool {
@@ -58,24 +52,18 @@ struct Opened {
 
 impl Opened {
     async fn open(desk: &Desk, caller: &Caller, vhost: Option<String>, name: String) -> Result<Self, Error> {
-        let vhost = vhost.unwrap_or_else(|| desk.settings().home_vhost.clone());
-        if !caller.may_read(&vhost, &name) {
-            let user = caller.name();
-            return Err(Error::Forbidden(format!(
-                "'{user}' lacks read permission on queue '{name}' in vhost '{vhost}'"
-            )));
-        }
+        let vhost = desk.settings().vhost_or_home(vhost.as_deref()).to_owned();
+        caller.require(Right::Read, &vhost, "queue", &name)?;
         let topology = desk.topology(&vhost, Duration::ZERO).await?;
-        let missing = || Error::NotFound(format!("there is no queue '{name}' in vhost '{vhost}'"));
+        let missing = || Error::NotFound(format!("there is no queue '{name}' in virtual host '{vhost}'"));
         let queue = topology.queue(&name).ok_or_else(missing)?;
         if queue.kind == QueueKind::Stream {
             return Err(Error::Invalid(format!("'{name}' is a stream, which Restante does not read")));
         }
         let channel = caller.connect(desk.broker(), &vhost, "restante queue").await?.channel().await?;
-        let delivery_limit = match is_rabbitmq_3(channel.connection()) {
-            true if has_negative_limit(&topology, queue) => Some(0),
-            true => delivery_limit(queue, None),
-            false => delivery_limit(queue, Some(DEFAULT_DELIVERY_LIMIT)),
+        let delivery_limit = match Product::of(channel.connection()) {
+            Product::RabbitMq3 if has_negative_limit(&topology, queue) => Some(0),
+            product => delivery_limit(queue, product.default_delivery_limit().map(u64::from)),
         };
         Ok(Self {
             desk: desk.clone(),
@@ -99,8 +87,10 @@ impl Opened {
     /// What it costs to take this queue's messages and give them back.
     fn warnings(&self) -> Vec<String> {
         let name = &self.name;
-        let remedy =
-            if is_rabbitmq_3(self.connection()) { "remove delivery-limit" } else { "set delivery-limit to -1" };
+        let remedy = match Product::of(self.connection()) {
+            Product::RabbitMq3 => "remove delivery-limit",
+            _ => "set delivery-limit to -1",
+        };
         let limited = self.delivery_limit.map(|limit| {
             format!(
                 "'{name}' is a quorum queue with a delivery limit of {limit}, and each message that is looked at and \
@@ -117,17 +107,5 @@ impl Opened {
             format!("'{name}' has delayed retry, which may hold back each message that is looked at and requeued")
         });
         limited.into_iter().chain(shared).chain(withheld).collect()
-    }
-}
-
-impl Desk {
-    /// Goes on even if the caller hangs up, for a scan that is cut short cannot rescue what it holds.
-    pub(crate) async fn to_the_end<T: Send + 'static>(
-        &self,
-        work: impl Future<Output = Result<T, Error>> + Send + 'static,
-    ) -> Result<T, Error> {
-        let running = self.running();
-        let task = tokio::spawn(async move { (work.await, running).0 });
-        task.await.map_err(|_| Error::Unavailable("the desk is stopping".into()))?
     }
 }

@@ -1,17 +1,16 @@
 //! A look at the first messages of a queue.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use jiff::Timestamp;
 use restante_amqp::Message;
-use serde::{Deserialize, Deserializer, Serialize, de};
+use restante_amqp::client::Delivery;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::scan::Verdict;
 use super::{Opened, age};
 use crate::cause::diagnose;
-use crate::link::ApiError;
+use crate::link::{ApiError, Content};
 use crate::portable::MessageView;
 use crate::{Caller, Desk, Error};
 
@@ -64,6 +63,7 @@ pub struct PeekedMessage {
     pub error: Option<String>,
     /// Of the whole body.
     pub body_bytes: u64,
+    #[serde(rename = "cut")]
     pub is_cut: bool,
     pub message: MessageView,
 }
@@ -71,27 +71,10 @@ pub struct PeekedMessage {
 /// A message whose body may be cut. This is how the built-in broker's API gives it.
 #[derive(Deserialize)]
 pub struct Glimpse {
-    #[serde(rename = "exchange_base64", deserialize_with = "base64")]
-    exchange: Bytes,
-    #[serde(rename = "routing_key_base64", deserialize_with = "base64")]
-    routing_key: Bytes,
-    #[serde(rename = "properties_base64", deserialize_with = "base64")]
-    properties: Bytes,
-    #[serde(rename = "body_base64", deserialize_with = "base64")]
-    body: Bytes,
+    #[serde(flatten, with = "Content")]
+    pub message: Message,
     body_bytes: u64,
     redelivered: bool,
-}
-
-fn base64<'de, D: Deserializer<'de>>(input: D) -> Result<Bytes, D::Error> {
-    BASE64_STANDARD.decode(String::deserialize(input)?).map(Bytes::from).map_err(de::Error::custom)
-}
-
-impl Glimpse {
-    pub fn into_message(self) -> Message {
-        let Self { exchange, routing_key, properties, body, .. } = self;
-        Message { exchange, routing_key, properties, body }
-    }
 }
 
 impl Desk {
@@ -118,11 +101,15 @@ impl Opened {
         } else {
             let (mut glimpses, mut bytes) = (Vec::new(), 0);
             let scanned = self.scan(Some(limit), |delivery| {
-                let Message { exchange, routing_key, properties, body } = delivery.message.clone();
-                let (body_bytes, redelivered) = (body.len() as u64, delivery.redelivered);
-                let body = Bytes::copy_from_slice(&body[..body.len().min(cut as usize)]);
-                bytes += properties.len() + body.len();
-                glimpses.push(Glimpse { exchange, routing_key, properties, body, body_bytes, redelivered });
+                let Delivery { message, redelivered, .. } = delivery;
+                let body_bytes = message.body.len() as u64;
+                let body = Bytes::copy_from_slice(&message.body[..message.body.len().min(cut as usize)]);
+                bytes += message.properties.len() + body.len();
+                glimpses.push(Glimpse {
+                    message: Message { body, ..message.clone() },
+                    body_bytes,
+                    redelivered: *redelivered,
+                });
                 if bytes < PEEK_BYTES { Verdict::Keep } else { Verdict::Stop }
             });
             let copied = scanned.await?.copied;
@@ -145,8 +132,7 @@ impl Opened {
     }
 
     fn describe(&self, position: u32, glimpse: Glimpse) -> PeekedMessage {
-        let (body_bytes, redelivered) = (glimpse.body_bytes, glimpse.redelivered);
-        let mut message = glimpse.into_message();
+        let Glimpse { mut message, body_bytes, redelivered } = glimpse;
         let is_cut = body_bytes > message.body.len() as u64;
         // Text that was cut within a character is still text.
         if is_cut

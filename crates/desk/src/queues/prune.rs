@@ -17,7 +17,7 @@ pub struct PruneRequest {
     /// By default the desk's own.
     pub vhost: Option<String>,
     pub queue: String,
-    /// Such as `24h`. Give this or `before`.
+    /// A duration such as `24h`, or a time. Give this or `before`.
     pub older_than: Option<String>,
     /// Passing on that of a dry run removes no more than it counted.
     #[serde(default, deserialize_with = "spelling::optional_time_field")]
@@ -66,10 +66,7 @@ impl Desk {
     /// Like a purge, it needs only read permission.
     pub async fn prune_queue(&self, caller: &Caller, request: PruneRequest) -> Result<PruneReport, Error> {
         let before = match (&request.older_than, request.before) {
-            (Some(age), None) => {
-                let age = spelling::duration(age).map_err(|why| Error::Invalid(format!("older_than: {why}")))?;
-                Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN)
-            }
+            (Some(text), None) => spelling::since(text).map_err(|why| Error::invalid("older_than", why))?.at,
             (None, Some(before)) => before,
             _ => return Err(Error::Invalid("give either older_than or before".into())),
         };
@@ -92,8 +89,8 @@ impl Opened {
         };
         if let Some(PruneCounts { old: removed @ 1.., .. }) = counts.filter(|_| !dry_run) {
             let (vhost, queue) = (&self.vhost, &self.name);
-            let subject = format!("messages from before {before:.0} in queue '{queue}' in vhost '{vhost}'");
-            self.desk.audit_done(self.caller.act("prune_queue", subject), removed).await;
+            let subject = format!("messages from before {before:.0} in queue '{queue}' in virtual host '{vhost}'");
+            self.desk.audit_done(self.caller.act("prune queue", subject), removed).await;
         }
         let warnings = if ready == 0 { Vec::new() } else { self.warnings() };
         Ok(PruneReport { vhost: self.vhost, queue: self.name, dry_run, before, ready, counts, warnings })
@@ -104,7 +101,7 @@ impl Opened {
         let (mut counts, ready, most) = (PruneCounts::default(), self.counts.messages, PeekRequest::MOST_MESSAGES);
         if self.connection().is_built_in() && (1..=most.into()).contains(&ready) {
             for glimpse in self.glimpse(most, u32::MAX).await? {
-                self.tally(&mut counts, &glimpse.into_message(), before);
+                self.tally(&mut counts, &glimpse.message, before);
             }
         }
         Ok((counts.examined() >= ready.into()).then_some(counts))

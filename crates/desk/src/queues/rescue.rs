@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use restante_amqp::client::{self, Delivery, Outcome};
 use restante_amqp::{Message, Value};
+use restante_ledger::DELIVERY_COUNTERS;
 use tokio::time::timeout;
 
 use super::Opened;
@@ -17,8 +18,6 @@ use crate::{Error, republish};
 const HELD_BYTES: usize = 128 << 20;
 const CONFIRM_TIME: Duration = Duration::from_secs(60);
 const COUNT_HEADER: &str = "x-delivery-count";
-/// A copy starts its counts again, and must go to no other queue.
-const DROPPED_HEADERS: [&str; 4] = [COUNT_HEADER, "x-acquired-count", "CC", "BCC"];
 
 pub struct Rescue<'a> {
     queue: &'a Opened,
@@ -88,7 +87,8 @@ impl<'a> Rescue<'a> {
 }
 
 fn copy_of(message: &Message, queue: &str, user: &str) -> Message {
-    let is_kept = |name: &str| !DROPPED_HEADERS.contains(&name);
+    // A copy starts its counts again, and must go to no other queue.
+    let is_kept = |name: &str| !DELIVERY_COUNTERS.contains(&name) && !matches!(name, "CC" | "BCC");
     let properties = republish::properties(message.properties(), |id| id == user.as_bytes(), is_kept, &[]);
     let (routing_key, body) = (queue.to_owned().into(), message.body.clone());
     Message { exchange: Bytes::new(), routing_key, properties, body }

@@ -1,8 +1,5 @@
 //! Listing, counting and showing scheduled messages, from the broker and the ledger together.
 
-use std::fmt;
-use std::str::FromStr;
-
 use jiff::Timestamp;
 use restante_amqp::Message;
 use restante_ledger::{Delaying, ScheduledQuery, Standing};
@@ -10,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 
 use super::built_in::{self, Counted, Holder, Listed, Shown};
+use super::cursor::Cursor;
 use super::view::{
     self, Id, Place, ScheduledBucket, ScheduledDetail, ScheduledFigures, ScheduledHistogram, ScheduledHolder,
     ScheduledMessage,
@@ -56,13 +54,6 @@ pub struct HistogramQuery {
 struct Holders {
     in_broker: Vec<Holder>,
     in_ledger: Vec<Delaying>,
-}
-
-/// How far a listing has come in each of the two places.
-#[derive(Default)]
-struct Cursor {
-    broker: Option<String>,
-    ledger: Option<(i64, i64)>,
 }
 
 impl Desk {
@@ -174,7 +165,7 @@ impl Desk {
                 let shown = self.broker().api().get::<Shown>(&["scheduled", name], query).await;
                 let shown = shown.map_err(|error| built_in::failure(id, error))?;
                 let is_seen = self.sees(caller, &shown.held.holder.vhost, shown.held.holder.place());
-                is_seen.then(|| (shown.held.view(caller), shown.message())).ok_or_else(|| id.unknown())
+                is_seen.then(|| (shown.held.view(caller), shown.message)).ok_or_else(|| id.unknown())
             }
             Id::Ledger(number) => match self.ledger().scheduled_message(*number, with_content).await? {
                 Standing::Waiting(row, content) if self.sees(caller, &row.vhost, Place::Twin(&row.exchange)) => {
@@ -189,7 +180,7 @@ impl Desk {
     }
 
     /// Of every virtual host that is served, whoever asks.
-    pub async fn scheduled_figures(&self) -> Result<ScheduledFigures> {
+    pub(crate) async fn scheduled_figures(&self) -> Result<ScheduledFigures> {
         let summary = self.broker_summary().await?;
         let mut holders = Holders { in_broker: summary.holders, in_ledger: self.ledger().delaying().await? };
         holders.retain(|vhost, _| self.settings().serves(vhost));
@@ -267,39 +258,13 @@ impl Holders {
     }
 }
 
-impl fmt::Display for Cursor {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let ledger = self.ledger.map(|(due, id)| format!("{due}-{id}"));
-        write!(formatter, "{}_{}", self.broker.as_deref().unwrap_or_default(), ledger.unwrap_or_default())
-    }
-}
-
-impl FromStr for Cursor {
-    type Err = ();
-
-    fn from_str(text: &str) -> std::result::Result<Self, ()> {
-        let (broker, ledger) = text.split_once('_').ok_or(())?;
-        let numbers = |text: &str| text.split_terminator('-').map(|part| part.parse::<u64>().map_err(drop)).collect();
-        let (in_broker, in_ledger): (std::result::Result<Vec<_>, ()>, _) = (numbers(broker), numbers(ledger));
-        let ledger = match in_ledger?[..] {
-            [] => None,
-            [due, id] => Some((due as i64, id as i64)),
-            _ => return Err(()),
-        };
-        match in_broker?.len() {
-            0 | 3 => Ok(Self { broker: Some(broker.into()).filter(|_| !broker.is_empty()), ledger }),
-            _ => Err(()),
-        }
-    }
-}
-
 fn given(value: &Option<String>) -> Option<&str> {
     value.as_deref().filter(|value| !value.is_empty())
 }
 
 fn read_time(name: &str, text: &Option<String>) -> Result<Option<Timestamp>> {
     let time = given(text).map(spelling::time).transpose();
-    let time = time.map_err(|advice| Error::Invalid(format!("invalid {name}: {advice}")))?;
+    let time = time.map_err(|advice| Error::invalid(name, advice))?;
     Ok(time.map(|time| time.at.max(Timestamp::UNIX_EPOCH)))
 }
 

@@ -1,15 +1,12 @@
 //! What the built-in broker holds, as its management API tells it. RabbitMQ holds nothing that could be listed.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use bytes::Bytes;
 use jiff::Timestamp;
 use restante_amqp::Message;
 use restante_amqp::delay::Lateness;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 use super::view::{Id, Place, ScheduledMessage};
-use crate::link::ApiError;
+use crate::link::{ApiError, Content};
 use crate::{Caller, Desk, Error, Result};
 
 #[derive(Default, Deserialize)]
@@ -65,14 +62,8 @@ pub struct Held {
 pub struct Shown {
     #[serde(flatten)]
     pub held: Held,
-    #[serde(deserialize_with = "decoded")]
-    exchange_base64: Bytes,
-    #[serde(deserialize_with = "decoded")]
-    routing_key_base64: Bytes,
-    #[serde(deserialize_with = "decoded")]
-    properties_base64: Bytes,
-    #[serde(deserialize_with = "decoded")]
-    body_base64: Bytes,
+    #[serde(flatten, with = "Content")]
+    pub message: Message,
 }
 
 #[derive(Deserialize)]
@@ -80,10 +71,6 @@ pub struct Counted {
     pub before: u64,
     pub buckets: Vec<super::ScheduledBucket>,
     pub after: u64,
-}
-
-fn decoded<'de, D: Deserializer<'de>>(from: D) -> std::result::Result<Bytes, D::Error> {
-    BASE64_STANDARD.decode(String::deserialize(from)?).map(Bytes::from).map_err(serde::de::Error::custom)
 }
 
 impl HolderName {
@@ -107,17 +94,6 @@ impl Held {
             size: self.body_bytes,
             retry: self.retry,
             may_change: place.allows(|name| caller.may_write(vhost, name)),
-        }
-    }
-}
-
-impl Shown {
-    pub fn message(&self) -> Message {
-        Message {
-            exchange: self.exchange_base64.clone(),
-            routing_key: self.routing_key_base64.clone(),
-            properties: self.properties_base64.clone(),
-            body: self.body_base64.clone(),
         }
     }
 }

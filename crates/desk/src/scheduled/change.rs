@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 use super::ScheduledFilter;
 use super::built_in::{self, Held};
 use super::view::{self, Id, ScheduledMessage};
+use crate::access::Right;
 use crate::{Caller, Desk, Error, Paging, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +22,7 @@ pub enum ScheduledChange {
 
 /// The scheduled messages that have a `message_id`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct NamedMessages {
     pub message_id: String,
     pub vhost: Option<String>,
@@ -80,7 +82,6 @@ impl Desk {
         if changed.is_empty() { Err(miss) } else { Ok(changed) }
     }
 
-    /// It goes on to the audit trail if the caller hangs up.
     async fn apply(
         &self,
         caller: &Caller,
@@ -102,7 +103,7 @@ impl Desk {
             message.due = due.unwrap_or(message.due);
             Ok(message)
         };
-        tokio::spawn(work).await.map_err(|_| Error::Unavailable("the desk is stopping".into()))?
+        self.to_the_end(work).await
     }
 
     /// Returns the new due time, if there is one.
@@ -138,7 +139,6 @@ impl Desk {
 }
 
 fn check_right(caller: &Caller, message: &ScheduledMessage) -> Result<()> {
-    let (user, holder, vhost) = (caller.name(), message.holder(), &message.vhost);
-    let lacks = || Error::Forbidden(format!("user '{user}' needs write permission on {holder} in '{vhost}' for that"));
+    let lacks = || caller.lacks(Right::Write, &message.vhost, &message.holder());
     message.may_change.then_some(()).ok_or_else(lacks)
 }

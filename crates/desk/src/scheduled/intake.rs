@@ -5,22 +5,20 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use restante_amqp::client::{Connection, Delivery, Error};
-use restante_amqp::delay::{self, DELAY_HEADER, TARGET_HEADER, TIME_HEADER, Unreadable, Wait};
+use restante_amqp::delay::{self, DELAY_HEADER, TIME_HEADER, Wait};
 use restante_amqp::{Message, Properties};
-use restante_ledger::{Arrival, CauseKey, Due, Origin, Taker};
+use restante_ledger::{DELIVERY_COUNTERS, Due, Taker};
 
-use super::twin::{INTAKE_PREFIX, intake_of, twin_of};
+use super::trouble::Trouble;
 use crate::intake::Source;
 use crate::lock::Lock;
-use crate::topology::DEAD_LETTERS;
-use crate::{Concern, Desk, Reason};
+use crate::own::{INTAKE_PREFIX, intake_of, twin_of};
+use crate::{Concern, Desk};
 
 /// The end of the year 9999.
 const LATEST_MILLIS: u64 = 253_402_300_800_000;
 /// A listing that is under way may lack a queue that was declared this recently.
 const LISTING_LAG: Duration = Duration::from_secs(30);
-/// A quorum queue writes these on a message that it delivers again.
-const COUNT_HEADERS: [&[u8]; 2] = [b"x-delivery-count", b"x-acquired-count"];
 
 struct Delays {
     vhost: String,
@@ -28,14 +26,6 @@ struct Delays {
     queue: String,
     /// New with each consumer.
     taker: Lock<Option<Taker>>,
-}
-
-/// Why a message becomes a letter, and is not delivered.
-pub struct Trouble {
-    /// The word that the built-in broker has for it, if it has one.
-    pub unrouted: &'static str,
-    /// The same for messages that fail alike.
-    pub text: String,
 }
 
 impl Desk {
@@ -67,42 +57,6 @@ impl Desk {
             };
             (tokio::spawn(self.clone().consume(source, Arc::default())).abort_handle(), Instant::now())
         });
-    }
-
-    /// Returns once they are on disk. A replay publishes each to its exchange again.
-    pub(super) async fn keep_as_letters(&self, vhost: &str, troubled: Vec<(Message, Trouble)>) {
-        if troubled.is_empty() {
-            return;
-        }
-        let arrival = |(message, Trouble { unrouted, text }): (Message, Trouble)| Arrival {
-            cause: CauseKey {
-                vhost: vhost.into(),
-                queue: None,
-                reason: Reason::Unroutable,
-                text: text.replace('\0', " "),
-                taken_from: DEAD_LETTERS.into(),
-                unrouted: Some(unrouted.into()),
-            },
-            origin: Origin { exchange: Some(message.exchange.clone()), routing_key: message.routing_key.clone() },
-            died_at: None,
-            error: Some(text.replace('\0', " ")),
-            framework: None,
-            is_vouched: !message.exchange.is_empty(),
-            is_redelivered: false,
-            echo: None,
-            message,
-        };
-        self.take(troubled.into_iter().map(arrival).map(|arrival| (arrival, false))).await;
-    }
-
-    pub(super) fn target_of<'a>(&self, message: &'a Message) -> Result<Option<&'a str>, Trouble> {
-        let Some(queue) = delay::target(message.headers())? else { return Ok(None) };
-        let is_allowed = |queue: &&str| {
-            let is_named = self.settings().scheduled.targets.iter().any(|glob| glob.matches(queue));
-            is_named && (1..=255).contains(&queue.len()) && !queue.starts_with("restante.")
-        };
-        let text = format!("{TARGET_HEADER} names a queue that is not among the targets in [scheduled]");
-        str::from_utf8(queue).ok().filter(is_allowed).map(Some).ok_or(Trouble { unrouted: "target_not_allowed", text })
     }
 }
 
@@ -189,19 +143,12 @@ fn wait(message: &Message, now: Timestamp) -> Result<(i64, bool), Trouble> {
     Ok((millis as i64, start.is_some()))
 }
 
-impl From<Unreadable<'_>> for Trouble {
-    fn from(Unreadable { header, expected, .. }: Unreadable) -> Self {
-        Self { unrouted: "unreadable_delay", text: format!("{header} cannot be read: it must be {expected}") }
-    }
-}
-
 /// They tell of the desk's queue, which is nothing to the message's consumer.
 fn without_counts(message: Message) -> Message {
-    let has_count = message.headers().iter().any(|(name, _)| COUNT_HEADERS.contains(&name));
+    let is_count = |name: &[u8]| DELIVERY_COUNTERS.map(str::as_bytes).contains(&name);
+    let has_count = message.headers().iter().any(|(name, _)| is_count(name));
     let Some(properties) = Properties::parse(&message.properties).ok().filter(|_| has_count) else { return message };
     let mut encoded = Vec::new();
-    properties.write_with_headers(&mut encoded, |out| {
-        message.headers().copy_entries(out, |name| !COUNT_HEADERS.contains(&name))
-    });
+    properties.write_with_headers(&mut encoded, |out| message.headers().copy_entries(out, |name| !is_count(name)));
     Message { properties: encoded.into(), ..message }
 }

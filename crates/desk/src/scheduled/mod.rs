@@ -6,8 +6,10 @@
 mod browse;
 mod built_in;
 mod change;
+mod cursor;
 mod intake;
 mod release;
+mod trouble;
 mod twin;
 mod view;
 
@@ -20,8 +22,8 @@ pub use change::{NamedMessages, ScheduledChange};
 use restante_amqp::delay::Lateness;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
-pub use twin::{DelayingExchange, INTAKE_PREFIX, TWIN_SUFFIX, Twin, TwinRequest};
-pub(crate) use twin::{declare_twin, twin_of, twin_problem};
+pub use twin::{DelayingExchange, Twin, TwinRequest};
+pub(crate) use twin::{declare_twin, twin_problem};
 pub use view::{
     ID_PREFIX, ScheduledBucket, ScheduledDetail, ScheduledFigures, ScheduledHistogram, ScheduledHolder,
     ScheduledMessage,

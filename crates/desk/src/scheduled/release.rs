@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use restante_amqp::client::{Connection, ID_HEADER};
 use restante_amqp::delay::{self, DELAY_HEADER, TARGET_HEADER};
 use restante_amqp::table::write_entry;
@@ -13,12 +12,11 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::EXPIRATION_HEADER;
-use super::intake::Trouble;
-use super::twin::twin_of;
-use crate::desk::Running;
-use crate::dispatch::{LEASE, Published, QUEUE_HEADER, SHARED_POLL, Way, is_ttl};
+use super::trouble::Trouble;
+use crate::dispatch::{Address, LEASE, Published, QUEUE_HEADER, SHARED_POLL, Way};
+use crate::own::twin_of;
 use crate::pause::Pause;
-use crate::topology::RETURN_EXCHANGE;
+use crate::tasks::Running;
 use crate::{Concern, Desk, republish};
 
 /// With a batch of arrivals, a dead desk repeats 300 at most.
@@ -216,7 +214,7 @@ fn outgoing(
     let mut properties =
         properties.map_err(|error| unsendable(format!("its properties are not valid AMQP: {error}")))?;
     let headers = stored.headers();
-    let put_off = headers.get(EXPIRATION_HEADER).and_then(Value::as_text).filter(|text| is_ttl(text));
+    let put_off = headers.get(EXPIRATION_HEADER).and_then(Value::as_text).filter(|text| republish::is_ttl(text));
     properties.expiration = put_off.or(properties.expiration);
     let is_kept = |name: &str| match name {
         EXPIRATION_HEADER => put_off.is_none(),
@@ -224,18 +222,18 @@ fn outgoing(
         "CC" | "BCC" | QUEUE_HEADER => target.is_none(),
         _ => true,
     };
-    let (send, way_back) = (release.send.to_string(), target.filter(|(_, way)| matches!(way, Way::OwnExchange)));
+    let Address { exchange, routing_key, queue } = match target {
+        Some((queue, way)) => way.address(queue, &stored.routing_key),
+        None => Address { exchange: stored.exchange.clone(), routing_key: stored.routing_key.clone(), queue: None },
+    };
+    let send = release.send.to_string();
     let added = [
         (DELAY_HEADER, delay::served(headers)),
         (ID_HEADER, Some(Value::text(&send))),
-        (QUEUE_HEADER, way_back.map(|(queue, _)| Value::text(queue))),
+        (QUEUE_HEADER, queue.map(Value::text)),
     ];
     let properties = republish::properties(properties, may_keep_user, is_kept, &added);
-    let (exchange, routing_key) = match target {
-        None => (stored.exchange.clone(), stored.routing_key.clone()),
-        Some((_, Way::OwnExchange)) => (RETURN_EXCHANGE.into(), stored.routing_key.clone()),
-        Some((queue, Way::DefaultExchange)) => (Bytes::new(), queue.to_owned().into()),
-    };
+
     let message = Message { exchange, routing_key, properties, body: stored.body.clone() };
     let too_large =
         || unsendable(format!("its headers do not fit in the broker's frame of {} bytes", connection.frame_max()));

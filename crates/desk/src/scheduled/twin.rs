@@ -12,13 +12,12 @@ use restante_amqp::{ReplyCode, TableBuf, Value};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::access::Right;
 use crate::link::ApiError;
-use crate::topology::{DEAD_LETTERS, Destination, Exchange, OWN_ARGUMENT, Topology};
+use crate::own::{DEAD_LETTERS, INTAKE_PREFIX, OWN_ARGUMENT, intake_of, twin_of};
+use crate::topology::{Destination, Exchange, Topology};
 use crate::{Caller, Desk, Error, Result, own};
 
-pub const TWIN_SUFFIX: &str = ".delayed";
-/// The name of a twin's queue is this and that of its exchange.
-pub const INTAKE_PREFIX: &str = "restante.delayed.";
 const LONGEST_NAME: usize = 255 - INTAKE_PREFIX.len();
 
 /// An exchange whose messages can be delayed.
@@ -58,14 +57,6 @@ pub struct Twin {
 struct Declared {
     internal: bool,
     arguments: serde_json::Value,
-}
-
-pub fn twin_of(exchange: &str) -> String {
-    format!("{exchange}{TWIN_SUFFIX}")
-}
-
-pub fn intake_of(exchange: &str) -> String {
-    format!("{INTAKE_PREFIX}{exchange}")
 }
 
 impl Desk {
@@ -119,10 +110,14 @@ impl Desk {
         let (holders, mut found) = (self.scheduled_holders(caller).await?, Vec::new());
         let is_built_in = self.0.scheduler.is_built_in.get() == Some(&true);
         for vhost in self.current_vhosts().await?.iter().filter(|vhost| caller.may_enter(vhost)) {
-            let topology = self.topology(vhost, Duration::ZERO).await?;
+            let topology = match self.topology(vhost, Duration::ZERO).await {
+                // It is named in the settings, and need not exist yet.
+                Err(ApiError::NotFound(_)) => continue,
+                topology => topology?,
+            };
             for entrance in topology.exchanges() {
-                let twinned = entrance.name.strip_suffix(TWIN_SUFFIX).filter(|_| entrance.is_own);
-                let Some(exchange) = twinned.or(entrance.is_delayed.then_some(&entrance.name)) else { continue };
+                let twinned = entrance.twinned();
+                let Some(exchange) = entrance.delays_for() else { continue };
                 let held = holders.iter().find(|it| it.vhost == *vhost && it.exchange.as_deref() == Some(exchange));
                 let is_counted = (twinned.is_some() || is_built_in) && caller.may_read(vhost, exchange);
                 found.push(DelayingExchange {
@@ -138,28 +133,20 @@ impl Desk {
     }
 
     fn allowed_twin(&self, caller: &Caller, TwinRequest { exchange, vhost }: &TwinRequest) -> Result<Twin> {
-        let (vhost, twin) = (vhost.as_ref().unwrap_or(&self.settings().home_vhost), twin_of(exchange));
+        let (vhost, twin) = (self.settings().vhost_or_home(vhost.as_deref()), twin_of(exchange));
         if exchange.is_empty() || exchange.starts_with("amq.") {
             let advice = "the broker reserves the name that its twin would have; declare an exchange of your own";
-            Err(Error::Invalid(format!("a built-in exchange cannot delay: {advice}")))
-        } else if exchange.len() > LONGEST_NAME || exchange.contains(['\0', '\r', '\n']) {
-            Err(Error::Invalid(format!(
-                "an exchange that delays has a name of one line and at most {LONGEST_NAME} bytes"
-            )))
-        } else if !caller.may_configure(vhost, &twin) || !caller.may_write(vhost, exchange) {
-            let needs = format!("configure permission on '{twin}' and write permission on '{exchange}'");
-            Err(Error::Forbidden(format!("user '{}' needs {needs} in '{vhost}' for that", caller.name())))
-        } else if !self.settings().serves(vhost) {
-            Err(Error::NotFound(format!("the desk does not serve virtual host '{vhost}'; add it to vhosts in [desk]")))
-        } else {
-            Ok(Twin {
-                vhost: vhost.clone(),
-                exchange: exchange.clone(),
-                twin,
-                queue: intake_of(exchange),
-                changed: true,
-            })
+            return Err(Error::Invalid(format!("a built-in exchange cannot delay: {advice}")));
         }
+        if exchange.len() > LONGEST_NAME || exchange.contains(['\0', '\r', '\n']) {
+            return Err(Error::Invalid(format!(
+                "an exchange that delays has a name of one line and at most {LONGEST_NAME} bytes"
+            )));
+        }
+        caller.require(Right::Configure, vhost, "exchange", &twin)?;
+        caller.require(Right::Write, vhost, "exchange", exchange)?;
+        self.require_served(vhost)?;
+        Ok(Twin { vhost: vhost.into(), exchange: exchange.clone(), twin, queue: intake_of(exchange), changed: true })
     }
 
     async fn declared(&self, vhost: &str, exchange: &str) -> Result<Option<Declared>> {

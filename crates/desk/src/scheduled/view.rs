@@ -8,7 +8,7 @@ use restante_amqp::delay::Lateness;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::twin::twin_of;
+use crate::own::twin_of;
 use crate::portable::MessageView;
 use crate::{Caller, Error};
 

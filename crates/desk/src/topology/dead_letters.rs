@@ -46,6 +46,12 @@ impl Topology {
         self.exchange(&queue.dead_letter_exchange.as_ref()?.value)
     }
 
+    /// Whether any of the queue's dead letters can reach another queue.
+    pub fn leads_somewhere(&self, queue: &Queue) -> bool {
+        let mut reaches = queue.outlets.iter().map(|outlet| &self[outlet.route].reach);
+        reaches.any(|reach| reach.is_by_name || reach.queues.iter().any(|&target| target != queue.id))
+    }
+
     pub(super) fn trace_dead_letters(&mut self) {
         let exits: Vec<_> = self.queues.iter().map(|queue| Some(self.dead_letter_exchange(queue)?.id)).collect();
         let takes_letters: HashSet<_> = exits.iter().flatten().copied().collect();

@@ -8,7 +8,7 @@ use crate::link::{Api, ApiError};
 
 const QUEUE_COLUMNS: &str = "name,durable,auto_delete,exclusive,type,arguments,policy,consumers,\
                              dead_letter_stats,message_stats.publish";
-const EXCHANGE_COLUMNS: &str = "name,type,durable,auto_delete,arguments";
+const EXCHANGE_COLUMNS: &str = "name,type,arguments";
 const BINDING_COLUMNS: &str = "source,destination,destination_type,routing_key,arguments";
 
 #[derive(Clone, Debug, Default)]
@@ -70,8 +70,7 @@ pub struct ListedQueue {
 pub struct DeathCounts {
     pub rejected: u64,
     pub expired: u64,
-    pub maxlen: u64,
-    pub delivery_limit: u64,
+
     /// Died while the queue had no dead-letter exchange.
     pub dropped: u64,
     pub unrouted: u64,
@@ -90,10 +89,6 @@ pub struct ListedExchange {
     pub vhost: Option<String>,
     #[serde(rename = "type")]
     pub kind: String,
-    #[serde(default = "yes")]
-    pub durable: bool,
-    #[serde(default)]
-    pub auto_delete: bool,
     #[serde(default)]
     pub arguments: Arguments,
 }

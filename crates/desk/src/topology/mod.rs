@@ -24,18 +24,10 @@ pub use listing::{
 pub use policy::{Policy, PolicyId, literal_prefix};
 pub use queue::{Origin, Overflow, Queue, QueueKind, Setting};
 pub use roles::{DAY_MS, Role};
-pub use routing::{Binding, Destination, Exchange, ExchangeKind, Reach, Step};
+pub use routing::{DELAYED_TYPE, Destination, Exchange, ExchangeKind, Reach};
 
 use crate::link::{Api, ApiError};
-
-/// Marks a queue or an exchange as the desk's own.
-pub const OWN_ARGUMENT: &str = "x-restante-own";
-/// The desk's own exchange and queue, where `protect` sends dead letters.
-pub const DEAD_LETTERS: &str = "restante.dead-letters";
-/// The desk's way back to a queue.
-pub const RETURN_EXCHANGE: &str = "restante.return";
-/// Where the built-in broker keeps the letters that have no route.
-pub const UNROUTED_QUEUE: &str = "amq.restante.unrouted";
+use crate::tasks::off_thread;
 
 /// A queue's place in [`Topology::queues`], which is in the order of names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -119,16 +111,6 @@ impl Topology {
 
     pub fn exchange(&self, name: &str) -> Option<&Exchange> {
         self.exchanges.binary_search_by(|exchange| exchange.name.as_str().cmp(name)).ok().map(|at| &self.exchanges[at])
-    }
-}
-
-/// Runs work that grows with the topology where it holds up no other task.
-pub(crate) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(outcome) => outcome,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and is about to drop the caller too.
-        Err(Err(_)) => std::future::pending().await,
     }
 }
 

@@ -1,9 +1,7 @@
 //! A queue, with the settings that its arguments and policies come to.
 
-use super::{
-    Arguments, DeathCounts, ExchangeId, ListedQueue, OWN_ARGUMENT, Outlet, Policy, PolicyId, QueueId, Role, RouteId,
-    UNROUTED_QUEUE,
-};
+use super::{Arguments, DeathCounts, ExchangeId, ListedQueue, Outlet, Policy, PolicyId, QueueId, Role, RouteId};
+use crate::own::{OWN_ARGUMENT, UNROUTED_QUEUE};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum QueueKind {

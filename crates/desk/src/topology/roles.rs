@@ -4,7 +4,9 @@
 //! queue. Consumers, further routes and names tell them apart. Where nothing does, the target counts as a dead-letter
 //! queue: an alert too many costs less than one too few.
 
-use super::{DEAD_LETTERS, Queue, Route, Topology, UNROUTED_QUEUE};
+use super::{Queue, Route, Topology};
+use crate::cause::ERROR_QUEUE_SUFFIXES;
+use crate::own::{DEAD_LETTERS, UNROUTED_QUEUE};
 
 pub const DAY_MS: i64 = 86_400_000;
 
@@ -40,8 +42,7 @@ const DEAD_WORDS: [&str; 16] = [
     "parked",
     "graveyard",
 ];
-/// MassTransit's, Dramatiq's and Kicks', after the name of the queue that they serve.
-const FRAMEWORK_SUFFIXES: [&str; 4] = ["_error", "_skipped", ".XQ", "-error"];
+
 /// NServiceBus' and Rebus', EasyNetQ's, and Symfony's.
 const FRAMEWORK_NAMES: [&str; 3] = ["error", "EasyNetQ_Default_Error_Queue", "failed"];
 /// In lower case, and without separators.
@@ -189,7 +190,7 @@ impl Topology {
         let letters: String = name.to_ascii_lowercase().chars().filter(char::is_ascii_alphanumeric).collect();
         // A queue `error` that is bound to an exchange of logs holds logs.
         let is_bound_for_it = queue.bound_to.iter().all(|&(exchange, _)| hint(&self[exchange].name) == Hint::Dead);
-        FRAMEWORK_SUFFIXES.iter().any(|suffix| name.strip_suffix(suffix).is_some_and(|served| self.has_queue(served)))
+        ERROR_QUEUE_SUFFIXES.iter().any(|suffix| name.strip_suffix(suffix).is_some_and(|served| self.has_queue(served)))
             || (FRAMEWORK_NAMES.contains(&name) && is_bound_for_it)
             || (hint(name) == Hint::Dead && is_bound_for_it && !queue.bound_to.is_empty())
             || TELLING_ENDS.iter().any(|end| letters.ends_with(end))

@@ -3,12 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::trie::Trie;
-use super::{
-    Arguments, DestinationType, ExchangeId, Key, ListedBinding, ListedExchange, OWN_ARGUMENT, Policy, QueueId,
-    RETURN_EXCHANGE, Topology, UNROUTED_QUEUE,
-};
+use super::{Arguments, DestinationType, ExchangeId, Key, ListedBinding, ListedExchange, Policy, QueueId, Topology};
+use crate::own::{OWN_ARGUMENT, RETURN_EXCHANGE, TWIN_SUFFIX, UNROUTED_QUEUE};
 
-const DELAYED_TYPE: &str = "x-delayed-message";
+pub const DELAYED_TYPE: &str = "x-delayed-message";
 /// Every virtual host has them, so a definitions file leaves them out.
 const PREDECLARED: [(&str, &str); 6] = [
     ("", "direct"),
@@ -38,10 +36,7 @@ pub struct Exchange {
     /// How it routes. For a delayed exchange, that is its `x-delayed-type`.
     pub kind: ExchangeKind,
     pub is_delayed: bool,
-    pub durable: bool,
-    pub auto_delete: bool,
     pub is_own: bool,
-    pub arguments: Arguments,
     pub alternate: Option<String>,
     pub bindings: Vec<Binding>,
     index: Trie,
@@ -94,8 +89,7 @@ impl Exchange {
             name: name.into(),
             vhost: None,
             kind: kind.into(),
-            durable: true,
-            auto_delete: false,
+
             arguments: Arguments::default(),
         }));
         listed.sort_by(|one, other| one.name.cmp(&other.name));
@@ -116,7 +110,7 @@ impl Exchange {
     }
 
     fn settle(id: ExchangeId, listed: ListedExchange, policy: Option<&Policy>) -> Self {
-        let ListedExchange { name, kind: type_name, durable, auto_delete, arguments, .. } = listed;
+        let ListedExchange { name, kind: type_name, arguments, .. } = listed;
         let is_delayed = type_name == DELAYED_TYPE;
         let kind = match if is_delayed { arguments.text("x-delayed-type") } else { Some(type_name.as_str()) } {
             Some("direct") => ExchangeKind::Direct,
@@ -129,20 +123,17 @@ impl Exchange {
         let alternate = arguments.text("alternate-exchange").or(by_policy);
         let alternate = alternate.filter(|alternate| !alternate.is_empty() && !name.is_empty()).map(String::from);
         let (is_own, bindings, index) = (arguments.has(OWN_ARGUMENT), Vec::new(), Trie::default());
-        Self {
-            id,
-            name,
-            type_name,
-            kind,
-            is_delayed,
-            durable,
-            auto_delete,
-            is_own,
-            arguments,
-            alternate,
-            bindings,
-            index,
-        }
+        Self { id, name, type_name, kind, is_delayed, is_own, alternate, bindings, index }
+    }
+
+    /// The exchange that it is the delaying twin of.
+    pub fn twinned(&self) -> Option<&str> {
+        self.name.strip_suffix(TWIN_SUFFIX).filter(|_| self.is_own)
+    }
+
+    /// If it delays messages, the exchange that routes them when they are due.
+    pub fn delays_for(&self) -> Option<&str> {
+        self.twinned().or(self.is_delayed.then_some(&self.name))
     }
 
     /// Whether every key goes the same way from here on.

@@ -2,6 +2,7 @@ use serde_json::json;
 
 use super::sketch::{Sketch, dying_to, with};
 use super::*;
+use crate::own::RETURN_EXCHANGE;
 
 const NOWHERE: [&str; 0] = [];
 

@@ -9,7 +9,7 @@ use rusqlite::backup::{Backup, StepResult};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
-use super::{APPLICATION_ID, claim, connect, header, lock, salvage};
+use super::{APPLICATION_ID, connect, header, lock, lock_file, salvage};
 use crate::error::{Error, Result};
 use crate::schema;
 
@@ -65,7 +65,7 @@ impl Image {
 
 /// Copies a ledger that no process uses, with what is in its log, to one new file. It is not synced.
 pub fn copy_file(path: &Path, to: &Path) -> Result<File> {
-    claim::refuse_if_in_use(path)?;
+    lock_file::refuse_if_in_use(path)?;
     copy_pages(&open_untouched(&salvage::current(path))?, to)
 }
 
@@ -81,7 +81,7 @@ fn copy_pages(from: &Connection, to: &Path) -> Result<File> {
 
 /// Reads all of a ledger that no process uses, and changes nothing. SQLite checks its structure; it has no checksums.
 pub fn check_file(path: &Path) -> Result<Condition> {
-    claim::refuse_if_in_use(path)?;
+    lock_file::refuse_if_in_use(path)?;
     let path = salvage::current(path);
     let faulty = |fault: &str| Condition { faults: vec![fault.into()], ..Condition::default() };
     if header::forbids_writing(&File::open(&path).map_err(at(&path))?) {

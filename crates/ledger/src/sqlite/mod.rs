@@ -1,9 +1,9 @@
 //! The ledger in one SQLite file, for one desk.
 
-mod claim;
 pub mod file;
 mod folder;
 mod header;
+mod lock_file;
 pub mod salvage;
 
 use std::fs::File;
@@ -33,15 +33,15 @@ pub struct Sqlite {
     readers: Mutex<Vec<Connection>>,
     writer: Mutex<Connection>,
     /// Given up last. A repair's draft has none.
-    _claim: Option<File>,
+    _lock: Option<File>,
 }
 
 impl Sqlite {
     pub fn open(path: &Path) -> Result<Self> {
-        Self::open_under(Some(claim::for_use(path)?), path)
+        Self::open_under(Some(lock_file::for_use(path)?), path)
     }
 
-    fn open_under(_claim: Option<File>, path: &Path) -> Result<Self> {
+    fn open_under(_lock: Option<File>, path: &Path) -> Result<Self> {
         let at = |error: &dyn std::fmt::Display| Error::Unavailable(format!("{}: {error}", path.display()));
         let read_at = |error: rusqlite::Error| match Error::from(error) {
             Error::Damaged(why) => Error::Damaged(format!("{}: {why}", path.display())),
@@ -64,7 +64,7 @@ impl Sqlite {
                         PRAGMA wal_autocheckpoint = 6000; PRAGMA journal_size_limit = 134217728";
         writer.execute_batch(settings).map_err(read_at)?;
         let folder = Folder::start(path, connect(path)?).map_err(|error| at(&error))?;
-        Ok(Self { path: path.into(), folder, readers: Mutex::default(), writer: Mutex::new(writer), _claim })
+        Ok(Self { path: path.into(), folder, readers: Mutex::default(), writer: Mutex::new(writer), _lock })
     }
 }
 

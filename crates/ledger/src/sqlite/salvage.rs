@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use rusqlite::{Connection, Statement};
 
 use super::file::{at, beside, open_untouched};
-use super::{Sqlite, claim, header};
+use super::{Sqlite, header, lock_file};
 use crate::database::{Database, Mode, Row, Transaction, Value};
 use crate::error::{Error, Result};
 use crate::schema;
@@ -74,7 +74,7 @@ pub struct Salvaged {
 ///
 /// `set_aside` must durably keep the file that it is given. A hard link will do.
 pub fn repair_file(path: &Path, mut set_aside: impl FnMut(&Path) -> io::Result<()>) -> Result<Salvage> {
-    let _claim = claim::for_repair(path)?;
+    let _lock = lock_file::for_repair(path)?;
     finish_repair(path).map_err(at(path))?;
     for original in [path.into(), beside(path, "-wal")].iter().filter(|original| original.exists()) {
         set_aside(original).map_err(at(original))?;

@@ -8,6 +8,7 @@ on_both!(
     an_edit_of_a_letter_that_has_changed_is_refused,
     discarding_takes_back_a_retry_but_not_one_under_way,
     a_long_removal_is_one_entry_of_the_audit_trail,
+    what_expires_in_one_day_is_one_entry_of_the_audit_trail,
     deleting_leaves_nothing_and_frees_the_room,
     an_export_is_imported_whole_and_only_once,
     an_import_with_a_fault_takes_nothing,
@@ -66,6 +67,17 @@ async fn a_long_removal_is_one_entry_of_the_audit_trail(site: Site) {
     assert_eq!(ledger.remove_all(Removal::Delete, in_state(State::Sent)).await, 0);
     let trail = ledger.audit_trail(None, None, 9).await.unwrap();
     assert_eq!(trail.iter().map(|entry| (entry.action.as_str(), entry.count)).collect::<Vec<_>>(), [("prune", 1200)]);
+}
+
+async fn what_expires_in_one_day_is_one_entry_of_the_audit_trail(site: Site) {
+    let ledger = site.open().await;
+    ledger.store(deaths(6)).await;
+    let expire = async |count| ledger.remove(Removal::Expire, all(), count, act("prune")).await.unwrap();
+
+    assert_eq!([expire(1).await, expire(2).await, expire(9).await, expire(9).await], [1, 2, 3, 0]);
+
+    let trail = ledger.audit_trail(None, None, 9).await.unwrap();
+    assert_eq!(trail.iter().map(|entry| entry.count).collect::<Vec<_>>(), [6]);
 }
 
 async fn deleting_leaves_nothing_and_frees_the_room(site: Site) {

@@ -75,7 +75,7 @@ async fn claims_can_be_extended_and_released(site: Site) {
     ledger.extend_claims(ids.clone(), HOUR).await.unwrap();
     assert!(ledger.claim_due().await.is_empty());
 
-    ledger.release_claims(HOUR).await.unwrap();
+    ledger.abandon_claims(HOUR).await.unwrap();
     assert_eq!(letters_of(&ledger.claim_due().await), ids[..1]);
     let later = ledger.letter(ids[1]).await;
     assert!(later.due.unwrap() < later.died_at + HOUR);

@@ -44,7 +44,7 @@ pub fn death(body: impl AsRef<[u8]>) -> Death {
         died_at: None,
         error: None,
         framework: None,
-        is_vouched: true,
+        is_source_verified: true,
         is_redelivered: false,
         echo: None,
     };

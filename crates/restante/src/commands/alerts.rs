@@ -1,6 +1,7 @@
 //! `restante alerts`.
 
 use clap::{Args, Subcommand};
+use restante_desk::Page;
 use restante_desk::alerts::Alert;
 use restante_desk::notify::{ReceiverStatus, ReceiverTest};
 
@@ -41,7 +42,7 @@ impl Command {
 
 async fn list(global: &Global) -> anyhow::Result<()> {
     let client = global.client()?;
-    let alerts: Vec<Alert> = client.get("alerts", &()).await?;
+    let alerts = client.get::<Page<Alert>>("alerts", &()).await?.items;
     if global.json {
         return terminal::json_lines(alerts);
     }
@@ -62,7 +63,7 @@ async fn list(global: &Global) -> anyhow::Result<()> {
         false => table.print(),
     }
     // Not everyone may see the receivers.
-    let receivers: Vec<ReceiverStatus> = client.get("alerts/receivers", &()).await.unwrap_or_default();
+    let receivers = client.get("alerts/receivers", &()).await.map(|page: Page<_>| page.items).unwrap_or_default();
     if !receivers.is_empty() {
         say!("");
         print_receivers(&receivers);
@@ -71,7 +72,7 @@ async fn list(global: &Global) -> anyhow::Result<()> {
 }
 
 async fn receivers(global: &Global) -> anyhow::Result<()> {
-    let receivers: Vec<ReceiverStatus> = global.client()?.get("alerts/receivers", &()).await?;
+    let receivers = global.client()?.get::<Page<ReceiverStatus>>("alerts/receivers", &()).await?.items;
     match (global.json, receivers.is_empty()) {
         (true, _) => terminal::json_lines(receivers)?,
         (false, true) => say!("{NO_RECEIVERS}"),
@@ -90,7 +91,7 @@ fn print_receivers(receivers: &[ReceiverStatus]) {
 }
 
 async fn test(global: &Global) -> anyhow::Result<()> {
-    let results: Vec<ReceiverTest> = global.client()?.post("alerts/test", &serde_json::json!({})).await?;
+    let results = global.client()?.post::<Page<ReceiverTest>>("alerts/test", &serde_json::json!({})).await?.items;
     if results.is_empty() {
         note!("{NO_RECEIVERS}");
     } else if global.json {

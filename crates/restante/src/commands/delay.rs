@@ -1,6 +1,7 @@
 //! `restante delay`.
 
 use clap::{Args, Subcommand};
+use restante_desk::Page;
 use restante_desk::scheduled::{DelayingExchange, Twin, TwinRequest};
 
 use super::Global;
@@ -56,7 +57,7 @@ impl Command {
 }
 
 async fn list(global: &Global) -> anyhow::Result<()> {
-    let exchanges: Vec<DelayingExchange> = global.client()?.get("delays", &()).await?;
+    let exchanges = global.client()?.get::<Page<DelayingExchange>>("delays", &()).await?.items;
     if global.json {
         return terminal::json_lines(exchanges);
     }

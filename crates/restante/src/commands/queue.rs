@@ -76,7 +76,7 @@ async fn list(global: &Global, query: QueueQuery) -> anyhow::Result<()> {
     for page in 1.. {
         let query = QueueQuery { page: Some(page), page_size: Some(PAGE_SIZE), ..query.clone() };
         let listed: QueuePage = client.get("queues", &query).await?;
-        queues.extend(listed.queues);
+        queues.extend(listed.items);
         if page >= listed.page_count {
             break;
         }

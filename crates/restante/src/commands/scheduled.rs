@@ -2,6 +2,7 @@
 
 use clap::{Args, Subcommand};
 use restante_amqp::Message;
+use restante_desk::Page;
 use restante_desk::scheduled::{ID_PREFIX, NamedMessages, ScheduledDetail, ScheduledMessage};
 use restante_desk::spelling::{self, Time};
 use serde_json::{Value, json};
@@ -182,7 +183,7 @@ impl Which {
                 for (name, value) in serde_json::to_value(named)?.as_object().into_iter().flatten() {
                     body[name] = value.clone();
                 }
-                client.post(&format!("scheduled/{verb}"), &body).await?
+                client.post::<Page<_>>(&format!("scheduled/{verb}"), &body).await?.items
             }
         };
         if global.json {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use restante_desk::alerts::{Alert, AlertSeverity};
 use restante_desk::scheduled::ScheduledHolder;
-use restante_desk::{Counts, Status, TakenQueue};
+use restante_desk::{Counts, Page, Status, TakenQueue};
 
 use super::terminal::{self, bold, red, say, text};
 use super::{Global, replays};
@@ -26,11 +26,11 @@ pub async fn run(global: &Global) -> anyhow::Result<()> {
         .map(|ledger| format!("{}, {} of {}", ledger.kind, ByteSize(ledger.bytes), ByteSize(ledger.max_bytes)));
     // What cannot be had is left out: this command is needed most when something is away.
     let holders = async {
-        let holders = client.get::<Vec<ScheduledHolder>>("scheduled/holders", &());
+        let holders = client.get::<Page<ScheduledHolder>>("scheduled/holders", &());
         tokio::time::timeout(EXTRA_TIME, holders).await.ok()?.ok()
     };
-    let scheduled = holders.await.map(|holders| holders.iter().map(|holder| holder.count).sum());
-    let mut alerts: Vec<Alert> = client.get("alerts", &()).await.unwrap_or_default();
+    let scheduled = holders.await.map(|holders| holders.items.iter().map(|holder| holder.count).sum());
+    let mut alerts = client.get::<Page<Alert>>("alerts", &()).await.map(|page| page.items).unwrap_or_default();
     alerts.retain(|alert| alert.severity != AlertSeverity::Info);
     let facts = [
         (

@@ -1,6 +1,7 @@
 //! Alerts and their receivers.
 
 use axum::Json;
+use restante_desk::Page;
 use restante_desk::alerts::Alert;
 use restante_desk::notify::{ReceiverStatus, ReceiverTest};
 use utoipa_axum::routes;
@@ -14,23 +15,23 @@ pub fn routes() -> Routes {
 }
 
 /// The alerts that fire now: the most severe first, and then the oldest.
-#[utoipa::path(get, path = "/alerts", tag = "alerts", responses((status = OK, description = "The alerts", body = Vec<Alert>)))]
-async fn list_alerts(SignedIn { desk, caller }: SignedIn) -> Json<Vec<Alert>> {
-    Json(desk.alerts(&caller))
+#[utoipa::path(get, path = "/alerts", tag = "alerts", responses((status = OK, description = "The alerts", body = Page<Alert>)))]
+async fn list_alerts(SignedIn { desk, caller }: SignedIn) -> Json<Page<Alert>> {
+    Json(Page::whole(desk.alerts(&caller)))
 }
 
 /// The receivers, and how deliveries to them have gone. For administrators.
 #[utoipa::path(get, path = "/alerts/receivers", tag = "alerts", responses(
-    (status = OK, description = "The receivers", body = Vec<ReceiverStatus>),
+    (status = OK, description = "The receivers", body = Page<ReceiverStatus>),
 ))]
-async fn list_receivers(SignedIn { desk, caller }: SignedIn) -> Reply<Vec<ReceiverStatus>> {
-    Ok(Json(desk.receivers(&caller)?))
+async fn list_receivers(SignedIn { desk, caller }: SignedIn) -> Reply<Page<ReceiverStatus>> {
+    Ok(Json(Page::whole(desk.receivers(&caller)?)))
 }
 
 /// Sends a test notice to each receiver, once. For administrators.
 #[utoipa::path(post, path = "/alerts/test", tag = "alerts", responses(
-    (status = OK, description = "The outcome for each receiver", body = Vec<ReceiverTest>),
+    (status = OK, description = "The outcome for each receiver", body = Page<ReceiverTest>),
 ))]
-async fn test_receivers(SignedIn { desk, caller }: SignedIn) -> Reply<Vec<ReceiverTest>> {
-    Ok(Json(desk.test_receivers(&caller).await?))
+async fn test_receivers(SignedIn { desk, caller }: SignedIn) -> Reply<Page<ReceiverTest>> {
+    Ok(Json(Page::whole(desk.test_receivers(&caller).await?)))
 }

@@ -1,12 +1,14 @@
 //! A request's body, query and path, refused in the API's own form when they are wrong.
 
 use std::collections::HashMap;
+use std::fmt::Display;
+use std::str::FromStr;
 use std::time::Duration;
 
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use restante_desk::{Filter, Paging};
+use restante_desk::{Error, Filter, Paging};
 use restante_input::text_file;
 use serde::de::DeserializeOwned;
 
@@ -83,8 +85,8 @@ impl Filtered {
 }
 
 impl Others {
-    pub fn get<T: std::str::FromStr>(&self, name: &str) -> Result<Option<T>, Failure> {
-        self.0.get(name).map(|value| value.parse().map_err(|_| Failure::invalid(format!("invalid {name}")))).transpose()
+    pub fn get<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>, Failure> {
+        self.0.get(name).map(|value| value.parse().map_err(|why| Error::invalid(name, why).into())).transpose()
     }
 
     pub fn paging(&self) -> Result<Paging, Failure> {

@@ -50,7 +50,7 @@ async fn count_letters(SignedIn { desk, caller }: SignedIn, query: Filtered) -> 
 /// Every group, the largest first. They count letters that are waiting or in review, unless `state` is given.
 #[utoipa::path(get, path = "/groups", tag = "letters", params(Filter), responses((status = OK, description = "One page with all", body = Page<Group>)))]
 async fn list_groups(SignedIn { desk, caller }: SignedIn, query: Filtered) -> Reply<Page<Group>> {
-    Ok(Json(Page { items: desk.groups(&caller, &query.with(&[])?.0).await?, next: None }))
+    Ok(Json(Page::whole(desk.groups(&caller, &query.with(&[])?.0).await?)))
 }
 
 /// Deaths, retries and replays over time, oldest first. They are kept for 7 days, by cause.
@@ -73,7 +73,7 @@ async fn activity(SignedIn { desk, caller }: SignedIn, query: Filtered) -> Reply
     if ![step, steps].iter().all(|number| (1..=10_080).contains(number)) {
         return Err(Failure::invalid("step_minutes and steps must be from 1 to 10080"));
     }
-    Ok(Json(Page { items: desk.activity(&caller, &filter, step, steps).await?, next: None }))
+    Ok(Json(Page::whole(desk.activity(&caller, &filter, step, steps).await?)))
 }
 
 /// A letter with its message and its history.

@@ -6,7 +6,8 @@ use restante_desk::scheduled::{
     DelayingExchange, HistogramQuery, NamedMessages, ScheduledChange, ScheduledDetail, ScheduledFilter,
     ScheduledHistogram, ScheduledHolder, ScheduledMessage, Twin, TwinRequest,
 };
-use restante_desk::{Page, Paging, spelling};
+use restante_desk::{Page, Paging};
+use restante_input::spelling;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
@@ -33,6 +34,7 @@ pub fn routes() -> Routes {
 }
 
 #[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 struct NewTime {
     /// RFC 3339, or a spelling such as `in 2h`. A time that has passed means now.
     #[serde(deserialize_with = "spelling::time_field")]
@@ -40,12 +42,18 @@ struct NewTime {
     at: Timestamp,
 }
 
+/// The fields of `NamedMessages` and of `NewTime`.
 #[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 struct NamedMove {
-    #[serde(flatten)]
-    messages: NamedMessages,
-    #[serde(flatten)]
-    time: NewTime,
+    message_id: String,
+    vhost: Option<String>,
+    exchange: Option<String>,
+    #[serde(default)]
+    all: bool,
+    #[serde(deserialize_with = "spelling::time_field")]
+    #[schema(value_type = String)]
+    at: Timestamp,
 }
 
 /// A mistyped parameter must not widen a filter.
@@ -72,9 +80,9 @@ async fn list_scheduled(
 
 /// The exchanges and queues that messages wait for.
 #[utoipa::path(get, path = "/scheduled/holders", tag = "scheduled",
-    responses((status = OK, description = "Each with its count", body = Vec<ScheduledHolder>)))]
-async fn list_scheduled_holders(SignedIn { desk, caller }: SignedIn) -> Reply<Vec<ScheduledHolder>> {
-    Ok(Json(desk.scheduled_holders(&caller).await?))
+    responses((status = OK, description = "Each with its count", body = Page<ScheduledHolder>)))]
+async fn list_scheduled_holders(SignedIn { desk, caller }: SignedIn) -> Reply<Page<ScheduledHolder>> {
+    Ok(Json(Page::whole(desk.scheduled_holders(&caller).await?)))
 }
 
 /// How many fall due when.
@@ -123,29 +131,30 @@ async fn send_scheduled(SignedIn { desk, caller }: SignedIn, Path(id): Path<Stri
 
 /// Cancels by `message_id`.
 #[utoipa::path(post, path = "/scheduled/cancel", tag = "scheduled", request_body = NamedMessages,
-    responses((status = OK, description = "What was cancelled", body = Vec<ScheduledMessage>)))]
+    responses((status = OK, description = "What was cancelled", body = Page<ScheduledMessage>)))]
 async fn cancel_scheduled_by_message_id(
     SignedIn { desk, caller }: SignedIn,
     Body(named): Body<NamedMessages>,
-) -> Reply<Vec<ScheduledMessage>> {
-    Ok(Json(desk.change_scheduled_named(&caller, &named, ScheduledChange::Cancel).await?))
+) -> Reply<Page<ScheduledMessage>> {
+    Ok(Json(Page::whole(desk.change_scheduled_named(&caller, &named, ScheduledChange::Cancel).await?)))
 }
 
 /// Moves by `message_id`.
 #[utoipa::path(post, path = "/scheduled/move", tag = "scheduled", request_body = NamedMove,
-    responses((status = OK, description = "The messages as they now wait", body = Vec<ScheduledMessage>)))]
+    responses((status = OK, description = "The messages as they now wait", body = Page<ScheduledMessage>)))]
 async fn move_scheduled_by_message_id(
     SignedIn { desk, caller }: SignedIn,
-    Body(NamedMove { messages, time }): Body<NamedMove>,
-) -> Reply<Vec<ScheduledMessage>> {
-    Ok(Json(desk.change_scheduled_named(&caller, &messages, ScheduledChange::Move(time.at)).await?))
+    Body(NamedMove { message_id, vhost, exchange, all, at }): Body<NamedMove>,
+) -> Reply<Page<ScheduledMessage>> {
+    let messages = NamedMessages { message_id, vhost, exchange, all };
+    Ok(Json(Page::whole(desk.change_scheduled_named(&caller, &messages, ScheduledChange::Move(at)).await?)))
 }
 
 /// The exchanges whose messages can be delayed.
 #[utoipa::path(get, path = "/delays", tag = "scheduled",
-    responses((status = OK, description = "Each with where to publish", body = Vec<DelayingExchange>)))]
-async fn list_delays(SignedIn { desk, caller }: SignedIn) -> Reply<Vec<DelayingExchange>> {
-    Ok(Json(desk.delaying_exchanges(&caller).await?))
+    responses((status = OK, description = "Each with where to publish", body = Page<DelayingExchange>)))]
+async fn list_delays(SignedIn { desk, caller }: SignedIn) -> Reply<Page<DelayingExchange>> {
+    Ok(Json(Page::whole(desk.delaying_exchanges(&caller).await?)))
 }
 
 /// Gives an exchange a delaying twin.

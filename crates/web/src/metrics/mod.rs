@@ -10,6 +10,7 @@ use futures_util::future::{BoxFuture, OptionFuture};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::prometheus_text::{CONTENT_TYPE, encode};
 use prometheus_client::registry::Registry;
+use restante_desk::Tag;
 
 use self::figures::DeskMetrics;
 use crate::Site;
@@ -21,10 +22,7 @@ pub type BrokerMetrics = Box<dyn Fn() -> BoxFuture<'static, Option<Box<dyn Colle
 pub async fn scrape(State(site): State<Site>, mut request: Parts) -> Result<impl IntoResponse, Failure> {
     if !site.desk.settings().alerts.public_metrics {
         let SignedIn { caller, .. } = SignedIn::from_request_parts(&mut request, &site).await?;
-        if !caller.is_monitor() {
-            let why = format!("user '{}' needs the `monitoring` tag to read the metrics", caller.name());
-            return Err(Failure::new(StatusCode::FORBIDDEN, why));
-        }
+        caller.require_tag(Tag::Monitoring, "read the metrics")?;
     }
     let broker = OptionFuture::from(site.options.broker_metrics.as_ref().map(|snapshot| snapshot()));
     let (desk, broker) = tokio::join!(site.desk.snapshot(), broker);

@@ -24,7 +24,7 @@ pub async fn plan(Extension(visit): Extension<Visit>) -> Outcome {
 
 pub async fn download(Extension(visit): Extension<Visit>) -> Outcome<impl IntoResponse> {
     let format = visit.fields.get("format").map(str::parse).transpose();
-    let format = format.map_err(|advice| Error::Invalid(format!("invalid format: {advice}")))?.unwrap_or_default();
+    let format = format.map_err(|advice| Error::invalid("format", advice))?.unwrap_or_default();
     let filter = visit.fields.filter(&["format"])?;
     Ok(crate::api::letters_file(&visit.desk, &visit.caller, &filter, format, None).await?)
 }

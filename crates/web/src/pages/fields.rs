@@ -47,7 +47,7 @@ impl Fields {
     }
 
     pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
-        let invalid = |_| Error::Invalid(format!("invalid {name}: write a number, such as 10"));
+        let invalid = |_| Error::invalid(name, "write a number, such as 10");
         self.get(name).map(|value| value.trim().parse().map_err(invalid)).transpose()
     }
 

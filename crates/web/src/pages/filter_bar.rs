@@ -2,7 +2,8 @@
 
 use askama::Template;
 use askama::filters::HtmlSafe;
-use restante_desk::{Error, Filter, Reason, State, spelling};
+use restante_desk::{Error, Filter, Reason, State};
+use restante_input::spelling;
 
 use super::link::{Link, Tab};
 use super::screen::status_of;

@@ -67,7 +67,7 @@ pub async fn list(Extension(visit): Extension<Visit>) -> Outcome {
     };
     let mut page = visit.desk.queues(&visit.caller, query).await?;
     if !is_by_name {
-        page.queues.sort_by(|one, other| other.depth.cmp(&one.depth).then_with(|| one.name.cmp(&other.name)));
+        page.items.sort_by(|one, other| other.depth.cmp(&one.depth).then_with(|| one.name.cmp(&other.name)));
     }
     let link = |by_name: bool| {
         let found = Link::to("/queues").with("vhost", &vhosts.chosen).with_any("search", search.as_ref());
@@ -76,7 +76,7 @@ pub async fn list(Extension(visit): Extension<Visit>) -> Outcome {
     let tab = |label, by_name| Tab { label, count: None, link: link(by_name), is_current: by_name == is_by_name };
     let (orders, pager) =
         ([tab("Deepest", false), tab("By name", true)], Pager::by_number(link(is_by_name), page.page, page.page_count));
-    let queues = Queues { visit: &visit, vhosts, orders, queues: page.queues, total: page.total, pager };
+    let queues = Queues { visit: &visit, vhosts, orders, queues: page.items, total: page.total, pager };
     Ok(Screen::new(Section::Queues, "Queues", &queues).live(true))
 }
 
@@ -106,7 +106,7 @@ async fn find(visit: &Visit, vhost: &str, name: &str) -> Result<QueueRow> {
     loop {
         let query = QueueQuery { page: Some(number), page_size: Some(LARGEST_PAGE), ..query.clone() };
         let page = visit.desk.queues(&visit.caller, query).await?;
-        match page.queues.into_iter().find(|queue| queue.name == name) {
+        match page.items.into_iter().find(|queue| queue.name == name) {
             Some(queue) => return Ok(queue),
             None if number < page.page_count => number += 1,
             None => return Err(Error::NotFound(format!("there is no queue '{name}' in virtual host '{vhost}'"))),

@@ -9,7 +9,8 @@ use restante_desk::portable::{ShownBody, show_body};
 use restante_desk::scheduled::{
     HistogramQuery, ScheduledChange, ScheduledFilter, ScheduledHistogram, ScheduledHolder, ScheduledMessage,
 };
-use restante_desk::{Error, Result, spelling};
+use restante_desk::{Error, Result};
+use restante_input::spelling;
 
 use super::chart::Chart;
 use super::filter_bar::Chips;
@@ -117,7 +118,7 @@ fn read_change(visit: &Visit) -> Result<ScheduledChange> {
 
 /// In this machine's zone, as the pages show times.
 fn read_time(typed: &str) -> Result<Timestamp> {
-    spelling::time(typed).map(|time| time.at).map_err(|advice| Error::Invalid(format!("invalid time: {advice}")))
+    spelling::time(typed).map(|time| time.at).map_err(|advice| Error::invalid("time", advice))
 }
 
 async fn message_page(visit: &Visit, id: &str, error: Option<Error>) -> Outcome {

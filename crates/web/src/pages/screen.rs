@@ -9,6 +9,7 @@ use restante_desk::{Error, Filter, Problem};
 
 use super::text::{Moment, Number, Sentence};
 use super::{Visit, assets};
+use crate::api;
 
 /// The frame alone, from which a page that stays as it is refreshes its counts.
 pub const FRAME_PATH: &str = "/frame";
@@ -152,12 +153,9 @@ impl From<Error> for Screen {
 
 /// A 401 would have to name a way to sign in, for which the browser opens a window of its own.
 pub fn status_of(error: &Error) -> StatusCode {
-    match error {
-        Error::Invalid(_) => StatusCode::BAD_REQUEST,
-        Error::Unauthorized(_) | Error::Forbidden(_) => StatusCode::FORBIDDEN,
-        Error::NotFound(_) => StatusCode::NOT_FOUND,
-        Error::Conflict(_) => StatusCode::CONFLICT,
-        Error::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+    match api::Failure::from(error.clone()).status {
+        StatusCode::UNAUTHORIZED => StatusCode::FORBIDDEN,
+        status => status,
     }
 }
 

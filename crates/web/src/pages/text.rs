@@ -1,12 +1,12 @@
 //! Numbers, times and sentences as the templates write them.
 
 use std::fmt;
-use std::time::Duration;
 
 use askama::filters::HtmlSafe;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use restante_desk::{spelling, wording};
+use restante_desk::wording;
+use restante_input::spelling;
 
 pub trait Number {
     /// `12,345`.
@@ -33,8 +33,7 @@ impl Number for u64 {
     }
 
     fn as_period(&self) -> String {
-        let is_exact = *self >= 60_000 || self.is_multiple_of(1000);
-        if is_exact { wording::duration(Duration::from_millis(*self)) } else { format!("{} ms", self.grouped()) }
+        wording::milliseconds(*self)
     }
 }
 

@@ -27,15 +27,15 @@ pub(super) fn for_repair(path: &Path) -> Result<File> {
 
 /// Writes nothing.
 pub(super) fn refuse_if_in_use(path: &Path) -> Result<()> {
-    if lock_file(path).exists() { take(path, File::try_lock, IN_USE).map(drop) } else { Ok(()) }
+    if name_of(path).exists() { take(path, File::try_lock, IN_USE).map(drop) } else { Ok(()) }
 }
 
-fn lock_file(path: &Path) -> PathBuf {
+fn name_of(path: &Path) -> PathBuf {
     beside(&fs::canonicalize(path).unwrap_or_else(|_| path.into()), "-lock")
 }
 
 fn take(path: &Path, lock: fn(&File) -> std::result::Result<(), TryLockError>, why_not: &str) -> Result<File> {
-    let name = lock_file(path);
+    let name = name_of(path);
     create_private(&name).map_err(at(path))?;
     // NFS locks only what is open for writing, and a backup may be on a disk that cannot be written.
     let file = File::options().read(true).write(true).open(&name).or_else(|_| File::open(&name)).map_err(at(&name))?;
