@@ -16,6 +16,9 @@ pub const FUEL: i64 = 2048;
 pub const INPUT_FUEL: i64 = 32;
 /// The work that one queue or exchange may do before the next has its turn.
 pub const SLICE: i64 = 256;
+/// The moves that each queue or exchange may still make once the disk is behind. A flood soon uses them up, and those
+/// with little to move stay on time.
+const OVERTAKES: u16 = 2048;
 
 /// What handling a message of this size counts as.
 #[inline]
@@ -85,6 +88,8 @@ pub struct Agenda {
 pub struct Listing {
     scheduled: bool,
     parked: bool,
+    /// Since it was last served with the disk not behind.
+    overtakes: u16,
 }
 
 impl Agenda {
@@ -110,7 +115,7 @@ impl Agenda {
     }
 
     #[inline]
-    fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.owners.is_empty() && self.errands.is_empty()
     }
 }
@@ -165,6 +170,14 @@ impl Broker {
         self.store.is_behind() && !(self.store.has_room_to_remove() && goes_nowhere())
     }
 
+    /// Whether one more move may be made although the disk is behind.
+    #[cold]
+    pub(crate) fn overtake(&mut self, owner: Owner) -> bool {
+        let has_headroom = self.store.has_headroom();
+        let listing = self.listing(owner).filter(|(_, listing)| has_headroom && listing.overtakes < OVERTAKES);
+        listing.map(|(_, listing)| listing.overtakes += 1).is_some()
+    }
+
     fn errand_must_wait(&self, errand: Errand) -> bool {
         let may_go_nowhere =
             matches!(errand.action, Action::Die(_)) || !self.topology.queues.contains_key(errand.queue);
@@ -198,8 +211,12 @@ impl Broker {
 
     fn serve(&mut self, owner: Owner) {
         self.agenda.fuel -= 1;
+        let is_behind = self.store.is_behind();
         let Some((_, listing)) = self.listing(owner) else { return };
         listing.scheduled = false;
+        if !is_behind {
+            listing.overtakes = 0;
+        }
         let slice = match owner {
             Owner::Queue(id) => self.serve_queue(id),
             Owner::Exchange(id) => self.release_due(id),

@@ -24,7 +24,7 @@ enum Chore {
 
 impl Broker {
     /// Delivers what it can at once, and leaves the rest of the queue's work to the agenda.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn offer(&mut self, id: QueueId) {
         let flow = self.deliver(id);
         if flow != Flow::Idle || self.may_have_chores(id) {
@@ -32,7 +32,7 @@ impl Broker {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn may_have_chores(&self, id: QueueId) -> bool {
         let queue = &self.topology.queues[id];
         let is_over_limit = queue.settings.capacity.is_some() && queue.settings.overflow == Overflow::DropHead && {
@@ -52,7 +52,7 @@ impl Broker {
                 return if flow == Flow::Paused { Slice::More } else { Slice::Done };
             };
             let is_death = matches!(chore, Chore::Expire(_) | Chore::DropHead(_));
-            if self.store.is_behind() && (!is_death || self.death_must_wait(id)) {
+            if self.store.is_behind() && (!is_death || self.death_must_wait(id)) && !self.overtake(Owner::Queue(id)) {
                 return if flow == Flow::Paused { Slice::More } else { Slice::DiskIsBehind };
             }
             self.do_chore(id, chore);

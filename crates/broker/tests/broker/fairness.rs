@@ -66,6 +66,27 @@ fn congest(world: &mut World) {
     world.events(&flood);
 }
 
+#[test]
+fn a_few_ttls_and_delays_are_on_time_while_the_disk_is_behind_but_a_mass_expiry_waits() {
+    let mut world = World::with_jobs(arguments());
+    world.declare_later();
+    world.declare("mass", arguments().ttl(SECOND).dead_letters_to("dead"));
+    world.declare("few", arguments().ttl(2 * SECOND).dead_letters_to("due"));
+    world.publish_many("", "mass", MANY, message("one of many"));
+    world.publish("few", message("expires"));
+    world.schedule(message("delayed").delay(3 * SECOND));
+    congest(&mut world);
+
+    world.advance(SECOND);
+    world.expect_arrival("due", SECOND);
+    world.expect_arrival("due", SECOND);
+    assert!(world.depth("dead").ready < MANY as u64 / 10);
+
+    world.machine.disk_is_stuck = false;
+    world.machine.rest().unwrap();
+    assert_eq!(world.depth("dead").ready, MANY as u64);
+}
+
 /// A client that is busy because of one large read, and whose small publish to "dead" waits for the disk.
 fn held_back_after_a_burst() -> (World, Client) {
     let mut world = World::with_jobs(arguments());
