@@ -7,6 +7,7 @@ pub const PROTOCOL_HEADER: [u8; 8] = *b"AMQP\x00\x00\x09\x01";
 pub const OVERHEAD: usize = 8;
 /// The class of every content header.
 pub const BASIC_CLASS: u16 = 60;
+const BASIC_PUBLISH: [u8; 4] = [0, 60, 0, 40];
 const END: u8 = 0xce;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +75,53 @@ impl<'a> ContentHeader<'a> {
     }
 }
 
+/// The three frames of a `basic.publish` whose body is one frame.
+pub struct WholePublish<'a> {
+    /// The method's payload, which is the same for the same exchange, key and flags.
+    pub method: &'a [u8],
+    pub exchange: &'a [u8],
+    pub key: &'a [u8],
+    pub mandatory: bool,
+    /// Not checked yet, as in [`ContentHeader`].
+    pub properties: &'a [u8],
+    pub body: &'a [u8],
+    /// On the wire.
+    pub size: usize,
+}
+
+impl<'a> WholePublish<'a> {
+    /// The one at the front of `input`, if all of it is there, on `channel`, well-formed and not `immediate`.
+    #[inline(always)]
+    pub fn parse(input: &'a [u8], channel: u16, max: u32) -> Option<Self> {
+        let mut rest = Reader(input);
+        let method = payload_of(Kind::Method, channel, max, &mut rest)?;
+        let mut fields = Reader(method.strip_prefix(&BASIC_PUBLISH)?);
+        let (_reserved, exchange, key) = (fields.u16().ok()?, fields.short().ok()?, fields.short().ok()?);
+        let &[flags @ (0 | 1)] = fields.0 else { return None };
+        let header = ContentHeader::parse(payload_of(Kind::Header, channel, max, &mut rest)?).ok()?;
+        let body = payload_of(Kind::Body, channel, max, &mut rest).filter(|body| !body.is_empty())?;
+        let (properties, size) = (header.properties, input.len() - rest.0.len());
+        (header.class == BASIC_CLASS && header.body_size == body.len() as u64).then_some(Self {
+            method,
+            exchange,
+            key,
+            mandatory: flags == 1,
+            properties,
+            body,
+            size,
+        })
+    }
+}
+
+#[inline(always)]
+fn payload_of<'a>(kind: Kind, channel: u16, max: u32, from: &mut Reader<'a>) -> Option<&'a [u8]> {
+    let (&[found, c0, c1, s0, s1, s2, s3], rest) = from.0.split_first_chunk()?;
+    let size = u32::from_be_bytes([s0, s1, s2, s3]);
+    let (payload, [END, rest @ ..]) = rest.split_at_checked(size as usize)? else { return None };
+    from.0 = rest;
+    (found == kind as u8 && u16::from_be_bytes([c0, c1]) == channel && size <= max).then_some(payload)
+}
+
 /// Appends a frame whose payload is what `fill` appends.
 #[inline(always)]
 pub fn write(out: &mut Vec<u8>, kind: Kind, channel: u16, fill: impl FnOnce(&mut Vec<u8>)) {
@@ -91,7 +139,7 @@ pub fn write_heartbeat(out: &mut Vec<u8>) {
 
 /// Appends a header frame with the encoded `properties`, then `body` in frames of at most `frame_max` bytes.
 /// The header is never split, because the protocol has no way to.
-#[inline]
+#[inline(always)]
 pub fn write_content(
     out: &mut Vec<u8>,
     channel: u16,

@@ -27,7 +27,7 @@ pub struct Properties<'a> {
 
 impl<'a> Properties<'a> {
     /// Reads the flags and the fields, and checks the headers in depth.
-    #[inline]
+    #[inline(always)]
     pub fn parse(encoded: &'a [u8]) -> Result<Self, DecodeError> {
         let properties = Self::read(encoded)?;
         if let Some(headers) = properties.headers {
@@ -42,7 +42,7 @@ impl<'a> Properties<'a> {
         Self::read(encoded).unwrap_or_default()
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(encoded: &'a [u8]) -> Result<Self, DecodeError> {
         let mut fields = Reader(encoded);
         let flags = fields.u16()?;

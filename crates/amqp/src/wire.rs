@@ -30,7 +30,9 @@ pub struct Reader<'a>(pub &'a [u8]);
 impl<'a> Reader<'a> {
     #[inline]
     pub fn take(&mut self, count: usize) -> Result<&'a [u8], DecodeError> {
-        self.0.split_off(..count).ok_or(DecodeError::Truncated)
+        let (head, rest) = self.0.split_at_checked(count).ok_or(DecodeError::Truncated)?;
+        self.0 = rest;
+        Ok(head)
     }
 
     #[inline]
@@ -91,22 +93,22 @@ pub trait Put {
 }
 
 impl Put for Vec<u8> {
-    #[inline]
+    #[inline(always)]
     fn put_u16(&mut self, value: u16) {
         self.extend_from_slice(&value.to_be_bytes());
     }
 
-    #[inline]
+    #[inline(always)]
     fn put_u32(&mut self, value: u32) {
         self.extend_from_slice(&value.to_be_bytes());
     }
 
-    #[inline]
+    #[inline(always)]
     fn put_u64(&mut self, value: u64) {
         self.extend_from_slice(&value.to_be_bytes());
     }
 
-    #[inline]
+    #[inline(always)]
     fn put_short(&mut self, text: &[u8]) {
         let length = text.len().min(255);
         self.push(length as u8);
@@ -115,13 +117,13 @@ impl Put for Vec<u8> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn put_long(&mut self, text: &[u8]) {
         self.put_u32(text.len() as u32);
         self.extend_from_slice(text);
     }
 
-    #[inline]
+    #[inline(always)]
     fn put_sized(&mut self, fill: impl FnOnce(&mut Self)) {
         let at = self.len();
         self.put_u32(0);

@@ -1,18 +1,49 @@
 //! What becomes of a message that its queue gives up on.
 
-use restante_store::{Entry, LaneId, Place};
+use restante_store::{Entry, LaneId, Place, Timestamp};
 
 use crate::agenda::{Owner, cost};
 use crate::broker::Broker;
 use crate::catalog::Definition;
-use crate::message::{Message, Note, Reason, Unrouted};
-use crate::name::Shown;
+use crate::message::{Envelope, Flags, Message, Note, Reason, Unrouted};
+use crate::name::{Shown, is_same};
 use crate::queue::{Orphans, QueueId, Scratch};
 use crate::topology::{Delays, Route, VhostId};
 
 /// The tally of a message that a committed transaction has rejected. Its move may have to wait for the disk, and this
 /// is stored with the commit, so that after a crash it dies at the front of its queue instead of being delivered.
 pub const CONDEMNED: u32 = u32::MAX;
+
+/// The letter whose note and routes are in the [`Scratch`]. Letters die in runs, and the next is likely to have the same.
+#[derive(Default)]
+pub struct Precedent {
+    /// `None` once the scratch has served anything else.
+    pub death: Option<Circumstances>,
+    /// What it had before it died.
+    note: Vec<u8>,
+    key: Vec<u8>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Circumstances {
+    queue: QueueId,
+    reason: Reason,
+    now: Timestamp,
+    revision: u64,
+}
+
+impl Precedent {
+    fn remember(&mut self, entry: Entry) {
+        entry.note.clone_into(&mut self.note);
+        Envelope::read(entry.payload, entry.weight as usize).key.clone_into(&mut self.key);
+    }
+
+    #[inline]
+    fn covers(&self, entry: Entry) -> bool {
+        let Envelope { flags, key, .. } = Envelope::read(entry.payload, entry.weight as usize);
+        !flags.has(Flags::COPIES) && is_same(&self.key, key) && is_same(&self.note, entry.note)
+    }
+}
 
 impl Broker {
     /// Moves a message that is in memory to wherever its queue's dead letters go, in one record.
@@ -29,21 +60,28 @@ impl Broker {
             return;
         }
         let vhost = queue.vhost;
+        let death = Some(Circumstances { queue: id, reason, now: self.clock.now, revision: self.revision() });
+        let follows_like_death = self.scratch.as_ref().is_some_and(|scratch| scratch.precedent.death == death);
         self.with_scratch(|broker, scratch| {
-            let unrouted = broker.route_letter(id, place, reason, scratch).err();
+            let (entry, mut unrouted) = (broker.store.entry(place), None);
+            if !(follows_like_death && scratch.precedent.covers(entry)) {
+                scratch.precedent.remember(entry);
+                unrouted = broker.route_letter(id, entry, reason, scratch).err();
+            }
             if let Some(cause) = unrouted {
                 broker.report_unrouted(id, cause);
             }
+            scratch.precedent.death = death.filter(|_| scratch.routes.by_key_from.is_some());
             broker.forward(vhost, place, unrouted, scratch);
         });
     }
 
     /// Leaves the letter's new note and its routes in `scratch`.
-    fn route_letter(&self, id: QueueId, place: Place, reason: Reason, scratch: &mut Scratch) -> Result<(), Unrouted> {
+    fn route_letter(&self, id: QueueId, entry: Entry, reason: Reason, scratch: &mut Scratch) -> Result<(), Unrouted> {
         let (topology, queue) = (&self.topology, &self.topology.queues[id]);
         let exchange = queue.settings.dead_letter_exchange.as_deref().unwrap_or_default();
         let route = (exchange, queue.settings.dead_letter_key.as_deref());
-        let dying = Message::of(self.store.entry(place));
+        let dying = Message::of(entry);
         let deaths = dying.note.write_death(&mut scratch.note, (&queue.name, reason), self.clock.wall_millis(), route);
         if deaths > self.config.max_deaths {
             return Err(Unrouted::TooManyDeaths);
@@ -101,6 +139,7 @@ impl Broker {
         }
         if let Some(cause) = unrouted {
             self.meter.counters.unrouted += 1;
+            scratch.precedent.death = None;
             Note::read(&scratch.note).unrouted(cause).write(&mut scratch.spare_note);
             std::mem::swap(&mut scratch.note, &mut scratch.spare_note);
             let vhost = &mut self.topology.vhosts[vhost];

@@ -55,6 +55,12 @@ impl fmt::Debug for Name {
     }
 }
 
+/// Like `==`, which for empty slices is slow on some processors, because their pointers dangle.
+#[inline]
+pub fn is_same(one: &[u8], other: &[u8]) -> bool {
+    one.len() == other.len() && (one.is_empty() || one == other)
+}
+
 /// A client's bytes as text that is safe in a log or a terminal.
 pub struct Shown<'a>(pub &'a [u8]);
 

@@ -155,7 +155,7 @@ impl Chunk {
     }
 
     /// Adds a ready entry to a dirty chunk. The caller lowers `wake`.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, seq: u64, durable: bool, deadline: Timestamp, weight: u32, note: &[u8], payload: Payload) {
         let contents = self.contents.as_mut().expect("a dirty chunk is resident");
         let size = (note.len() + payload.bytes().len()) as u32;
@@ -218,7 +218,7 @@ impl Chunk {
     }
 
     /// The entry, if its bytes are in memory.
-    #[inline]
+    #[inline(always)]
     pub fn entry(&self, index: usize) -> Option<Entry<'_>> {
         let Some(contents) = &self.contents else {
             return self.window.first().filter(|next| next.index == index).map(|next| next.entry);

@@ -1,5 +1,7 @@
 //! The integers and byte strings of every stored format: unsigned LEB128, and bytes behind their length.
 
+const LONGEST_NUMBER: usize = 10;
+
 /// Stored bytes that passed their checksum and still make no sense.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Malformed;
@@ -10,7 +12,7 @@ pub trait Encode {
 }
 
 impl Encode for Vec<u8> {
-    #[inline]
+    #[inline(always)]
     fn put_number(&mut self, mut number: u64) {
         while number >= 0x80 {
             self.push(number as u8 | 0x80);
@@ -35,13 +37,17 @@ impl<'a> Decoder<'a> {
         self.0.split_off_first().copied().ok_or(Malformed)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn number(&mut self) -> Result<u64, Malformed> {
+        if let [small @ ..0x80, rest @ ..] = self.0 {
+            self.0 = rest;
+            return Ok((*small).into());
+        }
         let mut number = 0;
-        for shift in (0..64).step_by(7) {
-            let byte = self.byte()?;
-            number |= u64::from(byte & 0x7f) << shift;
+        for (index, &byte) in self.0.iter().enumerate().take(LONGEST_NUMBER) {
+            number |= u64::from(byte & 0x7f) << (7 * index);
             if byte < 0x80 {
+                self.0 = &self.0[index + 1..];
                 return Ok(number);
             }
         }
@@ -49,7 +55,7 @@ impl<'a> Decoder<'a> {
     }
 
     /// A number that must fit a narrower type.
-    #[inline]
+    #[inline(always)]
     pub fn narrow<T: TryFrom<u64>>(&mut self) -> Result<T, Malformed> {
         self.number()?.try_into().map_err(|_| Malformed)
     }
@@ -57,7 +63,9 @@ impl<'a> Decoder<'a> {
     #[inline]
     pub fn bytes(&mut self) -> Result<&'a [u8], Malformed> {
         let length: usize = self.narrow()?;
-        self.0.split_off(..length).ok_or(Malformed)
+        let (head, rest) = self.0.split_at_checked(length).ok_or(Malformed)?;
+        self.0 = rest;
+        Ok(head)
     }
 
     pub fn text(&mut self) -> Result<&'a str, Malformed> {

@@ -118,7 +118,7 @@ impl Lane {
     }
 
     /// Adds a ready entry under the number `next_seq`.
-    #[inline]
+    #[inline(always)]
     pub fn push(
         &mut self,
         durable: bool,

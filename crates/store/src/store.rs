@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use slotmap::SlotMap;
 
 use crate::checkpoint::Checkpoints;
-use crate::chunk::{Entry, Slot};
+use crate::chunk::Entry;
 use crate::config::Config;
 use crate::disk::Volume;
 use crate::io::Request;
@@ -272,15 +272,14 @@ impl Store {
     }
 
     #[inline]
-    fn spot(&self, place: Place) -> Spot {
+    pub(crate) fn spot(&self, place: Place) -> Spot {
         self.lanes[place.lane].find(place.seq).expect("the entry exists")
     }
 
     /// An entry that is in memory.
     #[inline]
     pub fn entry(&self, place: Place) -> Entry<'_> {
-        let spot = self.spot(place);
-        self.lanes[place.lane].chunks[spot.chunk].entry(spot.index).expect("the entry is in memory")
+        self.entry_at(self.cursor(place))
     }
 
     /// Whether the entry is still there, and not taken.
@@ -306,8 +305,7 @@ impl Store {
     /// Takes a ready entry that is in memory. It keeps its place, and its deadline has no effect until it is given back.
     #[inline]
     pub fn take(&mut self, place: Place) {
-        let spot = self.spot(place);
-        self.lanes[place.lane].take(spot);
+        self.take_at(self.cursor(place));
     }
 
     pub fn give_back(&mut self, place: Place) {
@@ -323,15 +321,7 @@ impl Store {
     /// Removes an entry that is taken or in memory. Returns whether it was durable.
     #[inline]
     pub fn remove(&mut self, place: Place) -> bool {
-        let spot = self.spot(place);
-        let lane = &self.lanes[place.lane];
-        let chunk = &lane.chunks[spot.chunk];
-        let (Slot { size, weight, .. }, durable) = (chunk.slot(spot.index), chunk.states.is_durable(spot.index));
-        if durable {
-            self.journal.append(Record::Remove { lane: lane.key, seq: place.seq, size, weight });
-        }
-        self.erase(place.lane, spot, size, weight);
-        durable
+        self.remove_at(self.cursor(place))
     }
 
     #[inline]
@@ -365,7 +355,7 @@ impl Store {
     }
 
     /// The entry's counter, which starts at zero and does not follow a move.
-    #[inline]
+    #[inline(always)]
     pub fn tally(&self, place: Place) -> u32 {
         let lane = &self.lanes[place.lane];
         let spot = lane.has_tallies.then(|| lane.find(place.seq)).flatten();

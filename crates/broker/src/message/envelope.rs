@@ -45,12 +45,12 @@ impl<'a> Envelope<'a> {
         out.put_short(key);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(bytes: &'a [u8], body_bytes: usize) -> Self {
         Self::try_read(bytes, body_bytes).expect("the broker wrote this envelope, and the store checked it")
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn try_read(bytes: &'a [u8], body_bytes: usize) -> Result<Self, DecodeError> {
         let mut from = Reader(bytes);
         let (flags, exchange, key) = (Flags(from.u8()?), from.short()?, from.short()?);

@@ -8,6 +8,7 @@ use restante_amqp::{Properties, Value};
 
 use super::note::Death;
 use super::{Flags, Message};
+use crate::name::is_same;
 
 const DELIVERY_COUNT: &[u8] = b"x-delivery-count";
 const UNROUTED: &[u8] = b"x-restante-unrouted";
@@ -32,11 +33,16 @@ pub struct DeathHeaders {
 
 impl Message<'_> {
     /// Appends the encoded properties. `failures` is the `x-delivery-count`, which is left out while it is zero.
-    #[inline]
+    #[inline(always)]
     pub fn write_properties(&self, out: &mut Vec<u8>, failures: u32, last: &mut DeathHeaders) {
         if self.note.is_invisible() && failures == 0 {
-            return out.extend_from_slice(self.envelope.properties);
+            out.extend_from_slice(self.envelope.properties);
+        } else {
+            self.write_amended_properties(out, failures, last);
         }
+    }
+
+    fn write_amended_properties(&self, out: &mut Vec<u8>, failures: u32, last: &mut DeathHeaders) {
         let published = Properties::trusted(self.envelope.properties);
         let expiration = published.expiration.filter(|_| !self.note.has_died());
         Properties { expiration, ..published }
@@ -71,10 +77,8 @@ impl Message<'_> {
     fn death_headers<'l>(&self, published: &Properties, last: &'l mut DeathHeaders) -> &'l [u8] {
         let (envelope, expiration) = (&self.envelope, published.expiration.unwrap_or_default());
         let sources = [self.note.history, envelope.exchange, envelope.key, expiration];
-        // Comparing empty slices is slow on some processors, for their pointers dangle.
-        let is_same = |(old, new): (&Vec<u8>, &[u8])| old.len() == new.len() && (new.is_empty() || **old == *new);
         let has_copies = envelope.flags.has(Flags::COPIES);
-        if has_copies || !last.sources.iter().zip(sources).all(is_same) {
+        if has_copies || !last.sources.iter().zip(sources).all(|(old, new)| is_same(old, new)) {
             last.entries.clear();
             self.write_history(&mut last.entries, published);
             // The `CC` keys are a source too, and rare enough not to be remembered.

@@ -19,7 +19,7 @@ pub struct Message<'a> {
 }
 
 impl<'a> Message<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn of(entry: Entry<'a>) -> Self {
         Self { envelope: Envelope::read(entry.payload, entry.weight as usize), note: Note::read(entry.note) }
     }

@@ -1,7 +1,7 @@
 //! Handing messages to consumers, and to `basic.get`.
 
 use restante_amqp::{Method, frame};
-use restante_store::{Entry, Next, Place, Timestamp};
+use restante_store::{Cursor, Entry, Next, Place, Timestamp};
 
 use super::{ConsumerId, QueueId};
 use crate::agenda::{Owner, SLICE, Slice, cost};
@@ -42,10 +42,14 @@ impl Broker {
     /// Never moves a message to another queue, so it is safe to call in the middle of a move.
     #[inline]
     pub(super) fn deliver(&mut self, id: QueueId) -> Flow {
-        let floor = self.agenda.fuel - SLICE;
+        if self.topology.queues[id].consumers.next().is_none() { Flow::Idle } else { self.deliver_slice(id) }
+    }
+
+    fn deliver_slice(&mut self, id: QueueId) -> Flow {
+        let (floor, mut following) = (self.agenda.fuel - SLICE, None);
         loop {
             let queue = &mut self.topology.queues[id];
-            if queue.consumers.next().is_none() || queue.lanes.ready_counts(&self.store).0 == 0 {
+            if following.is_none() && queue.lanes.ready_counts(&self.store).0 == 0 {
                 return Flow::Idle;
             }
             let consumer = loop {
@@ -58,15 +62,22 @@ impl Broker {
             if self.agenda.fuel <= floor {
                 return Flow::Paused;
             }
-            let Next::At(place) = queue.lanes.front(&mut self.store, queue.kind) else { return Flow::Idle };
-            if self.sessions.room.is_full(&self.config) && !self.has_room_to_send(self.store.entry(place).size()) {
+            let front = match following {
+                Some(cursor) => cursor,
+                None => match queue.lanes.front(&mut self.store, queue.kind) {
+                    Next::At(place) => self.store.cursor(place),
+                    Next::Nothing | Next::Loading => return Flow::Idle,
+                },
+            };
+            following = if queue.lanes.serves_whole_lanes(queue.kind) { self.store.ready_after(front) } else { None };
+            if self.sessions.room.is_full(&self.config) && !self.has_room_to_send(self.store.entry_at(front).size()) {
                 self.sessions.room.waiting.insert(id);
                 return Flow::Idle;
             }
             let (channel, no_ack) =
                 (self.sessions.consumers[consumer].channel, self.sessions.consumers[consumer].no_ack);
-            if !self.hand_over(id, place, channel, Some(consumer), no_ack) {
-                return Flow::Expired(place);
+            if !self.hand_over(id, front, channel, Some(consumer), no_ack) {
+                return Flow::Expired(front.place);
             }
             self.topology.queues[id].consumers.rotate();
         }
@@ -100,17 +111,17 @@ impl Broker {
 
     /// Sends the queue's front message to a consumer or, without one, as the answer to `basic.get`.
     /// Returns false, having done nothing, if it has expired or is condemned.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn hand_over(
         &mut self,
         id: QueueId,
-        place: Place,
+        front: Cursor,
         channel_id: ChannelId,
         consumer: Option<ConsumerId>,
         no_ack: bool,
     ) -> bool {
         let (queue, now) = (&mut self.topology.queues[id], self.clock.now);
-        let entry = self.store.entry(place);
+        let (entry, place) = (self.store.entry_at(front), front.place);
         let failures = self.store.tally(place);
         if must_die(entry, failures, now) {
             return false;
@@ -144,11 +155,11 @@ impl Broker {
         queue.lanes.advance(place, queue.kind);
         self.store.mark_seen(place);
         if no_ack {
-            if self.store.remove(place) {
+            if self.store.remove_at(front) {
                 connection.unsynced = self.store.position();
             }
         } else {
-            self.store.take(place);
+            self.store.take_at(front);
             sessions.outstanding.count += 1;
             let timeout = now.after_millis(timeout_ms.unwrap_or(self.config.consumer_timeout_ms));
             if channel.hold(Delivery { tag, queue: id, place, consumer, timeout }) {

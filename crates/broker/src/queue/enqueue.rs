@@ -9,6 +9,7 @@ use super::{QueueId, QueueKind};
 use crate::agenda::{Action, Errand, Owner};
 use crate::broker::Broker;
 use crate::catalog::Role;
+use crate::dead_letter::Precedent;
 use crate::message::{Flags, Message, Reason};
 use crate::topology::{Route, Routes};
 
@@ -18,6 +19,7 @@ pub struct Scratch {
     pub placement: Placement,
     pub note: Vec<u8>,
     pub spare_note: Vec<u8>,
+    pub precedent: Precedent,
 }
 
 /// What a queue needs to know of a message.
@@ -55,13 +57,14 @@ impl Broker {
     #[inline]
     pub(crate) fn with_scratch<T>(&mut self, work: impl FnOnce(&mut Self, &mut Scratch) -> T) -> T {
         let mut scratch = self.scratch.take().expect("a publish or a move never starts another; it adds an errand");
+        scratch.precedent.death = None;
         let outcome = work(self, &mut scratch);
         self.agenda.fuel -= scratch.routes.take_cost();
         self.scratch = Some(scratch);
         outcome
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn terms(&self, Message { envelope, note }: &Message) -> Terms {
         let (persistent, body_bytes) = (envelope.flags.has(Flags::PERSISTENT), envelope.body.len() as u64);
         let mut terms = Terms { persistent, body_bytes, ..Terms::default() };
@@ -83,7 +86,7 @@ impl Broker {
 
     /// Chooses the lanes. A message that `must_arrive` has no publisher to turn it back to, so it waits for room.
     /// The caller puts or moves it to the targets, and then calls [`Self::announce`].
-    #[inline]
+    #[inline(always)]
     pub(crate) fn plan(&mut self, routes: &[Route], terms: &Terms, must_arrive: bool, placement: &mut Placement) {
         placement.clear();
         for &route in routes {
@@ -101,7 +104,7 @@ impl Broker {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn plan_queue(&mut self, id: QueueId, terms: &Terms, must_arrive: bool, placement: &mut Placement) {
         // A transaction's routes may have outlived their queue.
         let Some(queue) = self.topology.queues.get(id) else { return };
@@ -128,7 +131,7 @@ impl Broker {
     }
 
     /// Plans for the back of the queue, whatever its limits. The message's TTL starts when it can be seen.
-    #[inline]
+    #[inline(always)]
     pub(super) fn plan_admission(&mut self, id: QueueId, terms: &Terms, placement: &mut Placement) {
         let queue = &mut self.topology.queues[id];
         let durable = queue.stores(terms.persistent);
@@ -145,7 +148,7 @@ impl Broker {
         placement.reached.push(id);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn level_lane(&mut self, id: QueueId, priority: u8) -> LaneId {
         let queue = &self.topology.queues[id];
         let (kind, level) = (queue.kind, queue.settings.level(queue.kind, priority));
@@ -158,19 +161,22 @@ impl Broker {
         lane
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn lane(&mut self, id: QueueId, role: Role) -> LaneId {
+        self.topology.queues[id].lanes.get(role).unwrap_or_else(|| self.add_lane(id, role))
+    }
+
+    #[cold]
+    fn add_lane(&mut self, id: QueueId, role: Role) -> LaneId {
         let queue = &mut self.topology.queues[id];
-        queue.lanes.get(role).unwrap_or_else(|| {
-            let lane = self.store.add_lane(role.lane_key(queue.key), queue.is_stored());
-            queue.lanes.set(role, lane);
-            self.topology.owners.insert(lane, Owner::Queue(id));
-            lane
-        })
+        let lane = self.store.add_lane(role.lane_key(queue.key), queue.is_stored());
+        queue.lanes.set(role, lane);
+        self.topology.owners.insert(lane, Owner::Queue(id));
+        lane
     }
 
     /// Offers a message that has just been placed to the consumers, before a TTL or a limit of zero can take it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn announce(&mut self, placement: &Placement) {
         for &(queue, place) in &placement.overflowed {
             self.store.take(place);

@@ -145,6 +145,12 @@ impl Lanes {
         store.front(lane)
     }
 
+    /// Whether [`Self::front`] will give all the ready messages of one lane, in order, before any other.
+    #[inline]
+    pub fn serves_whole_lanes(&self, kind: QueueKind) -> bool {
+        self.returned.is_empty() && (kind == QueueKind::Classic || self.get(Role::Level(1)).is_none())
+    }
+
     /// The next `count` messages that [`Self::front`] would give, found without reading any.
     pub fn upcoming(&self, store: &Store, kind: QueueKind, count: usize) -> Vec<Place> {
         let returned = self.returned.iter().copied().filter(|&place| store.is_ready(place));

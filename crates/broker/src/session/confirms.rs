@@ -36,7 +36,7 @@ impl Channel {
 }
 
 impl Sessions {
-    #[inline]
+    #[inline(always)]
     pub(super) fn confirm(&mut self, id: ChannelId, receipt: Receipt) {
         let channel = &mut self.channels[id];
         if receipt.position != Position::default() {

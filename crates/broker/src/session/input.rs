@@ -143,6 +143,9 @@ impl Broker {
                 }
             }
             used += frame.size();
+            if let (Kind::Body, Some((_, channel))) = (frame.kind, pass.channel.filter(|_| !is_closing)) {
+                used += self.publish_burst(channel, &bytes[used..]);
+            }
         }
         // Or a client could send its costly frames one at a time, and never wait.
         if self.agenda.fuel <= -FUEL && self.wants_input(id) && self.sessions.connections[id].caller().is_some() {
@@ -218,6 +221,13 @@ impl Broker {
     #[inline]
     fn check_turn(&mut self, id: ConnectionId, method: &Method) -> Result<(), Interrupt> {
         match method {
+            Method::BasicPublish { .. } => {
+                return match self.publish_stall(id) {
+                    None => Ok(()),
+                    Some(Stall::Alarm) => Err(self.sessions.block(id, self.watch.raised)),
+                    Some(stall) => Err(Interrupt::Stall(stall)),
+                };
+            }
             _ if self.agenda.fuel <= -FUEL => return Err(Interrupt::Stall(Stall::Turn)),
             Method::BasicAck { .. } | Method::BasicNack { .. } | Method::BasicReject { .. } => {
                 // For the move that it may cause, and the delivery that takes its place.
@@ -225,18 +235,23 @@ impl Broker {
                 return Ok(());
             }
             _ if !self.is_clear(id, Stall::Output) => return Err(Interrupt::Stall(Stall::Output)),
-            Method::BasicPublish { .. } if self.watch.raised.any() => {
-                return Err(self.sessions.block(id, self.watch.raised));
-            }
-            Method::BasicPublish { .. } if self.store.is_congested() && !self.may_overtake(id) => {
-                return Err(Interrupt::Stall(Stall::Congestion));
-            }
-            Method::BasicPublish { .. } => return Ok(()),
             _ => {}
         }
         self.await_errands(id)?;
         self.agenda.fuel -= 4;
         Ok(())
+    }
+
+    /// What a publish must wait for, if anything.
+    #[inline(always)]
+    pub(super) fn publish_stall(&self, id: ConnectionId) -> Option<Stall> {
+        match () {
+            () if self.agenda.fuel <= -FUEL => Some(Stall::Turn),
+            () if !self.sessions.takes_replies(id, &self.config) => Some(Stall::Output),
+            () if self.watch.raised.any() => Some(Stall::Alarm),
+            () if self.store.is_congested() && !self.may_overtake(id) => Some(Stall::Congestion),
+            () => None,
+        }
     }
 
     /// A client that publishes little does not wait for the disk to catch up with those that publish much.

@@ -1,6 +1,7 @@
 //! Clients: their connections, channels and consumers, and the methods that they send.
 
 mod blocked;
+mod burst;
 mod channel;
 mod confirms;
 mod connection;
@@ -56,7 +57,7 @@ pub struct Sessions {
     gated: Vec<ConnectionId>,
     /// The connections whose input waits, the longest first.
     stalled: VecDeque<ConnectionId>,
-    /// For a message of one body frame that is too large for its channel's own buffer.
+    /// For a message whose body is one frame, so that no channel needs a large buffer of its own.
     assembly: Vec<u8>,
     warnings: Warnings,
 }

@@ -21,7 +21,7 @@ pub fn append_properties(
     reply_address: Option<&Name>,
 ) -> Result<(), Error> {
     let published = Properties::parse(encoded)?;
-    let (mut stored, mut flags, mut bcc) = (published, 0, None);
+    let (mut flags, mut bcc) = (0, None);
     if published.delivery_mode == Some(PERSISTENT) {
         flags |= Flags::PERSISTENT;
     }
@@ -45,23 +45,24 @@ pub fn append_properties(
             flags |= Flags::TERMS;
         }
     }
-    let mut is_changed = false;
-    if let Some(expiration) = published.expiration {
-        let digits = plain_expiration(expiration)?;
-        (stored.expiration, is_changed) = (Some(digits), digits.len() != expiration.len());
-    }
-    if published.reply_to == Some(REPLY_TO) {
+    let expiration = published.expiration.map(plain_expiration).transpose()?;
+    let mut reply_to = published.reply_to;
+    let is_direct = reply_to == Some(REPLY_TO);
+    if is_direct {
         let address =
             reply_address.ok_or_else(|| refusal!(PreconditionFailed, "fast reply consumer does not exist"))?;
-        (stored.reply_to, is_changed) = (Some(&address[..]), true);
+        reply_to = Some(&address[..]);
     }
+    let stored = || Properties { expiration, reply_to, ..Properties::trusted(encoded) };
     match (bcc, published.headers) {
         (Some(keys), Some(headers)) => {
             flags |= Flags::BCC;
             envelope.put_long(keys.as_bytes());
-            stored.write_with_headers(envelope, |out| headers.copy_entries(out, |name| name != b"BCC"));
+            stored().write_with_headers(envelope, |out| headers.copy_entries(out, |name| name != b"BCC"));
         }
-        _ if is_changed => stored.write(envelope),
+        _ if is_direct || expiration.map(<[u8]>::len) != published.expiration.map(<[u8]>::len) => {
+            stored().write(envelope);
+        }
         _ => envelope.extend_from_slice(encoded),
     }
     envelope[0] = flags;

@@ -16,7 +16,6 @@ use crate::error::{Error, refusal};
 use crate::message::{Envelope, Message, Note};
 use crate::queue::{Placement, Scratch};
 use crate::topology::{Delays, Route};
-use crate::traffic::Routed;
 
 /// A message up to this size is assembled in a buffer that its channel keeps, and counts toward no limit.
 const SMALL_BYTES: usize = 2 << 10;
@@ -43,6 +42,11 @@ pub struct Incoming {
 }
 
 impl Incoming {
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.awaiting == Awaiting::Method
+    }
+
     #[inline]
     pub fn check_idle(&self, method: &Method) -> Result<(), Error> {
         match self.awaiting {
@@ -72,7 +76,7 @@ pub struct Published<'a> {
 }
 
 impl<'a> Published<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn message(self) -> Message<'a> {
         Message { envelope: Envelope::read(self.envelope, self.body_bytes), note: Note::default() }
     }
@@ -191,12 +195,25 @@ impl Broker {
             let bytes = transaction.add_publish(published, &scratch.routes.list, is_returned)?;
             return self.charge_unfinished(id, bytes);
         }
-        if is_returned {
-            self.send_return(id, &message);
-        }
-        let receipt = self.accept(published, &message, &scratch.routes.list, &mut scratch.placement);
-        self.sessions.confirm(id, receipt);
+        self.publish_routed(id, published, &message, is_returned, scratch);
         Ok(())
+    }
+
+    /// Outside a transaction, once the routes are in `scratch`.
+    #[inline(always)]
+    pub(super) fn publish_routed(
+        &mut self,
+        id: ChannelId,
+        published: Published,
+        message: &Message,
+        is_returned: bool,
+        scratch: &mut Scratch,
+    ) {
+        if is_returned {
+            self.send_return(id, message);
+        }
+        let receipt = self.accept(published, message, &scratch.routes.list, &mut scratch.placement);
+        self.sessions.confirm(id, receipt);
     }
 
     /// Leaves the routes in `scratch`. Returns whether there are any; with `look_ahead`, a delay counts as one only if
@@ -219,10 +236,7 @@ impl Broker {
         if routes.named_target {
             caller.may(Access::Write, caller.exchange(b""))?;
         }
-        self.topology.exchanges[exchange].routed.update(|Routed { publish_in, publish_out }| Routed {
-            publish_in: publish_in + 1,
-            publish_out: publish_out + routes.list.len() as u64,
-        });
+        self.topology.exchanges[exchange].count_routed(&routes.list);
         if !look_ahead || routes.list.is_empty() || !routes.list.iter().all(|route| matches!(route, Route::Delay(..))) {
             return Ok(!routes.list.is_empty());
         }
@@ -233,7 +247,7 @@ impl Broker {
     }
 
     /// Puts a routed message into its queues.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn accept(
         &mut self,
         published: Published,

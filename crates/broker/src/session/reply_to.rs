@@ -32,19 +32,25 @@ impl Sessions {
     pub fn send_replies(&mut self, routes: &[Route], message: &Message, config: &Config, now: Timestamp) -> bool {
         let mut any = false;
         for route in routes {
-            let &Route::Reply(id) = route else { continue };
-            let Some(connection) = self.channels.get(id).map(|channel| channel.connection) else { continue };
-            let (has_room, channel) = (self.takes_replies(connection, config), &mut self.channels[id]);
-            let Some(consumer) = channel.reply_consumer.as_ref().filter(|_| has_room) else { continue };
-            let (consumer, tag) = (consumer.tag.clone(), channel.next_delivery_tag());
-            channel.traffic.count_delivery(false, true, false);
-            let (exchange, key) = message.route();
-            self.send(id, Method::BasicDeliver { consumer: &consumer, tag, redelivered: false, exchange, key });
-            self.send_content(id, message);
-            self.recount(connection, now);
-            any = true;
+            if let &Route::Reply(id) = route {
+                any |= self.send_reply(id, message, config, now);
+            }
         }
         any
+    }
+
+    #[inline(never)]
+    fn send_reply(&mut self, id: ChannelId, message: &Message, config: &Config, now: Timestamp) -> bool {
+        let Some(connection) = self.channels.get(id).map(|channel| channel.connection) else { return false };
+        let (has_room, channel) = (self.takes_replies(connection, config), &mut self.channels[id]);
+        let Some(consumer) = channel.reply_consumer.as_ref().filter(|_| has_room) else { return false };
+        let (consumer, tag) = (consumer.tag.clone(), channel.next_delivery_tag());
+        channel.traffic.count_delivery(false, true, false);
+        let (exchange, key) = message.route();
+        self.send(id, Method::BasicDeliver { consumer: &consumer, tag, redelivered: false, exchange, key });
+        self.send_content(id, message);
+        self.recount(connection, now);
+        true
     }
 }
 

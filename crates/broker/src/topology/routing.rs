@@ -17,6 +17,7 @@ use crate::message::{DeathHeaders, Flags, Message};
 use crate::name::Shown;
 use crate::queue::QueueId;
 use crate::session::ChannelId;
+use crate::traffic::Routed;
 
 /// The steps that a message's own cost covers, and how many more count as another message.
 const FREE_STEPS: usize = 128;
@@ -45,6 +46,8 @@ pub struct Routes {
     pub list: Vec<Route>,
     /// Whether a delayed exchange was asked to go by `x-delay-target`.
     pub named_target: bool,
+    /// The exchange where it began, if any message with the same routing key and no `CC` or `BCC` would go the same way.
+    pub by_key_from: Option<ExchangeId>,
     number: u64,
     pending: Vec<ExchangeId>,
     frontier: Frontier,
@@ -82,6 +85,7 @@ impl Topology {
         routes.pending.clear();
         routes.headers.clear();
         routes.named_target = false;
+        routes.by_key_from = (!message.envelope.flags.has(Flags::COPIES)).then_some(start);
         routes.number += 1;
         routes.steps = Steps::default();
         let vhost = &self.vhosts[self.exchanges[start].vhost];
@@ -92,6 +96,9 @@ impl Topology {
             while let Some(id) = next.filter(|_| routes.steps.are_left()) {
                 let exchange = &self.exchanges[id];
                 let is_new = exchange.visited.replace(routes.number) != routes.number;
+                if exchange.delays || matches!(exchange.index, Index::Headers) {
+                    routes.by_key_from = None;
+                }
                 if is_new && id != start && (exchange.delays || message.envelope.flags.has(Flags::COPIES)) {
                     // Its headers are read again.
                     routes.steps.spend(message.envelope.properties.len() / 4);
@@ -112,6 +119,16 @@ impl Topology {
             routes.list.dedup();
         }
         Ok(())
+    }
+}
+
+impl Exchange {
+    #[inline]
+    pub fn count_routed(&self, routes: &[Route]) {
+        self.routed.update(|Routed { publish_in, publish_out }| Routed {
+            publish_in: publish_in + 1,
+            publish_out: publish_out + routes.len() as u64,
+        });
     }
 }
 

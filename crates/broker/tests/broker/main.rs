@@ -14,6 +14,7 @@ mod limits;
 mod redelivery;
 mod rig;
 mod room;
+mod runs;
 mod scheduled;
 mod simulation;
 mod totals;
