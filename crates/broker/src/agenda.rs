@@ -16,9 +16,9 @@ pub const FUEL: i64 = 2048;
 pub const INPUT_FUEL: i64 = 32;
 /// The work that one queue or exchange may do before the next has its turn.
 pub const SLICE: i64 = 256;
-/// The moves that each queue or exchange may still make once the disk is behind. A flood soon uses them up, and those
-/// with little to move stay on time.
-const OVERTAKES: u16 = 2048;
+/// The work that each queue or exchange may still do once the disk is behind. A flood soon uses it up, and leaves the
+/// rest of the store's headroom to those with little to move or publish.
+const OVERTAKING_FUEL: i64 = 1024;
 
 /// What handling a message of this size counts as.
 #[inline]
@@ -75,6 +75,8 @@ pub struct Agenda {
     /// Whether any was parked when not even a removal could be recorded. The others must not be woken for that, or
     /// on a full disk they would read their due messages over and over, each pushing out those of the next.
     awaits_room_to_remove: bool,
+    /// Only while an owner is served that has some of its [`OVERTAKING_FUEL`] left.
+    is_overtaking_allowed: bool,
     errands: VecDeque<Errand>,
     /// Whether the first errand waits for a read.
     errand_is_loading: bool,
@@ -88,8 +90,8 @@ pub struct Agenda {
 pub struct Listing {
     scheduled: bool,
     parked: bool,
-    /// Since it was last served with the disk not behind.
-    overtakes: u16,
+    /// The fuel of its latest slices, for as long as each began with the disk behind.
+    overtaken: i64,
 }
 
 impl Agenda {
@@ -170,12 +172,10 @@ impl Broker {
         self.store.is_behind() && !(self.store.has_room_to_remove() && goes_nowhere())
     }
 
-    /// Whether one more move may be made although the disk is behind.
+    /// Whether the slice that is being served may make a move although the disk is behind.
     #[cold]
-    pub(crate) fn overtake(&mut self, owner: Owner) -> bool {
-        let has_headroom = self.store.has_headroom();
-        let listing = self.listing(owner).filter(|(_, listing)| has_headroom && listing.overtakes < OVERTAKES);
-        listing.map(|(_, listing)| listing.overtakes += 1).is_some()
+    pub(crate) fn slice_may_overtake(&self) -> bool {
+        self.agenda.is_overtaking_allowed && self.store.has_headroom()
     }
 
     fn errand_must_wait(&self, errand: Errand) -> bool {
@@ -211,18 +211,18 @@ impl Broker {
 
     fn serve(&mut self, owner: Owner) {
         self.agenda.fuel -= 1;
-        let is_behind = self.store.is_behind();
-        let Some((_, listing)) = self.listing(owner) else { return };
+        let (fuel, was_behind) = (self.agenda.fuel, self.store.is_behind());
+        let Some((agenda, listing)) = self.listing(owner) else { return };
         listing.scheduled = false;
-        if !is_behind {
-            listing.overtakes = 0;
-        }
+        agenda.is_overtaking_allowed = !was_behind || listing.overtaken < OVERTAKING_FUEL;
         let slice = match owner {
             Owner::Queue(id) => self.serve_queue(id),
             Owner::Exchange(id) => self.release_due(id),
         };
         self.agenda.awaits_room_to_remove |= slice == Slice::DiskIsBehind && !self.store.has_room_to_remove();
+        self.agenda.is_overtaking_allowed = false;
         let Some((agenda, listing)) = self.listing(owner) else { return };
+        listing.overtaken = if was_behind { listing.overtaken + fuel - agenda.fuel } else { 0 };
         match slice {
             Slice::More => agenda.schedule(owner, listing),
             Slice::DiskIsBehind if !listing.parked => {

@@ -71,7 +71,7 @@ impl Broker {
             if let Some(cause) = unrouted {
                 broker.report_unrouted(id, cause);
             }
-            scratch.precedent.death = death.filter(|_| scratch.routes.by_key_from.is_some());
+            scratch.precedent.death = death.filter(|_| unrouted.is_none() && scratch.routes.by_key_from.is_some());
             broker.forward(vhost, place, unrouted, scratch);
         });
     }

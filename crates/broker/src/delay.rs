@@ -42,7 +42,7 @@ impl Broker {
         let Some(lane) = self.topology.exchanges[id].delayed else { return Slice::Done };
         let floor = self.agenda.fuel - SLICE;
         while self.agenda.fuel > floor {
-            if self.store.is_behind() && !self.overtake(Owner::Exchange(id)) {
+            if self.store.is_behind() && !self.slice_may_overtake() {
                 return Slice::DiskIsBehind;
             }
             let Next::At(place) = self.store.due(lane, self.clock.now) else { return Slice::Done };

@@ -52,7 +52,7 @@ impl Broker {
                 return if flow == Flow::Paused { Slice::More } else { Slice::Done };
             };
             let is_death = matches!(chore, Chore::Expire(_) | Chore::DropHead(_));
-            if self.store.is_behind() && (!is_death || self.death_must_wait(id)) && !self.overtake(Owner::Queue(id)) {
+            if self.store.is_behind() && (!is_death || self.death_must_wait(id)) && !self.slice_may_overtake() {
                 return if flow == Flow::Paused { Slice::More } else { Slice::DiskIsBehind };
             }
             self.do_chore(id, chore);

@@ -65,6 +65,7 @@ impl Broker {
         }
         let address = self.tokens.name("amq.rabbitmq.reply-to.");
         self.topology.vhosts[channel.caller.vhost].reply_addresses.insert(address.clone(), id);
+        self.topology.changes += 1;
         channel.reply_consumer = Some(ReplyConsumer { tag: tag.clone(), address });
         Ok(())
     }
@@ -73,6 +74,7 @@ impl Broker {
         let channel = &mut self.sessions.channels[id];
         if let Some(consumer) = channel.reply_consumer.take() {
             self.topology.vhosts[channel.caller.vhost].reply_addresses.remove(&consumer.address);
+            self.topology.changes += 1;
         }
     }
 

@@ -70,9 +70,11 @@ fn congest(world: &mut World) {
 fn a_few_ttls_and_delays_are_on_time_while_the_disk_is_behind_but_a_mass_expiry_waits() {
     let mut world = World::with_jobs(arguments());
     world.declare_later();
-    world.declare("mass", arguments().ttl(SECOND).dead_letters_to("dead"));
+    // The letters wait for room, so each body goes into the journal.
+    world.declare("full", arguments().max_length(1, "reject-publish"));
+    world.declare("mass", arguments().ttl(SECOND).dead_letters_to("full"));
     world.declare("few", arguments().ttl(2 * SECOND).dead_letters_to("due"));
-    world.publish_many("", "mass", MANY, message("one of many"));
+    world.publish_many("", "mass", 3000, message([0; 4000]).transient());
     world.publish("few", message("expires"));
     world.schedule(message("delayed").delay(3 * SECOND));
     congest(&mut world);
@@ -80,11 +82,11 @@ fn a_few_ttls_and_delays_are_on_time_while_the_disk_is_behind_but_a_mass_expiry_
     world.advance(SECOND);
     world.expect_arrival("due", SECOND);
     world.expect_arrival("due", SECOND);
-    assert!(world.depth("dead").ready < MANY as u64 / 10);
+    assert!(world.depth("mass").ready > 2500);
 
     world.machine.disk_is_stuck = false;
     world.machine.rest().unwrap();
-    assert_eq!(world.depth("dead").ready, MANY as u64);
+    assert_eq!(world.depth("full").total(), 3000);
 }
 
 /// A client that is busy because of one large read, and whose small publish to "dead" waits for the disk.
