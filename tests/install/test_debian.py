@@ -89,7 +89,7 @@ def test_the_service_tells_systemd_that_it_is_ready_and_commands_find_it(tree, t
     _, *arguments = shlex.split(unit["Service"]["ExecStart"])
 
     def restante(*words):
-        return output(*installed, *words, env=user, cwd=tmp_path)
+        return output(*installed, *words, env=user, cwd=tmp_path, stderr=subprocess.PIPE)
 
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(str(tmp_path / "notify"))
@@ -104,6 +104,9 @@ def test_the_service_tells_systemd_that_it_is_ready_and_commands_find_it(tree, t
                 service.terminate()
     assert service.returncode == 0
     assert restante("verify").startswith("Sound")
+    with pytest.raises(subprocess.CalledProcessError) as refusal:
+        restante("status")
+    assert "systemctl start restante" in refusal.value.stderr
     assert (tmp_path / "state/restante/broker").is_dir()
     assert not (tmp_path / "home").exists()
 

@@ -42,6 +42,9 @@ impl Stopped {
         let Some(path) = config::data_directory(&global.places)? else {
             bail!(Usage("there is no home directory to look in; name the data directory with --data".into()))
         };
+        if let (Ok(false), Some(advice)) = (path.try_exists(), global.places.advice_on_service()) {
+            bail!("{} does not exist; {advice}", path.display());
+        }
         let mut stopped = match Self::lock(&path) {
             Err(error) if matches!(error.downcast_ref(), Some(StoreError::Locked { .. })) => return Ok(None),
             stopped => stopped?,

@@ -25,12 +25,18 @@ impl Places {
         if is_meant { Self { data: None, config: Some(FILE.into()) } } else { self }
     }
 
-    /// For a user who has named no place, and is kept out of the service's.
+    /// What to do where nothing is found here, if the service is meant or may be.
     pub fn advice_on_service(&self) -> Option<&'static str> {
-        let is_closed = File::open(FILE).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
-        (is_closed && self.data.is_none() && self.config.is_none()).then_some(
-            "to reach this machine's service, use sudo, or sign in with --url http://user:password@host:port",
-        )
+        let is_closed = || File::open(FILE).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+        match (&self.data, &self.config) {
+            (None, Some(file)) if file == Path::new(FILE) => {
+                Some("start the service with `systemctl start restante`, or see why it ended: `journalctl -u restante`")
+            }
+            (None, None) if is_closed() => {
+                Some("to reach this machine's service, use sudo, or sign in with --url http://user:password@host:port")
+            }
+            _ => None,
+        }
     }
 }
 
