@@ -11,7 +11,7 @@ const MOVE: u8 = 4;
 const REMOVE: u8 = 5;
 const CLEAR: u8 = 6;
 const DROP: u8 = 7;
-const COUNT: u8 = 8;
+const TALLY: u8 = 8;
 
 /// Lanes are named by their keys.
 #[derive(Clone, Copy, Debug)]
@@ -49,7 +49,7 @@ pub enum Record<'a> {
     Drop {
         lane: u64,
     },
-    Count {
+    Tally {
         lane: u64,
         seq: u64,
         count: u32,
@@ -80,7 +80,7 @@ impl<'a> Record<'a> {
             Self::Remove { lane, seq, size, weight } => numbers(out, REMOVE, [lane, seq, size.into(), weight.into()]),
             Self::Clear { lane, from, to } => numbers(out, CLEAR, [lane, from, to]),
             Self::Drop { lane } => numbers(out, DROP, [lane]),
-            Self::Count { lane, seq, count } => numbers(out, COUNT, [lane, seq, count.into()]),
+            Self::Tally { lane, seq, count } => numbers(out, TALLY, [lane, seq, count.into()]),
         }
     }
 
@@ -95,7 +95,7 @@ impl<'a> Record<'a> {
             }
             CLEAR => Self::Clear { lane: from.number()?, from: from.number()?, to: from.number()? },
             DROP => Self::Drop { lane: from.number()? },
-            COUNT => Self::Count { lane: from.number()?, seq: from.number()?, count: from.narrow()? },
+            TALLY => Self::Tally { lane: from.number()?, seq: from.number()?, count: from.narrow()? },
             _ => return Err(Malformed),
         })
     }

@@ -180,7 +180,7 @@ impl Recovery {
                 }
                 Record::Clear { lane, from, to } => self.clear(lane, from, to)?,
                 Record::Drop { lane } => self.drop_lane(lane),
-                Record::Count { lane, seq, count } => {
+                Record::Tally { lane, seq, count } => {
                     let (id, spot) = self.find(lane, seq)?;
                     self.store.lanes[id].set_tally(spot, count);
                 }

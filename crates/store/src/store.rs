@@ -367,7 +367,7 @@ impl Store {
         let lane = &mut self.lanes[place.lane];
         lane.set_tally(spot, count);
         if lane.chunks[spot.chunk].states.is_durable(spot.index) {
-            self.journal.append(Record::Count { lane: lane.key, seq: place.seq, count });
+            self.journal.append(Record::Tally { lane: lane.key, seq: place.seq, count });
         }
     }
 

@@ -10,7 +10,7 @@ use crate::agenda::{Action, Errand, Owner};
 use crate::broker::Broker;
 use crate::catalog::Role;
 use crate::dead_letter::Precedent;
-use crate::message::{Flags, Message, Reason};
+use crate::message::{Flags, Message, Reason, expiration_ms};
 use crate::topology::{Route, Routes};
 
 #[derive(Default)]
@@ -73,8 +73,7 @@ impl Broker {
             terms.priority = properties.priority.unwrap_or(0);
             // A dead letter has had its time.
             if !note.has_died() {
-                let digits = properties.expiration.map(|digits| digits.iter().map(|digit| u64::from(digit - b'0')));
-                terms.ttl_ms = digits.map(|digits| digits.fold(0, |number, digit| number * 10 + digit));
+                terms.ttl_ms = properties.expiration.and_then(expiration_ms);
                 let time = properties.headers.and_then(|headers| headers.get(DELIVERY_TIME_HEADER));
                 let time =
                     time.and_then(|time| delivery_time_micros(time).ok()).map(|micros| self.clock.at_wall(micros));

@@ -2,7 +2,7 @@
 
 use restante_amqp::{Method, frame};
 
-use super::input::{Interrupt, Stall};
+use super::stall::{Interrupt, Stall};
 use super::{Connection, ConnectionId, Sessions};
 use crate::alarms::Alarms;
 

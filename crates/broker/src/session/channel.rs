@@ -7,10 +7,10 @@ use restante_store::Timestamp;
 
 use super::ConnectionId;
 use super::confirms::Confirms;
-use super::input::Interrupt;
 use super::publish::Incoming;
 use super::reply_to::ReplyConsumer;
 use super::settle::Outcome;
+use super::stall::Interrupt;
 use super::transaction::Transaction;
 use super::unacked::{Delivery, Unacked};
 use crate::accounts::Caller;

@@ -6,9 +6,9 @@ use std::rc::Rc;
 use restante_amqp::{Method, ReplyCode, TableBuf, Value, frame};
 use restante_store::{Position, Timestamp};
 
-use super::input::Stall;
 use super::output::Output;
 use super::room::Share;
+use super::stall::Stall;
 use super::{ChannelId, Peer, Sessions, Tls};
 use crate::accounts::Caller;
 use crate::broker::Broker;

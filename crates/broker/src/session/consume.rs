@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use restante_amqp::{Method, Table, Value};
 
-use super::input::{Interrupt, Stall};
 use super::reply_to::REPLY_TO;
+use super::stall::{Interrupt, Stall};
 use super::{ChannelId, Sessions};
 use crate::accounts::{Access, Caller};
 use crate::agenda::{Owner, walk_cost};

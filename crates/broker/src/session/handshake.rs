@@ -7,7 +7,7 @@ use restante_amqp::{Method, Table, TableBuf, Value};
 
 use super::ConnectionId;
 use super::connection::Phase;
-use super::input::Interrupt;
+use super::stall::Interrupt;
 use crate::accounts::Caller;
 use crate::broker::Broker;
 use crate::config::limits;

@@ -18,6 +18,7 @@ mod reply_to;
 mod returns;
 mod room;
 mod settle;
+mod stall;
 mod transaction;
 mod unacked;
 mod warnings;

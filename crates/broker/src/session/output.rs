@@ -101,6 +101,12 @@ impl Broker {
         self.sessions.outbox.list(id, &mut self.sessions.connections[id].output);
     }
 
+    /// Notes that the connection's next answer must wait for `position`.
+    pub(super) fn owe_sync(&mut self, id: ConnectionId, position: Position) {
+        let unsynced = &mut self.sessions.connections[id].unsynced;
+        *unsynced = position.max(*unsynced);
+    }
+
     /// What may be written to the socket now.
     pub fn output(&self, id: ConnectionId) -> &[u8] {
         let output = &self.sessions.connections[id].output;

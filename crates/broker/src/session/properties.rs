@@ -9,7 +9,7 @@ use super::reply_to::REPLY_TO;
 use crate::accounts::Caller;
 use crate::config::limits;
 use crate::error::{Error, refusal};
-use crate::message::Flags;
+use crate::message::{Flags, expiration_ms};
 use crate::name::{Name, Shown};
 
 /// Checks a message's properties, and appends them to its envelope as they are to be stored.
@@ -87,10 +87,7 @@ fn copy_keys<'a>(name: &[u8], value: Value<'a>) -> Result<Array<'a>, Error> {
 /// The digits of an expiration, without a plus sign or leading zeros.
 fn plain_expiration(expiration: &[u8]) -> Result<&[u8], Error> {
     let digits = expiration.strip_prefix(b"+").unwrap_or(expiration);
-    let millis = digits.iter().try_fold(0u64, |number, digit| {
-        Some(number * 10 + u64::from(char::from(*digit).to_digit(10)?)).filter(|number| *number <= limits::TTL_MS)
-    });
-    if millis.is_none() || digits.is_empty() {
+    if digits.is_empty() || expiration_ms(digits).is_none_or(|millis| millis > limits::TTL_MS) {
         return Err(refusal!(
             PreconditionFailed,
             "invalid expiration '{}': expected whole milliseconds from 0 to {}",

@@ -6,8 +6,8 @@ use restante_store::Position;
 
 use super::ChannelId;
 use super::channel::Mode;
-use super::input::Interrupt;
 use super::properties::append_properties;
+use super::stall::Interrupt;
 use crate::accounts::{Access, Caller};
 use crate::agenda::cost;
 use crate::broker::Broker;

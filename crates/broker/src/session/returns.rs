@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::input::{Interrupt, Stall};
 use super::settle::{Outcome, SETTLEMENTS_PER_FUEL};
+use super::stall::{Interrupt, Stall};
 use super::unacked::Unacked;
 use super::{ChannelId, ConnectionId};
 use crate::broker::Broker;

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use restante_store::Timestamp;
 
 use super::connection::Phase;
-use super::input::{Interrupt, Stall};
+use super::stall::{Interrupt, Stall};
 use super::{ChannelId, Connection, ConnectionId, Sessions};
 use crate::agenda::Owner;
 use crate::broker::Broker;

@@ -3,7 +3,7 @@
 use restante_store::{Place, Timestamp};
 
 use super::channel::Mode;
-use super::input::{Interrupt, Stall};
+use super::stall::{Interrupt, Stall};
 use super::unacked::Delivery;
 use super::{ChannelId, ConnectionId};
 use crate::agenda::{Action, Errand, FUEL};

@@ -3,9 +3,9 @@
 use restante_amqp::Method;
 
 use super::channel::Mode;
-use super::input::{Interrupt, Stall};
 use super::publish::Published;
 use super::settle::{Outcome, SETTLEMENTS_PER_FUEL};
+use super::stall::{Interrupt, Stall};
 use super::unacked::Delivery;
 use super::{Channel, ChannelId};
 use crate::agenda::cost;

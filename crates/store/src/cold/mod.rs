@@ -5,5 +5,3 @@ mod writer;
 
 pub use reader::{ColdReader, read_directory, read_entries};
 pub use writer::ColdWriter;
-
-pub use crate::error::fitted;

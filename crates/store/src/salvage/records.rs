@@ -74,8 +74,8 @@ impl Salvage {
                 self.lost.remove(&lane);
                 self.report.lanes.remove(&lane);
             }
-            Record::Count { lane, seq, .. } if self.lost.get(&lane).is_some_and(|lost| lost.contains(seq)) => {}
-            Record::Count { lane, seq, count } => {
+            Record::Tally { lane, seq, .. } if self.lost.get(&lane).is_some_and(|lost| lost.contains(seq)) => {}
+            Record::Tally { lane, seq, count } => {
                 let (id, spot) = self.recovery.find(lane, seq)?;
                 self.recovery.store.lanes[id].set_tally(spot, count);
             }
@@ -178,7 +178,7 @@ impl Salvage {
                 }
                 Record::Clear { lane, from, to } => self.glimpse_clear(lane, from..to),
                 Record::Drop { lane } => self.glimpse_clear(lane, 0..u64::MAX),
-                Record::Put { .. } | Record::Undefine { .. } | Record::Count { .. } => {}
+                Record::Put { .. } | Record::Undefine { .. } | Record::Tally { .. } => {}
             }
             for &Destination { lane, seq, .. } in &reader.destinations {
                 self.lost.entry(lane).or_default().insert(seq);

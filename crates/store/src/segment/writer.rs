@@ -1,65 +1,22 @@
-//! The journal's files: checksummed batches, each synced before the next is written.
+//! The worker that writes and syncs the journal.
 
 use std::collections::VecDeque;
 
-use crate::codec::{Decoder, Malformed};
-use crate::cold::fitted;
+use super::{BATCH_HEADER_BYTES, PAGE, SegmentId};
 use crate::disk::reserve::Purpose;
 use crate::disk::{OpenFile, Volume};
-use crate::error::StoreError;
-use crate::format::{Kind, NEW_SEGMENT, PREAMBLE_BYTES};
+use crate::error::{StoreError, fitted};
+use crate::format::{Kind, NEW_SEGMENT};
 use crate::io::{Completion, Done, JournalRequest, JournalWork};
 use crate::journal::Position;
 use crate::space::JournalWait;
 
-/// Batches start on page boundaries, so that writing one never puts an earlier one at risk.
-pub const PAGE: usize = 4096;
-const SEGMENT_HEADER_BYTES: usize = PREAMBLE_BYTES + 28;
-pub const BATCH_HEADER_BYTES: usize = 12;
 /// A sync that lengthens the file must write its metadata too, so a small batch lengthens it by this much at once.
 const GROWTH: usize = 64 * PAGE;
 /// A batch takes no further turn at this size. A larger one saves no time, and its buffer would be freed and made again.
 const FULL_BATCH_BYTES: usize = 2 << 20;
 const KEPT_BUFFER_BYTES: usize = 4 * FULL_BATCH_BYTES;
 
-/// What a batch's checksum is bound to, so that neither the bytes left in a reused file nor a message body can pass
-/// for a batch.
-#[derive(Clone, Copy)]
-pub struct SegmentId {
-    pub store: u64,
-    pub number: u64,
-}
-
-impl SegmentId {
-    fn header(self, previous_end: u64) -> Vec<u8> {
-        let mut header = Kind::Journal.preamble();
-        header.extend([self.store, self.number, previous_end].into_iter().flat_map(u64::to_le_bytes));
-        header.extend(crc32fast::hash(&header).to_le_bytes());
-        header
-    }
-
-    fn batch_header(self, offset: u64, length: u32, records_crc: u32) -> [u8; BATCH_HEADER_BYTES] {
-        let mut header = [0; BATCH_HEADER_BYTES];
-        header[..4].copy_from_slice(&length.to_le_bytes());
-        header[4..8].copy_from_slice(&records_crc.to_le_bytes());
-        let mut crc = crc32fast::Hasher::new();
-        for number in [self.store, self.number, offset] {
-            crc.update(&number.to_le_bytes());
-        }
-        crc.update(&header[..8]);
-        header[8..].copy_from_slice(&crc.finalize().to_le_bytes());
-        header
-    }
-
-    /// The length and checksum of the records, if `bytes` start with a batch that was written at `offset`.
-    fn parse_batch_header(self, offset: u64, bytes: &[u8]) -> Option<(u32, u32)> {
-        let mut fields = Decoder(bytes);
-        let (length, crc) = (u32::from_le_bytes(fields.array().ok()?), u32::from_le_bytes(fields.array().ok()?));
-        (length > 0 && bytes.starts_with(&self.batch_header(offset, length, crc))).then_some((length, crc))
-    }
-}
-
-/// Writes and syncs the journal.
 pub struct JournalWriter {
     volume: Volume,
     id: SegmentId,
@@ -239,69 +196,4 @@ fn retire(volume: &Volume, older: &mut Vec<u64>, spare: &mut Option<u64>, below:
         }
     }
     Ok(())
-}
-
-/// Reads one segment's batches, at start-up.
-pub struct SegmentReader {
-    id: SegmentId,
-    pub file: OpenFile,
-    pub size: u64,
-    /// Where the segment before this one ended, when this one was started.
-    pub previous_end: u64,
-    /// Where the next batch starts.
-    pub offset: u64,
-    /// Whether a batch was begun there, and is not whole.
-    pub is_torn: bool,
-}
-
-impl SegmentReader {
-    pub fn open(volume: &Volume, id: SegmentId) -> Result<Self, StoreError> {
-        let name = Kind::Journal.file_name(id.number);
-        let file = volume.open(&name)?;
-        let header = file.read(0, SEGMENT_HEADER_BYTES)?;
-        let mut fields = Decoder(Kind::Journal.check_preamble(volume, &name, &header)?);
-        let previous_end = fields.array::<16>().and_then(|_| fields.array()).map(u64::from_le_bytes);
-        match previous_end {
-            Ok(previous_end) if header == id.header(previous_end) => {
-                Ok(Self { id, size: file.size()?, file, previous_end, offset: PAGE as u64, is_torn: false })
-            }
-            Ok(_) | Err(Malformed) => Err(file.damaged(0, "its header is wrong, or is that of another store")),
-        }
-    }
-
-    /// For a segment whose header is damaged. Each batch still proves where it belongs.
-    pub fn without_header(file: OpenFile, id: SegmentId) -> Result<Self, StoreError> {
-        Ok(Self { id, size: file.size()?, file, previous_end: 0, offset: PAGE as u64, is_torn: false })
-    }
-
-    /// The next batch's records, or `None` at the first place that holds no whole batch.
-    pub fn next_batch(&mut self) -> Result<Option<Vec<u8>>, StoreError> {
-        let start = self.offset + BATCH_HEADER_BYTES as u64;
-        if start > self.size {
-            return Ok(None);
-        }
-        let header = self.file.read(self.offset, BATCH_HEADER_BYTES)?;
-        let Some((length, crc)) = self.id.parse_batch_header(self.offset, &header) else { return Ok(None) };
-        let end = start + u64::from(length);
-        let records = if end <= self.size { self.file.read(start, length as usize)? } else { Vec::new() };
-        if records.is_empty() || crc32fast::hash(&records) != crc {
-            self.is_torn = true;
-            return Ok(None);
-        }
-        self.offset = end.next_multiple_of(PAGE as u64);
-        Ok(Some(records))
-    }
-
-    /// Whether a batch was begun after the one at `offset`. If so, that one had been synced: it is not a torn tail.
-    pub fn has_later_batch(&self) -> Result<bool, StoreError> {
-        const STEP: usize = 256 * PAGE;
-        for start in (self.offset + PAGE as u64..self.size).step_by(STEP) {
-            let bytes = self.file.read(start, STEP.min((self.size - start) as usize))?;
-            let mut pages = (start..).step_by(PAGE).zip(bytes.chunks(PAGE));
-            if pages.any(|(offset, page)| self.id.parse_batch_header(offset, page).is_some()) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
 }
