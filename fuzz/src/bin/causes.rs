@@ -7,7 +7,7 @@
 
 // The whole desk would take many minutes to build. What the module needs of it is stood in for below.
 #[path = "../../../crates/desk/src/cause/mod.rs"]
-#[allow(dead_code, reason = "the rest of the desk uses more of it")]
+#[allow(dead_code, unused_imports, reason = "the rest of the desk uses more of it")]
 mod cause;
 #[path = "../../../crates/desk/tests/letters/samples.rs"]
 #[allow(dead_code, reason = "the desk's tests use more of it")]
@@ -18,7 +18,7 @@ use restante_amqp::wire::Put;
 use restante_amqp::{Message, Properties, Table, Value};
 use restante_fuzz::{SEPARATOR, parts, within_memory, write_seeds};
 
-mod topology {
+mod own {
     pub const DEAD_LETTERS: &str = "restante.dead-letters";
     pub const RETURN_EXCHANGE: &str = "restante.return";
     pub const UNROUTED_QUEUE: &str = "amq.restante.unrouted";
