@@ -27,8 +27,10 @@ from pamqp.body import ContentBody
 from pamqp.commands import Basic, Exchange, Queue
 from pamqp.header import ContentHeader
 
-from desk import Address, Client, Restante, report, wait_until
+from client import Address, Client
+from figures import report, wait_until
 from process import ENVIRONMENT, Peak, cpu_seconds
+from restante import Restante
 from scheduled import held
 
 HOUR_MS, DAY_MS = 3_600_000, 86_400_000

@@ -11,13 +11,10 @@ has the last message, and release from that instant until a consumer has. Then 1
 of 1 to 3 s. Their lateness includes the way in, and the table is weighed as they go. Every message must arrive once.
 """
 
-import argparse
 import contextlib
 import json
 import os
 import random
-import re
-import socket
 import statistics
 import subprocess
 import tempfile
@@ -26,40 +23,32 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from pamqp import frame
-from pamqp.body import ContentBody
-from pamqp.commands import Basic, Channel, Confirm, Exchange, Queue
-from pamqp.header import ContentHeader
+from pamqp.commands import Basic, Confirm, Exchange, Queue
 
-from desk import Address, Client, Restante, report, vhost_on_rabbitmq, wait_until
+from api import vhost_on_rabbitmq
+from client import Address, Client
+from compare import build
+from figures import ROOT, options, report, spread, wait_until
+from lateness import QUEUE, Stamped, lateness_ms
 from process import heap_mb
+from restante import Restante
 
-ROOT = Path(__file__).resolve().parents[1]
 POSTGRES_SETTINGS = "shared_buffers = 512MB\nmax_wal_size = 4GB"
-BODY_BYTES = 256
 WINDOW = 1000
 STEADY_RATE = 1000
 YEAR_MS = 365 * 86_400_000
-#: What stands in a message's frames for its number, its header's value and its due time in microseconds.
-NUMBER, VALUE, DUE = b"N" * 10, b"V" * 14, b"D" * 16
-STAMP = re.compile(rb"<(\d{10}) (\d{16})>")
 
 
 class Publisher:
     def __init__(self, address: Address) -> None:
         self.client, self.sent, self.confirmed = Client(address), 0, 0
-        self.client.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.client.call(Confirm.Select())
 
     def send(self, header: str, messages: Iterable[tuple[int, float]]) -> None:
         """Each is its header's value, and its due time."""
-        body = (b"<%s %s>" % (NUMBER, DUE)).ljust(BODY_BYTES, b".")
-        properties = Basic.Properties(delivery_mode=2, message_id=NUMBER.decode(), headers={header: VALUE.decode()})
-        parts = Basic.Publish(0, "shop.delayed", "due"), ContentHeader(0, BODY_BYTES, properties), ContentBody(body)
-        template, frames = b"".join(frame.marshal(part, 1) for part in parts), []
+        stamped, frames = Stamped("shop.delayed", header), []
         for value, due in messages:
-            numbered = template.replace(NUMBER, b"%010d" % self.sent)
-            frames.append(numbered.replace(VALUE, b"%014d" % value).replace(DUE, b"%016d" % (due * 1e6)))
+            frames.append(stamped.frames(self.sent, value, due))
             self.sent += 1
             if len(frames) == WINDOW // 4:
                 self.write(frames)
@@ -67,45 +56,15 @@ class Publisher:
 
     def write(self, frames: list[bytes]) -> None:
         self.await_confirms(self.sent - WINDOW)
-        self.client.socket.sendall(b"".join(frames))
+        self.client.send(*frames)
         frames.clear()
 
     def await_confirms(self, count: int) -> None:
         while self.confirmed < count:
-            head = self.client.answers.read(7)
-            answer = frame.unmarshal(head + self.client.answers.read(int.from_bytes(head[3:]) + 1))[2]
+            answer = self.client.receive()
             if not isinstance(answer, Basic.Ack):
                 raise SystemExit(f"RabbitMQ did not confirm: {answer}")
             self.confirmed = answer.delivery_tag
-
-
-def consume(address: Address, count: int) -> list[float]:
-    """Returns how late each message was, in seconds."""
-    lateness: dict[bytes, float] = {}
-    client, unread = Client(address), b""
-    with client.socket, client.answers:
-        client.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        client.call(Basic.Qos(prefetch_count=WINDOW))
-        client.socket.sendall(frame.marshal(Basic.Consume(queue="due"), 1))
-        # Looking for the stamps costs a small part of what parsing the frames would.
-        while len(lateness) < count:
-            received, now = client.socket.recv(1 << 20), time.time()
-            if not received:
-                raise SystemExit("RabbitMQ closed the consumer's connection")
-            unread += received
-            stamps = list(STAMP.finditer(unread))
-            for stamp in stamps:
-                if stamp[1] in lateness:
-                    raise SystemExit("a message came twice")
-                lateness[stamp[1]] = now - int(stamp[2]) / 1e6
-            if stamps:
-                unread = unread[stamps[-1].end() :]
-                client.socket.sendall(frame.marshal(Basic.Ack(len(lateness), multiple=True), 1))
-        # Its answer shows that the acknowledgements have been read.
-        client.socket.sendall(frame.marshal(Channel.Close(200, "done", 0, 0), 1))
-        while frame.marshal(Channel.CloseOk(), 1) not in unread and (received := client.socket.recv(1 << 20)):
-            unread += received
-    return list(lateness.values())
 
 
 class Postgres:
@@ -130,7 +89,7 @@ class Postgres:
         return self.number("pg_total_relation_size('restante.scheduled')") / 1e6
 
 
-def cpu_seconds(pids: Iterable[int]) -> float:
+def family_cpu_seconds(pids: Iterable[int]) -> float:
     """With that of their children that have ended."""
     ticks = 0
     for pid in pids:
@@ -145,16 +104,16 @@ class Bench:
         self.rabbitmq_pid = int(subprocess.check_output([ROOT / "scripts/rabbitmq", "pid", str(address.port)]))
         self.publisher = Publisher(address)
         self.publisher.client.call(Exchange.Declare(exchange="shop", durable=True))
-        self.publisher.client.call(Queue.Declare(queue="due", durable=True, arguments={"x-queue-type": "quorum"}))
-        self.publisher.client.call(Queue.Bind(queue="due", exchange="shop", routing_key="due"))
+        self.publisher.client.call(Queue.Declare(queue=QUEUE, durable=True, arguments={"x-queue-type": "quorum"}))
+        self.publisher.client.call(Queue.Bind(queue=QUEUE, exchange="shop", routing_key=QUEUE))
         desk.rows("delay", "enable", "shop")
 
     def costs(self) -> dict[str, float]:
         """So far."""
         return {
-            "desk_cpu_s": cpu_seconds([self.desk.pid]),
-            "postgres_cpu_s": cpu_seconds(map(int, self.postgres.script("pids").split())),
-            "rabbitmq_cpu_s": cpu_seconds([self.rabbitmq_pid]),
+            "desk_cpu_s": family_cpu_seconds([self.desk.pid]),
+            "postgres_cpu_s": family_cpu_seconds(map(int, self.postgres.script("pids").split())),
+            "rabbitmq_cpu_s": family_cpu_seconds([self.rabbitmq_pid]),
             "wal_mb": self.postgres.number("pg_current_wal_lsn() - '0/0'") / 1e6,
         }
 
@@ -191,10 +150,10 @@ class Bench:
         before = self.costs()
         if time.time() > instant:
             raise SystemExit("the burst fell due before it was stored")
-        lateness = consume(self.address, count)
-        rate, self.pending = count / max(lateness), self.pending - count
+        late_ms = lateness_ms(self.address, count)
+        rate, self.pending = count / max(late_ms) * 1000, self.pending - count
         costs = self.costs_since(before, count) | {"desk_heap_mb": heap_mb(self.desk.pid)}
-        report("release", per_second=rate, of_durable=rate / durable, early=sum(late < 0 for late in lateness), **costs)
+        report("release", per_second=rate, of_durable=rate / durable, early=sum(late < 0 for late in late_ms), **costs)
 
     def steady(self, seconds: int) -> None:
         count, first, sizes = seconds * STEADY_RATE, self.publisher.sent, [self.postgres.table_mb()]
@@ -205,7 +164,7 @@ class Bench:
                 sizes.append(self.postgres.table_mb())
 
         with ThreadPoolExecutor() as pool:
-            consumer, weigher, before = pool.submit(consume, self.address, count), pool.submit(weigh), self.costs()
+            consumer, weigher, before = pool.submit(lateness_ms, self.address, count), pool.submit(weigh), self.costs()
             began = time.monotonic()
             while (sent := self.publisher.sent - first) < count:
                 delays = random.choices(
@@ -213,34 +172,22 @@ class Bench:
                 )
                 self.publisher.send("x-delay", [(delay, time.time() + delay / 1000) for delay in delays])
                 time.sleep(0.002)
-            late_ms = sorted(late * 1000 for late in consumer.result())
+            late_ms = consumer.result()
             weigher.result()
-        figures = {"p50_ms": statistics.median(late_ms), "p99_ms": late_ms[count * 99 // 100], "most_ms": late_ms[-1]}
-        report("lateness", messages=count, early=sum(late < 0 for late in late_ms), **figures)
+        report("lateness", messages=count, early=sum(late < 0 for late in late_ms), **spread(late_ms))
         report("steady", desk_heap_mb=heap_mb(self.desk.pid), **self.costs_since(before, count))
         report("churn", table_mb_at_each_tenth=" ".join(f"{size:.1f}" for size in sizes))
 
 
 def durable_rate(address: Address) -> float:
     """The median of three runs of the load generator."""
-    target = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "amqp-loadgen"
-    run = [
-        "cargo",
-        "run",
-        "--quiet",
-        "--release",
-        "--locked",
-        "--target-dir",
-        os.environ.get("CARGO_TARGET_DIR", str(target)),
-    ]
-    command = [*run, "--", "durable", "--url", address.url, "--queue-type", "quorum"]
-    rates = [json.loads(subprocess.check_output(command, cwd=ROOT / "bench/loadgen"))["msgs_per_s"] for _ in range(3)]
+    command = [str(build()), "durable", "--url", address.url, "--queue-type", "quorum"]
+    rates = [json.loads(subprocess.check_output(command))["msgs_per_s"] for _ in range(3)]
     return float(statistics.median(rates))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--binary", type=Path, default=ROOT / "target/release/restante")
+    parser = options(__doc__)
     parser.add_argument("--rabbitmq", type=int, metavar="PORT", required=True)
     parser.add_argument("--pending", type=int, default=1_000_000, metavar="N", help="messages in the backlog")
     parser.add_argument("--burst", type=int, default=100_000, metavar="N", help="messages that fall due at once")
@@ -248,16 +195,16 @@ def main() -> None:
     args = parser.parse_args()
     if min(args.pending, args.burst) < 10 or args.steady < 1:
         parser.error("--pending and --burst must be at least 10, and --steady at least 1")
-    postgres, management = Postgres(), f"http://127.0.0.1:{args.rabbitmq + 10000}"
+    postgres = Postgres()
     with (
-        tempfile.TemporaryDirectory(prefix="restante-bench-") as scratch,
+        tempfile.TemporaryDirectory(prefix="restante-bench-", dir=args.scratch) as scratch,
         vhost_on_rabbitmq(args.rabbitmq) as address,
         postgres.running() as ledger,
     ):
         durable = durable_rate(address)
         report("durable", per_second=durable)
         desk = Restante(args.binary, Path(scratch) / "desk")
-        with desk.running("attach", address.url, "--management", management, "--ledger", ledger):
+        with desk.attached(address, "--ledger", ledger):
             bench = Bench(address, postgres, desk)
             bench.burst(args.burst, bench.fill(args.pending), durable)
             bench.steady(args.steady)

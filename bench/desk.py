@@ -11,32 +11,24 @@ includes the broker's.
 
 import argparse
 import asyncio
-import base64
 import contextlib
 import json
-import os
-import socket
 import sqlite3
-import statistics
 import subprocess
 import tempfile
 import time
-import urllib.request
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
-from urllib.parse import quote
+from typing import Any
 
 import aio_pika
-from pamqp import frame
-from pamqp.body import ContentBody
-from pamqp.commands import Basic, Channel, Connection, Queue
-from pamqp.header import ContentHeader, ProtocolHeader
+from pamqp.commands import Queue
 
-from process import ENVIRONMENT, heap_mb, running
+from api import vhost_on_rabbitmq
+from client import Address, Client, publication
+from figures import options, report, timed, wait_until
+from process import ENVIRONMENT, Peak
+from restante import Restante
 
-RUNS = 5
-PATIENCE = 1800
 BODY_BYTES = 465
 ERRORS = (
     "TimeoutError: no answer from 10.0.0.7 after {} ms",
@@ -47,76 +39,21 @@ ERRORS = (
 )
 
 
-class Address(NamedTuple):
-    port: int
-    vhost: str
-
-    @property
-    def url(self) -> str:
-        return f"amqp://guest:guest@127.0.0.1:{self.port}/{quote(self.vhost, safe='')}"
-
-
-def report(figure: str, **fields: float | str) -> None:
-    rounded = {name: round(value, 2) if isinstance(value, float) else value for name, value in fields.items()}
-    print(json.dumps({"figure": figure} | rounded), flush=True)
-
-
-def wait_until(is_done: Callable[[], bool], what: str) -> None:
-    deadline = time.monotonic() + PATIENCE
-    while not is_done():
-        if time.monotonic() > deadline:
-            raise SystemExit(f"gave up waiting for {what}")
-        time.sleep(0.05)
-
-
-class Client:
-    """Sends frames that were made beforehand, which fills a queue far faster than a library does."""
-
-    def __init__(self, address: Address) -> None:
-        self.socket = socket.create_connection(("127.0.0.1", address.port), timeout=PATIENCE)
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.answers = self.socket.makefile("rb")
-        self.call(ProtocolHeader(), 0)
-        self.call(Connection.StartOk(response="\0guest\0guest"), 0)
-        self.socket.sendall(frame.marshal(Connection.TuneOk(channel_max=1, frame_max=131072), 0))
-        self.call(Connection.Open(address.vhost), 0)
-        self.call(Channel.Open())
-
-    def call(self, request: Any, channel: int = 1) -> Any:
-        self.socket.sendall(frame.marshal(request, channel))
-        head = self.answers.read(7)
-        answer = frame.unmarshal(head + self.answers.read(int.from_bytes(head[3:]) + 1))[2]
-        if isinstance(answer, Channel.Close | Connection.Close):
-            raise SystemExit(f"the broker refused: {answer.reply_text}")
-        return answer
-
-    def depth(self, queue: str) -> int:
-        return int(self.call(Queue.Declare(queue=queue, passive=True)).message_count)
-
-    def close(self) -> None:
-        self.call(Connection.Close(200, "done", 0, 0), 0)
-        self.answers.close()
-        self.socket.close()
-
-
 def fill(address: Address, count: int) -> None:
     """Leaves `count` real dead letters of five causes in `dead`. They expire in `orders` as they arrive."""
     mark = "########"
     body = json.dumps({"order": f"ORD-{mark}", "note": "Leave it with the neighbours. " * 20})[: BODY_BYTES - 2] + '"}'
-    templates = []
-    for error in ERRORS:
-        properties = Basic.Properties(delivery_mode=2, message_id=mark, headers={"x-error": error.format(mark)})
-        parts = Basic.Publish(routing_key="orders"), ContentHeader(0, len(body), properties), ContentBody(body.encode())
-        templates.append(b"".join(frame.marshal(part, 1) for part in parts))
+    templates = [
+        publication("", "orders", body.encode(), message_id=mark, headers={"x-error": error.format(mark)})
+        for error in ERRORS
+    ]
     with contextlib.closing(Client(address)) as client:
-        client.call(Queue.Declare(queue="dead", durable=True))
+        client.declare("dead")
         dies: dict[str, Any] = {"x-message-ttl": 0, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}
         client.call(Queue.Declare(queue="orders", durable=True, arguments=dies))
         for first in range(0, count, 1000):
             numbers = range(first, min(first + 1000, count))
-            client.socket.sendall(
-                b"".join(templates[n % len(ERRORS)].replace(mark.encode(), b"%08d" % n) for n in numbers)
-            )
+            client.send(*(templates[n % len(ERRORS)].replace(mark.encode(), b"%08d" % n) for n in numbers))
         wait_until(lambda: client.depth("dead") == count, "the queue to fill")
 
 
@@ -143,79 +80,37 @@ async def process_by_hand(address: Address, count: int, file: Path) -> float:
         return count / (time.monotonic() - started)
 
 
-class Restante:
-    """One data directory, and the commands for the process that uses it."""
+def letters_in(restante: Restante, state: str) -> int:
+    return sum(group["count"] for group in restante.rows("letters", "groups", "--state", state))
 
-    def __init__(self, binary: Path, data: Path) -> None:
-        self.command = [str(binary), "--data", str(data)]
-        self.binary, self.data = binary, data
-        self.pid, self.url = 0, ""
 
-    @contextlib.contextmanager
-    def running(self, *arguments: str) -> Iterator[Address]:
-        with running(self.binary, self.data, *arguments) as process:
-            self.pid, self.url = process.pid, process.http_url
-            yield Address(process.amqp_port, "/")
+def intake_rate(restante: Restante, count: int, process: contextlib.AbstractContextManager[Address]) -> float:
+    started = time.monotonic()
+    with process:
+        wait_until(lambda: letters_in(restante, "review") == count, "the intake")
+        return count / (time.monotonic() - started)
 
-    def serving(self, *flags: str) -> contextlib.AbstractContextManager[Address]:
-        return self.running("serve", "--amqp", "127.0.0.1:0", *flags)
 
-    def rows(self, *arguments: str) -> list[dict[str, Any]]:
-        output = subprocess.run(
-            [*self.command, "--json", *arguments], stdout=subprocess.PIPE, env=ENVIRONMENT, check=True
-        )
-        return [json.loads(line) for line in output.stdout.splitlines()]
+def time_query(restante: Restante, figure: str, expected_rows: int, *arguments: str) -> None:
+    def query() -> None:
+        if (found := len(restante.rows(*arguments))) != expected_rows:
+            raise SystemExit(f"{figure} gave {found} rows, and not {expected_rows}")
 
-    def count(self, state: str) -> int:
-        return sum(group["count"] for group in self.rows("letters", "groups", "--state", state))
+    report(figure, **timed(query))
 
-    def intake_rate(self, count: int, process: contextlib.AbstractContextManager[Address]) -> float:
-        started = time.monotonic()
-        with process:
-            wait_until(lambda: self.count("review") == count, "the intake")
-            return count / (time.monotonic() - started)
 
-    def time_query(self, figure: str, expected_rows: int, *arguments: str) -> None:
-        times = []
-        for _ in range(RUNS):
-            started = time.monotonic()
-            found = len(self.rows(*arguments))
-            times.append((time.monotonic() - started) * 1000)
-            if found != expected_rows:
-                raise SystemExit(f"{figure} gave {found} rows, and not {expected_rows}")
-        report(figure, median_ms=statistics.median(times), slowest_ms=max(times))
-
-    def watch_heap(self, figure: str, count: int, *arguments: str) -> None:
-        started, process_mb, command_mb = time.monotonic(), 0.0, 0.0
-        with subprocess.Popen([*self.command, *arguments], stdout=subprocess.DEVNULL, env=ENVIRONMENT) as command:
-            while command.poll() is None:
-                process_mb, command_mb = max(process_mb, heap_mb(self.pid)), max(command_mb, heap_mb(command.pid))
-                time.sleep(0.02)
-        if command.returncode:
+def watch_heap(restante: Restante, figure: str, count: int, *arguments: str) -> None:
+    started, command = time.monotonic(), [*restante.command, *arguments]
+    with (
+        subprocess.Popen(command, stdout=subprocess.DEVNULL, env=ENVIRONMENT) as caller,
+        Peak(restante.pid) as in_process,
+        Peak(caller.pid) as in_command,
+    ):
+        if caller.wait():
             raise SystemExit(f"{figure} failed")
         rate = count / (time.monotonic() - started)
-        report(figure, letters_per_second=rate, process_heap_mb=process_mb, command_heap_mb=command_mb)
-
-
-@contextlib.contextmanager
-def vhost_on_rabbitmq(port: int) -> Iterator[Address]:
-    def call(method: str, path: str, body: dict[str, str]) -> None:
-        headers = {
-            "Authorization": "Basic " + base64.b64encode(b"guest:guest").decode(),
-            "Content-Type": "application/json",
-        }
-        url = f"http://127.0.0.1:{port + 10000}/api/{path}"
-        urllib.request.urlopen(
-            urllib.request.Request(url, json.dumps(body).encode(), headers, method=method), timeout=60
-        ).close()
-
-    vhost = f"bench-desk-{os.getpid()}"
-    call("PUT", f"vhosts/{vhost}", {})
-    try:
-        call("PUT", f"permissions/{vhost}/guest", dict.fromkeys(("configure", "write", "read"), ".*"))
-        yield Address(port, vhost)
-    finally:
-        call("DELETE", f"vhosts/{vhost}", {})
+    heaps = {"process_heap_mb": in_process.most.heap_mb, "command_heap_mb": in_command.most.heap_mb}
+    report(figure, letters_per_second=rate, **heaps)
 
 
 def measure_intake(args: argparse.Namespace, scratch: Path) -> None:
@@ -231,17 +126,13 @@ def measure_intake(args: argparse.Namespace, scratch: Path) -> None:
     with built_in.serving() as address:
         baseline = by_hand("built-in", address)
         fill(address, args.intake)
-    rates["built-in"] = built_in.intake_rate(args.intake, built_in.serving("--watch", "dead"))
+    rates["built-in"] = intake_rate(built_in, args.intake, built_in.serving("--watch", "dead"))
     if args.rabbitmq:
         with vhost_on_rabbitmq(args.rabbitmq) as address:
             baseline = by_hand("rabbitmq", address)
             fill(address, args.intake)
-            attached, management = (
-                Restante(args.binary, scratch / "attached"),
-                f"http://127.0.0.1:{args.rabbitmq + 10000}",
-            )
-            process = attached.running("attach", address.url, "--management", management, "--watch", "dead")
-            rates["rabbitmq"] = attached.intake_rate(args.intake, process)
+            desk = Restante(args.binary, scratch / "attached")
+            rates["rabbitmq"] = intake_rate(desk, args.intake, desk.attached(address, "--watch", "dead"))
     for broker, rate in rates.items():
         report(
             "intake",
@@ -260,14 +151,14 @@ def measure_ledger(args: argparse.Namespace, scratch: Path) -> None:
     report(
         "large intake",
         letters=count,
-        letters_per_second=restante.intake_rate(count, restante.serving("--watch", "dead")),
+        letters_per_second=intake_rate(restante, count, restante.serving("--watch", "dead")),
     )
     # A new process, so that its heap is not what the intake left.
     with restante.serving("--watch", "dead") as address:
-        restante.time_query("list", min(count, 50), "letters", "list", "--limit", "50")
-        restante.time_query("groups", min(count, len(ERRORS)), "letters", "groups")
-        restante.time_query("search", 1, "letters", "list", "--search", f"ord-{count // 2:08}")
-        restante.watch_heap("export", count, "letters", "export", "--output", str(export))
+        time_query(restante, "list", min(count, 50), "letters", "list", "--limit", "50")
+        time_query(restante, "groups", min(count, len(ERRORS)), "letters", "groups")
+        time_query(restante, "search", 1, "letters", "list", "--search", f"ord-{count // 2:08}")
+        watch_heap(restante, "export", count, "letters", "export", "--output", str(export))
         with export.open("rb") as lines:
             if sum(1 for _ in lines) != count:
                 raise SystemExit("the export is not whole")
@@ -276,14 +167,13 @@ def measure_ledger(args: argparse.Namespace, scratch: Path) -> None:
         with contextlib.closing(Client(address)) as client:
             client.call(Queue.Delete(queue="orders"))
             client.call(Queue.Declare(queue="orders", durable=True, arguments={"x-max-length": 1}))
-        restante.watch_heap("replay", count, "letters", "replay", "--state", "review", "--yes")
-        if restante.count("sent") != count:
+        watch_heap(restante, "replay", count, "letters", "replay", "--state", "review", "--yes")
+        if letters_in(restante, "sent") != count:
             raise SystemExit("the replay is not whole")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--binary", type=Path, default=Path(__file__).resolve().parents[1] / "target/release/restante")
+    parser = options(__doc__)
     parser.add_argument("--rabbitmq", type=int, metavar="PORT")
     parser.add_argument(
         "--by-hand", type=int, default=20_000, metavar="N", help="letters for the hand-written processor"
@@ -294,7 +184,6 @@ def main() -> None:
     parser.add_argument(
         "--letters", type=int, default=1_000_000, metavar="N", help="letters in the large ledger; 0 skips it"
     )
-    parser.add_argument("--scratch", type=Path, help="a directory on the disk to measure [default: the temporary one]")
     args = parser.parse_args()
     if args.by_hand < 1:
         parser.error("--by-hand must be at least 1")

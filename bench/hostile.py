@@ -21,19 +21,20 @@ from queue import SimpleQueue
 
 from pamqp.commands import Basic, Queue
 
-from misbehaving import CASES, MIB, Breach, Peer, Refused, Stage, message, method, raw_frame
+from client import HEARTBEAT, Refused, method
+from figures import options, spread
+from misbehaving import CASES, MIB, Breach, Stage, connect, message, raw_frame
 from process import Peak, Running, cpu_seconds, memory, serving
 
 INTERVAL = 0.002
 CASE_SECONDS = 80
 FIGURES = ("connections", "idle")
-HEARTBEAT = raw_frame(8, 0, b"")
 ROW = "{:<22} {:>7} {:>7} {:>7} {:>7} {:>8} {:>7}  {}"
 
 
 def behave(port: int, pipe: Connection) -> None:
     """Sends its latencies, in milliseconds, once it is told to stop."""
-    peer, publish, latencies = Peer(port), message("healthy"), list[float]()
+    peer, publish, latencies = connect(port), message("healthy"), list[float]()
     peer.declare("healthy")
     peer.send(method(Basic.Consume(queue="healthy", no_ack=True)))
     pipe.send("ready")
@@ -52,16 +53,16 @@ def behave(port: int, pipe: Connection) -> None:
 
     threading.Thread(target=publish_on_time, daemon=True).start()
     while (due := sent.get()) is not None:
-        peer.expect(Basic.Deliver)
+        peer.skip_to(Basic.Deliver)
         latencies.append((time.monotonic() - due) * 1000)
-    pipe.send(sorted(latencies))
+    pipe.send(latencies)
 
 
 @contextlib.contextmanager
 def capped(args: argparse.Namespace, files: int | None = None) -> Iterator[Running]:
     limits = {resource.RLIMIT_DATA: args.memory * MIB} | ({resource.RLIMIT_NOFILE: files} if files else {})
     with (
-        tempfile.TemporaryDirectory() as directory,
+        tempfile.TemporaryDirectory(prefix="restante-bench-", dir=args.scratch) as directory,
         serving(args.binary, Path(directory) / "data", limits=limits) as it,
     ):
         try:
@@ -103,7 +104,7 @@ def run_case(name: str, args: argparse.Namespace) -> bool:
             return False
         finally:
             signal.alarm(0)
-        times = (f"{latencies[int(share * (len(latencies) - 1))]:.1f}" for share in (0.5, 0.99, 1))
+        times = (f"{ms:.1f}" for ms in spread(latencies).values())
         print(ROW.format(name, len(latencies), *times, *(f"{mb:.0f}" for mb in peak.most), outcome), flush=True)
         return True
 
@@ -120,26 +121,26 @@ def measure_connections(args: argparse.Namespace) -> None:
     total = 500 if args.small else 10_000
     with capped(args) as broker, contextlib.ExitStack() as opened:
         with Peak(broker.pid) as peak:
-            peers = [opened.enter_context(contextlib.closing(Peer(broker.amqp_port, 60))) for _ in range(total)]
+            peers = [opened.enter_context(contextlib.closing(connect(broker.amqp_port, 60))) for _ in range(total)]
             for number, peer in enumerate(peers):
                 queue = f"q{number}"
                 peer.send(method(Queue.Declare(queue=queue, durable=True, nowait=True)))
                 peer.send(message(queue) * 20, message(queue, 15_000), message(queue, 150_000))
                 peer.send(method(Basic.Consume(queue=queue)))
                 for _ in range(22):
-                    peer.expect(Basic.Deliver)
+                    peer.skip_to(Basic.Deliver)
                 peer.send(method(Basic.Ack(22, multiple=True)), method(Basic.Qos()))
-                peer.expect(Basic.QosOk)
+                peer.skip_to(Basic.QosOk)
                 if number % 1000 == 999:
                     for each in peers:
-                        each.send(HEARTBEAT)
+                        each.send(raw_frame(HEARTBEAT, 0, b""))
         what = f"{total:,} connections and queues"
         print(f"{what}, at the peak: heap {peak.most.heap_mb:.1f} MB, resident {peak.most.resident_mb:.1f} MB")
         # The desk follows up a change of the topology for ten seconds.
         time.sleep(4 * args.seconds)
         report_rest(f"{what}, at rest", broker, 5 * args.seconds)
         for peer in peers:
-            peer.declare("q0", passive=True)
+            peer.depth("q0")
 
 
 def measure_idle(args: argparse.Namespace) -> None:
@@ -149,9 +150,8 @@ def measure_idle(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = options(__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"by default all: {', '.join([*CASES, *FIGURES])}")
-    parser.add_argument("--binary", type=Path, default=Path(__file__).parents[1] / "target/release/restante")
     parser.add_argument("--seconds", type=float, default=3, help="how long each flood lasts")
     parser.add_argument("--memory", type=int, default=512, help="the cap, in MiB")
     parser.add_argument("--small", action="store_true", help="a twentieth of each count, for a debug build")

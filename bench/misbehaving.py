@@ -1,12 +1,9 @@
 """The clients that bench/hostile.py sets on its own broker. Each case returns what became of it, or raises Breach."""
 
-import base64
 import contextlib
-import json
 import socket
 import struct
 import time
-import urllib.request
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,34 +11,23 @@ from itertools import count, repeat
 from typing import Any
 from urllib.parse import urlsplit
 
-from pamqp import frame
-from pamqp.commands import Basic, Channel, Connection, Queue, Tx
-from pamqp.header import ProtocolHeader
+from pamqp.commands import Basic, Channel, Queue, Tx
 
+from api import fetch
+from client import BODY, FRAME_MAX, HEADER, METHOD, Address, Client, Refused, method
 from process import Running
 
 MIB = 1 << 20
 PATIENCE = 60
-METHOD, HEADER, BODY = 1, 2, 3
-FRAME_MAX = 131072
 PERSISTENT = b"\x10\x00\x02"
-CLOSES = {b"\x00\x0a\x00\x32", b"\x00\x14\x00\x28"}
 
 
 class Breach(Exception):
     """The broker neither refused nor contained a client."""
 
 
-class Refused(Exception):
-    """Its text is the reply code, or `dropped`."""
-
-
 def raw_frame(kind: int, channel: int, payload: bytes) -> bytes:
     return struct.pack(">BHI", kind, channel, len(payload)) + payload + b"\xce"
-
-
-def method(request: Any, channel: int = 1) -> bytes:
-    return frame.marshal(request, channel)
 
 
 def short(text: str) -> bytes:
@@ -73,49 +59,8 @@ def bind(queue: str, exchange: str, key: str, arguments: bytes = b"") -> bytes:
     return raw_frame(METHOD, 1, b"\x00\x32\x00\x14\0\0" + names + b"\x01" + sized(arguments))
 
 
-class Peer:
-    """A connection with channel 1 open, which reads only when it is told to."""
-
-    def __init__(self, port: int, heartbeat: int = 0) -> None:
-        self.socket = socket.create_connection(("127.0.0.1", port), timeout=PATIENCE)
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.answers = self.socket.makefile("rb")
-        self.send(
-            method(ProtocolHeader(), 0),
-            method(Connection.StartOk(response="\0guest\0guest"), 0),
-            method(Connection.TuneOk(channel_max=2047, frame_max=FRAME_MAX, heartbeat=heartbeat), 0),
-            method(Connection.Open(), 0),
-            method(Channel.Open()),
-        )
-        self.expect(Channel.OpenOk)
-
-    def send(self, *parts: bytes) -> None:
-        try:
-            self.socket.sendall(b"".join(parts))
-        except ConnectionError as error:
-            raise Refused("dropped") from error
-
-    def expect(self, answer: Any) -> bytes:
-        """Reads up to the next such method."""
-        wanted = struct.pack(">I", answer.index)
-        with contextlib.suppress(ConnectionError):
-            while len(head := self.answers.read(7)) == 7:
-                rest = self.answers.read(int.from_bytes(head[3:]) + 1)
-                if head[0] == METHOD and rest[:4] == wanted:
-                    return head + rest
-                if head[0] == METHOD and rest[:4] in CLOSES:
-                    raise Refused(str(int.from_bytes(rest[4:6])))
-        raise Refused("dropped")
-
-    def declare(self, queue: str, passive: bool = False) -> int:
-        """Returns how many messages are ready, once all that was sent before has been handled."""
-        self.send(method(Queue.Declare(queue=queue, durable=True, passive=passive)))
-        answer: Any = frame.unmarshal(self.expect(Queue.DeclareOk))[2]
-        return int(answer.message_count)
-
-    def close(self) -> None:
-        self.answers.close()
-        self.socket.close()
+def connect(port: int, heartbeat: int = 0) -> Client:
+    return Client(Address(port), heartbeat, PATIENCE)
 
 
 @dataclass
@@ -128,8 +73,8 @@ class Stage:
     begin: Callable[[], None]
     opened: contextlib.ExitStack
 
-    def peer(self) -> Peer:
-        return self.opened.enter_context(contextlib.closing(Peer(self.broker.amqp_port)))
+    def peer(self) -> Client:
+        return self.opened.enter_context(contextlib.closing(connect(self.broker.amqp_port)))
 
     def bare_socket(self, port: int) -> socket.socket:
         return self.opened.enter_context(socket.create_connection(("127.0.0.1", port), timeout=PATIENCE))
@@ -142,14 +87,14 @@ class Stage:
             if time.monotonic() > end:
                 return
 
-    def together(self, clients: int, misbehave: Callable[[Peer], None]) -> set[str]:
+    def together(self, clients: int, misbehave: Callable[[Client], None]) -> set[str]:
         """Returns how the clients ended."""
 
-        def run(peer: Peer) -> str:
+        def run(peer: Client) -> str:
             try:
                 misbehave(peer)
             except Refused as refusal:
-                return str(refusal)
+                return str(refusal.args[0])
             except TimeoutError:
                 return "not read"
             return "served"
@@ -158,14 +103,14 @@ class Stage:
             return set(pool.map(run, [self.peer() for _ in range(clients)]))
 
     def flood(self, clients: int, frames: bytes) -> set[str]:
-        def misbehave(peer: Peer) -> None:
+        def misbehave(peer: Client) -> None:
             for _ in self.meanwhile(count()):
                 peer.send(frames)
-                peer.declare("jobs", passive=True)
+                peer.depth("jobs")
 
         return self.together(clients, misbehave)
 
-    def many_queues(self, peer: Peer) -> int:
+    def many_queues(self, peer: Client) -> int:
         queues = 10_000 // self.divisor
         for name in map("q{}".format, range(queues)):
             peer.send(method(Queue.Declare(queue=name, durable=True, nowait=True)), bind(name, "amq.fanout", ""))
@@ -189,7 +134,7 @@ def never_reads(stage: Stage) -> str:
     for _ in range(20):
         stage.peer().send(method(Basic.Consume(queue="jobs", no_ack=True)))
 
-    def misbehave(peer: Peer) -> None:
+    def misbehave(peer: Client) -> None:
         peer.socket.settimeout(stage.seconds)
         for _ in range(200):
             peer.send(returned)
@@ -197,7 +142,7 @@ def never_reads(stage: Stage) -> str:
     return check(stage.together(max(1, 20 // stage.divisor), misbehave), "not read", "dropped")
 
 
-def hoard(stage: Stage, total: int, consumers: int) -> tuple[Peer, list[Peer], int]:
+def hoard(stage: Stage, total: int, consumers: int) -> tuple[Client, list[Client], int]:
     """Returns once the consumers, which read and do not acknowledge, get no more; also how many they hold."""
     watcher, batch = stage.peer(), message("jobs", 16) * 1000
     for _ in range(total // 1000):
@@ -260,13 +205,13 @@ def trickles(stage: Stage) -> str:
 def half_sends(stage: Stage) -> str:
     """Half of a 16 MiB message on each of 2,047 channels; once time is up, the first frame of each."""
 
-    def misbehave(peer: Peer) -> None:
+    def misbehave(peer: Client) -> None:
         peer.send(*(method(Channel.Open(), channel) for channel in range(2, 2048)))
         end = time.monotonic() + stage.seconds
         for channel in range(1, 2048):
             size = 8 * MIB if time.monotonic() < end else 100
             peer.send(opening("jobs", 16 * MIB, channel=channel), body(size, channel))
-        peer.expect(Basic.Ack)
+        peer.skip_to(Basic.Ack)
 
     stage.begin()
     return check(stage.together(max(1, 2 // stage.divisor), misbehave), "406", "320", "dropped")
@@ -275,7 +220,7 @@ def half_sends(stage: Stage) -> str:
 def never_commits(stage: Stage) -> str:
     batch = message("jobs", 64 << 10) * 16
 
-    def misbehave(peer: Peer) -> None:
+    def misbehave(peer: Client) -> None:
         peer.send(method(Tx.Select()))
         for _ in range(160):
             peer.send(batch)
@@ -362,24 +307,22 @@ def deletes_bindings(stage: Stage) -> str:
     stage.begin()
     peer.send(*(bind("jobs", "amq.topic", f"orders.{number}.*") for number in range(total)))
     peer.send(method(Queue.Delete(queue="jobs")))
-    peer.expect(Queue.DeleteOk)
+    peer.skip_to(Queue.DeleteOk)
     return f"served: a queue with {total:,}"
 
 
 def changes_policies(stage: Stage) -> str:
     queues = stage.many_queues(stage.peer())
-    headers = {"Authorization": "Basic " + base64.b64encode(b"guest:guest").decode()}
     stage.begin()
     for length in stage.meanwhile(count(1)):
-        policy = json.dumps({"pattern": "^q", "definition": {"max-length": length}}).encode()
-        request = urllib.request.Request(f"{stage.broker.http_url}/api/policies/%2F/p", policy, headers, method="PUT")
-        urllib.request.urlopen(request, timeout=PATIENCE).close()
+        policy = {"pattern": "^q", "definition": {"max-length": length}}
+        fetch(f"{stage.broker.http_url}/api/policies/%2F/p", "PUT", policy)
     return f"served: over {queues:,} queues"
 
 
 def exhausts_descriptors(stage: Stage) -> str:
     """The broker may open 256 files. It must still write its own, and take new clients afterwards."""
-    writer, peers, large = stage.peer(), list[Peer](), message("jobs", MIB, properties=PERSISTENT)
+    writer, peers, large = stage.peer(), list[Client](), message("jobs", MIB, properties=PERSISTENT)
     stage.begin()
     for _ in range(300):
         stage.bare_socket(urlsplit(stage.broker.http_url).port or 0)

@@ -5,15 +5,14 @@ Each page but a full search should answer within 200 ms, and a first load should
 from the request to its last byte, on a new connection. A first load is a page with its style sheet, script and icon.
 """
 
-import argparse
 import re
-import statistics
 import tempfile
-import time
 import urllib.request
 from pathlib import Path
 
-from desk import RUNS, Restante, fill, report
+from desk import fill, intake_rate
+from figures import options, report, timed
+from restante import Restante
 
 PAGE_MS = 200
 FIRST_LOAD_BYTES = 300_000
@@ -33,15 +32,11 @@ class Visitor:
 
     def measure(self, path: str) -> bool:
         """Whether the page meets its aims."""
-        times, page = [], b""
-        for _ in range(RUNS):
-            started = time.monotonic()
-            page = self.get(path)
-            times.append((time.monotonic() - started) * 1000)
+        times, page = timed(lambda: self.get(path)), self.get(path)
         assets = set(re.findall(r'"(/assets/[^"]+)"', page.decode()))
-        size, median = len(page) + sum(len(self.get(asset)) for asset in assets), statistics.median(times)
-        report("page", path=path, median_ms=median, slowest_ms=max(times), first_load_bytes=size)
-        return size < FIRST_LOAD_BYTES and (median < PAGE_MS or "search=" in path)
+        size = len(page) + sum(len(self.get(asset)) for asset in assets)
+        report("page", path=path, first_load_bytes=size, **times)
+        return size < FIRST_LOAD_BYTES and (times["median_ms"] < PAGE_MS or "search=" in path)
 
 
 def paths(restante: Restante, count: int) -> list[str]:
@@ -59,10 +54,8 @@ def paths(restante: Restante, count: int) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--binary", type=Path, default=Path(__file__).resolve().parents[1] / "target/release/restante")
+    parser = options(__doc__)
     parser.add_argument("--letters", type=int, default=1_000_000, metavar="N")
-    parser.add_argument("--scratch", type=Path, help="a directory on the disk to measure [default: the temporary one]")
     args = parser.parse_args()
     if args.letters < 1:
         parser.error("--letters must be at least 1")
@@ -70,7 +63,7 @@ def main() -> None:
         restante = Restante(args.binary, Path(scratch) / "pages")
         with restante.serving() as address:
             fill(address, args.letters)
-        restante.intake_rate(args.letters, restante.serving("--watch", "dead"))
+        intake_rate(restante, args.letters, restante.serving("--watch", "dead"))
         with restante.serving("--watch", "dead"):
             visitor = Visitor(restante.url)
             missed = [path for path in paths(restante, args.letters) if not visitor.measure(path)]

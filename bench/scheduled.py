@@ -7,14 +7,11 @@ packages. Bodies have 256 bytes, and a backlog is due at random over ten years. 
 """
 
 import argparse
-import base64
 import contextlib
 import json
 import random
-import statistics
 import tempfile
 import time
-import urllib.request
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -22,17 +19,17 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-from pamqp import frame
-from pamqp.body import ContentBody
-from pamqp.commands import Basic, Exchange, Queue
-from pamqp.header import ContentHeader
+from pamqp.commands import Exchange, Queue
 
-from desk import PATIENCE, RUNS, Address, Client, Restante, report, vhost_on_rabbitmq, wait_until
+from api import fetch, vhost_on_rabbitmq
+from client import Address, Client
+from figures import RUNS, options, report, spread, timed, wait_until
+from lateness import QUEUE, Stamped, lateness_ms
 from process import heap_mb
+from restante import Restante
 
 DAY_MS = 86_400_000
 STEADY_RATE = 1000
-BODY_FRAME = 3
 
 
 def now_ms() -> int:
@@ -45,30 +42,19 @@ def far_times(count: int) -> Iterator[int]:
 
 
 def publish(client: Client, exchange: str, times: Iterable[int], at_once: int = 1000) -> None:
-    """A message's id is its number, and its body starts with its time."""
-    time_mark, number_mark = b"#" * 13, b"@" * 8
-    headers: dict[str, Any] = {"x-scheduled-time": time_mark.decode()}
-    properties = Basic.Properties(delivery_mode=2, message_id=number_mark.decode(), headers=headers)
-    parts = Basic.Publish(exchange=exchange), ContentHeader(0, 256, properties), ContentBody(time_mark.ljust(256))
-    template = b"".join(frame.marshal(part, 1) for part in parts)
-    numbered = enumerate(times)
+    stamped, numbered = Stamped(exchange, "x-scheduled-time"), enumerate(times)
     while batch := list(islice(numbered, at_once)):
-        messages = (template.replace(time_mark, b"%d" % due).replace(number_mark, b"%08d" % n) for n, due in batch)
-        client.socket.sendall(b"".join(messages))
+        client.send(*(stamped.frames(number, due, due / 1000) for number, due in batch))
 
 
 def declare(client: Client, kind: str, arguments: dict[str, Any]) -> None:
     client.call(Exchange.Declare(exchange="later", exchange_type=kind, durable=True, arguments=arguments))
-    client.call(Queue.Declare(queue="due", durable=True, arguments={"x-queue-type": "quorum"}))
-    client.call(Queue.Bind(queue="due", exchange="later"))
+    client.call(Queue.Declare(queue=QUEUE, durable=True, arguments={"x-queue-type": "quorum"}))
+    client.call(Queue.Bind(queue=QUEUE, exchange="later"))
 
 
 def call(restante: Restante, path: str, body: dict[str, str] | None = None) -> Any:
-    data = None if body is None else json.dumps(body).encode()
-    account = {"Authorization": "Basic " + base64.b64encode(b"guest:guest").decode()}
-    request = urllib.request.Request(f"{restante.url}/api/v1/{path}", data, account)
-    with urllib.request.urlopen(request, timeout=PATIENCE) as answer:
-        return json.load(answer)
+    return json.loads(fetch(f"{restante.url}/api/v1/{path}", "GET" if body is None else "POST", body))
 
 
 def held(restante: Restante) -> int:
@@ -77,18 +63,15 @@ def held(restante: Restante) -> int:
 
 def time_requests(restante: Restante, place: str, count: int) -> None:
     def measure(what: str, paths: list[str], body: dict[str, str] | None = None) -> Any:
-        times, answer = [], None
-        for path in paths:
-            started = time.monotonic()
-            answer = call(restante, path, body)
-            times.append((time.monotonic() - started) * 1000)
-        report(what, place=place, waiting=count, median_ms=statistics.median(times), slowest_ms=max(times))
-        return answer
+        remaining, answers = iter(paths), []
+        times = timed(lambda: answers.append(call(restante, next(remaining), body)), len(paths))
+        report(what, place=place, waiting=count, **times)
+        return answers[-1]
 
     ids = [row["id"] for row in measure("first page", ["scheduled"] * RUNS)["items"]]
     measure("page five years on", [f"scheduled?due_from={now_ms() + 1825 * DAY_MS}"] * RUNS)
     counted = measure("histogram", [f"scheduled/histogram?step_seconds={30 * 86_400}&buckets=120"] * RUNS)["total"]
-    found = measure("by message_id", [f"scheduled?message_id={count // 2:08}"] * 2)["items"]
+    found = measure("by message_id", [f"scheduled?message_id={count // 2:010}"] * 2)["items"]
     missed = measure("search of all", ["scheduled?search=nowhere"] * 2)["items"]
     if (counted, len(found), missed) != (count, 1, []):
         raise SystemExit(f"counted {counted} of {count}, and found {len(found)} and {len(missed)}")
@@ -101,9 +84,9 @@ def round_trips(address: Address, is_over: Event) -> list[float]:
     with contextlib.closing(Client(address)) as client:
         while not is_over.wait(0.002):
             started = time.monotonic()
-            client.depth("due")
+            client.depth(QUEUE)
             times.append((time.monotonic() - started) * 1000)
-    return sorted(times)
+    return times
 
 
 def measure_broker(args: argparse.Namespace, scratch: Path) -> None:
@@ -119,9 +102,7 @@ def measure_broker(args: argparse.Namespace, scratch: Path) -> None:
             time_requests(restante, "broker", args.in_broker)
         finally:
             is_over.set()
-        times = probe.result()
-        p99 = times[len(times) * 99 // 100]
-        report("another client meanwhile", p99_ms=p99, slowest_ms=times[-1], heap_mb=heap_mb(restante.pid))
+        report("another client meanwhile", heap_mb=heap_mb(restante.pid), **spread(probe.result()))
 
 
 def steady_times(count: int) -> Iterator[int]:
@@ -129,18 +110,6 @@ def steady_times(count: int) -> Iterator[int]:
     for number in range(count):
         time.sleep(max(0.0, started + number / STEADY_RATE - time.monotonic()))
         yield now_ms() + 2000
-
-
-def lateness_ms(address: Address, count: int) -> list[float]:
-    late: list[float] = []
-    with contextlib.closing(Client(address)) as client:
-        client.call(Basic.Consume(queue="due", no_ack=True))
-        while len(late) < count:
-            head = client.answers.read(7)
-            payload = client.answers.read(int.from_bytes(head[3:]) + 1)
-            if head[0] == BODY_FRAME:
-                late.append(time.time() * 1000 - int(payload[:13]))
-    return sorted(late)
 
 
 def measure_twin(args: argparse.Namespace, restante: Restante, address: Address) -> None:
@@ -159,42 +128,33 @@ def measure_twin(args: argparse.Namespace, restante: Restante, address: Address)
             consumer = threads.submit(lateness_ms, address, args.steady)
             publish(client, "later.delayed", steady_times(args.steady), at_once=1)
             late = consumer.result()
-        p50, p99 = late[len(late) // 2], late[len(late) * 99 // 100]
-        report("lateness", per_second=STEADY_RATE, least_ms=late[0], p50_ms=p50, p99_ms=p99, most_ms=late[-1])
+        report("lateness", per_second=STEADY_RATE, least_ms=min(late), **spread(late))
 
         # All are stored before any is due.
         due = now_ms() + 2000 + int(2000 * burst / rate)
         publish(client, "later.delayed", [due] * burst)
         time.sleep(max(0, due - now_ms()) / 1000)
-        wait_until(lambda: client.depth("due") == burst, "the release")
+        wait_until(lambda: client.depth(QUEUE) == burst, "the release")
         rate = burst / (now_ms() - due) * 1000
         report("release", messages=burst, messages_per_second=rate, heap_mb=heap_mb(restante.pid))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--binary", type=Path, default=Path(__file__).resolve().parents[1] / "target/release/restante")
+    parser = options(__doc__)
     parser.add_argument("--rabbitmq", type=int, metavar="PORT")
     parser.add_argument("--ledger", metavar="URL", help="an empty PostgreSQL ledger for the twin [default: SQLite]")
     parser.add_argument("--in-broker", type=int, default=10_000_000, metavar="N", help="0 skips that backlog")
     parser.add_argument("--in-ledger", type=int, default=1_000_000, metavar="N", help="0 skips the twin")
     parser.add_argument("--steady", type=int, default=20_000, metavar="N", help="messages whose lateness is measured")
     parser.add_argument("--burst", type=int, default=100_000, metavar="N", help="messages that fall due together")
-    parser.add_argument("--scratch", type=Path, help="a directory on the disk to measure [default: the temporary one]")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="restante-bench-", dir=args.scratch) as scratch:
         if args.in_broker:
             measure_broker(args, Path(scratch))
-        restante, ledger = (
-            Restante(args.binary, Path(scratch) / "twin"),
-            ["--ledger", args.ledger] if args.ledger else [],
-        )
+        restante = Restante(args.binary, Path(scratch) / "twin")
+        ledger = ["--ledger", args.ledger] if args.ledger else []
         if args.in_ledger and args.rabbitmq:
-            management = ["--management", f"http://127.0.0.1:{args.rabbitmq + 10000}"]
-            with (
-                vhost_on_rabbitmq(args.rabbitmq) as address,
-                restante.running("attach", address.url, *management, *ledger),
-            ):
+            with vhost_on_rabbitmq(args.rabbitmq) as address, restante.attached(address, *ledger):
                 measure_twin(args, restante, address)
         elif args.in_ledger:
             with restante.serving(*ledger) as address:

@@ -6,8 +6,6 @@ is for warming up; the mean of each figure in the last third is compared with th
 whole cycles of a backlog that outgrows the memory budget and drains. Needs Linux, and the tests' packages.
 """
 
-import argparse
-import base64
 import contextlib
 import json
 import os
@@ -17,7 +15,6 @@ import sys
 import tempfile
 import threading
 import time
-import urllib.request
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -28,7 +25,9 @@ from typing import Any, NamedTuple
 
 import pika
 
+from api import fetch
 from compare import build
+from figures import options
 from process import Running, cpu_seconds, memory, serving
 
 #: What the generator runs from start to end.
@@ -250,10 +249,7 @@ class Load:
         return sum(bool(self.get(POLLED[tick % len(POLLED)])) for tick in self.every(0.5))
 
     def get(self, path: str) -> str:
-        headers = {"Authorization": "Basic " + base64.b64encode(b"guest:guest").decode()}
-        request = urllib.request.Request(f"{self.server.http_url}/{path}", headers=headers)
-        with urllib.request.urlopen(request, timeout=PATIENCE) as answer:
-            return str(answer.read().decode())
+        return fetch(f"{self.server.http_url}/{path}").decode()
 
     def metric(self, name: str, label: str) -> float:
         lines = self.get("metrics").splitlines()
@@ -319,12 +315,10 @@ def soak(server: Running, data: Path, loadgen: Path, seconds: float) -> list[str
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--binary", type=Path, default=Path(__file__).resolve().parents[1] / "target/release/restante")
+    parser = options(__doc__)
     parser.add_argument(
         "--minutes", type=float, default=30, help="default 30; under 10, warming up may pass for growth"
     )
-    parser.add_argument("--scratch", type=Path, help="a directory on the disk to use [default: the temporary one]")
     args = parser.parse_args()
     if not 0.5 <= args.minutes <= 24 * 60:
         parser.error("--minutes must be from 0.5 to 1440")
