@@ -1,7 +1,8 @@
 //! `restante attach`: the desk alone, on a broker that runs elsewhere.
 
 use crate::config::{Flags, Places, Problems, RemoteFlags, Role, Settings};
-use crate::process::{self, Prepared, Signals};
+use crate::process::{self, Prepared};
+use crate::signals::Signals;
 
 #[derive(clap::Args)]
 pub struct Attach {

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use clap::ValueEnum;
 use tracing::level_filters::LevelFilter;
 
-use crate::commands::terminal::{note, text};
+use crate::terminal::{note, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Level {

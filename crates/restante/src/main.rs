@@ -9,7 +9,9 @@ mod demo;
 mod log;
 mod process;
 mod serve;
-mod units;
+mod signals;
+mod terminal;
+mod values;
 
 use std::process::ExitCode;
 

@@ -14,12 +14,13 @@ use restante_ledger::{Ledger, Location};
 use restante_server::tls::Certificates;
 use restante_server::{Listener, ServerError, serve_http};
 use restante_web::BrokerMetrics;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::{SignalKind, signal};
 use tower::ServiceExt;
 
 use crate::config::{Endpoint, Settings};
 use crate::data_directory::{Contact, DataDirectory};
 use crate::log;
+use crate::signals::Signals;
 
 /// The broker has threads of its own.
 const WORKER_THREADS: usize = 2;
@@ -35,37 +36,6 @@ pub fn run(settings: Settings, main: impl AsyncFnOnce(Settings, Signals) -> anyh
     let outcome = runtime.block_on(async { main(settings, Signals::catch()?).await });
     runtime.shutdown_timeout(LAST_WAIT);
     outcome
-}
-
-pub struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-    /// Caught even without TLS, so that a supervisor's "reload" never ends the process.
-    hangup: Signal,
-}
-
-impl Signals {
-    pub fn catch() -> std::io::Result<Self> {
-        // A write past the limit on a file's size then fails with an error that names the file.
-        drop(signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
-        let (terminate, interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        Ok(Self { terminate, interrupt, hangup: signal(SignalKind::hangup())? })
-    }
-
-    pub async fn stop(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
-        }
-    }
-
-    pub async fn stop_or_hangup(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
-            _ = self.hangup.recv() => {}
-        }
-    }
 }
 
 /// All of a start that needs no broker, and most of what can fail in it.

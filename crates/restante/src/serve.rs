@@ -1,19 +1,20 @@
 //! `restante serve`: the broker, and a desk on it.
 
 use std::fs::File;
-use std::io::Read;
 use std::mem;
 use std::path::Path;
 use std::pin::pin;
 
 use anyhow::Context;
 use restante_desk::backup::BROKER_DIRECTORY;
+use restante_input::text_file;
 use restante_server::management::Listening;
 use restante_server::{Handle, Server, management};
 
 use crate::built_in;
 use crate::config::{BrokerFlags, Flags, Places, Role, Settings};
-use crate::process::{self, Prepared, Running, Signals};
+use crate::process::{self, Prepared, Running};
+use crate::signals::Signals;
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -95,9 +96,7 @@ impl Serving {
 }
 
 async fn import_definitions(broker: &Handle, file: &Path) -> anyhow::Result<()> {
-    let mut bytes = Vec::new();
-    // One byte over the limit is enough for the import to refuse it.
-    File::open(file)?.take(management::LARGE_BODY_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    let bytes = text_file::read_at_most(File::open(file)?, management::LARGE_BODY_BYTES as u64)?;
     for skipped in management::import_definitions(broker, &bytes).await?.skipped {
         tracing::warn!("skipped {skipped}");
     }

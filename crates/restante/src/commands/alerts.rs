@@ -7,7 +7,7 @@ use restante_desk::notify::{ReceiverStatus, ReceiverTest};
 
 use super::Global;
 use super::exit::Reported;
-use super::terminal::{self, Table, note, say, text};
+use crate::terminal::{self, Table, note, say, text};
 
 const NO_RECEIVERS: &str = "Alerts go only to the log. Add a [[notify]] to the configuration for any other receiver.";
 
@@ -108,5 +108,5 @@ async fn test(global: &Global) -> anyhow::Result<()> {
         }
         table.print();
     }
-    if results.iter().all(|result| result.ok) { Ok(()) } else { Err(Reported(1).into()) }
+    if results.iter().all(|result| result.ok) { Ok(()) } else { Err(Reported.into()) }
 }

@@ -3,14 +3,14 @@
 use restante_desk::AuditEntry;
 
 use super::Global;
-use super::listing::Listing;
-use super::terminal::{Table, note, say, text};
-use crate::units;
+use super::listing::{Listing, note_more};
+use crate::terminal::{Table, say, text};
+use crate::values;
 
 #[derive(clap::Args)]
 pub struct Command {
     /// At most this many
-    #[arg(long, value_name = "N", value_parser = units::limit)]
+    #[arg(long, value_name = "N", value_parser = values::limit)]
     limit: Option<u64>,
 }
 
@@ -31,7 +31,7 @@ impl Command {
         }
         table.print();
         if has_more {
-            note!("… and more. Raise --limit, or use --json for all.");
+            note_more();
         }
         Ok(())
     }

@@ -2,10 +2,11 @@
 
 use clap_complete::Shell;
 
-use super::terminal;
+use crate::terminal;
 
 #[derive(clap::Args)]
 pub struct Command {
+    /// The shell that it is for
     #[arg(ignore_case = true)]
     shell: Shell,
 }

@@ -4,14 +4,17 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 
-use super::terminal::{self, note, say, text};
 use crate::config::{Flags, Places, Role, Settings};
+use crate::terminal::{self, note, say, text};
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Check a configuration file, with the RESTANTE_* variables and the files that it names
     #[command(after_help = "Example:\n  restante config check restante.toml")]
-    Check { file: PathBuf },
+    Check {
+        /// Such as restante.toml
+        file: PathBuf,
+    },
     /// Print a configuration file that explains every key
     #[command(after_help = "Example:\n  restante config example > restante.toml")]
     Example,

@@ -5,7 +5,8 @@ use restante_desk::Page;
 use restante_desk::scheduled::{DelayingExchange, Twin, TwinRequest};
 
 use super::Global;
-use super::terminal::{self, Table, note, say, text};
+use super::vhost::VhostFlag;
+use crate::terminal::{self, Table, note, say, text};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -23,15 +24,15 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Which {
+    /// An ordinary exchange that exists
     exchange: String,
-    /// Its virtual host [default: /, or that of the URL given to `attach`]
-    #[arg(long)]
-    vhost: Option<String>,
+    #[command(flatten)]
+    vhost: VhostFlag,
 }
 
 impl Command {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
-        let (is_enabling, Which { exchange, vhost }) = match self {
+        let (is_enabling, Which { exchange, vhost: VhostFlag { vhost } }) = match self {
             Self::Enable(which) => (true, which),
             Self::Disable(which) => (false, which),
             Self::List => return list(global).await,

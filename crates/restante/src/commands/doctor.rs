@@ -1,16 +1,14 @@
 //! `restante doctor`.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::bail;
 use restante_desk::doctor::{API_VARIABLE, Definitions, Finding, Report, Severity, Silence, SubjectType};
 
-use super::Global;
 use super::exit::{Reported, Usage};
-use super::terminal::{self, Progress, bold, dim, note, red, say, text, yellow};
-use crate::config;
+use super::{Global, source};
+use crate::terminal::{self, Progress, bold, dim, note, red, say, text, yellow};
+use crate::{config, values};
 
 /// Of one check, unless JSON is asked for.
 const SHOWN_FINDINGS: usize = 50;
@@ -21,7 +19,7 @@ pub struct Command {
     #[arg(long, value_name = "FILE")]
     definitions: Option<PathBuf>,
     /// Only this virtual host [default: all that the desk serves, or that the file has]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_parser = values::name)]
     vhost: Option<String>,
     /// Leave out a check, or as CHECK:GLOB its findings about some queues or exchanges. May be repeated
     #[arg(long, value_name = "CHECK", aliases = ["ignore", "skip"], value_parser = str::parse::<Silence>)]
@@ -40,7 +38,7 @@ impl Command {
                 let settings = config::doctor::without_a_broker(&global.places)?;
                 let refuse =
                     |why: String| Usage(text::line(&format!("cannot examine {}: {why}", file.display())).into());
-                let bytes = read(file).map_err(|error| refuse(error.to_string()))?;
+                let bytes = source::read(file, Definitions::LIMIT_BYTES).map_err(|error| refuse(error.to_string()))?;
                 Definitions::read(&bytes, self.vhost.as_deref())
                     .map_err(|bad| refuse(bad.to_string()))?
                     .examine(&settings)
@@ -63,18 +61,10 @@ impl Command {
             print(&report);
         }
         if report.findings.iter().any(|finding| self.strict || finding.severity == Severity::Error) {
-            bail!(Reported(1));
+            bail!(Reported);
         }
         Ok(())
     }
-}
-
-/// One byte more than the limit, so that a larger file is known as such.
-fn read(file: &Path) -> io::Result<Vec<u8>> {
-    let source: Box<dyn Read> = if file == "-" { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
-    let mut bytes = Vec::new();
-    source.take(Definitions::LIMIT_BYTES + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }
 
 fn print(report: &Report) {
@@ -82,7 +72,7 @@ fn print(report: &Report) {
         alike.iter().take(SHOWN_FINDINGS).for_each(print_finding);
         if let Some(first) = alike.get(SHOWN_FINDINGS) {
             let more = text::number((alike.len() - SHOWN_FINDINGS) as u64);
-            say!("... and {more} more of {}; --json lists them all\n", first.check.name());
+            say!("… and {more} more of {}; --json lists them all\n", first.check.name());
         }
     }
     if report.findings.iter().any(|finding| finding.fix.contains(API_VARIABLE)) {

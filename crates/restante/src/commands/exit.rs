@@ -5,19 +5,19 @@ use std::process::ExitCode;
 use clap::error::{ContextKind, ContextValue};
 
 use super::client::Refused;
-use super::terminal::{note, text};
 use crate::config::Problems;
 use crate::log;
+use crate::terminal::{note, text};
 
 /// The command was typed wrongly, and nothing was done. It ends with status 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Usage(pub String);
 
-/// The command has printed why it failed. It ends with this status, and says no more.
+/// The command has printed why it failed. It ends with status 1, and says no more.
 #[derive(Debug, thiserror::Error)]
-#[error("it ended with status {0}")]
-pub struct Reported(pub u8);
+#[error("it failed")]
+pub struct Reported;
 
 /// Ends with the help, the version, or what is wrong with the arguments. A misplaced URL may hold a password.
 pub fn with_usage(mut error: clap::Error) -> ! {
@@ -38,8 +38,8 @@ fn without_password(typed: &str) -> String {
 }
 
 pub fn report(error: &anyhow::Error) -> ExitCode {
-    if let Some(Reported(status)) = error.downcast_ref() {
-        return ExitCode::from(*status);
+    if error.is::<Reported>() {
+        return ExitCode::FAILURE;
     }
     if let Some(problems) = error.downcast_ref::<Problems>() {
         note!("{}", text::block(&problems.to_string()));

@@ -1,24 +1,23 @@
 //! FILTER: the flags that pick letters.
 
 use clap::builder::NonEmptyStringValueParser;
-use restante_desk::spelling::{self, Time};
 use restante_desk::{Batch, Filter, Reason, State};
 
-use super::terminal::text;
-use crate::units;
+use super::bound::Bound;
+use crate::values;
 
 /// No value may be empty: a shell variable that is not set must not widen a filter.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filter")]
 pub struct FilterFlags {
     /// In this virtual host
-    #[arg(long, value_parser = units::name)]
+    #[arg(long, value_parser = values::name)]
     vhost: Option<String>,
     /// That died in this queue: a name, or a pattern with * and ?
-    #[arg(long, value_parser = units::name)]
+    #[arg(long, value_parser = values::name)]
     queue: Option<String>,
     /// Taken from this dead-letter queue: a name or a pattern
-    #[arg(long, value_name = "QUEUE", value_parser = units::name)]
+    #[arg(long, value_name = "QUEUE", value_parser = values::name)]
     taken_from: Option<String>,
     /// Any of rejected, expired, maxlen, delivery_limit, failed, unroutable
     #[arg(long, value_delimiter = ',')]
@@ -36,34 +35,22 @@ pub struct FilterFlags {
     #[arg(long, value_name = "K=V", value_parser = NonEmptyStringValueParser::new())]
     header: Vec<String>,
     /// That last died since this time, or within this duration
-    #[arg(long, value_name = "TIME", value_parser = bound)]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = Bound::parse)]
     since: Option<Bound>,
     /// That last died longer ago than this duration, or before this time
-    #[arg(long, value_name = "DURATION", value_parser = bound)]
+    #[arg(long, value_name = "DURATION", allow_hyphen_values = true, value_parser = Bound::parse)]
     older_than: Option<Bound>,
     /// At most this many
-    #[arg(long, value_name = "N", value_parser = units::limit)]
+    #[arg(long, value_name = "N", value_parser = values::limit)]
     pub limit: Option<u64>,
-}
-
-#[derive(Clone)]
-enum Bound {
-    /// It is counted back by the desk's clock.
-    Age(String),
-    /// It is read in the zone of whoever typed it.
-    At(Time),
 }
 
 impl FilterFlags {
     /// Says how a time without a zone was understood.
     pub fn filter(self) -> Filter {
         let Self { vhost, queue, taken_from, reason, state, cause, search, header, since, older_than, .. } = self;
-        let spell = |flag, bound| match bound {
-            Bound::Age(age) => age,
-            Bound::At(time) => text::echoed(flag, &time).to_string(),
-        };
-        let since = since.map(|bound| spell("--since", bound));
-        let older_than = older_than.map(|bound| spell("--older-than", bound));
+        let since = since.map(|bound| bound.spell("--since"));
+        let older_than = older_than.map(|bound| bound.spell("--older-than"));
         Filter {
             vhost,
             queue,
@@ -94,8 +81,4 @@ impl BatchFlags {
     pub fn batch(self) -> Batch {
         Batch { limit: self.filter.limit, filter: Filter { id: self.ids, ..self.filter.filter() } }
     }
-}
-
-fn bound(text: &str) -> Result<Bound, String> {
-    if spelling::duration(text).is_ok() { Ok(Bound::Age(text.into())) } else { spelling::since(text).map(Bound::At) }
 }

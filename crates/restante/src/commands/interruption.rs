@@ -2,7 +2,7 @@
 
 use anyhow::{Context, bail};
 
-use crate::process::Signals;
+use crate::signals::Signals;
 
 /// From its making, those signals no longer end the process, so all long work must go through [`Self::ends`].
 pub struct Interruption(Signals);

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::client::Client;
-use super::terminal;
+use crate::terminal::{self, note};
 
 /// What a table shows without `--limit`.
 const TABLE_ROWS: u64 = 50;
@@ -52,4 +52,9 @@ impl Listing<'_> {
             after = next;
         }
     }
+}
+
+/// Follows a table that [`Listing::start`] has cut short.
+pub fn note_more() {
+    note!("… and more. Raise --limit, or use --json for all.");
 }

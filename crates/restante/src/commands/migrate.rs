@@ -9,8 +9,9 @@ use restante_ledger::Location;
 
 use super::Global;
 use super::client::Client;
-use super::terminal::text::{count, line};
-use super::terminal::{self, Consent, Progress, bold, json_lines, note, say};
+use super::consent::Consent;
+use crate::terminal::text::{count, line};
+use crate::terminal::{self, Progress, bold, json_lines, note, say};
 
 const SHOWN_SUBJECTS: usize = 20;
 const POLL: Duration = Duration::from_millis(200);
@@ -48,7 +49,7 @@ impl Command {
         if global.json {
             json_lines([&plan])?;
         } else {
-            show(&plan)?;
+            show(&plan);
         }
         if self.consent.dry_run {
             return Ok(());
@@ -79,7 +80,7 @@ fn amounts(Amounts { queued, scheduled, letters }: Amounts) -> String {
     )
 }
 
-fn show(plan: &MigrationPlan) -> anyhow::Result<()> {
+fn show(plan: &MigrationPlan) {
     let new =
         [(plan.vhosts, "virtual host"), (plan.users, "user"), (plan.exchanges, "exchange"), (plan.queues, "queue")];
     let policies = if plan.policies == 1 { "1 policy".into() } else { format!("{} policies", plan.policies) };
@@ -100,7 +101,6 @@ fn show(plan: &MigrationPlan) -> anyhow::Result<()> {
             say!("    {}", shown.join(", "));
         }
     }
-    Ok(())
 }
 
 /// Until it ends. Ctrl-C stops it.

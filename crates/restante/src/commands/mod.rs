@@ -3,9 +3,11 @@
 mod alerts;
 mod audit;
 mod backup;
-pub mod client;
+mod bound;
+mod client;
 mod completions;
 mod config;
+mod consent;
 mod delay;
 mod doctor;
 pub mod exit;
@@ -14,23 +16,25 @@ mod interruption;
 mod letters;
 mod listing;
 mod manpages;
+mod message;
 mod migrate;
 mod protect;
 mod queue;
 mod replays;
 mod scheduled;
 mod send;
+mod source;
 mod status;
 mod stopped;
-pub mod terminal;
 mod verify;
+mod vhost;
 
 use clap::{Arg, ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use client::Client;
 use exit::Usage;
-use terminal::text;
 
 use crate::config::Places;
+use crate::terminal::{self, text};
 use crate::{attach, demo, serve};
 
 /// These are the running process, and call no other.
@@ -97,7 +101,7 @@ enum Task {
         It ends with status 1 if it finds an error. Warnings alone leave it 0.")]
     Doctor(doctor::Command),
     /// List the alerts that fire, or try their receivers
-    #[command(after_help = "Example:\n  restante alerts\n  restante alerts test")]
+    #[command(after_help = "Examples:\n  restante alerts\n  restante alerts test")]
     Alerts(alerts::Command),
     /// List who changed what, the newest first
     #[command(after_help = "Example:\n  restante audit --limit 10")]
@@ -213,10 +217,13 @@ fn definition() -> clap::Command {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn every_command_has_an_example_that_it_accepts() {
+    fn every_command_explains_its_arguments_and_has_an_example_that_it_accepts() {
         fn check(command: &clap::Command, name: &str) {
             let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
             assert!(help.contains("Example") && help.contains(name), "`{name} --help` has no example");
+            for argument in command.get_arguments().filter(|argument| !argument.is_hide_set()) {
+                assert!(argument.get_help().is_some(), "`{name} --help` does not explain {}", argument.get_id());
+            }
             for example in help.lines().filter(|line| line.starts_with("  restante ")) {
                 let example = example.split(['|', '>', '<', '#']).next().unwrap();
                 // Every other piece is in quotes.

@@ -3,7 +3,9 @@
 use restante_desk::protect::{PolicyAction, ProtectRequest, Protection, QueueOutcome, QueuePlan};
 
 use super::Global;
-use super::terminal::{self, Consent, Table, note, say, text};
+use super::consent::Consent;
+use super::vhost::VhostFlag;
+use crate::terminal::{self, Table, note, say, text};
 
 /// Of those that it protects, unless JSON is asked for. The others are all named.
 const SHOWN_QUEUES: usize = 200;
@@ -12,9 +14,8 @@ const SHOWN_QUEUES: usize = 200;
 pub struct Command {
     /// A queue's name, or a pattern with * and ? in quotes. Queues that are declared later count too
     glob: String,
-    /// The virtual host [default: the desk's own]
-    #[arg(long, value_name = "NAME")]
-    vhost: Option<String>,
+    #[command(flatten)]
+    vhost: VhostFlag,
     /// Remove the policies that were made for this same glob
     #[arg(long)]
     undo: bool,
@@ -25,7 +26,7 @@ pub struct Command {
 impl Command {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         terminal::outlive_reader();
-        let Self { glob, vhost, undo, consent } = self;
+        let Self { glob, vhost: VhostFlag { vhost }, undo, consent } = self;
         let (client, request) = (global.client()?, ProtectRequest { glob, vhost, undo, dry_run: true });
         let plan: Protection = client.post("protect", &request).await?;
         match global.json {
@@ -72,7 +73,7 @@ fn print(plan: &Protection) {
         queues.iter().take(shown).for_each(|queue| table.row([&queue.queue, &describe(queue)]));
         table.print();
         if queues.len() > shown {
-            say!("... and {} more; --json lists them all", text::number((queues.len() - shown) as u64));
+            say!("… and {} more; --json lists them all", text::number((queues.len() - shown) as u64));
         }
         say!();
     }

@@ -1,18 +1,20 @@
 //! `restante queue`: queues as they are in the broker.
 
-use std::time::Duration;
-
 use anyhow::bail;
-use clap::{Args, Subcommand, value_parser};
+use clap::{Args, Subcommand};
 use restante_amqp::Message;
 use restante_desk::portable::{show_body, show_headers};
 use restante_desk::queues::{
     Peek, PeekRequest, PeekedMessage, PruneReport, PruneRequest, QueuePage, QueueQuery, QueueRow,
 };
-use restante_desk::spelling;
 
 use super::Global;
-use super::terminal::{Consent, Progress, Table, bold, dim, json_lines, note, say, text};
+use super::bound::Bound;
+use super::consent::Consent;
+use super::message::properties;
+use super::vhost::VhostFlag;
+use crate::terminal::{Progress, Table, bold, dim, json_lines, note, say, text};
+use crate::values;
 
 const PAGE_SIZE: u32 = 500;
 const SHOWN_BODY_BYTES: u32 = 4096;
@@ -22,9 +24,8 @@ pub enum Command {
     /// List queues with their depth, consumers, TTL and limits
     #[command(after_help = "Example:\n  restante queue list --search orders")]
     List {
-        /// [default: the desk's own]
-        #[arg(long)]
-        vhost: Option<String>,
+        #[command(flatten)]
+        vhost: VhostFlag,
         /// Only those with this in their name
         #[arg(long, value_name = "TEXT")]
         search: Option<String>,
@@ -35,7 +36,7 @@ pub enum Command {
         #[command(flatten)]
         place: Place,
         /// How many [default: 10; with --json all, up to 10,000]
-        #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=PeekRequest::MOST_MESSAGES.into()))]
+        #[arg(long, value_name = "N", value_parser = values::number_within(1..=PeekRequest::MOST_MESSAGES))]
         limit: Option<u16>,
     },
     /// Remove a queue's old messages, and leave the others in their order
@@ -44,9 +45,9 @@ pub enum Command {
     Prune {
         #[command(flatten)]
         place: Place,
-        /// Such as 24h or 30d
-        #[arg(long, value_name = "AGE", value_parser = spelling::duration)]
-        older_than: Duration,
+        /// Those that are older than this duration, such as 24h, or than this time
+        #[arg(long, value_name = "DURATION", allow_hyphen_values = true, value_parser = Bound::parse)]
+        older_than: Bound,
         #[command(flatten)]
         consent: Consent,
     },
@@ -56,15 +57,16 @@ pub enum Command {
 pub struct Place {
     /// The queue's name
     queue: String,
-    /// [default: the desk's own]
-    #[arg(long)]
-    vhost: Option<String>,
+    #[command(flatten)]
+    vhost: VhostFlag,
 }
 
 impl Command {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         match self {
-            Self::List { vhost, search } => list(global, QueueQuery { vhost, search, ..QueueQuery::default() }).await,
+            Self::List { vhost: VhostFlag { vhost }, search } => {
+                list(global, QueueQuery { vhost, search, ..QueueQuery::default() }).await
+            }
             Self::Peek { place, limit } => peek(global, place, limit).await,
             Self::Prune { place, older_than, consent } => prune(global, place, older_than, consent).await,
         }
@@ -111,7 +113,8 @@ async fn list(global: &Global, query: QueueQuery) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn peek(global: &Global, Place { queue, vhost }: Place, limit: Option<u16>) -> anyhow::Result<()> {
+async fn peek(global: &Global, place: Place, limit: Option<u16>) -> anyhow::Result<()> {
+    let (queue, vhost) = (place.queue, place.vhost.vhost);
     let request = match global.json {
         true => PeekRequest { vhost, queue, limit: limit.or(Some(PeekRequest::MOST_MESSAGES)), max_body_bytes: None },
         false => PeekRequest { vhost, queue, limit, max_body_bytes: Some(SHOWN_BODY_BYTES) },
@@ -144,9 +147,7 @@ fn show(peeked: PeekedMessage) -> anyhow::Result<()> {
     }
     peeked.error.iter().for_each(|error| field("error", error));
     peeked.since.iter().for_each(|&since| field("since", &format!("{}, {}", text::time(since), text::relative(since))));
-    for (name, value) in serde_json::to_value(&view.properties)?.as_object().into_iter().flatten() {
-        field(name, &value.as_str().map_or_else(|| value.to_string(), String::from));
-    }
+    properties(view)?.iter().for_each(|(name, value)| field(name, value));
     let message = Message::try_from(peeked.message)?;
     show_headers(&message).iter().for_each(|header| field(&header.name, &header.text));
     let body = show_body(&message.body, 2 * SHOWN_BODY_BYTES as usize);
@@ -158,16 +159,17 @@ fn show(peeked: PeekedMessage) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn prune(global: &Global, Place { queue, vhost }: Place, age: Duration, consent: Consent) -> anyhow::Result<()> {
+async fn prune(global: &Global, place: Place, bound: Bound, consent: Consent) -> anyhow::Result<()> {
+    let (queue, vhost) = (place.queue, place.vhost.vhost);
     let (client, name) = (global.client()?, text::line(&queue).into_owned());
-    let older_than = Some(format!("{:.3}s", age.as_secs_f64()));
+    let older_than = Some(bound.spell("--older-than"));
     let request = PruneRequest { vhost, queue, older_than, before: None, dry_run: true };
     let progress = Progress::spinner("Counting");
     let mut report: PruneReport = client.post("queues/prune", &request).await?;
     drop(progress);
     warn(&report.warnings);
 
-    let (total, age) = (text::count(report.ready, "message"), text::duration(age));
+    let (total, age) = (text::count(report.ready, "message"), bound.describe());
     let action = match report.counts {
         Some(counts) => format!("remove {} of the {total} in '{name}', as older than {age}", text::number(counts.old)),
         None => format!("remove those of the {total} in '{name}' that are older than {age}"),

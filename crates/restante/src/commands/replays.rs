@@ -4,9 +4,9 @@ use restante_desk::Replay;
 
 use super::Global;
 use super::client::segment;
-use super::listing::Listing;
-use super::terminal::{self, Table, bold, note, say, text};
-use crate::units;
+use super::listing::{Listing, note_more};
+use crate::terminal::{self, Table, bold, say, text};
+use crate::values;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -17,7 +17,7 @@ pub enum Command {
         #[arg(long)]
         open: bool,
         /// At most this many
-        #[arg(long, value_name = "N", value_parser = units::limit)]
+        #[arg(long, value_name = "N", value_parser = values::limit)]
         limit: Option<u64>,
     },
     /// Show how far a replay is
@@ -36,7 +36,8 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Which {
-    #[arg(value_parser = units::name)]
+    /// Its number, as `replays list` gives it
+    #[arg(value_parser = values::name)]
     id: String,
 }
 
@@ -74,7 +75,7 @@ async fn list(listing: Listing<'_>, global: &Global) -> anyhow::Result<()> {
         print_table(&replays);
     }
     if has_more {
-        note!("… and more. Raise --limit, or use --json for all.");
+        note_more();
     }
     Ok(())
 }
@@ -102,7 +103,7 @@ pub fn print_table(replays: &[Replay]) {
 fn show(replay: &Replay) {
     say!("{}", bold(format!("Replay {} is {}", replay.id, replay.state)));
     let unless_zero = |count| (count > 0).then(|| text::number(count));
-    let facts = [
+    terminal::known_fields([
         ("Letters", Some(replay.subject.clone())),
         ("Sent", Some(format!("{} of {}", text::number(replay.sent), text::number(replay.total)))),
         ("Failed", unless_zero(replay.failed)),
@@ -114,6 +115,5 @@ fn show(replay: &Replay) {
         ("Goes on", replay.watching_until.map(|until| format!("{}, if its canaries live", text::relative(until)))),
         ("Started", Some(format!("{} by {}", text::time(replay.started_at), replay.user))),
         ("Ended", replay.ended_at.map(text::time)),
-    ];
-    terminal::fields(facts.into_iter().filter_map(|(name, value)| Some((name, value?))));
+    ]);
 }

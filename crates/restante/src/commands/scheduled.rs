@@ -4,15 +4,15 @@ use clap::{Args, Subcommand};
 use restante_amqp::Message;
 use restante_desk::Page;
 use restante_desk::scheduled::{ID_PREFIX, NamedMessages, ScheduledDetail, ScheduledMessage};
-use restante_desk::spelling::{self, Time};
+use restante_input::spelling::{self, Time};
 use serde_json::{Value, json};
 
 use super::Global;
 use super::client::segment;
-use super::letters::print_message;
-use super::listing::Listing;
-use super::terminal::{self, Table, bold, note, say, text};
-use crate::units;
+use super::listing::{Listing, note_more};
+use super::message::print_message;
+use crate::terminal::{self, Table, bold, say, text};
+use crate::values;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -26,10 +26,10 @@ pub enum Command {
         id: String,
     },
     /// Delete a message before its time
-    #[command(after_help = "Example:\n  restante scheduled cancel sch_4711\n  restante scheduled cancel reminder-17")]
+    #[command(after_help = "Examples:\n  restante scheduled cancel sch_4711\n  restante scheduled cancel reminder-17")]
     Cancel(Which),
     /// Give a message another time
-    #[command(after_help = "Example:\n  restante scheduled move sch_4711 --at 'tomorrow 09:00'\n  \
+    #[command(after_help = "Examples:\n  restante scheduled move sch_4711 --at 'tomorrow 09:00'\n  \
         restante scheduled move reminder-17 --at now")]
     Move {
         #[command(flatten)]
@@ -64,7 +64,7 @@ pub struct List {
     #[arg(long, value_name = "TIME", value_parser = spelling::time)]
     due_before: Option<Time>,
     /// At most this many [default: 50, or all with --json]
-    #[arg(long, value_name = "N", value_parser = units::limit)]
+    #[arg(long, value_name = "N", value_parser = values::limit)]
     limit: Option<u64>,
 }
 
@@ -126,10 +126,7 @@ impl List {
         }
         print_table(&messages);
         if has_more {
-            note!(
-                "These are the first {}; see more with --limit, or all with --json.",
-                text::number(messages.len() as u64)
-            );
+            note_more();
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
@@ -10,11 +10,14 @@ use anyhow::{Context, bail};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use restante_desk::send::{SendRequest, SentMessage};
-use restante_desk::spelling::{self, Time};
+use restante_input::spelling::{self, Time};
+use restante_input::text_file;
 
 use super::Global;
 use super::exit::Usage;
-use super::terminal::{json_lines, note, say, text};
+use super::vhost::VhostFlag;
+use crate::terminal::{json_lines, note, say, text};
+use crate::values;
 
 /// What a broker takes unless it is told otherwise.
 const BODY_BYTES: u64 = 16 << 20;
@@ -23,7 +26,7 @@ const BODY_BYTES: u64 = 16 << 20;
 pub struct Command {
     /// The message, or - to read it from standard input
     body: OsString,
-    /// [default: the one that takes --key for a queue's name]
+    /// The exchange [default: the one that takes --key for a queue's name]
     #[arg(long, value_name = "X")]
     exchange: Option<String>,
     /// The routing key
@@ -39,22 +42,16 @@ pub struct Command {
     #[arg(long, value_name = "DURATION", value_parser = spelling::duration)]
     ttl: Option<Duration>,
     /// A header, whose value is sent as text. It may be repeated
-    #[arg(long, value_name = "K=V", value_parser = header)]
+    #[arg(long, value_name = "K=V", value_parser = values::header)]
     header: Vec<(String, String)>,
-    /// Such as application/json
+    /// Its content type, such as application/json
     #[arg(long, value_name = "TYPE")]
     content_type: Option<String>,
-    /// [default: a random one]
+    /// Its message_id, by which it can be moved or cancelled while it waits [default: a random one]
     #[arg(long, value_name = "ID")]
     message_id: Option<String>,
-    /// [default: the desk's own]
-    #[arg(long)]
-    vhost: Option<String>,
-}
-
-fn header(text: &str) -> Result<(String, String), &'static str> {
-    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
-    pair.map(|(name, value)| (name.into(), value.into())).ok_or("write a name, = and a value, such as tenant=acme")
+    #[command(flatten)]
+    vhost: VhostFlag,
 }
 
 impl Command {
@@ -66,9 +63,8 @@ impl Command {
             }
         }
         let (client, is_timed) = (global.client()?, self.delay.is_some() || self.at.is_some());
-        let spelled = |duration: Duration| format!("{:.6}s", duration.as_secs_f64());
         let request = SendRequest {
-            vhost: self.vhost,
+            vhost: self.vhost.vhost,
             exchange: self.exchange.unwrap_or_default(),
             routing_key: self.key,
             body: None,
@@ -76,9 +72,9 @@ impl Command {
             headers,
             content_type: self.content_type,
             message_id: self.message_id,
-            delay: self.delay.map(spelled),
+            delay: self.delay.map(spelling::spelled),
             at: self.at.map(|at| text::echoed("--at", &at)),
-            ttl: self.ttl.map(spelled),
+            ttl: self.ttl.map(spelling::spelled),
         };
         let sent: SentMessage = client.post("send", &request).await?;
         if is_timed && sent.due.is_none() {
@@ -98,9 +94,5 @@ fn read_body(argument: OsString) -> anyhow::Result<Vec<u8>> {
     if argument != "-" {
         return Ok(argument.into_vec());
     }
-    let mut body = Vec::new();
-    if io::stdin().take(BODY_BYTES + 1).read_to_end(&mut body).context("cannot read the body")? as u64 > BODY_BYTES {
-        bail!("the body is larger than {} MiB, so nothing was sent", BODY_BYTES >> 20);
-    }
-    Ok(body)
+    text_file::read_at_most(io::stdin(), BODY_BYTES).context("cannot read the body, so nothing was sent")
 }

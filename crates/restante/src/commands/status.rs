@@ -7,8 +7,8 @@ use restante_desk::alerts::{Alert, AlertSeverity};
 use restante_desk::scheduled::ScheduledHolder;
 use restante_desk::{Counts, Page, Status, TakenQueue};
 
-use super::terminal::{self, bold, red, say, text};
 use super::{Global, replays};
+use crate::terminal::{self, bold, red, say, text};
 
 const SHOWN_NAMES: usize = 12;
 const EXTRA_TIME: Duration = Duration::from_secs(2);
@@ -32,7 +32,7 @@ pub async fn run(global: &Global) -> anyhow::Result<()> {
     let scheduled = holders.await.map(|holders| holders.items.iter().map(|holder| holder.count).sum());
     let mut alerts = client.get::<Page<Alert>>("alerts", &()).await.map(|page| page.items).unwrap_or_default();
     alerts.retain(|alert| alert.severity != AlertSeverity::Info);
-    let facts = [
+    terminal::known_fields([
         (
             "Broker",
             Some(format!("{}, {}", status.broker, if status.connected { "connected" } else { "not connected" })),
@@ -43,8 +43,7 @@ pub async fn run(global: &Global) -> anyhow::Result<()> {
         ("Oldest in review", status.oldest_in_review.map(text::relative)),
         ("Scheduled", scheduled.map(|count| text::count(count, "message"))),
         ("Ledger", ledger.or(Some("cannot be read".into()))),
-    ];
-    terminal::fields(facts.into_iter().filter_map(|(name, value)| Some((name, value?))));
+    ]);
     if !alerts.is_empty() {
         say!("\n{}", red(format!("{} firing", text::count(alerts.len() as u64, "alert"))));
         terminal::fields(alerts.iter().take(SHOWN_NAMES).map(|alert| (alert.severity.as_str(), alert.summary.clone())));

@@ -64,5 +64,5 @@ fn password(text: &str) -> Result<String, String> {
 }
 
 fn read_password(path: &Path) -> Result<String, String> {
-    password(text_file::read(path).map_err(|error| error.to_string())?.trim_matches(['\r', '\n']))
+    password(text_file::read(path).map_err(|error| error.to_string())?.trim())
 }

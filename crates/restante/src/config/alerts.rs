@@ -6,7 +6,7 @@ use restante_desk::alerts::{AlertSettings, Thresholds};
 use url::Url;
 
 use super::{Sources, notify};
-use crate::units;
+use crate::values;
 
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
 const MAX_INTERVAL: Duration = Duration::from_hours(24);
@@ -14,15 +14,15 @@ const MAX_INTERVAL: Duration = Duration::from_hours(24);
 pub fn read(sources: &mut Sources) -> AlertSettings {
     let default = AlertSettings::default();
     AlertSettings {
-        enabled: sources.get("alerts.enabled", units::boolean).unwrap_or(default.enabled),
+        enabled: sources.get("alerts.enabled", values::boolean).unwrap_or(default.enabled),
         interval: sources.get("alerts.interval", interval).unwrap_or(default.interval),
         thresholds: thresholds(sources, "alerts.", default.thresholds),
         remind_every: sources.get("alerts.remind_every", period_or_off).unwrap_or(default.remind_every),
-        new_cause: sources.get("alerts.new_cause", units::boolean).unwrap_or(default.new_cause),
-        unrouted: sources.get("alerts.unrouted", units::boolean).unwrap_or(default.unrouted),
+        new_cause: sources.get("alerts.new_cause", values::boolean).unwrap_or(default.new_cause),
+        unrouted: sources.get("alerts.unrouted", values::boolean).unwrap_or(default.unrouted),
         max_lateness: sources.get("alerts.max_lateness", period_or_off).unwrap_or(default.max_lateness),
         public_url: sources.get("http.public_url", public_url),
-        public_metrics: sources.get("http.public_metrics", units::boolean).unwrap_or(default.public_metrics),
+        public_metrics: sources.get("http.public_metrics", values::boolean).unwrap_or(default.public_metrics),
         receivers: notify::read(sources),
     }
 }
@@ -51,7 +51,7 @@ fn threshold(text: &str) -> Result<Option<u64>, String> {
 }
 
 fn interval(text: &str) -> Result<Duration, String> {
-    let interval = Some(units::period(text)?).filter(|interval| (MIN_INTERVAL..=MAX_INTERVAL).contains(interval));
+    let interval = Some(values::period(text)?).filter(|interval| (MIN_INTERVAL..=MAX_INTERVAL).contains(interval));
     interval.ok_or_else(|| "it must be from 10ms to 24h".into())
 }
 
@@ -59,7 +59,7 @@ fn period_or_off(text: &str) -> Result<Option<Duration>, String> {
     if is_off(text) {
         return Ok(None);
     }
-    units::period(text).map(Some).map_err(|advice| format!("{advice}, or \"off\""))
+    values::period(text).map(Some).map_err(|advice| format!("{advice}, or \"off\""))
 }
 
 fn public_url(text: &str) -> Result<Url, String> {

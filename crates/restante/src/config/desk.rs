@@ -4,28 +4,29 @@ use std::time::Duration;
 
 use restante_desk::alerts::Thresholds;
 use restante_desk::settings::Watch;
-use restante_desk::{Glob, Settings, spelling};
+use restante_desk::{Glob, Settings};
+use restante_input::spelling;
 
 use super::{Flags, Role, Sources, alerts, rules};
-use crate::units;
+use crate::values;
 
 pub fn read(sources: &mut Sources, flags: &Flags, role: Role, remote_vhost: Option<String>) -> Settings {
     let mut desk = Settings::default();
     desk.home_vhost = remote_vhost.filter(|_| role == Role::Attach).unwrap_or(desk.home_vhost);
     desk.keep_closed = sources.get("ledger.keep_closed", retention).unwrap_or(desk.keep_closed);
     desk.keep_review = sources.get("ledger.keep_review", retention).unwrap_or(desk.keep_review);
-    let size = sources.get("ledger.max_size", units::size_within(1..=usize::MAX >> 1));
+    let size = sources.get("ledger.max_size", values::size_within(1..=usize::MAX >> 1));
     desk.max_ledger_bytes = size.map_or(desk.max_ledger_bytes, |size| size as u64);
 
     // Each virtual host of the built-in broker has unrouted letters, which would pile up unseen.
     let by_default = if role == Role::Attach { Vec::new() } else { vec![Glob::new("*")] };
-    desk.vhosts = sources.list("desk.vhosts", units::glob).unwrap_or(by_default);
-    desk.error_headers = sources.list("desk.error_headers", units::name).unwrap_or_default();
-    desk.source_headers = sources.list("desk.source_headers", units::name).unwrap_or_default();
-    desk.log_preview = sources.get("log.preview", units::boolean).unwrap_or(desk.log_preview);
+    desk.vhosts = sources.list("desk.vhosts", values::glob).unwrap_or(by_default);
+    desk.error_headers = sources.list("desk.error_headers", values::name).unwrap_or_default();
+    desk.source_headers = sources.list("desk.source_headers", values::name).unwrap_or_default();
+    desk.log_preview = sources.get("log.preview", values::boolean).unwrap_or(desk.log_preview);
 
-    desk.scheduled.targets = sources.list("scheduled.targets", units::glob).unwrap_or_default();
-    let rate = sources.get("scheduled.max_rate", units::number_within(1..=1_000_000));
+    desk.scheduled.targets = sources.list("scheduled.targets", values::glob).unwrap_or_default();
+    let rate = sources.get("scheduled.max_rate", values::number_within(1..=1_000_000));
     desk.scheduled.max_rate = rate.unwrap_or(desk.scheduled.max_rate);
 
     desk.alerts = alerts::read(sources);
@@ -43,10 +44,10 @@ pub fn read(sources: &mut Sources, flags: &Flags, role: Role, remote_vhost: Opti
 }
 
 fn read_watch(table: &mut Sources, thresholds: Thresholds) -> Option<Watch> {
-    let queue = table.require("queue", units::glob);
-    let vhost = table.get("vhost", units::glob);
-    let take = table.get("take", units::boolean).unwrap_or(true);
-    let sources = table.list("sources", units::glob).unwrap_or_default();
+    let queue = table.require("queue", values::glob);
+    let vhost = table.get("vhost", values::glob);
+    let take = table.get("take", values::boolean).unwrap_or(true);
+    let sources = table.list("sources", values::glob).unwrap_or_default();
     let thresholds = Some(alerts::thresholds(table, "", thresholds));
     Some(Watch { queue: queue?, vhost, take, sources, thresholds })
 }

@@ -43,7 +43,7 @@ pub enum Value {
 
 impl ConfigFile {
     pub fn read(path: &Path) -> io::Result<Self> {
-        let text = text_file::read(path)?.replace("\r\n", "\n").replace('\r', "\n");
+        let text = text_file::read(path)?;
         let mut entries = Vec::new();
         let parsed = DeTable::parse(&text).map(|table| flatten(table.get_ref(), "", &mut entries));
         let syntax_error = parsed.err().map(|error| {

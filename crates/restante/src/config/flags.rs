@@ -5,18 +5,18 @@ use std::path::PathBuf;
 use clap::Args;
 use restante_desk::Glob;
 
-use super::{disk_free_limit, max_message_size, memory_budget, memory_limit};
+use super::broker::{disk_free_limit, max_message_size, memory_budget, memory_limit};
 use crate::log;
-use crate::units::{self, Listen};
+use crate::values::{self, Listen};
 
 /// Where any command finds the configuration and the data.
 #[derive(Args, Clone, Default)]
 pub struct Places {
     /// Where messages and letters are kept [default: `restante` in your data directory]
-    #[arg(long, global = true, value_name = "DIR")]
+    #[arg(long, global = true, value_name = "DIR", value_parser = values::path())]
     pub data: Option<PathBuf>,
     /// The configuration file [default: ./restante.toml, if it exists]
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE", value_parser = values::path())]
     pub config: Option<PathBuf>,
 }
 
@@ -24,23 +24,23 @@ pub struct Places {
 #[derive(Args, Default)]
 pub struct Flags {
     /// Take the letters in this dead-letter queue: a name, or a pattern with * and ?. May be repeated
-    #[arg(long, value_name = "QUEUE", value_parser = units::glob)]
+    #[arg(long, value_name = "QUEUE", value_parser = values::glob)]
     pub watch: Vec<Glob>,
     /// Where letters are kept: postgres://… or sqlite:FILE [default: SQLite in the data directory]
     // Read later, because an error from here would show its password.
     #[arg(long, value_name = "URL")]
     pub ledger: Option<String>,
     /// Where to listen for HTTP, or `off` [default: 127.0.0.1:15672 for serve, 127.0.0.1:15673 for attach]
-    #[arg(long, value_name = "ADDR", value_parser = units::listen)]
+    #[arg(long, value_name = "ADDR", value_parser = values::listen)]
     pub http: Option<Listen>,
     /// Where to listen for HTTP over TLS [default: off]
-    #[arg(long, value_name = "ADDR", value_parser = units::listen)]
+    #[arg(long, value_name = "ADDR", value_parser = values::listen)]
     pub https: Option<Listen>,
     /// The server's certificate chain, in PEM
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = values::path())]
     pub tls_certificate: Option<PathBuf>,
     /// The certificate's private key, in PEM
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = values::path())]
     pub tls_key: Option<PathBuf>,
     /// The least severe events to log [default: info]
     #[arg(long, value_name = "LEVEL", ignore_case = true)]
@@ -58,10 +58,10 @@ pub struct Flags {
 #[derive(Args, Default)]
 pub struct BrokerFlags {
     /// Where to listen for AMQP, or `off` [default: 127.0.0.1:5672]
-    #[arg(long, value_name = "ADDR", value_parser = units::listen)]
+    #[arg(long, value_name = "ADDR", value_parser = values::listen)]
     pub amqp: Option<Listen>,
     /// Where to listen for AMQP over TLS [default: off]
-    #[arg(long, value_name = "ADDR", value_parser = units::listen)]
+    #[arg(long, value_name = "ADDR", value_parser = values::listen)]
     pub amqps: Option<Listen>,
     /// The largest message body [default: 16MiB]
     #[arg(long, value_name = "SIZE", value_parser = max_message_size)]
@@ -76,13 +76,13 @@ pub struct BrokerFlags {
     #[arg(long, value_name = "SIZE", value_parser = disk_free_limit)]
     pub disk_free_limit: Option<u64>,
     /// How long a delivery may stay unacknowledged [default: 30m]
-    #[arg(long, value_name = "DURATION", value_parser = units::millis)]
+    #[arg(long, value_name = "DURATION", value_parser = values::millis)]
     pub consumer_timeout: Option<u64>,
     /// Keep dead letters that have no route; false drops and counts them [default: true]
-    #[arg(long, value_name = "BOOL", value_parser = units::boolean)]
+    #[arg(long, value_name = "BOOL", value_parser = values::boolean)]
     pub keep_unrouted: Option<bool>,
     /// Definitions exported from RabbitMQ or Restante, to import at each start
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = values::path())]
     pub definitions: Option<PathBuf>,
 }
 
@@ -96,6 +96,6 @@ pub struct RemoteFlags {
     #[arg(long, value_name = "URL")]
     pub management: Option<String>,
     /// The authorities that sign the broker's certificate, in PEM [default: those of this system]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = values::path())]
     pub ca: Option<PathBuf>,
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use restante_server::tls::{Acceptor, CertificateFiles, Certificates, ClientCertificates};
 
 use super::{Flags, Problems, Role, Sources};
-use crate::units::{self, Listen};
+use crate::values::{self, Listen};
 
 const CERTIFICATE: &str = "tls.certificate";
 const KEY: &str = "tls.key";
@@ -46,8 +46,8 @@ impl Keys {
         // Whoever names an authority expects strangers to be kept out.
         let clients = if client_ca.is_some() { ClientCertificates::Required } else { ClientCertificates::None };
         let mut protocol = |section, port, plain: Option<Listen>, tls: Option<Listen>| {
-            let plain = plain.or(sources.get(&format!("{section}.listen"), units::listen));
-            let tls = tls.or(sources.get(&format!("{section}.tls_listen"), units::listen));
+            let plain = plain.or(sources.get(&format!("{section}.listen"), values::listen));
+            let tls = tls.or(sources.get(&format!("{section}.tls_listen"), values::listen));
             Protocol {
                 section,
                 plain: plain.map_or(Some((Ipv4Addr::LOCALHOST, port).into()), |listen| listen.0),
@@ -64,7 +64,7 @@ impl Keys {
             certificate: flags.tls_certificate.clone().or(sources.path(CERTIFICATE)),
             key: flags.tls_key.clone().or(sources.path(KEY)),
             client_ca,
-            certificate_sign_in: sources.get(CERTIFICATE_SIGN_IN, units::boolean).unwrap_or(false),
+            certificate_sign_in: sources.get(CERTIFICATE_SIGN_IN, values::boolean).unwrap_or(false),
         }
     }
 

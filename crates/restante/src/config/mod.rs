@@ -2,28 +2,30 @@
 
 mod admin;
 mod alerts;
+mod broker;
 mod desk;
 pub mod doctor;
 mod file;
 mod flags;
+mod known;
 mod ledger;
 mod listeners;
 mod notify;
+mod problems;
 mod remote;
 mod rules;
 mod service;
 mod sources;
-mod spelling;
+mod variables;
 
 use std::path::PathBuf;
 
 pub use flags::{BrokerFlags, Flags, Places, RemoteFlags};
 pub use listeners::{Endpoint, Listeners};
-use restante_broker::limits;
-pub use sources::Problems;
+pub use problems::Problems;
 use sources::Sources;
 
-use crate::{log, units};
+use crate::{log, values};
 
 /// Which command the settings are for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,10 +65,10 @@ impl Settings {
         let data = read_data(&mut sources, places);
         let listeners = listeners::Keys::read(&mut sources, &flags, role);
         let admin = admin::Keys::read(&mut sources);
-        let mut broker = read_broker(&mut sources, &flags.broker);
+        let mut broker = broker::read(&mut sources, &flags.broker);
         let definitions = flags.broker.definitions.clone().or(sources.path("broker.definitions"));
-        let log_level = flags.log_level.or(sources.get("log.level", units::choice)).unwrap_or(log::Level::Info);
-        let log_format = flags.log_format.or(sources.get("log.format", units::choice)).unwrap_or(log::Format::Text);
+        let log_level = flags.log_level.or(sources.get("log.level", values::choice)).unwrap_or(log::Level::Info);
+        let log_format = flags.log_format.or(sources.get("log.format", values::choice)).unwrap_or(log::Format::Text);
         let ledger = ledger::read(&mut sources, &flags)?;
         let remote = remote::Keys::read(&mut sources, &flags.remote)?;
         let mut desk = desk::read(&mut sources, &flags, role, remote.vhost());
@@ -123,38 +125,4 @@ fn keys_of_the_other_role(sources: &Sources, role: Role) -> Option<String> {
     let is_others = |key: &&str| prefixes.iter().any(|prefix| key.starts_with(prefix));
     let ignored: Vec<&str> = sources.keys_that_are_set().filter(is_others).collect();
     (!ignored.is_empty()).then(|| format!("ignoring what only `restante {other}` uses: {}", ignored.join(", ")))
-}
-
-fn read_broker(sources: &mut Sources, flags: &BrokerFlags) -> restante_broker::Config {
-    let mut config = restante_broker::Config::default();
-    let size = flags.max_message_size.or(sources.get("broker.max_message_size", max_message_size));
-    config.max_message_bytes = size.unwrap_or(config.max_message_bytes);
-    let budget = flags.memory_budget.or(sources.get("broker.memory_budget", memory_budget));
-    let limit = flags.memory_limit.or(sources.get("broker.memory_limit", memory_limit));
-    config.memory_limit = limit.or_else(restante_server::default_memory_limit);
-    let affordable = config.memory_limit.and_then(|limit| usize::try_from(limit / 4).ok()).unwrap_or(usize::MAX);
-    let default_budget = affordable.clamp(*limits::MEMORY_BUDGET.start(), config.store.memory_budget);
-    config.store.memory_budget = budget.unwrap_or(default_budget);
-    config.disk_free_limit = flags.disk_free_limit.or(sources.get("broker.disk_free_limit", disk_free_limit));
-    let timeout = flags.consumer_timeout.or(sources.get("broker.consumer_timeout", units::millis));
-    config.consumer_timeout_ms = timeout.unwrap_or(config.consumer_timeout_ms);
-    let keep = flags.keep_unrouted.or(sources.get("broker.keep_unrouted", units::boolean));
-    config.keep_unrouted = keep.unwrap_or(config.keep_unrouted);
-    config
-}
-
-fn max_message_size(text: &str) -> Result<usize, String> {
-    units::size_within(1..=limits::MESSAGE_BYTES)(text)
-}
-
-fn memory_limit(text: &str) -> Result<u64, String> {
-    units::size_within(1 << 20..=1 << 50)(text).map(|bytes| bytes as u64)
-}
-
-fn disk_free_limit(text: &str) -> Result<u64, String> {
-    units::size_within(0..=1 << 50)(text).map(|bytes| bytes as u64)
-}
-
-fn memory_budget(text: &str) -> Result<usize, String> {
-    units::size_within(limits::MEMORY_BUDGET)(text)
 }

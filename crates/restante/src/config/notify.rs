@@ -8,7 +8,7 @@ use restante_input::text_file;
 use url::Url;
 
 use super::Sources;
-use crate::units;
+use crate::values;
 
 const MAX_RECEIVERS: usize = 100;
 const MAX_URL_BYTES: usize = 4096;
@@ -42,7 +42,7 @@ fn read_receiver(table: &mut Sources, names: &HashSet<String>) -> Option<Receive
     let kind = table.require("kind", kind);
     let name = table.get("name", name);
     let min_severity = table.get("min_severity", severity);
-    let queues = table.list("queues", units::glob).unwrap_or_default();
+    let queues = table.list("queues", values::glob).unwrap_or_default();
     let url = secret(table, "url", |text| match kind {
         Some(("email", _)) => smtp_url(text),
         Some(_) => http_url(text),
@@ -50,7 +50,7 @@ fn read_receiver(table: &mut Sources, names: &HashSet<String>) -> Option<Receive
     });
     let (token, routing_key) = (secret(table, "token", token), secret(table, "routing_key", token));
     let (chat_id, thread_id) =
-        (table.get("chat_id", chat_id), table.get("thread_id", units::number_within(1..=u64::MAX)));
+        (table.get("chat_id", chat_id), table.get("thread_id", values::number_within(1..=u64::MAX)));
     let (from, to) = (table.get("from", mailbox), table.list("to", mailbox).filter(|to| !to.is_empty()));
 
     let (kind, own_keys) = kind?;

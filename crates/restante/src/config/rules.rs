@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use restante_desk::Glob;
 use restante_desk::settings::{Action, Backoff, Match, Rule};
-use restante_desk::{Glob, spelling};
+use restante_input::spelling;
 
 use super::Sources;
-use crate::units;
+use crate::values;
 
 const ACTIONS: [&str; 4] = ["retry", "forward", "keep", "discard"];
 const MOST_ATTEMPTS: u32 = 1_000_000;
@@ -21,13 +22,13 @@ pub fn read(sources: &mut Sources) -> Vec<Rule> {
 
 fn read_match(table: &mut Sources) -> Match {
     Match {
-        vhost: any_of(table, "vhost", units::glob),
-        queue: any_of(table, "queue", units::glob),
+        vhost: any_of(table, "vhost", values::glob),
+        queue: any_of(table, "queue", values::glob),
         reason: any_of(table, "reason", str::parse),
-        routing_key: any_of(table, "routing_key", |text| units::short_text(text).map(Glob::new)),
+        routing_key: any_of(table, "routing_key", |text| values::short_text(text).map(Glob::new)),
         headers: table.pairs("header", |text| Ok(Glob::new(text))).unwrap_or_else(|| any_of(table, "header", header)),
         error: any_of(table, "error", error),
-        unrouted: table.get("unrouted", units::boolean).unwrap_or(false),
+        unrouted: table.get("unrouted", values::boolean).unwrap_or(false),
     }
 }
 
@@ -42,7 +43,7 @@ fn any_of<T>(table: &mut Sources, key: &str, parse: impl Fn(&str) -> Result<T, S
 
 fn header(text: &str) -> Result<(String, Glob), String> {
     let (name, value) = text.split_once('=').unwrap_or((text, "*"));
-    let name = units::name(name.trim()).map_err(|_| "write \"name=value\", or \"name\" for any value")?;
+    let name = values::name(name.trim()).map_err(|_| "write \"name=value\", or \"name\" for any value")?;
     Ok((name, Glob::new(value.trim())))
 }
 
@@ -66,16 +67,16 @@ fn read_action(rule: &mut Sources) -> Option<Action> {
 }
 
 fn only_true(text: &str) -> Result<(), String> {
-    if units::boolean(text) == Ok(true) { Ok(()) } else { Err("write true, or leave the key out".into()) }
+    if values::boolean(text) == Ok(true) { Ok(()) } else { Err("write true, or leave the key out".into()) }
 }
 
 fn read_backoff(table: &mut Sources) -> Backoff {
     let default = Backoff::default();
-    let attempts = table.get("attempts", units::number_within(0..=MOST_ATTEMPTS)).unwrap_or(default.attempts);
+    let attempts = table.get("attempts", values::number_within(0..=MOST_ATTEMPTS)).unwrap_or(default.attempts);
     let delay = table.get("delay", wait);
-    let factor = table.get("factor", units::number_within(1.0..=1000.0)).unwrap_or(default.factor);
+    let factor = table.get("factor", values::number_within(1.0..=1000.0)).unwrap_or(default.factor);
     let max_delay = table.get("max_delay", wait);
-    let jitter = table.get("jitter", units::number_within(0.0..=1.0)).unwrap_or(default.jitter);
+    let jitter = table.get("jitter", values::number_within(0.0..=1.0)).unwrap_or(default.jitter);
     if delay.zip(max_delay).is_some_and(|(delay, max_delay)| max_delay < delay) {
         table.object("max_delay", "it is shorter than `delay`; raise it, or leave it out");
     }
@@ -89,8 +90,8 @@ fn wait(text: &str) -> Result<Duration, String> {
 }
 
 fn read_forward(table: &mut Sources) -> Option<Action> {
-    let exchange = table.get("exchange", units::short_text).unwrap_or_default();
-    let routing_key = table.get("routing_key", units::short_text);
+    let exchange = table.get("exchange", values::short_text).unwrap_or_default();
+    let routing_key = table.get("routing_key", values::short_text);
     if exchange.is_empty() && routing_key.as_ref().is_none_or(String::is_empty) {
         table.object("routing_key", "name an `exchange`, or give a queue's name as the `routing_key`");
         return None;

@@ -3,51 +3,17 @@
 //! Inside [`Sources::each`] and [`Sources::table`], keys are named from that table. Those in a list of tables have
 //! no variables.
 
-use std::collections::{BTreeMap, HashSet};
-use std::ffi::OsString;
-use std::fmt::Display;
+use std::collections::HashSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::file::{ConfigFile, Entry, Value, name_of, table_of, without_indexes};
-use super::spelling::{self, Known};
+use super::known::Known;
+use super::problems::Problems;
+use super::variables::Variables;
+use crate::values;
 
 const DEFAULT_FILE: &str = "restante.toml";
-const PREFIX: &str = "RESTANTE_";
-const FILE_VARIABLE: &str = "RESTANTE_CONFIG";
-/// Named after the flags. The regular name wins.
-const SHORT_VARIABLES: [(&str, &str); 7] = [
-    ("ledger.url", "RESTANTE_LEDGER"),
-    ("desk.management_url", "RESTANTE_MANAGEMENT"),
-    ("data.directory", "RESTANTE_DATA"),
-    ("amqp.listen", "RESTANTE_AMQP"),
-    ("http.listen", "RESTANTE_HTTP"),
-    ("amqp.tls_listen", "RESTANTE_AMQPS"),
-    ("http.tls_listen", "RESTANTE_HTTPS"),
-];
-const OTHER_VARIABLES: [&str; 3] = [FILE_VARIABLE, "RESTANTE_URL", "RESTANTE_BIN"];
-/// Kubernetes sets these for a service named `restante`.
-const FOREIGN_PREFIXES: [&str; 2] = ["RESTANTE_PORT_", "RESTANTE_SERVICE_"];
-
-/// All that is wrong with a configuration, ready to print.
-#[derive(Debug, thiserror::Error)]
-#[error("{}", .0.join("\n\n"))]
-pub struct Problems(Vec<String>);
-
-impl Problems {
-    pub fn one(problem: impl Display) -> Self {
-        Self(vec![format!("error: {problem}")])
-    }
-
-    /// Reads a flag that may hold a password, which the command line's own parser would repeat in its error.
-    pub fn in_flag<T>(
-        flag: &str,
-        text: Option<&str>,
-        parse: impl Fn(&str) -> Result<T, String>,
-    ) -> Result<Option<T>, Self> {
-        text.map(parse).transpose().map_err(|advice| Self::one(format!("invalid value for {flag}: {advice}")))
-    }
-}
 
 /// In rising precedence.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,7 +25,7 @@ pub enum Origin {
 #[derive(Default)]
 pub struct Sources {
     file: Option<ConfigFile>,
-    variables: BTreeMap<String, OsString>,
+    variables: Variables,
     /// The table that is being read, with a dot at its end, or nothing.
     scope: String,
     known: Known,
@@ -79,12 +45,8 @@ struct FileProblem {
 
 impl Sources {
     pub fn open(named_file: Option<PathBuf>) -> Result<Self, Problems> {
-        // An empty variable is what a template leaves for one that was not given.
-        let variables: BTreeMap<_, _> = std::env::vars_os()
-            .map(|(name, value)| (name.to_string_lossy().into_owned(), value))
-            .filter(|(name, value)| name.starts_with(PREFIX) && !value.is_empty())
-            .collect();
-        let path = named_file.or_else(|| variables.get(FILE_VARIABLE).map(PathBuf::from));
+        let variables = Variables::read();
+        let path = named_file.or_else(|| variables.file());
         let path = path.or_else(|| Path::new(DEFAULT_FILE).symlink_metadata().is_ok().then(|| DEFAULT_FILE.into()));
         let read = |path: PathBuf| {
             ConfigFile::read(&path).map_err(|error| Problems::one(format!("cannot read {}: {error}", path.display())))
@@ -93,7 +55,7 @@ impl Sources {
     }
 
     pub fn forget_variables(&mut self) {
-        self.variables.clear();
+        self.variables = Variables::default();
     }
 
     pub fn file_path(&self) -> Option<PathBuf> {
@@ -183,12 +145,12 @@ impl Sources {
     /// A relative path in the file starts at the file's directory.
     pub fn anchor(&self, key: &str, path: PathBuf) -> PathBuf {
         let file = self.file.as_ref().filter(|_| self.origin(key) == Some(Origin::File));
-        file.and_then(|file| file.path.parent()).unwrap_or(Path::new("")).join(path)
+        file.and_then(|file| file.path.parent()).unwrap_or(Path::new("")).join(values::with_home(path))
     }
 
     pub fn origin(&self, key: &str) -> Option<Origin> {
         let key = self.full(key);
-        self.variable(&key).map(|_| Origin::Variable).or(self.entry(&key).map(|_| Origin::File))
+        self.variables.of(&key).map(|_| Origin::Variable).or(self.entry(&key).map(|_| Origin::File))
     }
 
     /// Those that have been asked for and have a value.
@@ -211,7 +173,7 @@ impl Sources {
     /// For a key that does not go with the others. Points at where it was set.
     pub fn refuse(&self, key: &str, advice: &str) -> Problems {
         let entry = self.file.as_ref().and_then(|file| Some((file, file.entry(key)?)));
-        match (self.variable(key), entry) {
+        match (self.variables.of(key), entry) {
             (Some((name, _)), _) => Problems::one(format!("{name}: {advice}")),
             (None, Some((file, entry))) => {
                 let (span, title) = (entry.key_span.clone(), format!("`{key}` cannot be used as it is"));
@@ -234,7 +196,7 @@ impl Sources {
             problems.extend(in_file.iter().map(|problem| self.render(file, problem)));
         }
         problems.append(&mut self.variable_problems);
-        if problems.is_empty() { Ok(self.stray_variables()) } else { Err(Problems(problems)) }
+        if problems.is_empty() { Ok(self.variables.strays(&self.known)) } else { Err(Problems(problems)) }
     }
 
     /// Whether the file could be parsed, for a reader of one key, who cannot call [`Self::finish`].
@@ -280,12 +242,8 @@ impl Sources {
         self.secret_keys.contains(&key) || self.secret_keys.contains(table_of(&key))
     }
 
-    fn variable(&self, key: &str) -> Option<(&String, &OsString)> {
-        variable_names(key).find_map(|name| self.variables.get_key_value(&name))
-    }
-
     fn parse_variable<T>(&mut self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
-        let (name, value) = self.variable(key).map(|(name, value)| (name.clone(), value))?;
+        let (name, value) = self.variables.of(key).map(|(name, value)| (name.clone(), value))?;
         let parsed = value.to_str().ok_or_else(|| "it is not UTF-8".into()).and_then(parse);
         parsed.map_err(|advice| self.variable_problems.push(format!("error: invalid value in {name}: {advice}"))).ok()
     }
@@ -314,18 +272,6 @@ impl Sources {
         problems.collect()
     }
 
-    fn stray_variables(&self) -> Vec<String> {
-        let known = self.known.keys().filter(|key| key.contains('.')).flat_map(variable_names);
-        let known: Vec<String> = known.chain(OTHER_VARIABLES.map(String::from)).collect();
-        let is_foreign = |name: &str| FOREIGN_PREFIXES.iter().any(|prefix| format!("{name}_").starts_with(prefix));
-        let strays = self.variables.keys().filter(|name| !known.contains(name) && !is_foreign(name));
-        let warning = |name: &String| {
-            let nearest = spelling::nearest(&name[PREFIX.len()..], known.iter().map(|known| &known[PREFIX.len()..]));
-            format!("{} is not a setting and is ignored; the nearest is {PREFIX}{nearest}", name.escape_debug())
-        };
-        strays.map(warning).collect()
-    }
-
     fn render(&self, file: &ConfigFile, problem: &FileProblem) -> String {
         // By name, so that a key in the wrong section is shown too.
         let is_public = |written: &str| {
@@ -335,11 +281,4 @@ impl Sources {
         };
         file.point_at(problem.span.clone(), &problem.title, &problem.advice, is_public)
     }
-}
-
-/// `broker.keep_unrouted` is `RESTANTE_BROKER_KEEP_UNROUTED`.
-fn variable_names(key: &str) -> impl Iterator<Item = String> {
-    let short = SHORT_VARIABLES.iter().filter(move |(long, _)| *long == key).map(|(_, name)| name.to_string());
-    let regular = (!key.contains('[')).then(|| format!("{PREFIX}{}", key.to_uppercase().replace('.', "_")));
-    regular.into_iter().chain(short)
 }

@@ -13,17 +13,18 @@ use restante_server::Listener;
 use crate::commands::exit::Usage;
 use crate::config::{BrokerFlags, Flags, Places, Role, Settings};
 use crate::log;
-use crate::process::{self, Signals};
+use crate::process;
 use crate::serve::Serving;
-use crate::units::{self, Listen};
+use crate::signals::Signals;
+use crate::values::{self, Listen};
 
 #[derive(clap::Args)]
 pub struct Demo {
     /// Where to listen for AMQP [default: 127.0.0.1:5672, or a free port if that is taken]
-    #[arg(long, value_name = "ADDR", value_parser = units::address)]
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
     amqp: Option<SocketAddr>,
     /// Where to listen for HTTP [default: 127.0.0.1:15672, or a free port if that is taken]
-    #[arg(long, value_name = "ADDR", value_parser = units::address)]
+    #[arg(long, value_name = "ADDR", value_parser = values::address)]
     http: Option<SocketAddr>,
 }
 

@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use super::orders::{FIRST, RUSH, order};
 use super::services::{Handled, QUEUES, Services};
 use super::shop::{Shop, TIME_TO_PAY};
-use crate::commands::terminal::{bold, text};
+use crate::terminal::{bold, text};
 
 const BETWEEN_LINES: Duration = Duration::from_millis(800);
 const BETWEEN_ORDERS: Duration = Duration::from_secs(3);

@@ -18,9 +18,9 @@ use super::Global;
 use super::client::Client;
 use super::interruption::{Interruption, in_background};
 use super::stopped::{Preference, Stopped};
-use super::terminal::text::{count, line, shell_word};
-use super::terminal::{Progress, json_lines, note, say};
 use super::verify::Findings;
+use crate::terminal::text::{count, line, shell_word};
+use crate::terminal::{Progress, json_lines, note, say};
 
 /// Enough to list the cold files of some terabytes.
 const FIRST_LINE_BYTES: usize = 64 << 20;

@@ -123,6 +123,11 @@ impl Client {
             (true, _) if cause.to_string().contains("UnknownIssuer") => {
                 format!("the certificate of {address} is not trusted; name its authority's PEM file in SSL_CERT_FILE")
             }
+            (true, _) if cause.to_string().contains("CaUsedAsEndEntity") => {
+                format!(
+                    "the certificate of {address} is an authority's; make a server's, with basicConstraints=CA:FALSE"
+                )
+            }
             (true, _) => format!("cannot reach {address}: {cause}"),
             (false, _) => format!("{address} did not answer to the end: {cause}"),
         })

@@ -1,41 +1,42 @@
 //! `restante letters edit`.
 
-use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use encoding_rs::Encoding;
 use reqwest::Method;
 use restante_desk::portable::MessageView;
 use restante_desk::{Edit, LetterDetail, State};
 use serde::de::IgnoredAny;
 use tempfile::TempPath;
 
-use crate::commands::Global;
 use crate::commands::client::segment;
 use crate::commands::exit::Usage;
-use crate::commands::terminal::{self, note, say};
-use crate::units;
+use crate::commands::{Global, source};
+use crate::terminal::{self, note, say};
+use crate::values;
 
 const BODY_BYTES: u64 = 64 << 20;
 
 #[derive(clap::Args)]
-pub struct EditFlags {
-    #[arg(value_parser = units::name)]
+pub struct Command {
+    /// Its id, as `letters list` gives it
+    #[arg(value_parser = values::name)]
     id: String,
     /// Replace the body with this file's exact bytes; - is standard input
     #[arg(long, value_name = "FILE")]
     body: Option<PathBuf>,
     /// Set a header. One that exists keeps its type if the value fits it. May be repeated
-    #[arg(long, value_name = "K=V", value_parser = header)]
+    #[arg(long, value_name = "K=V", value_parser = values::header)]
     header: Vec<(String, String)>,
     /// Remove a header. May be repeated
-    #[arg(long, value_name = "K", value_parser = units::name)]
+    #[arg(long, value_name = "K", value_parser = values::name)]
     remove_header: Vec<String>,
 }
 
-impl EditFlags {
+impl Command {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         let (client, path) = (global.client()?, format!("letters/{}", segment(&self.id)));
         let before: LetterDetail = client.get(&path, &()).await?;
@@ -43,7 +44,9 @@ impl EditFlags {
         ensure!(State::OPEN.contains(&state), "letter {id} was {state} already, and can no longer be edited");
 
         let (body, draft) = match &self.body {
-            Some(file) => (Some(read_body(file).with_context(|| format!("cannot read {}", file.display()))?), None),
+            Some(file) => {
+                (Some(source::read(file, BODY_BYTES).with_context(|| format!("cannot read {}", file.display()))?), None)
+            }
             None if self.header.is_empty() && self.remove_header.is_empty() => {
                 let (body, draft) = in_editor(&before)?;
                 (Some(body), Some(draft))
@@ -53,7 +56,7 @@ impl EditFlags {
         let (headers, remove_headers) = (self.header.into_iter().collect(), self.remove_header);
         let mut edit = Edit { version: Some(before.version), headers, remove_headers, ..Edit::default() };
         if let Some(body) = body {
-            warn_if_no_longer_json(&before.message, &body);
+            warn_if_spoiled(&before.message, &body);
             edit.body_base64 = Some(BASE64_STANDARD.encode(body));
         }
         let saved = client.call::<LetterDetail>(client.request(Method::PATCH, &path).json(&edit)).await;
@@ -73,19 +76,6 @@ impl EditFlags {
         }
         Ok(())
     }
-}
-
-fn header(text: &str) -> Result<(String, String), String> {
-    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
-    Ok((units::name(name)?, value.into()))
-}
-
-fn read_body(file: &Path) -> anyhow::Result<Vec<u8>> {
-    let source: Box<dyn Read> = if file == "-" { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
-    let mut body = Vec::new();
-    let is_within = source.take(BODY_BYTES + 1).read_to_end(&mut body)? as u64 <= BODY_BYTES;
-    ensure!(is_within, "it is larger than {} MiB", BODY_BYTES >> 20);
-    Ok(body)
 }
 
 /// The new body, and the file that holds it.
@@ -109,7 +99,7 @@ fn in_editor(letter: &LetterDetail) -> anyhow::Result<(Vec<u8>, TempPath)> {
     let mut shell = std::process::Command::new("/bin/sh");
     let status = shell.args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(&draft).status()?;
     ensure!(status.success(), "{editor} failed ({status}), and nothing was changed");
-    let mut body = read_body(&draft).context("cannot read what the editor saved")?;
+    let mut body = source::read(&draft, BODY_BYTES).context("cannot read what the editor saved")?;
     // Most editors end the last line, which the sender had not.
     if !text.ends_with('\n') && body.pop_if(|last| *last == b'\n').is_some() {
         body.pop_if(|last| *last == b'\r' && !text.ends_with('\r'));
@@ -121,14 +111,15 @@ fn is_json(body: &[u8]) -> bool {
     serde_json::from_slice::<IgnoredAny>(body).is_ok()
 }
 
-fn warn_if_no_longer_json(before: &MessageView, body: &[u8]) {
-    if before.body.as_ref().is_some_and(|before| is_json(before.as_bytes()))
+/// The bytes are kept as they are given, so what an editor did to them would reach the consumer.
+fn warn_if_spoiled(before: &MessageView, body: &[u8]) {
+    let Some(before) = before.body.as_ref().map(String::as_bytes) else { return };
+    if let (None, Some((encoding, _))) = (Encoding::for_bom(before), Encoding::for_bom(body)) {
+        let encoding = encoding.name();
+        note!("warning: the new body starts with a byte order mark, for {encoding}; save it as UTF-8 without one");
+    } else if is_json(before)
         && let Err(error) = serde_json::from_slice::<IgnoredAny>(body)
     {
-        let marked = |(encoding, _): (&'static encoding_rs::Encoding, _)| {
-            format!("it starts with a byte order mark, for {}; save it as UTF-8 without one", encoding.name())
-        };
-        let cause = encoding_rs::Encoding::for_bom(body).map_or_else(|| error.to_string(), marked);
-        note!("warning: the body was JSON, and the new one is not: {cause}");
+        note!("warning: the body was JSON, and the new one is not: {error}");
     }
 }

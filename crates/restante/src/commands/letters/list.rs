@@ -5,7 +5,7 @@ use restante_desk::{Counts, Filter, Group, Letter, Page};
 use crate::commands::Global;
 use crate::commands::filter::FilterFlags;
 use crate::commands::listing::Listing;
-use crate::commands::terminal::{self, Table, note, say, text};
+use crate::terminal::{self, Table, note, say, text};
 
 pub async fn letters(flags: FilterFlags, global: &Global) -> anyhow::Result<()> {
     let (client, limit, filter) = (global.client()?, flags.limit, flags.filter());

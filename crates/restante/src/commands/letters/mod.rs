@@ -1,7 +1,8 @@
 //! `restante letters`.
 
 mod edit;
-mod files;
+mod export;
+mod import;
 mod list;
 mod plan;
 mod removal;
@@ -10,7 +11,6 @@ mod show;
 
 use restante_desk::Verb;
 
-pub use self::show::print_message;
 use super::Global;
 use super::filter::FilterFlags;
 
@@ -24,25 +24,25 @@ pub enum Command {
     Groups(FilterFlags),
     /// Show a letter's message, error and history
     #[command(after_help = "Example:\n  restante letters show 1m9xq4tz0c7ka")]
-    Show(show::Show),
+    Show(show::Command),
     /// Change a letter's body or headers. Without a flag, the body opens in $EDITOR. The original is kept
     #[command(after_help = "Example:\n  restante letters edit 1m9xq4tz0c7ka --body mended.json --header tenant=acme")]
-    Edit(edit::EditFlags),
+    Edit(edit::Command),
     /// Send letters that are waiting or in review back to the queues where they died, the oldest first
     #[command(after_help = "Example:\n  restante letters replay --cause 3 --canary 10 --rate 100")]
-    Replay(replay::ReplayFlags),
+    Replay(replay::Command),
     /// Give up on letters that are waiting or in review. They can be seen and replayed until keep_closed has passed
     #[command(after_help = "Example:\n  restante letters discard --reason expired --queue heartbeats")]
-    Discard(removal::Removal),
+    Discard(removal::Command),
     /// Delete letters for good. Without ids or a filter, only those that were sent or discarded
     #[command(after_help = "Example:\n  restante letters prune --older-than 30d --dry-run")]
-    Prune(removal::Removal),
+    Prune(removal::Command),
     /// Write letters with their messages and history, the oldest first: JSON Lines without loss, or CSV
     #[command(after_help = "Example:\n  restante letters export --state review --output letters.jsonl")]
-    Export(files::Export),
+    Export(export::Command),
     /// Take in every letter of an export, or none. Nothing is sent until you replay it
     #[command(after_help = "Example:\n  restante letters import letters.jsonl")]
-    Import(files::Import),
+    Import(import::Command),
 }
 
 impl Command {

@@ -3,7 +3,8 @@
 use restante_desk::{Plan, Share, State, Verb};
 
 use crate::commands::Global;
-use crate::commands::terminal::{self, Consent, note, say, text};
+use crate::commands::consent::Consent;
+use crate::terminal::{self, note, say, text};
 
 const SHOWN_QUEUES: usize = 20;
 

@@ -8,18 +8,19 @@ use restante_desk::{Plan, Removed, Verb};
 
 use super::plan::Proposal;
 use crate::commands::Global;
+use crate::commands::consent::Consent;
 use crate::commands::filter::BatchFlags;
-use crate::commands::terminal::{self, Consent, Progress, say, text};
+use crate::terminal::{self, Progress, say, text};
 
 #[derive(clap::Args)]
-pub struct Removal {
+pub struct Command {
     #[command(flatten)]
     consent: Consent,
     #[command(flatten)]
     letters: BatchFlags,
 }
 
-impl Removal {
+impl Command {
     pub async fn run(self, verb: Verb, global: &Global) -> anyhow::Result<()> {
         let (client, mut letters, path) =
             (global.client()?, self.letters.batch(), format!("letters/{}", verb.as_str()));

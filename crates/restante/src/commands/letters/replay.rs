@@ -4,33 +4,35 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use reqwest::StatusCode;
-use restante_desk::{NewReplay, Plan, Replay, ReplayOptions, ReplayState, Verb, spelling};
+use restante_desk::{NewReplay, Plan, Replay, ReplayOptions, ReplayState, Verb};
+use restante_input::spelling;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::plan::Proposal;
 use crate::commands::Global;
 use crate::commands::client::{Client, Refused, Unreachable};
+use crate::commands::consent::Consent;
 use crate::commands::filter::BatchFlags;
-use crate::commands::terminal::{self, Consent, Progress, note, say, text};
-use crate::units;
+use crate::terminal::{self, Progress, note, say, text};
+use crate::values;
 
 const SLOWEST_POLL: Duration = Duration::from_millis(250);
 /// How long the desk may be away, as in a restart, before the command stops waiting.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
-pub struct ReplayFlags {
+pub struct Command {
     /// At most this many letters a second
-    #[arg(long, value_name = "N", value_parser = units::number_within(0.001..=1e9))]
+    #[arg(long, value_name = "N", value_parser = values::number_within(0.001..=1e9))]
     rate: Option<f64>,
     /// Send this many first, wait, and stop if one of them dies again
-    #[arg(long, value_name = "N", value_parser = units::limit)]
+    #[arg(long, value_name = "N", value_parser = values::limit)]
     canary: Option<u64>,
     /// How long the canaries must live [default: 10s]
     #[arg(long, value_name = "DURATION", requires = "canary", value_parser = spelling::duration)]
     canary_wait: Option<Duration>,
     /// Send them all to this queue instead
-    #[arg(long, value_name = "QUEUE", value_parser = units::name)]
+    #[arg(long, value_name = "QUEUE", value_parser = values::name)]
     to: Option<String>,
     #[command(flatten)]
     consent: Consent,
@@ -38,11 +40,10 @@ pub struct ReplayFlags {
     letters: BatchFlags,
 }
 
-impl ReplayFlags {
+impl Command {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         let Self { rate, canary, canary_wait, to, consent, letters } = self;
-        let options =
-            ReplayOptions { to, rate, canary, canary_wait: canary_wait.map(|it| format!("{}ms", it.as_millis())) };
+        let options = ReplayOptions { to, rate, canary, canary_wait: canary_wait.map(spelling::spelled) };
         let (client, mut order) = (global.client()?, NewReplay { letters: letters.batch(), options });
         let plan: Plan = client.post("replays/plan", &order).await?;
         let (to, manner) = (order.options.to.as_deref(), manner(&order.options, plan.count));

@@ -4,21 +4,19 @@ use std::io::IsTerminal;
 
 use anyhow::Context;
 use restante_amqp::Message;
-use restante_desk::portable::{MessageView, escaped, show_body, show_headers};
+use restante_desk::portable::escaped;
 use restante_desk::{Event, Letter, LetterDetail, State};
 
 use crate::commands::Global;
 use crate::commands::client::segment;
-use crate::commands::terminal::{self, bold, dim, say, text};
-use crate::units;
-
-const SHOWN_BYTES: usize = 64 << 10;
-/// A header that holds a stack trace would bury the others, and the trace is shown by itself.
-const HEADER_LETTERS: usize = 400;
+use crate::commands::message::{print_message, section};
+use crate::terminal::{self, bold, dim, say, text};
+use crate::values;
 
 #[derive(clap::Args)]
-pub struct Show {
-    #[arg(value_parser = units::name)]
+pub struct Command {
+    /// Its id, as `letters list` gives it
+    #[arg(value_parser = values::name)]
     id: String,
     /// Print only the body: its exact bytes, unless that is to a terminal
     #[arg(long)]
@@ -28,7 +26,7 @@ pub struct Show {
     original: bool,
 }
 
-impl Show {
+impl Command {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         let detail: LetterDetail = global.client()?.get(&format!("letters/{}", segment(&self.id)), &()).await?;
         if global.json && !self.body {
@@ -46,7 +44,7 @@ impl Show {
         }
 
         say!("{}", bold(format!("Letter {}", letter.id)));
-        terminal::fields(facts(&letter));
+        print_facts(&letter);
         section("Error", &text::block(letter.error.as_deref().unwrap_or("none: the message carries no error text")));
         if let Some(trace) = stack_trace {
             section("Stack trace", &text::block(&trace));
@@ -57,11 +55,11 @@ impl Show {
     }
 }
 
-fn facts(letter: &Letter) -> Vec<(&'static str, String)> {
+fn print_facts(letter: &Letter) {
     let queue = letter.queue.as_deref().unwrap_or("unknown: the message does not say");
     let exchange = letter.exchange.as_deref().map(|name| if name.is_empty() { "(default)" } else { name });
     let is_for_a_person = letter.state == State::Review;
-    let facts = [
+    terminal::known_fields([
         ("State", Some(format!("{}, for {}", letter.state, text::age(letter.changed_at)))),
         ("Not sent", letter.problem.clone().filter(|_| is_for_a_person)),
         ("Queue", Some(queue.into())),
@@ -77,44 +75,7 @@ fn facts(letter: &Letter) -> Vec<(&'static str, String)> {
         ("Framework", letter.framework.clone()),
         ("Edited", letter.edited.then(|| "yes; --original shows the message as it was".into())),
         ("May repeat", letter.repeat_of.map(|other| format!("letter {other}, taken before a crash"))),
-    ];
-    facts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
-}
-
-/// `flag` is the one that prints all of a long body.
-pub fn print_message(view: &MessageView, message: &Message, flag: &str) -> anyhow::Result<()> {
-    print_properties(view)?;
-    print_headers(message);
-    let body = show_body(&message.body, SHOWN_BYTES);
-    let heading = format!("Body ({}, {})", text::count(message.body.len() as u64, "byte"), body.format.as_str());
-    section(&heading, &text::block(&body.text));
-    if body.is_cut {
-        say!("  {}", dim(format!("… cut short here; {flag} prints all of it")));
-    }
-    Ok(())
-}
-
-fn print_properties(view: &MessageView) -> anyhow::Result<()> {
-    let properties: serde_json::Map<_, _> = serde_json::from_value(serde_json::to_value(&view.properties)?)?;
-    if !properties.is_empty() {
-        say!("\n{}", bold("Properties"));
-        let plain = |value: &serde_json::Value| value.as_str().map_or_else(|| value.to_string(), String::from);
-        terminal::fields(properties.iter().map(|(name, value)| (name.as_str(), plain(value))));
-    }
-    Ok(())
-}
-
-fn print_headers(message: &Message) {
-    let headers = show_headers(message);
-    if !headers.is_empty() {
-        say!("\n{}", bold("Headers"));
-        terminal::fields(headers.iter().map(|header| {
-            let line = header.text.lines().next().unwrap_or_default();
-            let shown: String = line.chars().take(HEADER_LETTERS).collect();
-            let cut = if shown.len() < header.text.trim_end_matches('\n').len() { " …" } else { "" };
-            (header.name.as_str(), format!("{:<9} {shown}{cut}", header.kind))
-        }));
-    }
+    ]);
 }
 
 fn print_history(letter: &Letter, history: &[Event]) {
@@ -122,10 +83,4 @@ fn print_history(letter: &Letter, history: &[Event]) {
     let next = letter.due.map(|due| (due, format!("will be sent ({})", text::relative(due))));
     let lines = past.chain(next).map(|(time, what)| format!("{}  {}", dim(text::time(time)), text::line(&what)));
     section("History", &lines.collect::<Vec<_>>().join("\n"));
-}
-
-/// Indented, so that no line of a message can pass for a heading.
-fn section(heading: &str, safe_text: &str) {
-    let lines: String = safe_text.lines().map(|line| format!("\n  {line}")).collect();
-    say!("\n{}{lines}", bold(heading));
 }

@@ -9,7 +9,7 @@ use restante_store::salvage::{self, Certainty, Damage, Report};
 
 use super::rows::{Fault, Row, Toll};
 use crate::commands::stopped::Stopped;
-use crate::commands::terminal::text::count;
+use crate::terminal::text::count;
 
 pub struct Findings {
     pub broker: Option<BrokerFindings>,

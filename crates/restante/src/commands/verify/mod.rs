@@ -11,9 +11,10 @@ use rows::Row;
 use super::exit::{Reported, Usage};
 use super::interruption::{Interruption, in_background};
 use super::stopped::{Preference, Stopped};
-use super::terminal::text::shell_word;
-use super::terminal::{Consent, Progress, note, outlive_reader};
 use super::{Global, backup};
+use crate::commands::consent::Consent;
+use crate::terminal::text::shell_word;
+use crate::terminal::{Progress, note, outlive_reader};
 
 #[derive(clap::Args)]
 pub struct Command {
@@ -72,5 +73,5 @@ fn conclude(findings: &Findings, global: &Global, first: &str) -> anyhow::Result
     };
     rows.push(Row::summary(findings, None, message));
     rows::print(&rows, global)?;
-    if findings.is_sound() { Ok(()) } else { Err(Reported(1).into()) }
+    if findings.is_sound() { Ok(()) } else { Err(Reported.into()) }
 }

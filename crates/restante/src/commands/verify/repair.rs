@@ -16,8 +16,9 @@ use super::findings::BrokerFindings;
 use super::rows::{self, Row, Toll};
 use crate::commands::Global;
 use crate::commands::backup::target::{create_private, sync};
+use crate::commands::consent::Consent;
 use crate::commands::stopped::Stopped;
-use crate::commands::terminal::{Consent, Progress};
+use crate::terminal::Progress;
 
 pub fn run(stopped: Stopped, findings: &Findings, consent: Consent, global: &Global) -> anyhow::Result<()> {
     let (path, ledger, found) = (stopped.path.clone(), stopped.ledger.clone(), findings.rows());

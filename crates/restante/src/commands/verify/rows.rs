@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::Findings;
 use crate::commands::Global;
-use crate::commands::terminal::text::line;
-use crate::commands::terminal::{Table, json_lines, red, say, yellow};
+use crate::terminal::text::line;
+use crate::terminal::{Table, json_lines, red, say, yellow};
 
 #[derive(Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use restante_desk::spelling::{self, Time};
 pub use restante_desk::wording::{count, duration, number, relative};
+use restante_input::spelling::{self, Time};
 
 use super::note;
 

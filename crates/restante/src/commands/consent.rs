@@ -4,8 +4,8 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::bail;
 
-use super::text;
-use crate::commands::exit::Usage;
+use super::exit::Usage;
+use crate::terminal::text;
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct Consent {

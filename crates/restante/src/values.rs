@@ -1,11 +1,14 @@
-//! Sizes, durations, addresses and choices as people type them.
+//! Sizes, names, paths, addresses and choices as people type them, in a flag or in the configuration.
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use restante_desk::{Glob, spelling};
+use clap::builder::{PathBufValueParser, TypedValueParser};
+use restante_desk::Glob;
+use restante_input::spelling;
 
 /// `16MiB`, `1.5 GB` or a number of bytes.
 pub fn size_within(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, String> + Clone {
@@ -58,6 +61,23 @@ pub fn name(text: &str) -> Result<String, String> {
 /// A [`name`] that may have wildcards.
 pub fn glob(text: &str) -> Result<Glob, String> {
     name(text).map(Glob::new)
+}
+
+/// `NAME=VALUE`.
+pub fn header(text: &str) -> Result<(String, String), String> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    let (name, value) = pair.ok_or("write a name, = and a value, such as tenant=acme")?;
+    Ok((short_text(name)?, value.into()))
+}
+
+/// No shell has expanded a `~` in a file, in a service's variable or in `--data=~/restante`.
+pub fn with_home(path: PathBuf) -> PathBuf {
+    path.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest))).unwrap_or(path)
+}
+
+/// For a flag: [`with_home`].
+pub fn path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().map(with_home)
 }
 
 /// `127.0.0.1:5672`, `[::]:5672` or `localhost:5672`.

@@ -1,4 +1,4 @@
-//! What someone meant by a name that does not exist.
+//! The keys that exist, and what someone meant by one that does not.
 
 use std::collections::{BTreeMap, BTreeSet};
 

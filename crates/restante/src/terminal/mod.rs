@@ -1,8 +1,7 @@
-//! What commands print. Results go to standard output, and everything about them to standard error.
+//! What the program prints. Results go to standard output, and everything about them to standard error.
 //!
 //! Text that came from a message or a broker must pass through [`text`], as it does in a [`Table`] and in JSON.
 
-mod consent;
 mod progress;
 mod table;
 pub mod text;
@@ -12,7 +11,6 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::builder::styling::{AnsiColor, Style};
-pub use consent::Consent;
 pub use progress::Progress;
 use serde::Serialize;
 pub use table::Table;
@@ -20,8 +18,8 @@ use unicode_width::UnicodeWidthStr;
 
 /// Like `println!`, with the ending of [`write`].
 macro_rules! say {
-    () => { $crate::commands::terminal::write(b"\n") };
-    ($($format:tt)*) => { $crate::commands::terminal::write((format!($($format)*) + "\n").as_bytes()) };
+    () => { $crate::terminal::write(b"\n") };
+    ($($format:tt)*) => { $crate::terminal::write((format!($($format)*) + "\n").as_bytes()) };
 }
 
 /// Like `eprintln!`, which would panic if nobody were listening.
@@ -77,6 +75,11 @@ pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) {
         let padding = " ".repeat(width.unwrap_or(0).saturating_sub(name.width()));
         say!("  {}{padding}  {}", dim(name), text::line(value));
     }
+}
+
+/// [`fields`], but for those that have no value.
+pub fn known_fields<'a>(facts: impl IntoIterator<Item = (&'a str, Option<String>)>) {
+    fields(facts.into_iter().filter_map(|(name, value)| Some((name, value?))));
 }
 
 /// What a person might do next. A script is not told.

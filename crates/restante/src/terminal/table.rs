@@ -1,5 +1,7 @@
 //! Tables that fit the terminal. In a pipe each row is one whole line.
 
+use std::io::{self, IsTerminal};
+
 use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Row, presets};
 
 use super::{bold, say, text};
@@ -71,7 +73,10 @@ impl Table {
                 column.set_delimiter('\0');
             }
         }
-        let lines = self.table.trim_fmt();
+        let mut lines = self.table.trim_fmt();
+        if io::stdout().is_terminal() {
+            lines = lines.split_inclusive('\n').map(in_order).collect();
+        }
         let (headings, rows) = lines.split_once('\n').unwrap_or((&lines, ""));
         say!("{}", format!("{}\n{rows}", bold(headings)).trim_end());
     }
@@ -89,4 +94,26 @@ impl Table {
         }
         hidden
     }
+}
+
+/// A terminal that reorders right-to-left text would take the next cells along. Marks at the row's start and at each
+/// gap keep them apart and, unlike a pair of isolates, cannot be parted by cutting or wrapping a cell.
+fn in_order(row: &str) -> String {
+    const LEFT_TO_RIGHT: char = '\u{200e}';
+    if !row.contains(runs_right_to_left) {
+        return row.into();
+    }
+    let mut marked = String::from(LEFT_TO_RIGHT);
+    for (at, letter) in row.char_indices() {
+        if row[at..].starts_with("  ") && !row[..at].ends_with(' ') {
+            marked.push(LEFT_TO_RIGHT);
+        }
+        marked.push(letter);
+    }
+    marked
+}
+
+/// It is in one of the blocks that Unicode keeps for such scripts.
+fn runs_right_to_left(letter: char) -> bool {
+    matches!(u32::from(letter), 0x590..=0x8ff | 0xfb1d..=0xfdff | 0xfe70..=0xfefc | 0x10800..=0x10fff | 0x1e800..=0x1efff)
 }
