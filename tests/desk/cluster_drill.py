@@ -20,14 +20,12 @@ as `died_twice`, and not as `other_ids`. The exit status is 1 if any is lost, ea
 import argparse
 import contextlib
 import io
-import itertools
 import json
 import random
 import sys
 import tempfile
-import threading
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -35,8 +33,8 @@ import pika
 
 sys.path += [str(Path(__file__).resolve().parents[1] / suite) for suite in ("conformance", "system")]
 
-from drill import AT_LEAST_ONCE, OUTAGES, QUORUM, SETTLE, body_of, settle
 from rig import Desk, Node, Postgres, wait_until
+from traffic import AT_LEAST_ONCE, QUORUM, SETTLE, Traffic, body_of, settle
 
 RETRY_SECONDS = 1
 CONFIGURATION = f"""
@@ -49,81 +47,42 @@ FAULTS = ("lost", "early", "corrupt", "other_ids")
 PUBLISHERS = 3
 
 
-class Stream:
-    """Publishers and a consumer for one queue, which move to another node whenever they must."""
+class Stream(Traffic):
+    """Its queue's name is also its routing key. A subclass has `address`, for a message's exchange and headers."""
 
-    def __init__(self, name, urls, rate):
-        self.name, self.urls, self.pause = name, urls, PUBLISHERS / rate
-        self.numbers, self.is_publishing, self.is_open = itertools.count(), True, True
-        self.confirmed, self.early, self.corrupt = set(), 0, 0
-        #: By message: the earliest time for it, and the `x-restante-id` of each delivery.
-        self.due, self.delivered = {}, defaultdict(list)
-        jobs = [self.consume] + [self.publish] * PUBLISHERS
-        self.threads = [threading.Thread(target=self.keep_up, args=job) for job in enumerate(jobs)]
-
-    def __enter__(self):
-        for thread in self.threads:
-            thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self.is_open = False
-        for thread in self.threads:
-            thread.join()
-
-    def keep_up(self, first_node, job):
-        for url in itertools.islice(itertools.cycle(self.urls), first_node, None):
-            with contextlib.suppress(*OUTAGES), pika.BlockingConnection(pika.URLParameters(url)) as connection:
-                return job(connection.channel())
-            if not self.is_open:
-                break
-            time.sleep(0.1)
-        return None
+    def __init__(self, queue, urls, rate):
+        super().__init__(urls, queue, queue, PUBLISHERS, prefetch=100)
+        self.pause, self.early = PUBLISHERS / rate, 0
+        #: The earliest time for each message.
+        self.due = {}
 
     def publish(self, channel):
         channel.confirm_delivery()
-        while self.is_open and self.is_publishing:
-            began, message = time.monotonic(), f"{self.name}-{next(self.numbers)}"
+        while self.is_publishing:
+            began, message = time.monotonic(), f"{self.queue}-{next(self.numbers)}"
             exchange, headers = self.address(message)
             properties = pika.BasicProperties(message_id=message, delivery_mode=2, headers=headers)
-            channel.basic_publish(exchange, self.name, body_of(message), properties, mandatory=True)
+            channel.basic_publish(exchange, self.queue, body_of(message), properties, mandatory=True)
             self.confirmed.add(message)
             time.sleep(max(0, began + self.pause - time.monotonic()))
 
-    def stop_publishing(self):
-        self.is_publishing = False
-        for thread in self.threads[1:]:
-            thread.join()
-
-    def consume(self, channel):
-        channel.basic_qos(prefetch_count=100)
-        for delivery, properties, body in channel.consume(self.name, inactivity_timeout=0.2):
-            if not self.is_open:
-                return
-            if not delivery:
-                continue
-            message, send = properties.message_id, (properties.headers or {}).get("x-restante-id")
-            self.corrupt += (body, delivery.routing_key) != (body_of(message), self.name)
-            if self.accepts(message, send):
-                self.early += time.time() < self.due[message]
-                self.delivered[message].append(send)
-                channel.basic_ack(delivery.delivery_tag)
-            else:
-                channel.basic_reject(delivery.delivery_tag, requeue=False)
+    def accepts(self, message_id, send_id):
+        self.early += time.time() < self.due[message_id]
+        return True
 
     def flows(self):
         """A probe for whether a message that is published from now on has gone the whole way."""
-        known = set(self.confirmed) | set(self.delivered)
-        return lambda: bool(set(self.delivered) - known)
+        known = set(self.confirmed) | set(self.accepted)
+        return lambda: bool(set(self.accepted) - known)
 
     def report(self, died_twice=frozenset()):
-        other_ids = {message: len(set(sends)) - 1 for message, sends in self.delivered.items()}
+        other_ids = {message: len(set(sends)) - 1 for message, sends in self.accepted.items()}
         return {
             "confirmed": len(self.confirmed),
-            "lost": len(self.confirmed - self.delivered.keys()),
+            "lost": len(self.confirmed - self.accepted.keys()),
             "early": self.early,
             "corrupt": self.corrupt,
-            "repeats": sum(len(sends) - 1 for sends in self.delivered.values()),
+            "repeats": sum(len(sends) - 1 for sends in self.accepted.values()),
             "other_ids": sum(count for message, count in other_ids.items() if message not in died_twice),
         }
 
@@ -134,17 +93,14 @@ class Reminders(Stream):
         self.due[message] = due = time.time() + millis / 1000
         return "shop.delayed", {"x-delay": millis} if millis % 2 else {"x-scheduled-time": int(due * 1000) + 1}
 
-    def accepts(self, message, send):
-        return True
-
 
 class Orders(Stream):
     def address(self, message):
         return "shop", None
 
-    def accepts(self, message, send):
-        self.due.setdefault(message, time.time() + RETRY_SECONDS)
-        return send is not None
+    def accepts(self, message_id, send_id):
+        self.due.setdefault(message_id, time.time() + RETRY_SECONDS)
+        return send_id is not None and super().accepts(message_id, send_id)
 
 
 @contextlib.contextmanager
@@ -230,7 +186,7 @@ def drill(directory, rounds, rate):
 
             for stream in streams:
                 stream.stop_publishing()
-            settle(lambda: all(it.confirmed <= set(it.delivered) for it in streams) and is_drained())
+            settle(lambda: all(it.confirmed <= set(it.accepted) for it in streams) and is_drained())
 
         deaths = Counter(letter["message_id"] for letter in desks[1].letters() if not letter["repeat_of"])
         died_twice = {message for message, count in deaths.items() if count > 1}

@@ -28,9 +28,8 @@ import random
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import Path
 
 import pika
@@ -39,6 +38,7 @@ sys.path += [str(Path(__file__).resolve().parents[1] / suite) for suite in ("con
 
 from broker import ENVIRONMENT
 from rig import Desk, Node, wait_until
+from traffic import AT_LEAST_ONCE, QUORUM, SETTLE, Traffic, body_of, settle
 
 CONFIGURATION = """
 [[watch]]
@@ -48,53 +48,21 @@ match = { reason = "rejected" }
 retry = { attempts = 2, delay = "200ms" }
 """
 FAULTS = ("lost_before_review", "lost_in_replay", "corrupt")
-OUTAGES = (pika.exceptions.AMQPError, pika.adapters.utils.connection_workflow.AMQPConnectorException, OSError)
-QUORUM = {"x-queue-type": "quorum", "x-delivery-limit": 1_000_000}
-AT_LEAST_ONCE = {"x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish"}
 KEY = "order.created"
 BURST = 50
-#: Seconds for everything to arrive after the last kill. A dead desk's claims last 30.
-SETTLE = 90
 
 
-def body_of(order):
-    return f'{{"order": "{order}"}}'.encode()
-
-
-class Shop:
-    """A publisher and a worker, which connect again whenever they must."""
+class Shop(Traffic):
+    """A publisher, and a worker that rejects every order until it is mended."""
 
     def __init__(self, url):
-        self.url, self.numbers = url, itertools.count()
-        self.is_selling, self.is_open, self.is_mended = True, True, False
-        self.confirmed, self.corrupt = set(), 0
-        #: The `x-restante-id` of each delivery that the mended worker got, by order.
-        self.handled = defaultdict(list)
-        self.threads = [threading.Thread(target=self.keep_up, args=[job]) for job in (self.sell, self.work)]
+        super().__init__([url], "orders", KEY, publishers=1, prefetch=200)
+        self.is_mended = False
 
-    def __enter__(self):
-        for thread in self.threads:
-            thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self.is_open = False
-        for thread in self.threads:
-            thread.join()
-
-    def keep_up(self, job):
-        while self.is_open:
-            try:
-                with pika.BlockingConnection(pika.URLParameters(self.url)) as connection:
-                    return job(connection.channel())
-            except OUTAGES:
-                time.sleep(0.1)
-        return None
-
-    def sell(self, channel):
+    def publish(self, channel):
         # A commit confirms a whole burst, where pika would wait for each confirm in turn.
         channel.tx_select()
-        while self.is_open and self.is_selling:
+        while self.is_publishing:
             orders = [f"order-{next(self.numbers)}" for _ in range(BURST)]
             for order in orders:
                 channel.basic_publish(
@@ -104,23 +72,8 @@ class Shop:
             self.confirmed.update(orders)
             time.sleep(0.1)
 
-    def stop_selling(self):
-        self.is_selling = False
-        self.threads[0].join()
-
-    def work(self, channel):
-        channel.basic_qos(prefetch_count=200)
-        for delivery, properties, body in channel.consume("orders", inactivity_timeout=0.2):
-            if not self.is_open:
-                return
-            if not delivery:
-                continue
-            self.corrupt += (body, delivery.routing_key) != (body_of(properties.message_id), KEY)
-            if self.is_mended:
-                self.handled[properties.message_id].append((properties.headers or {}).get("x-restante-id"))
-                channel.basic_ack(delivery.delivery_tag)
-            else:
-                channel.basic_reject(delivery.delivery_tag, requeue=False)
+    def accepts(self, message_id, send_id):
+        return self.is_mended
 
 
 def declare(desk):
@@ -130,13 +83,6 @@ def declare(desk):
     desk.declare_queue("orders", arguments=QUORUM | AT_LEAST_ONCE | {"x-dead-letter-exchange": "dlx"})
     desk.amqp.queue_bind("orders", "shop", KEY)
     desk.amqp.queue_bind("dead", "dlx", KEY)
-
-
-def settle(is_done):
-    """Gives up in silence, for the report says what is missing."""
-    deadline = time.monotonic() + SETTLE
-    while not is_done() and time.monotonic() < deadline:
-        time.sleep(0.5)
 
 
 def drill(desk, node, rounds, seed):
@@ -164,7 +110,7 @@ def drill(desk, node, rounds, seed):
     desk.start(CONFIGURATION)
     with Shop(desk.amqp_url) as shop:
         kill_at_random("intake", lambda: rises(lambda: sum(group["count"] for group in desk.rows("letters", "groups"))))
-        shop.stop_selling()
+        shop.stop_publishing()
 
         def in_review():
             return Counter(letter["message_id"] for letter in desk.letters("--state", "review"))
@@ -178,18 +124,18 @@ def drill(desk, node, rounds, seed):
         command = desk.command_line("letters", "replay", "--state", "review", "--rate", rate, "--yes")
         with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as replay:
             try:
-                kill_at_random("replay", lambda: rises(lambda: len(shop.handled)))
+                kill_at_random("replay", lambda: rises(lambda: len(shop.accepted)))
             finally:
                 # The job is the desk's, and goes on without the command.
                 replay.kill()
-        settle(lambda: all(order in shop.handled for order in letters) and not desk.letters("--state", "waiting"))
+        settle(lambda: all(order in shop.accepted for order in letters) and not desk.letters("--state", "waiting"))
 
-    sends = [[send for send in sends if send] for sends in shop.handled.values()]
+    sends = [[send for send in sends if send] for sends in shop.accepted.values()]
     return {
         "confirmed": len(shop.confirmed),
         "kills": dict(kills),
         "lost_before_review": len(shop.confirmed - letters.keys()),
-        "lost_in_replay": len(shop.confirmed - shop.handled.keys()),
+        "lost_in_replay": len(shop.confirmed - shop.accepted.keys()),
         "corrupt": shop.corrupt,
         "repeated_letters": letters.total() - len(letters),
         "marked_repeats": marked,

@@ -1,7 +1,6 @@
 """A desk under test, with the broker that it works on."""
 
 import contextlib
-import json
 import signal
 import socket
 import subprocess
@@ -10,40 +9,24 @@ from datetime import UTC, datetime
 from urllib.parse import quote, urlsplit
 
 import pika
-import requests
 
 import kit
 import wire
-from broker import BINARY, ENVIRONMENT, PATIENCE, ROOT, Broker
+from broker import BINARY, ENVIRONMENT, ROOT, Broker, Http
+from command import json_lines, restante
 
 #: Seconds to wait for the desk, which may take 10 to notice a new queue.
 DEADLINE = 25
 #: A configuration that takes from the queue `dead`, and one that also sends every letter straight to review.
 WATCH = '[[watch]]\nqueue = "dead"\n'
 KEEP = WATCH + "[[rule]]\nkeep = true\n"
+#: A password that no output may show.
+SECRET = "hunter2"
 
 
 def wait_until(probe, what="the condition", timeout=DEADLINE):
     """Like kit's, at a pace that suits a probe which starts a process."""
     return kit.wait_until(probe, timeout, what, interval=0.15)
-
-
-class Http(requests.Session):
-    """A session whose URLs are paths below `base`."""
-
-    def __init__(self, base, account):
-        super().__init__()
-        self.base, self.auth, self.trust_env = base, account, False
-
-    def request(self, method, url, *args, **kwargs):
-        kwargs.setdefault("timeout", DEADLINE)
-        return super().request(method, self.base + url, *args, **kwargs)
-
-    def call(self, method, path, body=None, **query):
-        """Expects success, and returns the JSON, if there is any."""
-        response = self.request(method, path, json=body, params=query)
-        assert response.ok, f"{method} {path}: {response.status_code} {response.text}"
-        return response.json() if response.content else None
 
 
 class Rabbit:
@@ -186,20 +169,9 @@ class Desk(Broker):
 
     # Its commands and its API
 
-    def run(self, *arguments, status=0, account=None, stdin="", timeout=PATIENCE, **variables):
-        """Runs a command, as the directory's owner or with `account`, and expects `status` unless that is None."""
-        done = subprocess.run(
-            self.command_line(*arguments, account=account),
-            input=stdin,
-            capture_output=True,
-            text=True,
-            env=ENVIRONMENT | variables,
-            cwd=self.directory,
-            timeout=timeout,
-            check=False,
-        )
-        assert status in (None, done.returncode), f"{arguments}: status {done.returncode}\n{done.stdout}{done.stderr}"
-        return done
+    def run(self, *arguments, account=None, **options):
+        """Runs a command, as the directory's owner or with `account`. The options are those of `restante`."""
+        return restante(*self.command_line(*arguments, account=account)[1:], cwd=self.directory, **options)
 
     def command_line(self, *arguments, account=None):
         url = account and f"http://{signed(account)}@127.0.0.1:{self.http_port}"
@@ -207,7 +179,7 @@ class Desk(Broker):
 
     def rows(self, *arguments, **options):
         """What a command prints with --json."""
-        return [json.loads(line) for line in self.run("--json", *arguments, **options).stdout.split("\n") if line]
+        return json_lines(self.run("--json", *arguments, **options))
 
     def letters(self, *selection, **options):
         return self.rows("letters", "list", *selection, **options)

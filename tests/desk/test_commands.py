@@ -1,43 +1,23 @@
 """What all commands share: finding the running process, the terminal, and how they end."""
 
-import fcntl
 import json
 import os
-import pty
 import re
 import signal
 import socket
 import stat
-import struct
 import subprocess
-import termios
-from contextlib import contextmanager, suppress
 
 import pytest
 
 import kit
 from authority import Authority
 from broker import BINARY, ENVIRONMENT, PATIENCE
-from rig import wait_until
+from command import restante
+from rig import KEEP, SECRET, wait_until
+from screen import on_terminal, shown_by, without_a_reader
 
 pytestmark = pytest.mark.only("built_in")
-KEEP = '[[watch]]\nqueue = "dead"\n[[rule]]\nkeep = true\n'
-SECRET = "hunter2"
-
-
-def restante(*arguments, status=0, cwd=None, **variables):
-    done = subprocess.run(
-        [BINARY, *arguments],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        env=ENVIRONMENT | variables,
-        cwd=cwd,
-        timeout=PATIENCE,
-        check=False,
-    )
-    assert done.returncode == status, done.stdout + done.stderr
-    return done
 
 
 def with_letters(desk, count, body=b"{}", **properties):
@@ -51,41 +31,6 @@ def with_letters(desk, count, body=b"{}", **properties):
     kit.sync(channel)
     wait_until(lambda: desk.api.call("GET", "/letters/count")["review"] == count, f"{count} letters")
     return desk.letters()
-
-
-@contextmanager
-def on_terminal(desk, *arguments, columns=80, **variables):
-    """Yields the command, the terminal's keyboard, and a function that returns what is on its screen."""
-    near, far = pty.openpty()
-    fcntl.ioctl(far, termios.TIOCSWINSZ, struct.pack("HHHH", 24, columns, 0, 0))
-    os.set_blocking(near, False)
-    environment = ENVIRONMENT | {"TERM": "xterm", "NO_COLOR": ""} | variables
-    # In a session of its own, it cannot ask the size of the terminal that runs the tests.
-    process = subprocess.Popen(
-        desk.command_line(*arguments), stdin=far, stdout=far, stderr=far, env=environment, start_new_session=True
-    )
-    shown = bytearray()
-
-    def screen():
-        with suppress(BlockingIOError):
-            while True:
-                shown.extend(os.read(near, 1 << 16))
-        return shown.decode(errors="replace").replace("\r\n", "\n")
-
-    try:
-        yield process, near, screen
-    finally:
-        process.kill()
-        process.wait()
-        os.close(near)
-        os.close(far)
-
-
-def shown_by(desk, *arguments, until, **options):
-    with on_terminal(desk, *arguments, **options) as (process, _, screen):
-        wait_until(lambda: until in screen(), until)
-        assert process.wait(PATIENCE) == 0
-        return screen()
 
 
 def test_a_command_finds_the_process_by_flag_variable_or_configuration(desk, tmp_path):
@@ -145,6 +90,11 @@ def test_https_is_trusted_by_the_data_directory_or_by_a_named_authority(engine, 
             restante("status", "--url", url, SSL_CERT_FILE=authority.export(tmp_path / "ca.pem"))
             stranger = Authority().export(tmp_path / "other.pem")
             assert "SSL_CERT_FILE" in restante("status", "--url", url, status=1, SSL_CERT_FILE=stranger).stderr
+
+            # What `openssl req -x509` makes unless it is told otherwise.
+            authority.root.private_key_pem.write_to_path(tmp_path / files["key"])
+            own = authority.export(tmp_path / files["certificate"])
+            wait_until(lambda: "CA:FALSE" in restante("status", "--url", url, status=None, SSL_CERT_FILE=own).stderr)
         finally:
             process.terminate()
 
@@ -181,6 +131,9 @@ def test_attach_is_ready_without_its_broker_and_never_shows_the_password(desk):
         ("serve --json", "--log-format"),
         ("letters list --since 01/02/2026", "ambiguous"),
         ("letters prune --older-than 30", "with its unit"),
+        ("letters list --since -1h", "with its unit"),
+        ("scheduled move reminder --at 2h", '"in 2h"'),
+        ("queue list --vhost=", "write a name"),
         ("letters list --state dead", "waiting, sent, review, discarded"),
         ("letters discard --yes --queue=", "write a name"),
         ("letters replay --rate 0", "--rate"),
@@ -215,11 +168,15 @@ def test_a_table_has_the_newest_and_fits_the_terminal_and_json_has_all(desk):
     assert echoed.stdout == "No letters match.\n"
 
     for arguments in (["letters", "list", "--json"], ["completions", "bash"]):
-        reader, writer = os.pipe()
-        os.close(reader)
-        closed = subprocess.run(desk.command_line(*arguments), stdout=writer, stderr=subprocess.PIPE, check=False)
-        os.close(writer)
-        assert (closed.returncode, closed.stderr) == (0, b"")
+        closed = without_a_reader(desk, *arguments)
+        assert (closed.returncode, closed.stderr) == (0, "")
+
+
+def test_a_name_that_runs_from_right_to_left_stays_in_its_column(desk):
+    name = desk.declare_queue("שדה")
+    # Without a left-to-right mark after the name, a terminal may put the next columns before it.
+    assert re.search(f"(?m)^\u200e{name}\u200e +classic", shown_by(desk, "queue", "list", until=name))
+    assert re.search(f"(?m)^{name} +classic", desk.run("queue", "list").stdout)
 
 
 def test_on_a_terminal_it_asks_and_then_touches_only_what_it_counted(desk):
@@ -292,3 +249,7 @@ def test_the_editor_gets_the_body_and_a_failed_edit_loses_nothing(desk, tmp_path
     (tmp_path / "marked").write_text("{}", encoding="utf-8-sig")
     assert "byte order mark" in desk.run("letters", "edit", letter["id"], "--body", tmp_path / "marked").stderr
     assert "--body FILE" in desk.run("letters", "edit", letter["id"], status=2, EDITOR="", VISUAL="").stderr
+
+    desk.run("letters", "edit", letter["id"], "--body", "-", stdin="plain text")
+    (tmp_path / "marked").write_text("other text", encoding="utf-16")
+    assert "for UTF-16" in desk.run("letters", "edit", letter["id"], "--body", tmp_path / "marked").stderr

@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
-from broker import BINARY, ENVIRONMENT, PATIENCE
-from rig import Http, wait_until
+from broker import BINARY, ENVIRONMENT, PATIENCE, Http
+from rig import wait_until
 
 pytestmark = pytest.mark.only("built_in")
 FREE_PORTS = ["--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"]

@@ -1,11 +1,10 @@
 """`restante doctor --definitions`, which needs no broker."""
 
 import json
-import subprocess
 
 import pytest
 
-from broker import BINARY, ENVIRONMENT
+from command import restante
 
 LOST = "заказы"
 EXPORT = {
@@ -42,10 +41,7 @@ FINDINGS = [("no_route", LOST), ("short_ttl", LOST), ("delivery_limit_deletes", 
 def doctor(tmp_path):
     def run(content, *flags):
         (tmp_path / "definitions.json").write_bytes(content)
-        command = [BINARY.resolve(), "doctor", "--definitions", "definitions.json", *flags]
-        return subprocess.run(
-            command, cwd=tmp_path, env=ENVIRONMENT, capture_output=True, text=True, timeout=30, check=False
-        )
+        return restante("doctor", "--definitions", "definitions.json", *flags, status=None, cwd=tmp_path)
 
     return run
 

@@ -1,16 +1,16 @@
 """What people type means the same wherever they give it, and what they are shown cannot act on their terminal."""
 
 import json
-import os
 import re
 import subprocess
 
 import pytest
 import requests
 
-from broker import ENVIRONMENT, PATIENCE
-from rig import KEEP, wait_until
-from test_commands import SECRET, restante
+from broker import PATIENCE
+from command import restante
+from rig import KEEP, SECRET, wait_until
+from screen import without_a_reader
 
 pytestmark = pytest.mark.only("built_in")
 #: As a rule and not a name, so that no database of zones is needed.
@@ -68,6 +68,13 @@ def test_a_page_shows_how_it_read_a_local_time(shop):
             page = browser.get(f"{shop.http_url}/{path}=2035-01-31", timeout=PATIENCE)
             assert "2035-01-31 00:00:00 +01:00 (CET)" in page.text, path
 
+        schedule(shop, at="in 1h")
+        url = f"{shop.http_url}/scheduled/{shop.rows('scheduled', 'list')[0]['id']}"
+        move = {"token": re.search(r'name="token" value="([^"]*)"', page.text)[1], "change": "move"}
+        assert "ambiguous" in browser.post(url, move | {"at": "03/04/2035"}, timeout=PATIENCE).text
+        assert "2035-01-31 00:00" in browser.post(url, move | {"at": "2035-01-31"}, timeout=PATIENCE).text
+        assert shop.rows("scheduled", "list")[0]["due"] == INSTANT
+
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_both_apis_take_json_as_windows_saves_it(desk, encoding):
@@ -85,22 +92,6 @@ def test_a_misplaced_url_is_refused_without_its_password(engine):
         refusal = restante(*arguments, status=2).stderr
         assert "@127.0.0.1:1" in refusal
         assert SECRET not in refusal
-
-
-def without_a_reader(desk, *arguments):
-    """Runs a command whose standard output is a pipe that has been closed already."""
-    reader, writer = os.pipe()
-    os.close(reader)
-    with os.fdopen(writer, "wb") as output:
-        return subprocess.run(
-            desk.command_line(*arguments),
-            stdout=output,
-            stderr=subprocess.PIPE,
-            env=ENVIRONMENT,
-            text=True,
-            timeout=PATIENCE,
-            check=False,
-        )
 
 
 def test_no_command_passes_a_control_character_or_minds_a_closed_pipe(desk):

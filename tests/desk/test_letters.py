@@ -3,15 +3,13 @@
 import contextlib
 import json
 import os
-import pty
 import sqlite3
-import subprocess
 import time
 
 import pytest
 
-from broker import ENVIRONMENT
 from rig import DEADLINE, KEEP, WATCH, wait_until
+from screen import on_terminal
 
 pytestmark = pytest.mark.on_postgres
 
@@ -84,23 +82,10 @@ def test_a_destructive_command_says_how_many_and_needs_consent(shop):
     shop.wait_for_letters(4, state="review")
 
     def answer(word):
-        keyboard, terminal = pty.openpty()
-        command = shop.command_line("letters", "discard", "--queue", "orders")
-        try:
+        with on_terminal(shop, "letters", "discard", "--queue", "orders") as (process, keyboard, screen):
             os.write(keyboard, word)
-            subprocess.run(
-                command,
-                stdin=terminal,
-                stdout=terminal,
-                stderr=terminal,
-                env=ENVIRONMENT,
-                timeout=DEADLINE,
-                check=False,
-            )
-            return os.read(keyboard, 1 << 16).decode()
-        finally:
-            os.close(keyboard)
-            os.close(terminal)
+            process.wait(DEADLINE)
+            return screen()
 
     assert "3 letters" in answer(b"n\n")
     assert shop.letters("--state", "discarded") == []

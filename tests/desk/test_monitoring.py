@@ -8,9 +8,9 @@ import subprocess
 import pytest
 import requests
 
-from broker import ROOT
+from broker import ROOT, Http
 from receivers import free_port
-from rig import Http, wait_until
+from rig import wait_until
 
 MONITORING = ROOT / "monitoring"
 QUEUE = 'dead "quoted" \\ ж'

@@ -12,6 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pika
+import requests
 
 import kit
 
@@ -23,6 +24,24 @@ ENVIRONMENT["RESTANTE_CONFIG"] = os.devnull
 READY = re.compile(r"ready amqp://127\.0\.0\.1:(\d+) http://127\.0\.0\.1:(\d+)\n")
 #: Seconds allowed for a start or a stop.
 PATIENCE = 30
+
+
+class Http(requests.Session):
+    """A session whose URLs are paths below `base`."""
+
+    def __init__(self, base, account):
+        super().__init__()
+        self.base, self.auth, self.trust_env = base, account, False
+
+    def request(self, method, url, *args, **kwargs):
+        kwargs.setdefault("timeout", PATIENCE)
+        return super().request(method, self.base + url, *args, **kwargs)
+
+    def call(self, method, path, body=None, **query):
+        """Expects success, and returns the JSON, if there is any."""
+        response = self.request(method, path, json=body, params=query)
+        assert response.ok, f"{method} {path}: {response.status_code} {response.text}"
+        return response.json() if response.content else None
 
 
 class Broker:
@@ -119,6 +138,15 @@ class Broker:
         if confirm:
             channel.confirm_delivery()
         return channel
+
+    def request(self, method, path, body=None, account=("guest", "guest")):
+        """Returns the response, whatever its status."""
+        with Http(self.http_url, account) as session:
+            return session.request(method, path, json=body)
+
+    def manage(self, method, path, body=None, **account):
+        """A `request` to the management API."""
+        return self.request(method, f"/api/{path}", body, **account)
 
     def declare(self):
         return kit.Declare(self.channel(), unique_name)

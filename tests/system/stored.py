@@ -1,32 +1,19 @@
 """Commands on a data directory, and what the tests of `verify` and `backup` put into one."""
 
-import json
-import subprocess
-
 import kit
-from broker import BINARY, ENVIRONMENT, PATIENCE, make_durable
+from broker import PATIENCE, make_durable
+from command import json_lines, restante
 
 HOUR = 3_600_000
 UNROUTED = "amq.restante.unrouted"
 
 
 def run(*words, cwd=None):
-    return subprocess.run(
-        [BINARY, *map(str, words)],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        env=ENVIRONMENT,
-        cwd=cwd,
-        timeout=PATIENCE,
-        check=False,
-    )
+    return restante(*words, status=None, cwd=cwd)
 
 
 def rows(data, *words, status=0):
-    done = run(*words, "--data", data, "--json")
-    assert done.returncode == status, done.stdout + done.stderr
-    return [json.loads(line) for line in done.stdout.splitlines()]
+    return json_lines(restante(*words, "--data", data, "--json", status=status))
 
 
 def contents(directory):

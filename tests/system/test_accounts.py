@@ -2,7 +2,6 @@
 
 import pika
 import pytest
-import requests
 
 import kit
 from manual import DOCS, blocks
@@ -19,7 +18,7 @@ def with_accounts(configured):
 
 
 def call(broker, account, method, path, **body):
-    return requests.request(method, f"{broker.http_url}/api{path}", auth=account, json=body or None, timeout=30)
+    return broker.request(method, f"/api{path}", body or None, account)
 
 
 def test_each_account_may_do_what_the_page_says(with_accounts):

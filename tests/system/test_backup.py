@@ -10,7 +10,6 @@ import threading
 
 import pika
 import pytest
-import requests
 
 import kit
 from broker import BINARY, ENVIRONMENT, PATIENCE
@@ -163,12 +162,8 @@ def test_an_attached_desk_gives_its_ledger(broker, tmp_path):
 
 
 def test_only_an_administrator_may_and_only_into_an_empty_directory(broker, tmp_path):
-    with requests.Session() as session:
-        session.trust_env, session.auth = False, ("guest", "guest")
-        account = {"password": "secret", "tags": "monitoring,policymaker"}
-        assert session.put(f"{broker.http_url}/api/users/ada", json=account, timeout=PATIENCE).ok
-        rights = dict.fromkeys(["configure", "write", "read"], ".*")
-        assert session.put(f"{broker.http_url}/api/permissions/%2F/ada", json=rights, timeout=PATIENCE).ok
+    assert broker.request("PUT", "/api/users/ada", {"password": "secret", "tags": "monitoring,policymaker"}).ok
+    assert broker.request("PUT", "/api/permissions/%2F/ada", dict.fromkeys(["configure", "write", "read"], ".*")).ok
     place = f"127.0.0.1:{broker.http_port}"
 
     refused = run("backup", tmp_path / "a/b", "--url", f"http://ada:secret@{place}")

@@ -3,29 +3,24 @@
 import json
 import re
 import signal
-import subprocess
 import tomllib
 
 import pika
 import pytest
 
 import kit
-from broker import BINARY, ENVIRONMENT, ROOT
+from broker import ROOT
+from command import restante
 
 SECRET = "hunter2"
 ADMIN = {"user": "ada", "password": SECRET}
-
-
-def restante(*arguments, **variables):
-    environment = ENVIRONMENT | variables
-    return subprocess.run([BINARY, *arguments], capture_output=True, text=True, env=environment, check=False)
 
 
 @pytest.fixture
 def check(tmp_path):
     def run(text, **variables):
         (tmp_path / "restante.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return restante("config", "check", tmp_path / "restante.toml", **variables)
+        return restante("config", "check", tmp_path / "restante.toml", status=None, **variables)
 
     return run
 
@@ -80,6 +75,17 @@ def test_the_file_is_named_by_flag_or_variable_and_its_paths_start_beside_it(con
     configured.environment["RESTANTE_DATA"] = "kept"
     configured.restart()
     assert (home / "kept").is_dir()
+
+
+def test_a_tilde_that_no_shell_has_seen_is_the_home_directory(configured):
+    home = configured.directory / "of ada"
+    configured.environment["HOME"] = str(home)
+    configured.configure(data={"directory": "~/file"}).start()
+    configured.environment["RESTANTE_DATA"] = "~/variable"
+    configured.restart()
+    configured.flags = ["--data=~/flag"]
+    configured.restart()
+    assert sorted(path.name for path in home.iterdir()) == ["file", "flag", "variable"]
 
 
 def test_variables_are_enough_without_a_file(configured):
@@ -206,13 +212,14 @@ def test_a_mistyped_variable_gets_a_warning_and_other_programs_variables_do_not(
         lambda text: ("\ufeff" + text).encode("utf-16-be"),
         lambda text: ("\n \n" + text.replace("\n", "\n\n")).encode(),
         lambda text: text.rstrip().encode(),
+        lambda text: text.replace("\n", " \t\r").encode(),
     ],
-    ids=["BOM", "CRLF", "UTF-16LE", "UTF-16BE", "blank lines", "no final newline"],
+    ids=["BOM", "CRLF", "UTF-16LE", "UTF-16BE", "blank lines", "no final newline", "trailing spaces and CR"],
 )
 def test_files_read_alike_however_they_were_saved(configured, save):
     text = configured.file.read_text() + '[admin]\npassword_file = "password"\nuser = "zoë"\n'
     configured.file.write_bytes(save(text))
-    (configured.directory / "password").write_bytes(save("пароль\n").removeprefix(b"\n \n"))
+    (configured.directory / "password").write_bytes(save("пароль\n"))
     assert can_sign_in(configured.start(), "zoë", "пароль")
 
 

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-import requests
 
 import kit
 from stored import run
@@ -29,50 +28,44 @@ TEXT = json.dumps(DEFINITIONS, indent=2, ensure_ascii=False)
 ZOE = ("zoë".encode(), b"secret")
 
 
-def call(broker, method, path, body=None, auth=("guest", "guest")):
-    with requests.Session() as session:
-        session.trust_env = False
-        return session.request(method, f"{broker.http_url}/api/{path}", json=body, auth=auth, timeout=kit.DEADLINE)
-
-
 def in_force(broker):
-    queue = call(broker, "GET", "queues/shop/jobs", auth=ZOE).json()
+    queue = broker.manage("GET", "queues/shop/jobs", account=ZOE).json()
     return queue["type"], queue["effective_policy_definition"]
 
 
 def test_accounts_vhosts_and_policies_survive(broker, how):
-    assert call(broker, "POST", "definitions", DEFINITIONS).ok
-    before = call(broker, "GET", "definitions").json()
+    assert broker.manage("POST", "definitions", DEFINITIONS).ok
+    before = broker.manage("GET", "definitions").json()
     broker.restart(how)
-    assert call(broker, "GET", "definitions").json() == before
-    assert call(broker, "GET", "cluster-name").json() == {"name": "ours"}
+    assert broker.manage("GET", "definitions").json() == before
+    assert broker.manage("GET", "cluster-name").json() == {"name": "ours"}
     assert in_force(broker) == ("quorum", {"message-ttl": 90000, "max-length": 2})
 
 
 @pytest.mark.parametrize("path", ["vhosts/shop", "users/zoë", "permissions/shop/zoë", "policies/shop/p"])
 def test_what_is_deleted_stays_deleted(broker, how, path):
-    assert call(broker, "POST", "definitions", DEFINITIONS).ok
+    assert broker.manage("POST", "definitions", DEFINITIONS).ok
     message = {"routing_key": "jobs", "properties": {}, "payload": "m", "payload_encoding": "string"}
-    assert call(broker, "POST", "exchanges/shop/amq.default/publish", message).json() == {"routed": True}
-    assert call(broker, "DELETE", path).status_code == 204
-    before = call(broker, "GET", "definitions").json()
+    assert broker.manage("POST", "exchanges/shop/amq.default/publish", message).json() == {"routed": True}
+    assert broker.manage("DELETE", path).status_code == 204
+    before = broker.manage("GET", "definitions").json()
     broker.restart(how)
-    assert call(broker, "GET", path).status_code == 404
-    assert call(broker, "GET", "definitions").json() == before
+    assert broker.manage("GET", path).status_code == 404
+    assert broker.manage("GET", "definitions").json() == before
 
 
 def test_messages_published_over_http_survive_and_are_got_from_disk(new_broker, how):
     broker = new_broker("--memory-budget", "1MiB").start()
-    assert call(broker, "PUT", "queues/%2F/q", {"durable": True}).ok
+    assert broker.manage("PUT", "queues/%2F/q", {"durable": True}).ok
     payloads = [f"{number:03}" * 40_000 for number in range(40)]
     for payload in payloads:
         message = {"routing_key": "q", "properties": {"delivery_mode": 2}, "payload": payload}
-        assert call(broker, "POST", "exchanges/%2F/amq.default/publish", {**message, "payload_encoding": "string"}).ok
+        assert broker.manage("POST", "exchanges/%2F/amq.default/publish", {**message, "payload_encoding": "string"}).ok
     broker.restart(how)
     for ackmode in ("ack_requeue_true", "ack_requeue_false"):
-        got = call(broker, "POST", "queues/%2F/q/get", {"count": 99, "ackmode": ackmode, "encoding": "auto"}).json()
+        got = broker.manage("POST", "queues/%2F/q/get", {"count": 99, "ackmode": ackmode, "encoding": "auto"}).json()
         assert [message["payload"] for message in got] == payloads
-    assert call(broker, "GET", "queues/%2F/q").json()["messages"] == 0
+    assert broker.manage("GET", "queues/%2F/q").json()["messages"] == 0
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -106,26 +99,26 @@ def test_a_bad_file_ends_the_start_with_one_line_and_changes_nothing(new_broker,
     assert str(file) in line
     assert cause in line
     broker.flags = ()
-    assert [user["name"] for user in call(broker.start(), "GET", "users").json()] == ["guest", "restante-desk"]
+    assert [user["name"] for user in broker.start().manage("GET", "users").json()] == ["guest", "restante-desk"]
 
 
 def test_an_export_leaves_out_what_is_marked_as_restantes_own(broker):
     for name, mark in (("ours", {"x-restante-own": True}), ("theirs", {})):
-        assert call(broker, "PUT", f"users/{name}", {"password": "secret", "tags": list(mark)}).ok
-        assert call(broker, "PUT", f"permissions/%2F/{name}", dict.fromkeys(("configure", "write", "read"), ".*")).ok
-        assert call(broker, "PUT", f"queues/%2F/{name}", {"durable": True, "arguments": mark}).ok
-        assert call(broker, "PUT", f"exchanges/%2F/{name}", {"type": "fanout", "durable": True, "arguments": mark}).ok
+        assert broker.manage("PUT", f"users/{name}", {"password": "secret", "tags": list(mark)}).ok
+        assert broker.manage("PUT", f"permissions/%2F/{name}", dict.fromkeys(("configure", "write", "read"), ".*")).ok
+        assert broker.manage("PUT", f"queues/%2F/{name}", {"durable": True, "arguments": mark}).ok
+        assert broker.manage("PUT", f"exchanges/%2F/{name}", {"type": "fanout", "durable": True, "arguments": mark}).ok
     for source, queue in (("ours", "theirs"), ("theirs", "ours"), ("theirs", "theirs")):
-        assert call(broker, "POST", f"bindings/%2F/e/{source}/q/{queue}", {"routing_key": ""}).ok
-    exported = call(broker, "GET", "definitions")
+        assert broker.manage("POST", f"bindings/%2F/e/{source}/q/{queue}", {"routing_key": ""}).ok
+    exported = broker.manage("GET", "definitions")
     assert "ours" not in exported.text
     assert "amq.restante" not in exported.text
     assert [len(exported.json()[kind]) for kind in ("users", "queues", "exchanges", "bindings")] == [2, 1, 1, 1]
 
 
 def test_an_empty_cluster_name_is_refused_so_that_the_export_imports(broker):
-    assert call(broker, "PUT", "cluster-name", {"name": ""}).status_code == 400
-    assert call(broker, "POST", "definitions", call(broker, "GET", "definitions").json()).status_code == 204
+    assert broker.manage("PUT", "cluster-name", {"name": ""}).status_code == 400
+    assert broker.manage("POST", "definitions", broker.manage("GET", "definitions").json()).status_code == 204
 
 
 def test_the_doctor_knows_the_desks_exchange_which_an_export_leaves_out(broker, tmp_path):
@@ -133,7 +126,7 @@ def test_the_doctor_knows_the_desks_exchange_which_an_export_leaves_out(broker, 
     assert "Protected the queues that match payments from now on." in protected.stderr
     broker.channel().queue_declare("payments", durable=True)
     file = tmp_path / "definitions.json"
-    file.write_bytes(call(broker, "GET", "definitions").content)
+    file.write_bytes(broker.manage("GET", "definitions").content)
 
     assert run("doctor", "--definitions", file).stdout == "Examined 1 queue: nothing is wrong.\n"
 

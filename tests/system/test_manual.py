@@ -1,12 +1,12 @@
 """The manual's links lead somewhere, and its references agree with the product."""
 
 import re
-import subprocess
 
 import requests
 
 import references
-from broker import BINARY, ENVIRONMENT, ROOT
+from broker import ROOT
+from command import restante
 from manual import DOCS, anchors, blocks, links
 
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(DOCS.glob("*.md"))]
@@ -63,6 +63,4 @@ def test_every_printed_configuration_is_accepted(tmp_path):
     assert standalone
     for text in standalone:
         (tmp_path / "restante.toml").write_text(text)
-        command = [BINARY, "config", "check", "restante.toml"]
-        done = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, cwd=tmp_path, check=False)
-        assert done.returncode == 0, text + done.stderr
+        assert restante("config", "check", "restante.toml", cwd=tmp_path).stdout == "restante.toml is valid\n"

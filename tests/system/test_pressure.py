@@ -17,7 +17,6 @@ from pathlib import Path
 
 import pika
 import pytest
-import requests
 
 import kit
 from broker import PATIENCE, Broker, make_durable
@@ -123,14 +122,8 @@ def numbers(broker, queue):
     return found
 
 
-def http(broker, path, method="GET", body=None):
-    with requests.Session() as session:
-        session.trust_env = False
-        return session.request(method, broker.http_url + path, json=body, auth=("guest", "guest"), timeout=kit.DEADLINE)
-
-
 def concerns(broker):
-    return [problem["concern"] for problem in http(broker, "/api/v1/status").json()["problems"]]
+    return [problem["concern"] for problem in broker.request("GET", "/api/v1/status").json()["problems"]]
 
 
 def declare(broker, *queues):
@@ -250,7 +243,8 @@ def test_dead_letters_wait_in_the_broker_while_the_ledger_has_no_room(broker, di
         kit.reject_next(channel, "jobs")
 
     def letters():
-        return [letter for letter in http(broker, "/api/v1/letters").json()["items"] if not letter.get("repeat_of")]
+        listed = broker.request("GET", "/api/v1/letters").json()["items"]
+        return [letter for letter in listed if not letter.get("repeat_of")]
 
     kit.wait_until(lambda: len(letters()) == 20, PATIENCE, "20 letters")
 
@@ -270,21 +264,21 @@ def test_an_alarm_is_shown_everywhere(new_broker, flags, resource, field, metric
     publisher.until(lambda: publisher.notices, "connection.blocked")
     assert publisher.notices == [f"low on {resource}"]
 
-    states = [connection["state"] for connection in http(broker, "/api/connections").json()]
+    states = [connection["state"] for connection in broker.request("GET", "/api/connections").json()]
     assert (states.count("blocked"), set(states)) == (1, {"blocked", "blocking"})
-    [node] = http(broker, "/api/nodes").json()
+    [node] = broker.request("GET", "/api/nodes").json()
     assert [name for name in ("mem_alarm", "disk_free_alarm") if node[name]] == [field]
     assert (node["mem_used"] > node["mem_limit"]) == node["mem_alarm"]
     assert (node["disk_free"] < node["disk_free_limit"]) == node["disk_free_alarm"]
     for check in ("alarms", "local-alarms"):
-        reply = http(broker, f"/api/health/checks/{check}")
+        reply = broker.request("GET", f"/api/health/checks/{check}")
         assert (reply.status_code, reply.json()["alarms"]) == (503, [{"node": node["name"], "resource": resource}])
-    assert f"\nrabbitmq_alarms_{metric}_watermark 1\n" in http(broker, "/metrics").text
+    assert f"\nrabbitmq_alarms_{metric}_watermark 1\n" in broker.request("GET", "/metrics").text
     assert f"{resource} alarm" in broker.log.read_text()
     kit.wait_until(lambda: concerns(broker) == ["alarm"], what="the desk to show the alarm")
 
     message = {"routing_key": "jobs", "payload": "", "payload_encoding": "string", "properties": {}}
-    reply = http(broker, "/api/exchanges/%2F/amq.default/publish", "POST", message)
+    reply = broker.request("POST", "/api/exchanges/%2F/amq.default/publish", message)
     assert reply.status_code == 503
     assert f"low on {resource}" in reply.json()["reason"]
 
@@ -296,7 +290,7 @@ def test_a_blocked_client_that_has_gone_is_noticed_without_heartbeats(new_broker
 
     def is_listed():
         time.sleep(0.2)
-        return any(connection["state"] == "blocked" for connection in http(broker, "/api/connections").json())
+        return any(connection["state"] == "blocked" for connection in broker.request("GET", "/api/connections").json())
 
     kit.wait_until(is_listed, what="the connection to be blocked")
     gone = connection._impl._transport._sock

@@ -3,7 +3,6 @@
 from urllib.parse import quote
 
 import pytest
-import requests
 
 import kit
 from kit import publish
@@ -11,11 +10,8 @@ from kit import publish
 COUNTS = ("messages", "messages_ready", "messages_unacknowledged", "consumers")
 
 
-def fetch(broker, queue, vhost="/", auth=("guest", "guest")):
-    with requests.Session() as session:
-        session.trust_env = False
-        url = f"{broker.http_url}/api/queues/{quote(vhost, safe='')}/{quote(queue, safe='')}"
-        return session.get(url, auth=auth, timeout=kit.DEADLINE)
+def fetch(broker, queue, vhost="/", account=("guest", "guest")):
+    return broker.request("GET", f"/api/queues/{quote(vhost, safe='')}/{quote(queue, safe='')}", account=account)
 
 
 def counts(broker, queue):
@@ -27,7 +23,7 @@ def counts(broker, queue):
 
 @pytest.mark.parametrize("auth", [None, ("guest", "wrong"), ("nobody", "guest")], ids=str)
 def test_without_a_valid_account_it_is_401_whether_or_not_the_queue_exists(broker, declare, auth):
-    assert [fetch(broker, queue, auth=auth).status_code for queue in (declare.queue(), "nonesuch")] == [401, 401]
+    assert [fetch(broker, queue, account=auth).status_code for queue in (declare.queue(), "nonesuch")] == [401, 401]
 
 
 def test_a_missing_queue_or_virtual_host_is_404(broker, declare):

@@ -8,7 +8,6 @@ import pytest
 import kit
 from broker import make_durable
 from kit import publish
-from test_management import call
 
 COUNT = 600
 HOUR = timedelta(hours=1)
@@ -31,7 +30,7 @@ def broker(new_broker):
 
 
 def listed(broker, query="", **options):
-    return call(broker, "GET", f"scheduled?{query}", **options).json()["items"]
+    return broker.manage("GET", f"scheduled?{query}", **options).json()["items"]
 
 
 def numbers(items):
@@ -40,8 +39,8 @@ def numbers(items):
 
 def test_pages_filters_and_counts(broker, how):
     broker.restart(how)
-    first = call(broker, "GET", "scheduled?limit=250").json()
-    rest = call(broker, "GET", f"scheduled?limit=350&after={first['next']}").json()
+    first = broker.manage("GET", "scheduled?limit=250").json()
+    rest = broker.manage("GET", f"scheduled?limit=350&after={first['next']}").json()
     assert (numbers(first["items"] + rest["items"]), rest["next"]) == (list(range(COUNT)), None)
     expected = {"due": "2100-01-01T01:00:00Z", "vhost": "/", "holder": "later", "holder_type": "exchange"}
     assert first["items"][1].items() >= {**expected, "routing_key": "key", "body_bytes": 5000}.items()
@@ -52,41 +51,41 @@ def test_pages_filters_and_counts(broker, how):
     [found] = listed(broker, "search=BODY%2059.&content=true&truncate=8")
     assert base64.b64decode(found["body_base64"]) == b"Body 59."
 
-    counts = call(broker, "GET", "scheduled/histogram?from=2100-01-01T10:00:00Z&step=86400&buckets=2").json()
+    counts = broker.manage("GET", "scheduled/histogram?from=2100-01-01T10:00:00Z&step=86400&buckets=2").json()
     buckets = [{"from": "2100-01-01T10:00:00Z", "count": 24}, {"from": "2100-01-02T10:00:00Z", "count": 24}]
     assert counts == {"before": 10, "buckets": buckets, "after": COUNT - 58}
 
 
 def test_a_cancel_and_a_move_are_on_disk_when_they_are_answered(broker, how):
     cancelled, moved, sent = (item["id"] for item in listed(broker, "limit=3"))
-    assert call(broker, "DELETE", f"scheduled/{cancelled}").json()["message_id"] == "0"
-    assert call(broker, "PATCH", f"scheduled/{moved}", {"due": "2200-01-01T02:00:00+02:00"}).json()["id"] == moved
+    assert broker.manage("DELETE", f"scheduled/{cancelled}").json()["message_id"] == "0"
+    assert broker.manage("PATCH", f"scheduled/{moved}", {"due": "2200-01-01T02:00:00+02:00"}).json()["id"] == moved
     broker.restart(how)
 
-    assert call(broker, "GET", f"scheduled/{moved}").json()["due"] == "2200-01-01T00:00:00Z"
-    assert call(broker, "PATCH", f"scheduled/{sent}", {"due": "2000-01-01T00:00:00Z"}).ok
+    assert broker.manage("GET", f"scheduled/{moved}").json()["due"] == "2200-01-01T00:00:00Z"
+    assert broker.manage("PATCH", f"scheduled/{sent}", {"due": "2000-01-01T00:00:00Z"}).ok
     assert kit.get(broker.channel(), "due").properties.message_id == "2"
-    statuses = [call(broker, "DELETE", f"scheduled/{it}").status_code for it in (cancelled, sent, "1-1", "what")]
+    statuses = [broker.manage("DELETE", f"scheduled/{it}").status_code for it in (cancelled, sent, "1-1", "what")]
     assert statuses == [410, 410, 404, 404]
-    assert call(broker, "GET", "scheduled/summary").json()["holders"][0]["count"] == COUNT - 2
+    assert broker.manage("GET", "scheduled/summary").json()["holders"][0]["count"] == COUNT - 2
 
 
 def test_rights_and_wrong_requests(broker):
     path = f"scheduled/{listed(broker)[0]['id']}"
     for user, read in [("reader", "later"), ("stranger", "other")]:
-        assert call(broker, "PUT", f"users/{user}", {"password": "p", "tags": "management"}).ok
-        assert call(broker, "PUT", f"permissions/%2F/{user}", {"configure": "", "write": "", "read": read}).ok
+        assert broker.manage("PUT", f"users/{user}", {"password": "p", "tags": "management"}).ok
+        assert broker.manage("PUT", f"permissions/%2F/{user}", {"configure": "", "write": "", "read": read}).ok
     reader, stranger = ("reader", "p"), ("stranger", "p")
-    assert (len(listed(broker, auth=reader)), listed(broker, auth=stranger)) == (100, [])
-    assert [call(broker, "GET", path, auth=auth).status_code for auth in (reader, stranger)] == [200, 401]
-    assert call(broker, "DELETE", path, auth=reader).status_code == 401
-    assert call(broker, "GET", "queues/%2F/due/peek", auth=reader).status_code == 401
+    assert (len(listed(broker, account=reader)), listed(broker, account=stranger)) == (100, [])
+    assert [broker.manage("GET", path, account=auth).status_code for auth in (reader, stranger)] == [200, 401]
+    assert broker.manage("DELETE", path, account=reader).status_code == 401
+    assert broker.manage("GET", "queues/%2F/due/peek", account=reader).status_code == 401
 
     for query in ["?limit=0", "?after=x", "?due_from=soon", "?holders=a", "/histogram?buckets=1001"]:
-        refusal = call(broker, "GET", f"scheduled{query}")
+        refusal = broker.manage("GET", f"scheduled{query}")
         assert refusal.status_code == 400
         assert refusal.json()["reason"].startswith(query.split("?")[1].split("=")[0])
-    assert call(broker, "PATCH", path, {"due": "01/02/2200"}).status_code == 400
+    assert broker.manage("PATCH", path, {"due": "01/02/2200"}).status_code == 400
 
 
 def test_a_peek_disturbs_nothing(broker):
@@ -95,7 +94,7 @@ def test_a_peek_disturbs_nothing(broker):
     for number in range(3):
         publish(channel, "jobs", b"\xff\x00 and more", message_id=str(number))
     for _ in range(2):
-        peeked = call(broker, "GET", "queues/%2F/jobs/peek?count=2&truncate=2").json()
+        peeked = broker.manage("GET", "queues/%2F/jobs/peek?count=2&truncate=2").json()
         assert numbers(peeked) == [0, 1]
     assert (base64.b64decode(peeked[0]["body_base64"]), peeked[0]["body_bytes"]) == (b"\xff\x00", 11)
     assert base64.b64decode(peeked[0]["properties_base64"]).endswith(b"\x010")

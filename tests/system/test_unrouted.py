@@ -2,7 +2,6 @@
 
 import pika
 import pytest
-import requests
 
 import kit
 from broker import PATIENCE, make_durable
@@ -57,9 +56,7 @@ def unrouted_count(connection):
 
 
 def from_desk(broker, path):
-    with requests.Session() as session:
-        session.trust_env = False
-        response = session.get(f"{broker.http_url}/api/v1/{path}", auth=("guest", "guest"), timeout=kit.DEADLINE)
+    response = broker.request("GET", f"/api/v1/{path}")
     assert response.ok, response.text
     return response.json()
 

@@ -5,8 +5,9 @@ import re
 import pytest
 
 from authority import Authority
+from broker import Http
 from browsing import hidden_fields, session
-from rig import Http, wait_until
+from rig import wait_until
 
 built_in = pytest.mark.only("built_in")
 
