@@ -34,7 +34,7 @@ use client::Client;
 use exit::Usage;
 
 use crate::config::Places;
-use crate::terminal::{self, text};
+use crate::terminal::text;
 use crate::{attach, demo, serve};
 
 /// These are the running process, and call no other.

@@ -10,8 +10,8 @@ use restante_store::{Disk, ReadOnlyDirectory, StoreError};
 
 use super::Global;
 use super::exit::Usage;
-use super::terminal::note;
-use super::terminal::text::line;
+use crate::terminal::note;
+use crate::terminal::text::line;
 use crate::{config, data_directory};
 
 /// No process can start on it while this lives.
