@@ -113,6 +113,8 @@ def test_a_wrong_port_or_password_is_named_and_the_password_is_not(desk):
         desk.attach_url = f"{url}/{desk.quoted_vhost}"
         desk.start()
         assert cause in desk.run("send", "--key", "orders", "body", status=1).stderr
+    refusal = f"at {desk.rabbit.management_url} does not accept the name or password"
+    wait_until(lambda: refusal in desk.logged(), "the log to name the management API")
     assert "s3cr" not in desk.logged()
 
 

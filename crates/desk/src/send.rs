@@ -8,6 +8,7 @@ use restante_amqp::client::Outcome;
 use restante_amqp::delay::{DELAY_HEADER, DELIVERY_TIME_HEADER, TARGET_HEADER, TIME_HEADER};
 use restante_amqp::properties::PERSISTENT;
 use restante_amqp::{Message, Properties, TableBuf, Value};
+use restante_input::spelling;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use utoipa::ToSchema;
@@ -17,7 +18,7 @@ use crate::own::twin_of;
 use crate::portable::given_body;
 use crate::republish::LONGEST_TTL;
 use crate::topology::{Exchange, Topology};
-use crate::{Caller, Desk, Error, spelling};
+use crate::{Caller, Desk, Error};
 
 const CONFIRM_TIME: Duration = Duration::from_secs(30);
 
@@ -40,12 +41,14 @@ pub struct SendRequest {
     /// By default a random one.
     pub message_id: Option<String>,
     /// Such as `1h`. It does not go with `at`.
+    #[serde(default, deserialize_with = "spelling::optional_text_field")]
     pub delay: Option<String>,
     /// RFC 3339, or a spelling such as `tomorrow 09:30`.
     #[serde(default, deserialize_with = "spelling::optional_time_field")]
     #[schema(value_type = Option<String>)]
     pub at: Option<Timestamp>,
     /// How long it may stay in a queue, such as `24h`.
+    #[serde(default, deserialize_with = "spelling::optional_text_field")]
     pub ttl: Option<String>,
 }
 

@@ -4,10 +4,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
 use restante_amqp::{Message, Table, delay};
+use restante_input::spelling;
 
+use crate::Reason;
 use crate::cause::deaths::Death;
 use crate::topology::Key;
-use crate::{Reason, spelling};
 
 /// The time of a death is in whole seconds, and a publisher's clock is never quite the broker's.
 const TOLERANCE_MS: i64 = 2000;

@@ -2,12 +2,13 @@
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use restante_input::spelling;
 use restante_ledger::{Cause, Selection};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::parse_id;
-use crate::{Caller, Desk, Error, Glob, Reason, Result, State, spelling};
+use crate::{Caller, Desk, Error, Glob, Reason, Result, State};
 
 const IDS: usize = 10_000;
 const HEADERS: usize = 16;
@@ -37,8 +38,10 @@ pub struct Filter {
     #[param(required = false)]
     pub header: Vec<String>,
     /// They last died at or after this time, or within this duration.
+    #[serde(default, deserialize_with = "spelling::optional_text_field")]
     pub since: Option<String>,
     /// They last died longer ago than this duration, or before this time.
+    #[serde(default, deserialize_with = "spelling::optional_text_field")]
     pub older_than: Option<String>,
     /// From a dry run. It leaves out every letter that has arrived or changed since.
     pub revision: Option<String>,

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use restante_input::spelling;
 use restante_ledger::{Control, Replay, ReplayOrder};
 use serde::{Deserialize, Serialize};
 
 use super::{Batch, Plan, Verb, may_change};
 use crate::dispatch::SHARED_POLL;
-use crate::{Caller, Desk, Error, Page, Paging, Result, spelling};
+use crate::{Caller, Desk, Error, Page, Paging, Result};
 
 const CANARY_WAIT: Duration = Duration::from_secs(10);
 const LONGEST_CANARY_WAIT: Duration = Duration::from_hours(24);
@@ -31,6 +32,7 @@ pub struct ReplayOptions {
     /// Send this many first, and stop if one of them dies again.
     pub canary: Option<u64>,
     /// How long the canaries are watched, as in `30s`. The default is `10s`.
+    #[serde(default, deserialize_with = "spelling::optional_text_field")]
     pub canary_wait: Option<String>,
 }
 

@@ -123,7 +123,12 @@ impl Api {
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("no answer within {} s", REQUEST_TIME.as_secs()),
         };
-        Err(ApiError::Unreachable(format!("cannot reach the broker's management API: {why}")))
+        Err(ApiError::Unreachable(format!("cannot reach the broker's management API: {why}{}", self.advice())))
+    }
+
+    /// The API's address is guessed unless it is given, and the guess may lead to another broker.
+    fn advice(&self) -> &'static str {
+        if self.link.describe_api().is_some() { "; check --management" } else { "" }
     }
 
     fn failure(&self, path: &[&str], reply: &Response<Bytes>) -> ApiError {
@@ -150,7 +155,9 @@ impl Api {
                 ApiError::Unauthorized(format!("the broker lets user '{user}' in only from its own machine"))
             }
             (401, "Not_Authorized" | "Login failed" | "401 Unauthorized") => ApiError::Unauthorized(format!(
-                "the broker's management API does not accept the name or password of user '{user}'"
+                "the broker's management API{} does not accept the name or password of user '{user}'{}",
+                self.link.describe_api().map(|address| format!(" at {address}")).unwrap_or_default(),
+                self.advice()
             )),
             (401 | 403, _) => ApiError::Forbidden(format!("the broker refuses {path} to user '{user}': {reason}")),
             (404, _) => ApiError::NotFound(format!("the broker's management API has no {path}")),

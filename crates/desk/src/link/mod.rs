@@ -43,6 +43,11 @@ pub trait Link: Send + Sync {
     /// For messages, so it holds no secret.
     fn describe(&self) -> String;
 
+    /// The same for the management API, if it has an address of its own.
+    fn describe_api(&self) -> Option<String> {
+        None
+    }
+
     /// Fixes the moment of a backup, if the broker's files are in this process's care.
     async fn cut(&self) -> io::Result<Option<Cut>> {
         Ok(None)

@@ -67,6 +67,10 @@ impl Remote {
         Ok(Box::new(self.tls.connect(name, stream).await?))
     }
 
+    fn api_base(&self, node: &Node) -> String {
+        format!("{}{}", node.url("http"), self.prefix)
+    }
+
     /// `None` if the reply is too large.
     async fn ask(&self, base: &str, request: &http::Request<Bytes>) -> reqwest::Result<Option<http::Response<Bytes>>> {
         let sent = self.http.request(request.method().clone(), format!("{base}{}", request.uri()));
@@ -103,7 +107,7 @@ impl Link for Remote {
     async fn http(&self, request: http::Request<Bytes>) -> io::Result<http::Response<Bytes>> {
         let mut failures = Vec::new();
         for (index, node) in self.management.in_turn() {
-            let base = format!("{}{}", node.url("http"), self.prefix);
+            let base = self.api_base(node);
             let mut trial = OnTrial::new((), &self.management, index);
             let (why, was_sent) = match self.ask(&base, &request).await {
                 // So says a proxy before a node that is down.
@@ -125,6 +129,10 @@ impl Link for Remote {
 
     fn describe(&self) -> String {
         self.description.clone()
+    }
+
+    fn describe_api(&self) -> Option<String> {
+        self.management.in_turn().next().map(|(_, node)| self.api_base(node))
     }
 }
 

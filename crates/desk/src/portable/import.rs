@@ -8,6 +8,7 @@ use bytes::{Buf, Bytes};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use futures_util::{Stream, StreamExt};
 use jiff::Timestamp;
+use restante_input::text_file;
 use restante_ledger::{Entry, Imported};
 use tokio::sync::mpsc;
 
@@ -72,7 +73,9 @@ impl Check {
             let at_line = |problem: &str| format!("line {number}: {problem}. Nothing was imported");
             let invalid = |problem: &str| Error::Invalid(at_line(problem));
             bytes.clear();
-            match file.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut bytes).map_err(cannot_spool)? as u64 {
+            match text_file::read_line(&mut file.by_ref().take(MAX_LINE_BYTES + 1), &mut bytes).map_err(cannot_spool)?
+                as u64
+            {
                 0 => break,
                 1..=MAX_LINE_BYTES => {}
                 _ => return Err(invalid(&format!("it is longer than {} MiB", MAX_LINE_BYTES >> 20))),

@@ -2,13 +2,14 @@
 
 use jiff::Timestamp;
 use restante_amqp::Message;
+use restante_input::spelling;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::scan::Verdict;
 use super::{Opened, PeekRequest, age};
 use crate::cause::diagnose;
-use crate::{Caller, Desk, Error, spelling};
+use crate::{Caller, Desk, Error};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -18,6 +19,7 @@ pub struct PruneRequest {
     pub vhost: Option<String>,
     pub queue: String,
     /// A duration such as `24h`, or a time. Give this or `before`.
+    #[serde(default, deserialize_with = "spelling::optional_text_field")]
     pub older_than: Option<String>,
     /// Passing on that of a dry run removes no more than it counted.
     #[serde(default, deserialize_with = "spelling::optional_time_field")]

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use restante_amqp::Message;
+use restante_input::spelling;
 use restante_ledger::{Delaying, ScheduledQuery, Standing};
 use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
@@ -12,7 +13,7 @@ use super::view::{
     self, Id, Place, ScheduledBucket, ScheduledDetail, ScheduledFigures, ScheduledHistogram, ScheduledHolder,
     ScheduledMessage,
 };
-use crate::{Caller, Desk, Error, Page, Paging, Result, spelling};
+use crate::{Caller, Desk, Error, Page, Paging, Result};
 
 const SEARCH_BYTES: usize = 1000;
 const MOST_BUCKETS: u64 = 1000;
