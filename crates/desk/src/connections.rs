@@ -35,7 +35,8 @@ impl Connections {
 
     pub async fn close(&self) {
         let places = std::mem::take(&mut *self.open.lock());
-        let close = async |place: Arc<Mutex<Option<Connection>>>| {
+        // An `async` closure here crashes incremental builds with Rust 1.95.
+        let close = |place: Arc<Mutex<Option<Connection>>>| async move {
             if let Some(connection) = place.lock().await.take() {
                 connection.close().await;
             }

@@ -70,9 +70,12 @@ impl Run {
             let mut query = vec![("content", "true"), ("limit", &limit), ("due_from", &from)];
             query.extend(after.as_deref().map(|after| ("after", after)));
             let page: Page<Waiting> = api.get(&["scheduled"], &query).await?;
-            let cancel = async |id: String| match api.delete(&["scheduled", &id]).await {
-                Err(ApiError::NotFound(_) | ApiError::Refused(_)) | Ok(()) => Ok(()),
-                Err(error) => Err(error),
+            let api = &api;
+            let cancel = |id: String| async move {
+                match api.delete(&["scheduled", &id]).await {
+                    Err(ApiError::NotFound(_) | ApiError::Refused(_)) | Ok(()) => Ok(()),
+                    Err(error) => Err(error),
+                }
             };
             let moved = self.schedule_there(page.items, declared, refusals).await?;
             let cancelled: Vec<_> = stream::iter(moved).map(cancel).buffer_unordered(AT_ONCE).collect().await;
