@@ -46,7 +46,6 @@ pub use intake::TakenQueue;
 pub use letters::{Batch, Edit, Filter, Group, LetterDetail, NewReplay, Plan, Removed, ReplayOptions, Share, Verb};
 pub use paging::{Page, Paging};
 pub use restante_amqp::Message;
-pub use restante_input::spelling;
 pub use restante_ledger::{
     Activity, AuditEntry, Control, Counts, Entry, Event, Happening, Letter, LetterId, Order, Reason, Replay,
     ReplayState, SendKind, State,
