@@ -71,6 +71,7 @@ def test_a_file_as_windows_or_an_editor_saves_it_is_read(shop, rows):
     text = as_lines(rows)
     for saved in [
         codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
+        text.replace("\n", "\r").encode(),
         text.encode("utf-16"),
         codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
         ("\n" + text.replace("\n", "  \n\n")).encode(),

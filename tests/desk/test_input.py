@@ -40,6 +40,7 @@ def test_a_time_is_read_alike_everywhere(shop):
         lambda time: api.call("POST", f"/scheduled/{held['id']}/move", {"at": time})["due"],
         lambda time: api.call("POST", "/scheduled/move", {"message_id": "m", "at": time})["items"][0]["due"],
         lambda time: api.call("POST", "/queues/prune", prune | {"before": time})["before"],
+        lambda time: api.call("POST", "/queues/prune", prune | {"older_than": time})["before"],
         lambda time: api.call("GET", "/scheduled/histogram", **{"from": time})["buckets"][0]["from"],
         lambda time: management.call("PATCH", f"/scheduled/{in_broker['id']}", {"due": time})["due"],
         lambda time: management.call("GET", "/scheduled/histogram", **{"from": time})["buckets"][0]["from"],
@@ -56,6 +57,22 @@ def test_a_time_is_read_alike_everywhere(shop):
     assert json.loads(moved.stdout)["due"] == INSTANT
     assert "2035-01-31 00:00:00 +01:00 (CET)" in moved.stderr
     assert "TZ names no zone" in shop.run(*move, status=2, TZ="Europe/Berln").stderr
+
+
+def test_an_age_may_be_a_time_and_a_number_fares_as_its_text(shop):
+    shop.fail("orders")
+    shop.wait_for_letters(1)
+    for bound, count in [("older_than", 1), ("since", 0)]:
+        assert shop.api.call("POST", "/letters/discard/plan", {"filter": {bound: 2053810800}})["count"] == count
+    with pytest.raises(AssertionError, match=r"400 .*with its unit"):
+        schedule(shop, at=None, delay=90)
+
+    shop.publish("mails", timestamp=1_600_000_000)
+    shop.publish("mails", timestamp=1_700_000_000)
+    pruned = shop.run("queue", "prune", "mails", "--older-than", "2022-01-31", "--yes", TZ=BERLIN)
+    assert "Removed 1 message older than 2022-01-31 00:00:00 +01:00 (CET)" in pruned.stdout
+    assert "read as local time" in pruned.stderr
+    assert shop.get("mails").properties.timestamp == 1_700_000_000
 
 
 def test_a_page_shows_how_it_read_a_local_time(shop):
