@@ -19,6 +19,8 @@ pub const SLICE: i64 = 256;
 /// The work that each queue or exchange may still do once the disk is behind. A flood soon uses it up, and leaves the
 /// rest of the store's headroom to those with little to move or publish.
 const OVERTAKING_FUEL: i64 = 1024;
+/// It is renewed when the disk has caught up, but no more often than this: under a flood that happens after every write.
+const OVERTAKING_RENEWAL_MS: u64 = 250;
 
 /// What handling a message of this size counts as.
 #[inline]
@@ -90,8 +92,9 @@ pub struct Agenda {
 pub struct Listing {
     scheduled: bool,
     parked: bool,
-    /// The fuel of its latest slices, for as long as each began with the disk behind.
+    /// The fuel of the slices that began with the disk behind, and when that may next be forgotten.
     overtaken: i64,
+    renewal: Timestamp,
 }
 
 impl Agenda {
@@ -211,10 +214,13 @@ impl Broker {
 
     fn serve(&mut self, owner: Owner) {
         self.agenda.fuel -= 1;
-        let (fuel, was_behind) = (self.agenda.fuel, self.store.is_behind());
+        let (fuel, was_behind, now) = (self.agenda.fuel, self.store.is_behind(), self.clock.now);
         let Some((agenda, listing)) = self.listing(owner) else { return };
         listing.scheduled = false;
-        agenda.is_overtaking_allowed = !was_behind || listing.overtaken < OVERTAKING_FUEL;
+        if !was_behind && now >= listing.renewal {
+            (listing.overtaken, listing.renewal) = (0, now.after_millis(OVERTAKING_RENEWAL_MS));
+        }
+        agenda.is_overtaking_allowed = listing.overtaken < OVERTAKING_FUEL;
         let slice = match owner {
             Owner::Queue(id) => self.serve_queue(id),
             Owner::Exchange(id) => self.release_due(id),
@@ -222,7 +228,9 @@ impl Broker {
         self.agenda.awaits_room_to_remove |= slice == Slice::DiskIsBehind && !self.store.has_room_to_remove();
         self.agenda.is_overtaking_allowed = false;
         let Some((agenda, listing)) = self.listing(owner) else { return };
-        listing.overtaken = if was_behind { listing.overtaken + fuel - agenda.fuel } else { 0 };
+        if was_behind {
+            listing.overtaken += fuel - agenda.fuel;
+        }
         match slice {
             Slice::More => agenda.schedule(owner, listing),
             Slice::DiskIsBehind if !listing.parked => {
