@@ -40,8 +40,9 @@ pub struct MessageView {
 #[error("{0}")]
 pub struct BadMessage(String);
 
+// A name is a `tt`, because the schema's derive does not see a `rename` that was passed as a `literal`.
 macro_rules! properties {
-    (texts: $($text:ident = $text_name:literal),*; numbers: $($number:ident: $kind:ty),*) => {
+    (texts: $($text:ident = $text_name:tt),*; numbers: $($number:ident: $kind:ty),*) => {
         /// Those that the message has, but for its headers.
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
         #[serde(deny_unknown_fields)]
