@@ -176,3 +176,16 @@ def test_while_the_ledger_is_locked_nothing_is_acknowledged(desk):
         desk.kill()
     desk.start()
     desk.wait_for_letters(1, size=4)
+
+
+@pytest.mark.parametrize("verb", ["discard", "prune"])
+def test_a_removal_leaves_what_was_edited_after_its_plan_and_takes_no_other(shop, verb):
+    shop.fail_all("orders", [b"bad 0", b"bad 1", b"bad 2", b"bad 3"])
+    ids = sorted(it["id"] for it in shop.wait_for_letters(4))
+    batch = {"filter": {"search": "bad"}, "limit": 3}
+    batch["filter"]["revision"] = shop.api.call("POST", f"/letters/{verb}/plan", batch)["revision"]
+    shop.api.call("PATCH", f"/letters/{ids[0]}", {"body": "less bad"})
+    shop.api.call("PATCH", f"/letters/{ids[1]}", {"body": "good"})
+
+    assert shop.api.call("POST", f"/letters/{verb}", batch)["done"] == 1
+    assert sorted(it["id"] for it in shop.letters("--state", "review")) == [ids[0], ids[1], ids[3]]

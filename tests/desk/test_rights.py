@@ -1,5 +1,7 @@
 """A command acts with its caller's rights on the broker, never the desk's."""
 
+import subprocess
+
 import pytest
 
 import kit
@@ -161,3 +163,29 @@ def test_the_built_in_desks_account_cannot_be_changed_and_is_not_exported(desk):
     assert "restante-desk" not in management.get("/definitions").text
     desk.run("send", "--key", desk.declare_queue("orders"), "still works")
     assert kit.get(desk.amqp, "orders").body == b"still works"
+
+
+@pytest.mark.only("built_in")
+@pytest.mark.parametrize("name", ["owner", "(retention)"])
+def test_a_user_does_not_pass_for_the_desk_by_name(desk, name):
+    desk.declare_queue("payroll", dead="dead")
+    desk.declare_queue("shop.orders", dead="dead")
+    desk.start('[ledger]\nkeep_closed = "1s"\n' + KEEP).fail_all("payroll", [b"1", b"2", b"3"])
+    desk.fail("shop.orders")
+    desk.wait_for_letters(4)
+    account = (name, "secret")
+    desk.management.call("PUT", f"/users/{name}", {"password": "secret", "tags": "management"})
+    desk.permit(account, configure="", write=r"^shop\.", read=r"^shop\.")
+    command = desk.command_line("letters", "replay", "--queue", "payroll", "--rate", "0.01", "--yes")
+    with subprocess.Popen(command, env=desk.environment) as follower:
+        try:
+            (replay,) = wait_until(lambda: desk.rows("replays", "list"))
+        finally:
+            follower.kill()
+    wait_until(lambda: {it["user"] for it in desk.rows("audit")} == {"owner", "(retention)"})
+
+    assert desk.rows("audit", account=account) == desk.rows("replays", "list", account=account) == []
+    assert "no replay" in desk.run("replays", "cancel", replay["id"], account=account, status=None).stderr
+
+    desk.run("letters", "discard", "--queue", "shop.orders", "--yes", account=account)
+    assert [it["user"] for it in desk.rows("audit", account=account)] == [f"(user) {name}"]

@@ -6,12 +6,12 @@ use crate::{Caller, Desk, Page, Paging, Result};
 
 impl Caller {
     pub(crate) fn act(&self, action: &'static str, subject: String) -> Act {
-        Act { user: self.name().into(), action, subject }
+        Act { user: self.actor(), action, subject }
     }
 
     /// Whose changes and replays it may see. `None` is everyone's.
-    pub(crate) fn sees_acts_of(&self) -> Option<&str> {
-        (!self.is_administrator()).then(|| self.name())
+    pub(crate) fn sees_acts_of(&self) -> Option<String> {
+        (!self.is_administrator()).then(|| self.actor())
     }
 }
 
@@ -27,7 +27,7 @@ impl Desk {
     /// Newest first. An administrator sees everyone's changes, and others their own.
     pub async fn audit_trail(&self, caller: &Caller, paging: &Paging) -> Result<Page<AuditEntry>> {
         let rows = paging.rows()?;
-        let entries = self.ledger().audit_trail(caller.sees_acts_of(), paging.after()?, rows + 1).await?;
+        let entries = self.ledger().audit_trail(caller.sees_acts_of().as_deref(), paging.after()?, rows + 1).await?;
         Ok(Page::of(entries, rows, |entry| entry.id.clone()))
     }
 }

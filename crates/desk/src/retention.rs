@@ -1,9 +1,9 @@
-//! Deleting what has been kept for long enough.
+//! Deleting what has been kept for long enough, and checking what is kept.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use restante_ledger::{Act, Removal, Selection};
+use restante_ledger::{Act, Actor, Error, Removal, Selection};
 
 use crate::{Desk, State};
 
@@ -11,9 +11,37 @@ const ACTIVITY_AGE: Duration = Duration::from_hours(7 * 24);
 /// After this long without a letter, a cause is new again.
 const CAUSE_AGE: Duration = Duration::from_hours(30 * 24);
 const LONGEST_PAUSE: Duration = Duration::from_mins(10);
+const BETWEEN_CHECKS: Duration = Duration::from_hours(24);
+/// A check rests this many times as long as it works, so that a large ledger slows nothing else.
+const CHECK_REST: u32 = 19;
 
 impl Desk {
     pub(crate) async fn apply_retention(self) {
+        tokio::join!(self.expire_letters(), self.check_letters());
+    }
+
+    /// Finds damage in the letters that nothing is about to send.
+    async fn check_letters(&self) {
+        let mut after = None;
+        loop {
+            let began = Instant::now();
+            let check = || async move {
+                match self.ledger().check_letters(after).await {
+                    // Trying again would not help, and the rest of the ledger may work.
+                    Err(error @ Error::Damaged(_)) => {
+                        tracing::error!("cannot check the letters: {error}");
+                        Ok(None)
+                    }
+                    checked => checked,
+                }
+            };
+            after = self.insist(check).await;
+            let rest = (began.elapsed() * CHECK_REST).min(Duration::from_secs(5));
+            tokio::time::sleep(after.map_or(BETWEEN_CHECKS, |_| rest)).await;
+        }
+    }
+
+    async fn expire_letters(&self) {
         let settings = self.settings();
         let ages = [
             (State::CLOSED, settings.keep_closed, "keep_closed"),
@@ -27,8 +55,11 @@ impl Desk {
                 let Some(age) = age else { continue };
                 let selection =
                     Selection { states: states.into(), unchanged_since: Some(ago(age)), ..Selection::default() };
-                let act =
-                    Act { user: "(retention)".into(), action: "prune", subject: format!("letters older than {key}") };
+                let act = Act {
+                    user: Actor::Retention.to_string(),
+                    action: "prune",
+                    subject: format!("letters older than {key}"),
+                };
                 self.insist(|| self.ledger().remove(Removal::Expire, selection.clone(), u64::MAX, act.clone())).await;
             }
             self.insist(|| self.ledger().forget_activity(ago(ACTIVITY_AGE))).await;

@@ -11,9 +11,32 @@ const DAY_MS: i64 = 86_400_000;
 /// For how long the entries of a routine act are kept. What people do is kept for good.
 const ROUTINE_DAYS: i64 = 90;
 
+/// Who makes a change. As text, it is what the audit trail, replays and histories store, and no two are the same:
+/// every kind but the owner and the broker's users begins with its name in parentheses.
+#[derive(Clone, Copy, Debug)]
+pub enum Actor<'a> {
+    /// Whoever can read the data directory.
+    Owner,
+    Retention,
+    /// An account on the broker, which may have any name.
+    User(&'a str),
+}
+
+impl std::fmt::Display for Actor<'_> {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match *self {
+            Self::Owner => out.write_str("owner"),
+            Self::Retention => out.write_str("(retention)"),
+            Self::User(name) if name == "owner" || name.starts_with('(') => write!(out, "(user) {name}"),
+            Self::User(name) => out.write_str(name),
+        }
+    }
+}
+
 /// A change that is about to be made.
 #[derive(Clone, Debug)]
 pub struct Act {
+    /// An [`Actor`], as text.
     pub user: String,
     /// A verb, such as `discard`.
     pub action: &'static str,

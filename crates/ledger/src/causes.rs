@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::database::{Fields, Transaction, list, values};
 use crate::error::{Error, Result};
-use crate::{Ledger, Reason, State};
+use crate::record::Record;
+use crate::{Ledger, Reason, State, damage};
 
 /// Errors that masking cannot bring together must not make every list of groups slow.
 const CAUSES_OF_A_QUEUE: i64 = 1000;
@@ -118,6 +119,15 @@ pub fn counts(transaction: &dyn Transaction) -> Result<BTreeMap<CauseId, Counts>
     Ok(transaction.rows(sql, &[], |mut row| Ok((row.number(), read_counts(&mut row))))?.into_iter().collect())
 }
 
+pub fn recount(transaction: &dyn Transaction) -> Result<()> {
+    transaction.script(
+        "UPDATE causes SET (waiting, sent, review, discarded) = (
+            SELECT count(*) FILTER (WHERE state = 0), count(*) FILTER (WHERE state = 1),
+                   count(*) FILTER (WHERE state = 2), count(*) FILTER (WHERE state = 3)
+            FROM letters WHERE cause = causes.id)",
+    )
+}
+
 fn read_counts(row: &mut Fields) -> Counts {
     Counts { waiting: row.count(), sent: row.count(), review: row.count(), discarded: row.count() }
 }
@@ -134,15 +144,21 @@ impl Keys {
         Ok(Self(causes.into_iter().map(|cause| (cause.id, cause.key)).collect()))
     }
 
-    pub fn get_or_load(&mut self, transaction: &dyn Transaction, id: CauseId) -> Result<&CauseKey> {
-        if !self.0.contains_key(&id) {
-            self.0.extend(Self::load(transaction, [id])?.0);
+    pub fn get_or_load(&mut self, transaction: &dyn Transaction, record: &Record) -> Result<CauseKey> {
+        if !self.has(record.cause) {
+            self.0.extend(Self::load(transaction, [record.cause])?.0);
         }
-        self.get(id)
+        Ok(self.get(record))
     }
 
-    pub fn get(&self, id: CauseId) -> Result<&CauseKey> {
-        self.0.get(&id).ok_or_else(|| Error::Damaged(format!("cause {id} has letters and does not exist")))
+    pub fn has(&self, id: CauseId) -> bool {
+        self.0.contains_key(&id)
+    }
+
+    /// A substitute, if the letter's cause is missing.
+    pub fn get(&self, record: &Record) -> CauseKey {
+        let substitute = || damage::cause(&record.vhost, Reason::Failed, "a letter was damaged in the ledger");
+        self.0.get(&record.cause).cloned().unwrap_or_else(substitute)
     }
 }
 

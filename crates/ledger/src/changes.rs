@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap, btree_map};
 
 use crate::causes::Keys;
-use crate::database::{Transaction, list, time, values};
+use crate::database::{Transaction, time, values};
 use crate::error::Result;
-use crate::record::Record;
+use crate::record::{self, Record};
 use crate::replays::Job;
 use crate::{CauseId, CauseKey, Event, Happening, LetterId, causes};
 
@@ -70,8 +70,19 @@ impl<'a> Changes<'a> {
         Ok(id)
     }
 
-    pub fn key(&mut self, cause: CauseId) -> Result<&CauseKey> {
-        self.keys.get_or_load(self.transaction, cause)
+    pub fn key(&mut self, record: &Record) -> Result<CauseKey> {
+        self.keys.get_or_load(self.transaction, record)
+    }
+
+    /// For when the letters are counted anew.
+    pub fn forget_state_tallies(&mut self) {
+        self.tallies.values_mut().for_each(|tally| tally.by_state = [0; 4]);
+    }
+
+    /// The revision, for a change that leaves a letter in its selections.
+    pub fn stamp(&mut self, record: &Record) -> i64 {
+        self.tally(record.cause);
+        self.revision
     }
 
     pub fn tally(&mut self, cause: CauseId) -> &mut Tally {
@@ -101,7 +112,7 @@ impl<'a> Changes<'a> {
         if !std::mem::take(&mut record.implies_death) {
             return Ok(());
         }
-        let death = record.death(self.key(record.cause)?);
+        let death = record.death(&self.key(record)?);
         self.insert_event(record, 0, &death)
     }
 
@@ -122,11 +133,7 @@ impl<'a> Changes<'a> {
     }
 
     pub fn delete(&mut self, records: &[Record]) -> Result<()> {
-        let ids = list(records.iter().map(|record| record.id.0));
-        self.transaction.execute(&format!("DELETE FROM letters WHERE id IN ({ids})"), &[])?;
-        for table in ["messages", "originals", "events"] {
-            self.transaction.execute(&format!("DELETE FROM {table} WHERE letter IN ({ids})"), &[])?;
-        }
+        record::delete(self.transaction, records.iter().map(|record| record.id))?;
         records.iter().for_each(|record| self.uncount(record));
         Ok(())
     }

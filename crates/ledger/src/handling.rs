@@ -3,10 +3,9 @@
 use restante_amqp::Message;
 
 use crate::changes::Changes;
-use crate::database::values;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::record::Record;
-use crate::{Act, Happening, Ledger, LetterId, Order, Selection, State};
+use crate::{Act, Happening, Ledger, LetterId, Order, Selection, State, letters};
 
 /// In one transaction, so that intake never waits long.
 const BATCH_LETTERS: u64 = 1000;
@@ -28,16 +27,22 @@ pub enum Removal {
 }
 
 impl Ledger {
-    /// Replaces a letter's message, and keeps the first one that is replaced so. The letter stays in its selections.
+    /// Replaces a letter's message, and keeps the first one that is replaced so. The letter stays in its selections,
+    /// so a replay sends it as edited, but a removal that was planned before leaves it.
     pub async fn edit(&self, id: LetterId, version: u32, message: Message, act: Act) -> Result<Edited> {
         self.change(move |changes| {
             let transaction = changes.transaction;
             let found =
                 Record::load(transaction, id)?.filter(|record| record.version() == version && !record.is_claimed);
             let Some(mut record) = found else { return Ok(Edited::Changed) };
-            if !std::mem::replace(&mut record.is_edited, true) {
-                transaction.execute("INSERT INTO originals SELECT * FROM messages WHERE letter = ?1", values![id])?;
+            let stored = letters::contents(transaction, std::slice::from_mut(&mut record))?;
+            if let Some(damage) = &record.damage {
+                return Err(Error::Refused(format!("letter {id} is damaged, and cannot be edited: {damage}")));
             }
+            if !std::mem::replace(&mut record.is_edited, true) {
+                stored.iter().try_for_each(|(_, first, _)| record.put_original(transaction, first))?;
+            }
+            record.edit_revision = changes.stamp(&record);
             record.put_message(transaction, &message)?;
             changes.note(&mut record, Happening::Edited { user: act.user.clone() })?;
             record.write(transaction)?;
@@ -47,7 +52,8 @@ impl Ledger {
     }
 
     /// Removes up to `limit` letters, oldest first, in many transactions.
-    /// It leaves those that are being sent. One entry of the audit trail keeps count, unless it removes none.
+    /// It leaves those that are being sent, or were edited after the selection's revision.
+    /// One entry of the audit trail keeps count, unless it removes none.
     pub async fn remove(&self, removal: Removal, selection: Selection, limit: u64, act: Act) -> Result<u64> {
         let (mut removed, mut after, mut entry) = (0, None, None);
         loop {
@@ -57,7 +63,8 @@ impl Ledger {
             let (selection, act) = (selection.clone(), act.clone());
             let step = self.change(move |changes| {
                 let mut records = Record::load_all(changes.transaction, ids)?;
-                records.retain(|record| selection.still_has(record) && !record.is_claimed);
+                let is_unedited = |record: &Record| selection.revision.is_none_or(|seen| record.edit_revision <= seen);
+                records.retain(|record| selection.still_has(record) && is_unedited(record) && !record.is_claimed);
                 let count = remove(changes, removal, records, &act.user)?;
                 let entry = match entry {
                     _ if count == 0 => return Ok((count, entry)),

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::database::time;
 
+/// Before the number of a scheduled message, in its id.
+pub const SCHEDULED_PREFIX: &str = "sch_";
 /// Crockford's: no letter can be mistaken for a digit.
 const DIGITS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
 const LENGTH: usize = 13;

@@ -6,7 +6,7 @@ use crate::changes::Changes;
 use crate::database::{storable, time, values};
 use crate::error::{Error, Result};
 use crate::record::Record;
-use crate::{Act, CauseKey, Entry, Event, Happening, Ledger, State};
+use crate::{Act, CauseKey, Entry, Event, Happening, Ledger, State, damage};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
 pub struct Imported {
@@ -71,6 +71,7 @@ fn add(
         deaths: count(letter.deaths),
         is_edited: original.is_some(),
         is_imported: true,
+        damage: letter.damaged.then(|| damage::IMPORTED.into()),
         // Whoever imports it may write to its queue.
         is_source_verified: letter.source_verified && cause.queue.is_some(),
         repeat_of: letter.repeat_of,
@@ -91,10 +92,7 @@ impl Changes<'_> {
         history: &[Event],
     ) -> Result<()> {
         record.put_message(self.transaction, message)?;
-        if let Some(first) = original {
-            let row = values![record.id, first.exchange, first.routing_key, first.properties, first.body];
-            self.transaction.execute("INSERT INTO originals VALUES (?1, ?2, ?3, ?4, ?5)", row)?;
-        }
+        original.into_iter().try_for_each(|first| record.put_original(self.transaction, first))?;
         history.iter().try_for_each(|event| self.add_event(record, event))
     }
 }

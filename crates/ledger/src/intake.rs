@@ -11,7 +11,7 @@ use crate::changes::Changes;
 use crate::database::{millis, time, values};
 use crate::error::Result;
 use crate::likeness::lasting_properties;
-use crate::record::Record;
+use crate::record::{self, Record};
 use crate::sends::Send;
 use crate::{CauseKey, Happening, Ledger, LetterId, Origin, SendId, SendKind, State, Target};
 
@@ -251,9 +251,9 @@ fn recognise(changes: &mut Changes, arrival: &Arrival, earlier: &mut Earlier) ->
         None => Record::load(changes.transaction, echo.letter)?,
         loaded => loaded,
     };
-    let found = found.filter(|record| record.vhost == arrival.cause.vhost);
+    let found = found.filter(|record| record.vhost == arrival.cause.vhost && record.damage.is_none());
     let Some(record) = found else { return Ok(Known::No { resembles: None, is_forgotten: true }) };
-    let died_here = changes.key(record.cause)?.queue.as_deref() == Some(queue);
+    let died_here = changes.key(&record)?.queue.as_deref() == Some(queue);
 
     if let Some(send) = &record.send
         && echo.send.map_or(record.state == State::Sent || record.is_claimed, |id| id == send.id)
@@ -268,7 +268,8 @@ fn recognise(changes: &mut Changes, arrival: &Arrival, earlier: &mut Earlier) ->
         };
         return if was_sent_here { Ok(Known::Rejoins(record)) } else { unknown };
     }
-    if !died_here || record.message(changes.transaction)?.body != arrival.message.body {
+    let stored = || record::messages(changes.transaction, "messages", [record.id]);
+    if !died_here || !stored()?.iter().any(|(_, message)| message.body == arrival.message.body) {
         return unknown;
     }
     Ok(match echo.send {

@@ -8,10 +8,10 @@ use restante_amqp::Message;
 use serde::{Deserialize, Serialize};
 
 use crate::causes::Keys;
-use crate::database::{Transaction, list, time};
+use crate::database::{Transaction, list, time, values};
 use crate::error::Result;
 use crate::record::{self, Record};
-use crate::{CauseKey, Event, Ledger, LetterId, Order, Reason, Selection, State};
+use crate::{CauseKey, Event, Ledger, LetterId, Order, Reason, Selection, State, checksum, damage};
 
 const SCAN_LETTERS: u64 = 500;
 
@@ -58,6 +58,9 @@ pub struct Letter {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub due: Option<Timestamp>,
     pub edited: bool,
+    /// It is no longer as it was stored, and is never sent. `problem` says what is wrong.
+    #[serde(default)]
+    pub damaged: bool,
     /// Another letter that may be the same message, taken twice because of a crash.
     pub repeat_of: Option<LetterId>,
 }
@@ -106,13 +109,13 @@ impl Ledger {
                 records.reverse();
             }
             let causes = Keys::load(transaction, records.iter().map(|record| record.cause))?;
-            records.iter().map(|record| Ok(letter(record, causes.get(record.cause)?))).collect()
+            Ok(records.iter().map(|record| letter(record, &causes.get(record))).collect())
         })
         .await
     }
 
     pub async fn entry(&self, id: LetterId) -> Result<Option<Entry>> {
-        self.read(move |transaction| Ok(entries(transaction, Record::load_all(transaction, [id])?)?.pop())).await
+        self.read(move |transaction| Ok(entries(transaction, &mut Record::load_all(transaction, [id])?)?.pop())).await
     }
 
     /// The next few whole letters, oldest first, as many as fit in a few megabytes. None means the end.
@@ -121,7 +124,7 @@ impl Ledger {
             let ids = selection.find(transaction, Order::OldestFirst, after, SCAN_LETTERS)?;
             let mut records = Record::load_all(transaction, ids)?;
             record::keep_a_load(&mut records);
-            entries(transaction, records)
+            entries(transaction, &mut records)
         })
         .await
     }
@@ -133,35 +136,64 @@ impl Ledger {
     }
 }
 
-pub fn entries(transaction: &dyn Transaction, records: Vec<Record>) -> Result<Vec<Entry>> {
-    let ids = || records.iter().map(|record| record.id);
+/// The few letters that follow `after`, whatever their rows say. None means the end.
+pub fn next_batch(transaction: &dyn Transaction, after: Option<LetterId>) -> Result<Vec<(Record, Entry)>> {
+    let (sql, after) = ("SELECT id FROM letters WHERE id > ?1 ORDER BY id LIMIT ?2", after.map_or(-1, |id| id.0));
+    let ids = transaction.rows(sql, values![after, SCAN_LETTERS], |mut row| Ok(LetterId(row.number())))?;
+    let mut records = Record::load_all(transaction, ids)?;
+    record::keep_a_load(&mut records);
+    let entries = entries(transaction, &mut records)?;
+    Ok(records.into_iter().zip(entries).collect())
+}
+
+/// The cause, the message and the original of each. Notes in the records what is damaged of those.
+pub fn contents(
+    transaction: &dyn Transaction,
+    records: &mut [Record],
+) -> Result<Vec<(CauseKey, Message, Option<Message>)>> {
     let causes = Keys::load(transaction, records.iter().map(|record| record.cause))?;
-    let mut messages: HashMap<_, _> = record::messages(transaction, "messages", ids())?.into_iter().collect();
-    let edited = records.iter().filter(|record| record.is_edited).map(|record| record.id);
-    let mut originals: HashMap<_, _> = record::messages(transaction, "originals", edited)?.into_iter().collect();
-    let mut histories = HashMap::<_, Vec<Event>>::new();
+    let load = |table, ids: Vec<_>| match ids.is_empty() {
+        true => Ok(HashMap::new()),
+        false => record::messages(transaction, table, ids).map(HashMap::<_, _>::from_iter),
+    };
+    let mut messages = load("messages", records.iter().map(|record| record.id).collect())?;
+    let edited = records.iter().filter(|record| record.original_checksum.is_some());
+    let mut originals = load("originals", edited.map(|record| record.id).collect())?;
+    let check = |record: &mut Record| {
+        let (message, original) = (messages.remove(&record.id), originals.remove(&record.id));
+        record.expect(message.is_some(), damage::NO_MESSAGE);
+        let message = message.unwrap_or_else(|| {
+            let (exchange, routing_key, body) = Default::default();
+            Message { exchange, routing_key, properties: Bytes::from_static(&[0, 0]), body }
+        });
+        record.expect(checksum::of_letter(&record.origin, &message) == record.checksum, damage::BAD_MESSAGE);
+        record.expect(original.as_ref().map(checksum::of_original) == record.original_checksum, damage::BAD_ORIGINAL);
+        record.expect(causes.has(record.cause), damage::NO_CAUSE);
+        (causes.get(record), message, original)
+    };
+    Ok(records.iter_mut().map(check).collect())
+}
+
+/// Notes in the records what is damaged.
+pub fn entries(transaction: &dyn Transaction, records: &mut [Record]) -> Result<Vec<Entry>> {
+    let contents = contents(transaction, records)?;
+    let mut histories = HashMap::<_, Vec<Option<Event>>>::new();
     let sql = format!(
         "SELECT letter, event FROM events WHERE letter IN ({}) ORDER BY letter, number",
-        list(ids().map(|id| id.0))
+        list(records.iter().map(|record| record.id.0))
     );
     transaction.visit(&sql, &[], &mut |mut row| {
-        histories.entry(LetterId(row.number())).or_default().push(serde_json::from_str(row.text())?);
+        histories.entry(LetterId(row.number())).or_default().push(serde_json::from_str(row.text()).ok());
         Ok(true)
     })?;
-    let entry = |record: Record| {
-        let cause = causes.get(record.cause)?;
-        let first = record.implies_death.then(|| record.death(cause));
-        Ok(Entry {
-            letter: letter(&record, cause),
-            cause: cause.clone(),
-            message: messages.remove(&record.id).ok_or_else(|| record.lacks_message())?,
-            original: originals.remove(&record.id),
-            history: first.into_iter().chain(histories.remove(&record.id).unwrap_or_default()).collect(),
-            version: record.version(),
-            origin: record.origin,
-        })
+    let entry = |(record, (cause, message, original)): (&mut Record, _)| {
+        let events = histories.remove(&record.id).unwrap_or_default();
+        record.expect(events.iter().all(Option::is_some), damage::BAD_HISTORY);
+        let first = record.implies_death.then(|| record.death(&cause));
+        let (letter, history) = (letter(record, &cause), [first].into_iter().chain(events).flatten().collect());
+        Entry { letter, cause, origin: record.origin.clone(), message, original, history, version: record.version() }
     };
-    records.into_iter().map(entry).collect()
+    Ok(records.iter_mut().zip(contents).map(entry).collect())
 }
 
 fn letter(record: &Record, cause: &CauseKey) -> Letter {
@@ -183,7 +215,7 @@ fn letter(record: &Record, cause: &CauseKey) -> Letter {
         error: record.error.clone(),
         cause: cause.label(),
         cause_id: record.cause.to_string(),
-        problem: record.problem.clone(),
+        problem: record.damage.as_deref().map(damage::problem).or_else(|| record.problem.clone()),
         unrouted: cause.unrouted.clone(),
         framework: record.framework.clone(),
         size: record.size,
@@ -191,6 +223,7 @@ fn letter(record: &Record, cause: &CauseKey) -> Letter {
         changed_at: time(record.changed_at),
         due: record.due.filter(|_| !record.is_claimed).map(time),
         edited: record.is_edited,
+        damaged: record.damage.is_some(),
         repeat_of: record.repeat_of,
     }
 }

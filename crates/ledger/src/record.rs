@@ -4,19 +4,20 @@ use bytes::Bytes;
 use restante_amqp::Message;
 
 use crate::database::{Fields, Transaction, list, storable, time, values};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::sends::Send;
-use crate::{CauseId, CauseKey, Event, Happening, LetterId, Origin, SendId, State};
+use crate::{CauseId, CauseKey, Event, Happening, LetterId, Origin, SendId, State, checksum, damage};
 
 const COLUMNS: &str = "id, cause, state, revision, died_at, changed_at, vhost, due, error, problem, exchange, \
                        routing_key, message_id, framework, size, attempts, replays, deaths, events, flags, \
-                       fingerprint, repeat_of, send, answered";
+                       fingerprint, repeat_of, send, answered, checksum, original_checksum, damage, edit_revision";
 const INSERT: &str = "INSERT INTO letters VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, \
-                      ?16, ?17, ?18, ?19, ?20, ?21, ?22, ?23, ?24)";
+                      ?16, ?17, ?18, ?19, ?20, ?21, ?22, ?23, ?24, ?25, ?26, ?27, ?28)";
 const UPDATE: &str = "UPDATE letters SET cause = ?2, state = ?3, revision = ?4, died_at = ?5, changed_at = ?6, \
                       vhost = ?7, due = ?8, error = ?9, problem = ?10, exchange = ?11, routing_key = ?12, \
                       message_id = ?13, framework = ?14, size = ?15, attempts = ?16, replays = ?17, deaths = ?18, \
-                      events = ?19, flags = ?20, fingerprint = ?21, repeat_of = ?22, send = ?23, answered = ?24 \
+                      events = ?19, flags = ?20, fingerprint = ?21, repeat_of = ?22, send = ?23, answered = ?24, \
+                      checksum = ?25, original_checksum = ?26, damage = ?27, edit_revision = ?28 \
                       WHERE id = ?1";
 pub const CLAIMED: i64 = 8;
 /// The bodies that are read for sending at one time.
@@ -55,6 +56,13 @@ pub struct Record {
     pub repeat_of: Option<LetterId>,
     pub send: Option<Send>,
     pub answered: Option<SendId>,
+    pub checksum: i64,
+    pub original_checksum: Option<i64>,
+    /// What the row says, or else the first that reading it has found.
+    pub damage: Option<String>,
+    /// Whether the row says so.
+    pub is_set_aside: bool,
+    pub edit_revision: i64,
 }
 
 impl Record {
@@ -88,6 +96,11 @@ impl Record {
             repeat_of: None,
             send: None,
             answered: None,
+            checksum: 0,
+            original_checksum: None,
+            damage: None,
+            is_set_aside: false,
+            edit_revision: 0,
         }
     }
 
@@ -112,15 +125,17 @@ impl Record {
         let row = values![
             id, cause, state, revision, died_at, changed_at, vhost, due, error, problem, origin.exchange,
             origin.routing_key, message_id, framework, size, attempts, replays, deaths, events, flags,
-            fingerprint, self.repeat_of, send, self.answered,
+            fingerprint, self.repeat_of, send, self.answered, self.checksum, self.original_checksum, self.damage,
+            self.edit_revision,
         ];
         transaction.execute(if self.stored.is_some() { UPDATE } else { INSERT }, row)
     }
 
     fn read(mut row: Fields) -> Result<Self> {
-        let (id, cause, state) = (LetterId(row.number()), row.number(), state(row.number())?);
-        let flags;
-        Ok(Self {
+        let (id, cause, known_state) = (LetterId(row.number()), row.number(), state(row.number()));
+        let state = known_state.unwrap_or(State::Review);
+        let (flags, send);
+        let mut record = Self {
             id,
             stored: Some((cause, state)),
             cause,
@@ -153,9 +168,29 @@ impl Record {
             implies_death: flags & 16 != 0,
             fingerprint: row.number(),
             repeat_of: row.optional_number().map(LetterId),
-            send: row.optional_text().map(serde_json::from_str).transpose()?,
+            send: {
+                send = row.optional_text();
+                send.and_then(|json| serde_json::from_str(json).ok())
+            },
             answered: row.optional_number().map(SendId),
-        })
+            checksum: row.number(),
+            original_checksum: row.optional_number(),
+            damage: row.optional_text().map(Into::into),
+            is_set_aside: false,
+            edit_revision: row.number(),
+        };
+        record.is_set_aside = record.damage.is_some();
+        let is_waiting = state == State::Waiting;
+        let has_its_send = record.send.is_some() || (send.is_none() && !is_waiting);
+        record.expect(known_state.is_some() && has_its_send && record.due.is_some() == is_waiting, damage::BAD_ROW);
+        Ok(record)
+    }
+
+    /// Notes `damage` unless `is_sound`.
+    pub fn expect(&mut self, is_sound: bool, damage: &str) {
+        if !is_sound {
+            self.damage.get_or_insert_with(|| damage.into());
+        }
     }
 
     /// The length of its history.
@@ -173,31 +208,37 @@ impl Record {
     pub fn put_message(&mut self, transaction: &dyn Transaction, message: &Message) -> Result<()> {
         self.size = message.body.len() as u64;
         self.message_id = message.properties().message_id.map(|id| storable(&String::from_utf8_lossy(id)));
+        // The message of a damaged letter must not come to pass for sound.
+        self.checksum = checksum::of_letter(&self.origin, message) ^ i64::from(self.damage.is_some());
         let sql = match self.stored {
             None => "INSERT INTO messages VALUES (?1, ?2, ?3, ?4, ?5)",
             Some(_) => {
-                "UPDATE messages SET exchange = ?2, routing_key = ?3, properties = ?4, body = ?5 WHERE letter = ?1"
+                "INSERT INTO messages VALUES (?1, ?2, ?3, ?4, ?5)
+                 ON CONFLICT (letter) DO UPDATE SET exchange = ?2, routing_key = ?3, properties = ?4, body = ?5"
             }
         };
         transaction
             .execute(sql, values![self.id, message.exchange, message.routing_key, message.properties, message.body])
     }
 
-    pub fn message(&self, transaction: &dyn Transaction) -> Result<Message> {
-        messages(transaction, "messages", [self.id])?
-            .pop()
-            .map(|(_, message)| message)
-            .ok_or_else(|| self.lacks_message())
-    }
-
-    pub fn lacks_message(&self) -> Error {
-        Error::Damaged(format!("letter {} has no message", self.id))
+    /// The row is still to be saved.
+    pub fn put_original(&mut self, transaction: &dyn Transaction, message: &Message) -> Result<()> {
+        self.original_checksum = Some(checksum::of_original(message));
+        let row = values![self.id, message.exchange, message.routing_key, message.properties, message.body];
+        transaction.execute("INSERT INTO originals VALUES (?1, ?2, ?3, ?4, ?5)", row)
     }
 }
 
-pub fn state(number: i64) -> Result<State> {
-    let found = State::ALL.get(number as usize).copied();
-    found.ok_or_else(|| Error::Damaged(format!("a letter has the unknown state {number}")))
+pub fn state(number: i64) -> Option<State> {
+    State::ALL.get(number as usize).copied()
+}
+
+/// Leaves the counts to the caller.
+pub fn delete(transaction: &dyn Transaction, ids: impl IntoIterator<Item = LetterId>) -> Result<()> {
+    let ids = list(ids.into_iter().map(|id| id.0));
+    transaction.execute(&format!("DELETE FROM letters WHERE id IN ({ids})"), &[])?;
+    let delete = |table| transaction.execute(&format!("DELETE FROM {table} WHERE letter IN ({ids})"), &[]);
+    ["messages", "originals", "events"].into_iter().try_for_each(delete)
 }
 
 /// From the table `messages` or `originals`.

@@ -1,18 +1,32 @@
 //! Brings a ledger's tables up to this version. A step that has been released never changes.
 
+use crate::checksum;
 use crate::database::{Dialect, Transaction, values};
 use crate::error::{Error, Result};
 
-const SQLITE: &[&str] =
-    &[include_str!("../sql/sqlite/0001_letters.sql"), include_str!("../sql/sqlite/0002_scheduled.sql")];
-const POSTGRES: &[&str] =
-    &[include_str!("../sql/postgres/0001_letters.sql"), include_str!("../sql/postgres/0002_scheduled.sql")];
+const SQLITE: &[&str] = &[
+    include_str!("../sql/sqlite/0001_letters.sql"),
+    include_str!("../sql/sqlite/0002_scheduled.sql"),
+    include_str!("../sql/sqlite/0003_checksums.sql"),
+];
+const POSTGRES: &[&str] = &[
+    include_str!("../sql/postgres/0001_letters.sql"),
+    include_str!("../sql/postgres/0002_scheduled.sql"),
+    include_str!("../sql/postgres/0003_checksums.sql"),
+];
 const _: () = assert!(SQLITE.len() == POSTGRES.len(), "each step needs a twin");
 
 /// The format version is the number of steps taken.
 pub const VERSION: i64 = SQLITE.len() as i64;
 
+/// The first version with checksums.
+pub const CHECKSUMS: i64 = 3;
+
 pub fn migrate(transaction: &dyn Transaction) -> Result<()> {
+    migrate_to(transaction, VERSION)
+}
+
+pub fn migrate_to(transaction: &dyn Transaction, last: i64) -> Result<()> {
     let steps = match transaction.dialect() {
         Dialect::Sqlite => SQLITE,
         Dialect::Postgres => POSTGRES,
@@ -22,8 +36,11 @@ pub fn migrate(transaction: &dyn Transaction) -> Result<()> {
     if found > VERSION {
         return Err(Error::Newer { found, known: VERSION });
     }
-    for (version, step) in (1..).zip(steps).filter(|&(version, _)| version > found) {
+    for (version, step) in (1..=last).zip(steps).filter(|&(version, _)| version > found) {
         transaction.script(step)?;
+        if version == CHECKSUMS {
+            checksum::compute_all(transaction)?;
+        }
         transaction.execute("INSERT INTO format VALUES (?1)", values![version])?;
     }
     Ok(())

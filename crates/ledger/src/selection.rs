@@ -25,6 +25,8 @@ pub struct Selection {
     pub unchanged_since: Option<Timestamp>,
     /// Leaves out the letters that have arrived or changed state after [`Ledger::revision`] gave this.
     pub revision: Option<i64>,
+    /// Leaves out the letters that first arrived after this one.
+    pub last: Option<LetterId>,
     /// Text anywhere in the body, the properties, the routing key or the error, in any case.
     pub search: Option<String>,
     /// Headers that must be there, and with which value.
@@ -41,6 +43,7 @@ impl Default for Selection {
             before: None,
             unchanged_since: None,
             revision: None,
+            last: None,
             search: None,
             headers: Vec::new(),
         }
@@ -109,14 +112,16 @@ impl Selection {
         }
         let (tallies, _) = self.tallies(transaction)?;
         let is_current = self.revision.is_none() || self.revision >= Some(revision(transaction)?);
-        if is_current && self.ids.is_none() && self.since.or(self.before).or(self.unchanged_since).is_none() {
+        let has_times = self.since.or(self.before).or(self.unchanged_since).is_some();
+        if is_current && self.ids.is_none() && self.last.is_none() && !has_times {
             return Ok(tallies);
         }
         let (table, conditions) = (self.table(transaction, true), self.conditions(&tallies));
         let sql = format!("SELECT cause, state, count(*) FROM {table} WHERE {conditions} GROUP BY cause, state");
         transaction.visit(&sql, &[], &mut |mut row| {
-            let (cause, state) = (row.number(), record::state(row.number())?);
-            *counts.entry(cause).or_default().of_mut(state) = row.count();
+            if let (cause, Some(state)) = (row.number(), record::state(row.number())) {
+                *counts.entry(cause).or_default().of_mut(state) = row.count();
+            }
             Ok(true)
         })?;
         Ok(counts)
@@ -164,8 +169,10 @@ impl Selection {
                 let notes = [row.text().as_bytes(), row.text().as_bytes(), row.bytes()];
                 sieve.passes(notes, row.bytes(), row.bytes())
             };
-            if sieve.as_ref().is_none_or(passes) {
-                each(id, cause, record::state(state)?);
+            if let Some(state) = record::state(state)
+                && sieve.as_ref().is_none_or(passes)
+            {
+                each(id, cause, state);
                 left -= 1;
             }
             Ok(left > 0)
@@ -203,6 +210,7 @@ impl Selection {
             ("died_at <", millis(self.before)),
             ("changed_at <=", millis(self.unchanged_since)),
             ("revision <=", self.revision),
+            ("id <=", self.last.map(|id| id.0)),
         ] {
             bound.inspect(|bound| _ = write!(sql, " AND {test} {bound}"));
         }

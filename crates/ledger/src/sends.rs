@@ -9,12 +9,11 @@ use std::time::Duration;
 use restante_amqp::Message;
 use serde::{Deserialize, Serialize};
 
-use crate::causes::Keys;
 use crate::changes::Changes;
-use crate::database::{list, millis, storable, values};
+use crate::database::{Fields, list, millis, storable, values};
 use crate::error::Result;
 use crate::record::{self, CLAIMED, Record};
-use crate::{CauseKey, Happening, Ledger, LetterId, Origin, Reason, SendId, SendKind, State};
+use crate::{CauseKey, Happening, Ledger, LetterId, Origin, Reason, SendId, SendKind, State, letters};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -80,7 +79,9 @@ impl Ledger {
         let sql = "SELECT vhost, (SELECT min(due) FROM letters WHERE vhost = hosts.vhost AND due IS NOT NULL)
                    FROM (SELECT DISTINCT vhost FROM causes WHERE waiting > 0) AS hosts";
         self.read(|transaction| {
-            transaction.rows(sql, &[], |mut row| Ok((row.text().into(), row.number() - transaction.now())))
+            let read = |mut row: Fields| Ok(Some(row.text().into()).zip(row.optional_number()));
+            let hosts = transaction.rows(sql, &[], read)?.into_iter().flatten();
+            Ok(hosts.map(|(vhost, due)| (vhost, due - transaction.now())).collect())
         })
         .await
     }
@@ -92,42 +93,41 @@ impl Ledger {
     }
 
     /// Up to `limit` sends that are due, the earliest first. No other desk takes them for `lease`.
+    /// Those that are damaged go to review instead, so there may be more to claim even if it returns none.
     pub async fn claim(&self, vhost: &str, limit: u32, lease: Duration) -> Result<Vec<Claim>> {
         let vhost = vhost.to_owned();
-        self.write(move |transaction| {
+        self.change(move |changes| {
+            let transaction = changes.transaction;
             let sql = "SELECT id FROM letters WHERE vhost = ?1 AND due <= ?2 ORDER BY due, id LIMIT ?3";
             let due = transaction
                 .rows(sql, values![vhost, transaction.now(), limit], |mut row| Ok(LetterId(row.number())))?;
             let mut records = Record::load_all(transaction, due)?;
             records.sort_by_key(|record| record.due);
             record::keep_a_load(&mut records);
-            let ids = || records.iter().map(|record| record.id);
-            let sql = format!(
-                "UPDATE letters SET due = ?1, flags = flags | {CLAIMED} WHERE id IN ({})",
-                list(ids().map(|id| id.0))
-            );
-            transaction.execute(&sql, values![transaction.now() + millis(lease)])?;
-
-            let causes = Keys::load(transaction, records.iter().map(|record| record.cause))?;
-            let mut messages: HashMap<_, _> = record::messages(transaction, "messages", ids())?.into_iter().collect();
-            let claim = |record: Record| {
-                let (Some(message), Some(send)) = (messages.remove(&record.id), record.send.clone()) else {
-                    return Err(record.lacks_message());
+            let contents = letters::contents(transaction, &mut records)?;
+            let (mut claims, mut damaged) = (Vec::new(), Vec::new());
+            for (record, (cause, message, _)) in records.into_iter().zip(contents) {
+                let Some(send) = record.send.clone().filter(|_| record.damage.is_none()) else {
+                    damaged.push(record);
+                    continue;
                 };
-                Ok(Claim {
+                claims.push(Claim {
                     letter: record.id,
                     send: send.id,
                     kind: send.kind,
                     target: send.target,
-                    cause: causes.get(record.cause)?.clone(),
+                    cause,
                     origin: record.origin,
                     message,
                     is_source_verified: record.is_source_verified,
                     is_altered: record.is_edited || record.is_imported,
                     refusals: send.refusals,
-                })
-            };
-            records.into_iter().map(claim).collect()
+                });
+            }
+            changes.set_aside(damaged)?;
+            let ids = list(claims.iter().map(|claim| claim.letter.0));
+            let sql = format!("UPDATE letters SET due = ?1, flags = flags | {CLAIMED} WHERE id IN ({ids})");
+            transaction.execute(&sql, values![transaction.now() + millis(lease)]).map(|()| claims)
         })
         .await
     }
@@ -214,13 +214,14 @@ impl Changes<'_> {
             SendKind::Forward => {}
         }
         let user = self.job(job)?.map(|job| job.count_sent());
-        let to = target.describe(self.key(record.cause)?, &record.origin);
+        let to = target.describe(&self.key(record)?, &record.origin);
         self.note(record, Happening::Sent { kind, send_id, to, user })
     }
 
-    fn fail(&mut self, record: &mut Record, problem: String) -> Result<()> {
-        let Some(Send { kind, job, .. }) = record.send.take() else { return Ok(()) };
+    /// The letter is then in review, and still to be saved.
+    pub fn fail(&mut self, record: &mut Record, problem: String) -> Result<()> {
         record.end_wait(State::Review);
+        let Some(Send { kind, job, .. }) = record.send.take() else { return Ok(()) };
         if let Some(job) = self.job(job)? {
             job.count_failed(&problem);
         }

@@ -6,8 +6,8 @@ use std::collections::HashMap;
 
 use crate::database::{Transaction, values};
 use crate::error::{Error, Result};
-use crate::record::{self, Record};
-use crate::{Entry, Ledger, LetterId, SendId, letters};
+use crate::record::Record;
+use crate::{Entry, Ledger, SendId, letters};
 
 const BATCH: i64 = 500;
 /// The note that tells one ledger from another, however they are reached.
@@ -22,11 +22,11 @@ impl Ledger {
             return Err(Error::Refused("the target ledger is this ledger, or a copy of it".into()));
         }
         self.copy_notes(target).await?;
-        let mut after = 0;
+        let mut after = None;
         loop {
-            let batch = self.read(move |transaction| read_batch(transaction, after)).await?;
+            let batch = self.read(move |transaction| letters::next_batch(transaction, after)).await?;
             let Some((last, _)) = batch.last() else { break };
-            after = last.id.0;
+            after = Some(last.id);
             let batch: Vec<_> = batch.into_iter().filter(|(record, _)| !record.is_claimed).collect();
             let copied: HashMap<_, _> =
                 batch.iter().map(|(record, _)| (record.id, (record.revision, record.events))).collect();
@@ -55,10 +55,15 @@ impl Ledger {
                     None => changes.adopt_id(record.id),
                 }
                 (record.stored, record.cause, record.events) = (None, changes.cause(&cause)?, 0);
-                record.implies_death = false;
+                (record.implies_death, record.edit_revision) = (false, 0);
                 // Its replay stays behind.
                 record.send.iter_mut().for_each(|send| send.job = None);
+                if record.damage.is_some() {
+                    changes.withdraw(&mut record)?;
+                }
+                let checksums = (record.checksum, record.original_checksum);
                 changes.restore(&mut record, &message, original.as_ref(), &history)?;
+                (record.checksum, record.original_checksum) = checksums;
                 changes.save(&mut record)?;
             }
             Ok(())
@@ -111,12 +116,4 @@ fn identity(transaction: &dyn Transaction) -> Result<String> {
     Ok(transaction
         .row("SELECT text FROM notes WHERE name = ?1", values![IDENTITY], |mut row| Ok(row.text().into()))?
         .unwrap_or(new))
-}
-
-fn read_batch(transaction: &dyn Transaction, after: i64) -> Result<Vec<(Record, Entry)>> {
-    let sql = "SELECT id FROM letters WHERE id > ?1 ORDER BY id LIMIT ?2";
-    let ids = transaction.rows(sql, values![after, BATCH], |mut row| Ok(LetterId(row.number())))?;
-    let mut records = Record::load_all(transaction, ids)?;
-    record::keep_a_load(&mut records);
-    Ok(records.clone().into_iter().zip(letters::entries(transaction, records)?).collect())
 }

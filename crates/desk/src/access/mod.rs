@@ -10,6 +10,7 @@ use std::sync::Arc;
 pub use refusal::{Right, Tag};
 use restante_amqp::client::{self, Connection};
 use restante_amqp::pattern::Expression;
+use restante_ledger::Actor;
 use serde::Deserialize;
 pub use sign_in::{SignIn, SignInError};
 
@@ -60,6 +61,12 @@ impl Caller {
         Self(Some(Arc::new(Account { name, credentials, tags, rights: rights.collect() })))
     }
 
+    /// Who it is in the audit trail, in replays and in histories. No other caller has the same.
+    pub fn actor(&self) -> String {
+        self.0.as_ref().map_or(Actor::Owner, |account| Actor::User(&account.name)).to_string()
+    }
+
+    /// For people. A broker's user may have the owner's, so compare [`Self::actor`] instead.
     pub fn name(&self) -> &str {
         self.0.as_ref().map_or("owner", |account| &account.name)
     }

@@ -59,7 +59,7 @@ impl Desk {
     pub async fn test_receivers(&self, caller: &Caller) -> Result<Vec<ReceiverTest>> {
         caller.require_tag(Tag::Administrator, "send a test alert")?;
         let alert = Alert {
-            detail: Some(format!("sent by {}", caller.name())),
+            detail: Some(format!("sent by {}", caller.actor())),
             link: self.settings().alerts.link("/"),
             ..Alert::new(AlertSubject::desk(AlertKind::Test), AlertSeverity::Info, 0, 0, Timestamp::now())
         };

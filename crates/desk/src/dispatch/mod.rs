@@ -68,6 +68,8 @@ impl Desk {
             self.0.health.clear(subject.clone());
             let claims = self.insist(|| self.ledger().claim(vhost, self.in_doubt(BATCH) as u32, LEASE)).await;
             if claims.is_empty() {
+                // A replay may wait for letters that the claim found damaged.
+                self.0.replays_changed.notify_one();
                 return;
             }
             let outcomes = match refusal {

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use restante_input::spelling;
-use restante_ledger::{Cause, Selection};
+use restante_ledger::{Cause, LetterId, Selection};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -123,11 +123,12 @@ impl Filter {
         if parts.is_empty() { "all letters".into() } else { parts.join(", ") }
     }
 
-    /// The ledger's revision, and the time that durations count back from.
-    pub(super) fn pinned(&self) -> Result<Option<(i64, Timestamp)>> {
+    /// The ledger's revision, the time that durations count back from, and under a limit the last letter.
+    pub(super) fn pinned(&self) -> Result<Option<(i64, Timestamp, Option<LetterId>)>> {
         let read = |text: &str| {
-            let (revision, millis) = text.split_once('-')?;
-            Some((revision.parse().ok()?, Timestamp::from_millisecond(millis.parse().ok()?).ok()?))
+            let mut parts = text.splitn(3, '-');
+            let (revision, millis) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+            Some((revision, Timestamp::from_millisecond(millis).ok()?, parts.next().map(str::parse).transpose().ok()?))
         };
         let invalid = || Error::Invalid("revision must be what a dry run answered".into());
         self.revision.as_deref().map(|text| read(text).ok_or_else(invalid)).transpose()
@@ -183,7 +184,7 @@ impl Desk {
         filter.check()?;
         let pinned = filter.pinned()?;
         let now = match pinned {
-            Some((_, at)) => at,
+            Some((_, at, _)) => at,
             None => self.now().await?,
         };
         let time = |name: &str, text: &Option<String>| {
@@ -204,7 +205,8 @@ impl Desk {
             since,
             before,
             unchanged_since: None,
-            revision: pinned.map(|(revision, _)| revision),
+            revision: pinned.map(|(revision, ..)| revision),
+            last: pinned.and_then(|(.., last)| last),
             search: filter.search.clone(),
             headers: filter.header.iter().map(header).collect(),
         };

@@ -73,7 +73,7 @@ impl Desk {
 
     pub(super) async fn prepare(&self, caller: &Caller, verb: Verb, letters: &Batch) -> Result<(Plan, Selection, Act)> {
         let Batch { filter, limit } = letters;
-        let revision = match &filter.revision {
+        let mut revision = match &filter.revision {
             Some(revision) => revision.clone(),
             None => format!("{}-{}", self.ledger().revision().await?, self.now().await?.as_millisecond() + 1),
         };
@@ -84,6 +84,11 @@ impl Desk {
         }
         self.check_named(caller, verb, filter, &selection).await?;
 
+        // Otherwise a letter beyond the limit would take the place of one that has changed since the plan.
+        if let (Some(limit), None) = (*limit, &letters.filter.revision) {
+            selection.last = self.ledger().ids(selection.clone(), Order::OldestFirst, None, limit).await?.pop();
+            revision.extend(selection.last.map(|last| format!("-{last}")));
+        }
         let counts = self.ledger().count(selection.clone(), *limit).await?;
         let (mut states, mut shares) = (Counts::default(), BTreeMap::new());
         for (key, count) in causes.iter().filter_map(|cause| Some((&cause.key, *counts.get(&cause.id)?))) {

@@ -11,7 +11,7 @@ pub struct Removed {
     /// The letters that matched.
     pub count: u64,
     pub done: u64,
-    /// They were being sent, or someone else dealt with them first.
+    /// They were being sent, were edited after the plan, or someone else dealt with them first.
     pub skipped: u64,
 }
 

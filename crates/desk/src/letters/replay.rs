@@ -97,7 +97,8 @@ impl Desk {
     /// Newest first. An administrator sees everyone's, and others their own.
     pub async fn replays(&self, caller: &Caller, only_open: bool, paging: &Paging) -> Result<Page<Replay>> {
         let rows = paging.rows()?;
-        let replays = self.ledger().replays(caller.sees_acts_of(), only_open, paging.after()?, rows + 1).await?;
+        let replays =
+            self.ledger().replays(caller.sees_acts_of().as_deref(), only_open, paging.after()?, rows + 1).await?;
         Ok(Page::of(replays, rows, |replay| replay.id.clone()))
     }
 

@@ -111,7 +111,7 @@ impl Desk {
             let mut migration = progress.lock();
             if migration.state == MigrationState::Running {
                 migration.state = MigrationState::Stopped;
-                migration.problems.push(format!("it was stopped by {}", caller.name()));
+                migration.problems.push(format!("it was stopped by {}", caller.actor()));
             }
         }
         self.migration(caller)

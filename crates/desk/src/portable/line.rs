@@ -72,6 +72,8 @@ struct Line {
     unrouted: Option<String>,
     framework: Option<String>,
     died_at: Timestamp,
+    #[serde(default)]
+    damaged: bool,
     repeat_of: Option<LetterId>,
     message: MessageView,
     original: Option<MessageView>,
@@ -212,6 +214,7 @@ impl Line {
             changed_at: self.died_at,
             due: None,
             edited: original.is_some(),
+            damaged: self.damaged,
             repeat_of: self.repeat_of,
         };
         Ok(Entry { letter, cause, origin, message, original, history: self.history, version: 0 })

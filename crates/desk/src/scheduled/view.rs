@@ -13,7 +13,7 @@ use crate::portable::MessageView;
 use crate::{Caller, Error};
 
 /// Every id starts with it, which tells an id from a `message_id`.
-pub const ID_PREFIX: &str = "sch_";
+pub const ID_PREFIX: &str = restante_ledger::SCHEDULED_PREFIX;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ScheduledMessage {

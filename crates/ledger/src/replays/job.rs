@@ -181,6 +181,11 @@ impl Job {
         }
     }
 
+    /// Of its unanswered sends, the letters have only `left`.
+    pub fn count_lost(&mut self, left: u64) {
+        (left..self.unanswered).for_each(|_| self.count_failed("a letter is damaged"));
+    }
+
     pub fn count_withdrawn(&mut self) {
         self.unanswered = self.unanswered.saturating_sub(1);
     }

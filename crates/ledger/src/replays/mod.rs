@@ -137,11 +137,32 @@ fn feed(
     Ok(wait)
 }
 
+/// A pattern for the column `send`.
+fn sends_of(job: i64) -> String {
+    format!("%\"job\":{job},%")
+}
+
+/// After damage, so that no replay waits for the answer to a send that is lost.
+pub(crate) fn recount_sends(changes: &mut Changes) -> Result<()> {
+    let transaction = changes.transaction;
+    for id in transaction.rows("SELECT id FROM replays WHERE is_open = 1", &[], |mut row| Ok(row.number()))? {
+        let sql = "SELECT id FROM letters WHERE due IS NOT NULL AND send LIKE ?1";
+        let ids = transaction.rows(sql, values![sends_of(id)], |mut row| Ok(LetterId(row.number())))?;
+        let left = Record::load_all(transaction, ids)?.iter().filter(|record| record.send.is_some()).count();
+        // A repair also comes here, and must not fail for a job that cannot be read.
+        if let Ok(Some(job)) = changes.job(Some(id)) {
+            job.count_lost(left as u64);
+        }
+    }
+    Ok(())
+}
+
 fn withdraw_sends(changes: &mut Changes, job: i64) -> Result<()> {
     // A replay's sends are due at once, or a few seconds after a refusal.
     let sql = "SELECT id FROM letters WHERE vhost IN (SELECT vhost FROM causes WHERE waiting > 0) AND due <= ?1 AND send LIKE ?2";
-    let (soon, its_own) = (changes.now + 60_000, format!("%\"job\":{job},%"));
-    let ids = changes.transaction.rows(sql, values![soon, its_own], |mut row| Ok(LetterId(row.number())))?;
+    let ids = changes
+        .transaction
+        .rows(sql, values![changes.now + 60_000, sends_of(job)], |mut row| Ok(LetterId(row.number())))?;
     for mut record in Record::load_all(changes.transaction, ids)? {
         if !record.is_claimed && record.send.as_ref().is_some_and(|send| send.job == Some(job)) {
             changes.withdraw(&mut record)?;

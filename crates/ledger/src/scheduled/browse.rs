@@ -9,7 +9,7 @@ use super::{delete, recount};
 use crate::database::{Dialect, Fields, Transaction, list, storable, values};
 use crate::error::Result;
 use crate::search::Sieve;
-use crate::{Ledger, Selection};
+use crate::{Ledger, Selection, checksum};
 
 const COLUMNS: &str = "it.id, due, vhost, name, message_id, routing_key, size, claimed_until";
 const JOINED: &str = "scheduled AS it JOIN scheduled_exchanges AS exchanges ON exchanges.id = it.exchange";
@@ -82,13 +82,16 @@ impl Ledger {
         .await
     }
 
+    /// Damaged content is never handed out: that message becomes a letter, and is then gone.
     pub async fn scheduled_message(&self, id: i64, with_content: bool) -> Result<Standing> {
-        let content = if with_content { ", properties, body" } else { "" };
+        let content = if with_content { ", properties, body, checksum" } else { "" };
         let sql = format!("SELECT {COLUMNS}{content} FROM {JOINED} WHERE it.id = ?1");
-        self.read(move |transaction| {
+        let found = self.read(move |transaction| {
             let found = transaction.row(&sql, values![id], |mut row| {
                 let message = read(&mut row, transaction);
-                Ok(Standing::Waiting(message, with_content.then(|| (row.owned_bytes(), row.owned_bytes()))))
+                let content = with_content.then(|| (row.owned_bytes(), row.owned_bytes()));
+                let sum = content.as_ref().map(|(head, body)| checksum::of(&[&message.routing_key, head, body]));
+                Ok(sum.is_none_or(|sum| sum == row.number()).then_some(Standing::Waiting(message, content)))
             })?;
             let last_id = match transaction.dialect() == Dialect::Sqlite {
                 true => "SELECT seq FROM sqlite_sequence WHERE name = 'scheduled'",
@@ -96,11 +99,16 @@ impl Ledger {
             };
             match found {
                 Some(waiting) => Ok(waiting),
-                None if (1..=transaction.number(last_id, &[])?.unwrap_or_default()).contains(&id) => Ok(Standing::Gone),
-                None => Ok(Standing::Unknown),
+                None if (1..=transaction.number(last_id, &[])?.unwrap_or_default()).contains(&id) => {
+                    Ok(Some(Standing::Gone))
+                }
+                None => Ok(Some(Standing::Unknown)),
             }
-        })
-        .await
+        });
+        match found.await? {
+            Some(standing) => Ok(standing),
+            None => self.set_scheduled_aside(vec![id]).await.map(|()| Standing::Gone),
+        }
     }
 
     /// Returns the ids of those that it changed, and after a move their due time. The others are gone, or being sent.

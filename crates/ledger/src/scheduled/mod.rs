@@ -4,12 +4,14 @@
 //! A transaction changes the counts last and in one order, so that none waits long for another, or for ever.
 
 mod browse;
+mod damage;
 mod release;
 mod store;
 
 use std::collections::BTreeMap;
 
 pub use browse::{Scheduled, ScheduledChange, ScheduledQuery, Standing};
+pub use damage::find_damaged;
 pub use release::{Release, ReleaseOutcome, Releases};
 pub use store::{Due, Taker};
 

@@ -10,7 +10,7 @@ use super::{delete, recount};
 use crate::database::{Dialect, Transaction, list, millis, values};
 use crate::error::Result;
 use crate::record::LOAD_BYTES;
-use crate::{Ledger, SendId};
+use crate::{Ledger, SendId, checksum};
 
 /// A message that this desk is to send now. Its exchange is the one that it has waited for.
 #[derive(Clone, Debug)]
@@ -46,7 +46,7 @@ type Exchange = (i64, Bytes);
 
 impl Ledger {
     /// Records what became of the last claim and makes the next, in one commit. It takes up to `limit` messages, the
-    /// earliest of each exchange first, and no other desk takes them for `lease`.
+    /// earliest of each exchange first, and no other desk takes them for `lease`. Damaged ones become letters instead.
     pub async fn release(
         &self,
         vhost: &str,
@@ -55,15 +55,20 @@ impl Ledger {
         lease: Duration,
     ) -> Result<Releases> {
         let vhost = vhost.to_owned();
-        self.schedule(move |transaction| {
+        let step = self.schedule(move |transaction| {
             let gone = conclude(transaction, &outcomes)?;
             let (due, _) = survey(transaction, &vhost)?;
-            let claimed = claim(transaction, due, limit, lease)?;
+            let (claimed, damaged) = claim(transaction, due, limit, lease)?;
             let (_, wait) = survey(transaction, &vhost)?;
             recount(transaction, gone)?;
-            Ok(Releases { claimed, wait })
-        })
-        .await
+            Ok((Releases { claimed, wait }, damaged))
+        });
+        let (releases, damaged) = step.await?;
+        if !damaged.is_empty() {
+            // A failure must not hold up the sound ones. These are claimed again when the lease ends.
+            self.set_scheduled_aside(damaged).await.ok();
+        }
+        Ok(releases)
     }
 
     /// For a broker that is slow to confirm.
@@ -122,8 +127,13 @@ fn survey(transaction: &dyn Transaction, vhost: &str) -> Result<(Vec<Exchange>, 
     Ok((rows.into_iter().take_while(|(due, ..)| *due <= now).map(|(_, id, name)| (id, name)).collect(), wait))
 }
 
-/// The exchanges share the limit, so that one's backlog makes no other late.
-fn claim(transaction: &dyn Transaction, due: Vec<Exchange>, limit: u32, lease: Duration) -> Result<Vec<Release>> {
+/// The exchanges share the limit, so that one's backlog makes no other late. Also returns the ids of the damaged.
+fn claim(
+    transaction: &dyn Transaction,
+    due: Vec<Exchange>,
+    limit: u32,
+    lease: Duration,
+) -> Result<(Vec<Release>, Vec<i64>)> {
     let lock = if transaction.dialect() == Dialect::Sqlite { "" } else { "FOR UPDATE SKIP LOCKED" };
     let sql = format!(
         "SELECT id, size, claimed_until FROM scheduled WHERE exchange = ?1 AND due <= ?2 AND claimed_until <= ?2
@@ -143,20 +153,25 @@ fn claim(transaction: &dyn Transaction, due: Vec<Exchange>, limit: u32, lease: D
         })?;
     }
     if chosen.is_empty() {
-        return Ok(Vec::new());
+        return Ok(Default::default());
     }
     let sql = format!(
         "UPDATE scheduled SET claimed_until = ?1 WHERE id IN ({})
-         RETURNING id, send, due, refusals, routing_key, properties, body",
+         RETURNING id, send, due, refusals, routing_key, properties, body, checksum",
         list(chosen.keys().copied())
     );
-    let mut claimed = transaction.rows(&sql, values![now + millis(lease)], |mut row| {
+    let (mut claimed, mut damaged) = (Vec::new(), Vec::new());
+    transaction.visit(&sql, values![now + millis(lease)], &mut |mut row| {
         let (id, send, due, refusals) = (row.number(), SendId(row.number()), row.number(), row.count() as u32);
         let (exchange, is_repeat) = chosen.get(&id).map(|&(name, is)| (name.clone(), is)).unwrap_or_default();
         let (routing_key, properties, body) = (row.owned_bytes(), row.owned_bytes(), row.owned_bytes());
         let (message, late) = (Message { exchange, routing_key, properties, body }, (now - due).max(0) as u64);
-        Ok(Release { id, send, message, late: Duration::from_millis(late), refusals, is_repeat })
+        match checksum::of_scheduled(&message) == row.number() {
+            true => claimed.push(Release { id, send, message, late: Duration::from_millis(late), refusals, is_repeat }),
+            false => damaged.push(id),
+        }
+        Ok(true)
     })?;
     claimed.sort_unstable_by_key(|release| (std::cmp::Reverse(release.late), release.id));
-    Ok(claimed)
+    Ok((claimed, damaged))
 }

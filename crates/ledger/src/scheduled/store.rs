@@ -15,7 +15,7 @@ use super::recount;
 use crate::database::{Transaction, storable, values};
 use crate::error::Result;
 use crate::likeness::lasting_properties;
-use crate::{Ledger, SendId};
+use crate::{Ledger, SendId, checksum};
 
 /// How many of a consumer's batches may lack their acknowledgement, and how many consumers of the past are remembered.
 const DOUBTFUL_BATCHES: u64 = 16;
@@ -82,11 +82,12 @@ impl Taker {
             // The clock's reading is rounded down, and nothing may be early.
             let due = if *is_relative { now.saturating_add(*millis).saturating_add(1) } else { (*millis).max(now) };
             let id = message.properties().message_id.map(|id| storable(&String::from_utf8_lossy(id)));
-            let sql = "INSERT INTO scheduled (exchange, due, send, size, message_id, routing_key, properties, body)
-                       VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)";
+            let sql = "INSERT INTO scheduled (exchange, due, send, size, message_id, routing_key, properties, body,
+                       checksum) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)";
             let Message { routing_key, properties, body, .. } = message;
-            let size = body.len() as u64;
-            transaction.execute(sql, values![self.exchange, due, send, size, id, routing_key, properties, body])?;
+            let (size, sum) = (body.len() as u64, checksum::of_scheduled(message));
+            transaction
+                .execute(sql, values![self.exchange, due, send, size, id, routing_key, properties, body, sum])?;
         }
         self.keep_receipts(transaction, receipts.into())?;
         recount(transaction, [(self.exchange, arrivals.len() as i64)].into())?;

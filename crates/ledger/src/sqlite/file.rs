@@ -9,9 +9,9 @@ use rusqlite::backup::{Backup, StepResult};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
-use super::{APPLICATION_ID, connect, header, lock, lock_file, salvage};
+use super::{APPLICATION_ID, Open, connect, header, lock, lock_file, salvage};
 use crate::error::{Error, Result};
-use crate::schema;
+use crate::{damage, schema};
 
 /// The ledger as it was at one moment. While this lives, the log cannot be folded, and grows.
 pub struct Image {
@@ -26,7 +26,8 @@ pub struct Condition {
     pub faults: Vec<String>,
     /// It has no tables: it has been emptied, or a first start ended before it had made them.
     pub is_blank: bool,
-    /// Counted only if there are no faults.
+    /// A sentence for each letter and scheduled message that is damaged. This and the counts are left out after a fault.
+    pub damaged: Vec<String>,
     pub letters: u64,
     pub scheduled: u64,
 }
@@ -79,7 +80,7 @@ fn copy_pages(from: &Connection, to: &Path) -> Result<File> {
     }
 }
 
-/// Reads all of a ledger that no process uses, and changes nothing. SQLite checks its structure; it has no checksums.
+/// Reads all of a ledger that no process uses, and changes nothing. The messages in one of an earlier format are not checked.
 pub fn check_file(path: &Path) -> Result<Condition> {
     lock_file::refuse_if_in_use(path)?;
     let path = salvage::current(path);
@@ -112,6 +113,10 @@ pub fn check_file(path: &Path) -> Result<Condition> {
         if condition.faults.is_empty() {
             condition.letters = number("SELECT count(*) FROM letters")? as u64;
             condition.scheduled = number("SELECT count(*) FROM scheduled")? as u64;
+            if version == schema::VERSION {
+                let found = damage::find_all(&Open { connection: &connection, now: 0 });
+                found.map_or_else(|error| condition.faults.push(error.to_string()), |found| condition.damaged = found);
+            }
         }
         Ok((condition, version))
     };

@@ -8,9 +8,10 @@ use rusqlite::{Connection, Statement};
 
 use super::file::{at, beside, open_untouched};
 use super::{Sqlite, header, lock_file};
+use crate::changes::Changes;
 use crate::database::{Database, Mode, Row, Transaction, Value};
 use crate::error::{Error, Result};
-use crate::schema;
+use crate::{damage, schema};
 
 /// A new ledger that is whole, and has yet to take the old one's place.
 const REPAIRED: &str = "-repaired";
@@ -33,10 +34,6 @@ const RECONCILE: &str = "
         WHERE exchange NOT IN (SELECT id FROM scheduled_exchanges)";
 
 const RECOUNT: &str = "
-    UPDATE causes SET (waiting, sent, review, discarded) = (
-        SELECT count(*) FILTER (WHERE state = 0), count(*) FILTER (WHERE state = 1),
-               count(*) FILTER (WHERE state = 2), count(*) FILTER (WHERE state = 3)
-        FROM letters WHERE cause = causes.id);
     UPDATE scheduled_exchanges SET count = (SELECT count(*) FROM scheduled WHERE exchange = scheduled_exchanges.id);
     UPDATE counters SET revision = max(revision, (SELECT coalesce(max(revision), 0) FROM letters)),
                         last_letter = max(last_letter, (SELECT coalesce(max(id), 0) FROM letters))";
@@ -102,23 +99,35 @@ fn fill_draft(source: &Path, draft: &Path) -> Result<Salvage> {
     // This lets SQLite go on where the file is shorter than its header says, or a table's description is damaged.
     let lenient = |old: Connection| old.execute_batch("PRAGMA writable_schema = ON").map(|()| old);
     let old = open_untouched(source).and_then(lenient).ok();
-    let version = |old: &Connection| old.query_row("SELECT max(version) FROM format", [], |row| row.get::<_, i64>(0));
-    if let Some(found) = old.as_ref().and_then(|old| version(old).ok()).filter(|&found| found > schema::VERSION) {
+    let found = old.as_ref().map_or(schema::VERSION, version_of);
+    if found > schema::VERSION {
         return Err(Error::Newer { found, known: schema::VERSION });
     }
     let mut salvage = Salvage { is_all_lost: true, ..Salvage::default() };
     // Closing it folds its log into the file.
     Sqlite::open_under(None, draft)?.transact(Mode::Write, &mut |new| {
-        schema::migrate(new)?;
+        schema::migrate_to(new, found)?;
         old.iter().try_for_each(|old| copy_tables(old, new, &mut salvage))?;
+        schema::migrate(new)?;
         new.script(RECONCILE)?;
+        damage::drop_all(new)?;
         salvage.tolls = new.rows(SHORTFALLS, &[], |mut fields| {
             let (is_scheduled, vhost, name) = (fields.number() == 1, fields.text().into(), fields.text().into());
             Ok(Salvaged { is_scheduled, vhost, name, kept: fields.number() as u64, lost: fields.number() as u64 })
         })?;
-        new.script(RECOUNT)
+        new.script(RECOUNT)?;
+        let mut changes = Changes::begin(new)?;
+        changes.recount().and_then(|()| changes.finish())
     })?;
     Ok(salvage)
+}
+
+/// The rows are copied into tables of their own version, and then migrated. If `format` is lost, the columns tell.
+fn version_of(old: &Connection) -> i64 {
+    let stated = old.query_row("SELECT max(version) FROM format", [], |row| row.get(0)).ok();
+    let has_checksums = old.prepare("SELECT checksum FROM letters").is_ok();
+    let (least, likely) = if has_checksums { (schema::CHECKSUMS, schema::VERSION) } else { (2, 2) };
+    stated.unwrap_or(likely).max(least)
 }
 
 /// The file that is the ledger, or will be at its next opening.

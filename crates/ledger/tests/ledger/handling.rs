@@ -7,6 +7,7 @@ on_both!(
     an_edit_keeps_the_first_message_and_is_what_is_sent,
     an_edit_of_a_letter_that_has_changed_is_refused,
     discarding_takes_back_a_retry_but_not_one_under_way,
+    a_letter_that_is_edited_after_a_plan_is_replayed_but_not_removed,
     a_long_removal_is_one_entry_of_the_audit_trail,
     what_expires_in_one_day_is_one_entry_of_the_audit_trail,
     deleting_leaves_nothing_and_frees_the_room,
@@ -54,6 +55,20 @@ async fn discarding_takes_back_a_retry_but_not_one_under_way(site: Site) {
     assert_eq!(ledger.found(in_state(State::Waiting)).await, [claimed]);
     ledger.tick().await;
     assert!(ledger.claim_due().await.is_empty());
+}
+
+async fn a_letter_that_is_edited_after_a_plan_is_replayed_but_not_removed(site: Site) {
+    let ledger = site.open().await;
+    let id = ledger.store_one(death("first")).await.id;
+    let planned = async || Selection { revision: Some(ledger.revision().await.unwrap()), ..all() };
+    let (before, replay) = (planned().await, ledger.begin_replay(all(), ReplayOrder::default()).await);
+    ledger.edit(id, 1, message("second"), act("edit")).await.unwrap();
+
+    for removal in [Removal::Discard, Removal::Delete] {
+        assert_eq!(ledger.remove_all(removal, before.clone()).await, 0);
+    }
+    assert_eq!(ledger.dispatch_until(replay, ReplayState::Done).await[0].message, message("second"));
+    assert_eq!(ledger.remove_all(Removal::Delete, planned().await).await, 1);
 }
 
 async fn a_long_removal_is_one_entry_of_the_audit_trail(site: Site) {

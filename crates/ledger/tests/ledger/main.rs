@@ -19,6 +19,7 @@ macro_rules! on_both {
 
 mod books;
 mod counts;
+mod damage;
 mod handling;
 mod intake;
 mod opening;

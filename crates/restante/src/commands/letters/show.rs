@@ -10,7 +10,7 @@ use restante_desk::{Event, Letter, LetterDetail, State};
 use crate::commands::Global;
 use crate::commands::client::segment;
 use crate::commands::message::{print_message, section};
-use crate::terminal::{self, bold, dim, say, text};
+use crate::terminal::{self, bold, dim, note, say, text};
 use crate::values;
 
 #[derive(clap::Args)]
@@ -36,6 +36,9 @@ impl Command {
         let view = original.filter(|_| self.original).unwrap_or(message);
         let message = Message::try_from(view.clone()).context("cannot read the letter's message")?;
         if self.body {
+            if letter.damaged {
+                note!("warning: letter {} is damaged, so this may not be the body that was published", letter.id);
+            }
             match std::io::stdout().is_terminal() {
                 true => say!("{}", escaped(&message.body)),
                 false => terminal::write(&message.body),
@@ -61,7 +64,7 @@ fn print_facts(letter: &Letter) {
     let is_for_a_person = letter.state == State::Review;
     terminal::known_fields([
         ("State", Some(format!("{}, for {}", letter.state, text::age(letter.changed_at)))),
-        ("Not sent", letter.problem.clone().filter(|_| is_for_a_person)),
+        ("Not sent", letter.problem.clone().filter(|_| is_for_a_person || letter.damaged)),
         ("Queue", Some(queue.into())),
         ("Reason", Some(letter.reason.to_string())),
         ("Unrouted", letter.unrouted.clone()),

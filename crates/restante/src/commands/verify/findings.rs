@@ -99,7 +99,7 @@ impl Findings {
     }
 
     pub fn damaged_ledger(&self) -> Option<&Path> {
-        self.ledger.as_ref().filter(|(_, condition)| !condition.faults.is_empty()).map(|(file, _)| file.as_path())
+        self.ledger.as_ref().filter(|(_, it)| it.faults.len() + it.damaged.len() > 0).map(|(file, _)| file.as_path())
     }
 
     fn sound_ledger(&self) -> Option<&Condition> {
@@ -120,7 +120,7 @@ impl Findings {
 
     pub fn certainty(&self) -> &'static str {
         match self.broker.as_ref().map(|broker| broker.report.certainty).unwrap_or_default() {
-            _ if self.damaged_ledger().is_some() => "unknown",
+            _ if self.ledger.is_some() && self.sound_ledger().is_none() => "unknown",
             Certainty::Exact => "exact",
             Certainty::Estimated => "estimated",
             Certainty::Unknown => "unknown",
@@ -143,10 +143,15 @@ impl Findings {
     pub fn rows(&self) -> Vec<Row> {
         let mut rows: Vec<_> = self.broker.iter().flat_map(BrokerFindings::rows).collect();
         if let Some((file, condition)) = self.ledger.as_ref().filter(|_| self.damaged_ledger().is_some()) {
-            rows.extend(condition.faults.iter().map(|fault| Row::Damage(Fault::new(file, None, fault))));
-            rows.push(Row::Note {
-                message: "which letters the ledger has lost cannot be known before a repair".into(),
-            });
+            let faults = condition.faults.iter().chain(&condition.damaged);
+            rows.extend(faults.map(|fault| Row::Damage(Fault::new(file, None, fault))));
+            let message = match condition.faults.is_empty() {
+                true => {
+                    "what is damaged is never sent, and holds up nothing else; `restante letters prune ID` deletes a letter"
+                }
+                false => "which letters the ledger has lost cannot be known before a repair",
+            };
+            rows.push(Row::Note { message: message.into() });
         }
         if let Some((file, _)) = self.ledger.as_ref().filter(|(_, condition)| condition.is_blank) {
             let problem = "it is blank: unless the very first start was cut short, it has lost all that it held";

@@ -1,0 +1,93 @@
+"""What has changed in the ledger's file since it was stored is found, named and never sent."""
+
+import contextlib
+import sqlite3
+
+import pytest
+
+import kit
+from rig import WATCH, wait_until
+
+
+@pytest.fixture(autouse=True)
+def _on_sqlite(desk):
+    """`crates/ledger/tests` has the same cases on PostgreSQL."""
+    desk.ledger_url = None
+
+
+def rot(desk, old, new):
+    desk.stop()
+    file = desk.data / "ledger/ledger.sqlite"
+    assert old in file.read_bytes()
+    file.write_bytes(file.read_bytes().replace(old, new))
+
+
+def problems(desk):
+    return " ".join(row["problem"] for row in desk.rows("verify", status=1) if row["kind"] == "damage")
+
+
+def test_a_letter_that_rotted_is_never_sent(shop):
+    shop.fail_all("orders", [b'{"amount": 1000}', b"sound"])
+    (bad,) = (it["id"] for it in shop.wait_for_letters(2) if it["size"] > 5)
+    rot(shop, b'"amount": 1000', b'"amount": 9000')
+
+    assert bad in problems(shop)
+    (listed,) = shop.start().wait_for_letters(1, "--search", "amount", damaged=True, state="review")
+    assert "damaged" in listed["problem"]
+    assert bad in problems(shop)
+    assert "damaged" in shop.run("letters", "show", bad).stdout
+    assert shop.api.patch(f"/letters/{bad}", json={"body": "new"}).status_code == 409
+
+    shop.run("letters", "export", "--output", "all.jsonl")
+    shop.run("letters", "prune", bad, "--yes")
+    assert shop.rows("verify")[-1]["sound"]
+    shop.run("letters", "import", "all.jsonl")
+    assert "damaged" in shop.run("letters", "replay", "--queue", "orders", "--yes", status=1).stderr
+    assert kit.bodies(shop.drain("orders")) == [b"sound"]
+
+    shop.stop()
+    assert shop.rows("verify", "--repair", "--yes")[-1]["letters"] == 1
+
+
+@pytest.mark.parametrize(
+    ("statement", "kept"),
+    [
+        ("UPDATE letters SET send = '{' WHERE id = ?", 3),
+        ("UPDATE letters SET cause = 999 WHERE id = ?", 3),
+        ("DELETE FROM messages WHERE letter = ?", 2),
+    ],
+)
+def test_one_damaged_row_holds_up_no_other(desk, statement, kept):
+    desk.declare_queue("orders", dead="dead")
+    desk.start(WATCH + '[[rule]]\nretry = { delay = "1h" }\n').fail_all("orders", [b"0", b"1", b"2"])
+    bad = min(it["id"] for it in desk.wait_for_letters(3, state="waiting"))
+    desk.stop()
+    with contextlib.closing(sqlite3.connect(desk.data / "ledger/ledger.sqlite")) as ledger, ledger:
+        ledger.execute(statement, ledger.execute("SELECT min(id) FROM letters").fetchone())
+        ledger.execute("UPDATE letters SET due = 1")
+
+    assert bad in problems(desk)
+    desk.start().wait_for_letters(2, "--state", "sent")
+    desk.wait_for_letters(1, "--state", "review", id=bad, damaged=True)
+    assert kit.bodies(desk.drain("orders")) == [b"1", b"2"]
+    assert bad in desk.logged()
+    assert len(desk.rows("letters", "export")) == 3
+
+    desk.stop()
+    assert desk.rows("verify", "--repair", "--yes")[-1]["letters"] == kept
+    assert [it["damaged"] for it in desk.start().letters()] == [False] * kept
+
+
+def test_a_scheduled_message_that_rotted_becomes_a_letter(desk):
+    desk.amqp.exchange_declare("mail", "fanout", durable=True)
+    desk.amqp.queue_bind(desk.declare_queue("due"), "mail")
+    desk.start("").run("delay", "enable", "mail")
+    desk.publish("key", b"pay 1000", "mail.delayed", headers={"x-delay": 3_600_000})
+    (waiting,) = wait_until(lambda: desk.rows("scheduled", "list"))
+    rot(desk, b"pay 1000", b"pay 9000")
+
+    assert f"scheduled message {waiting['id']} " in problems(desk)
+    desk.start().api.post(f"/scheduled/{waiting['id']}/send")
+
+    desk.wait_for_letters(1, damaged=True, state="review", exchange="mail")
+    assert (desk.depth("due"), desk.rows("scheduled", "list")) == (0, [])
