@@ -43,14 +43,12 @@ def drained(desk, queue):
 def test_prune_finds_old_messages_behind_young_ones_and_keeps_the_order(desk, arguments):
     young = fill(desk, desk.declare_queue("dead", arguments=arguments), 150)
     desk.start()
+    must_force = bool(desk.rabbit and arguments)
 
-    done = prune(desk, "dead", "--yes")
+    done = prune(desk, "dead", "--yes", *["--force"] * must_force)
 
     assert "Removed 50 messages" in done.stdout
-    # RabbitMQ 3 has no limit by default, and takes -1 as 0.
-    is_version_3 = desk.management.call("GET", "/overview")["rabbitmq_version"].startswith("3.")
-    limited = QUORUM | {"x-delivery-limit": -1} if is_version_3 else QUORUM
-    assert ("delivery limit" in done.stderr) == (arguments == limited)
+    assert ("is a quorum queue" in done.stderr) == must_force
     assert drained(desk, "dead") == young
 
 
@@ -65,7 +63,8 @@ def test_prune_goes_by_the_latest_death_and_leaves_what_has_no_known_age(desk):
 
     (report,) = desk.rows("queue", "prune", "dead", "--older-than", "24h", "--yes")
 
-    assert report["counts"] == {"old": 1, "younger": 1, "unknown_age": 2, "unexamined": 0, "copied": 0}
+    untouched = {"unexamined": 0, "copied": 0, "kept_in_ledger": 0}
+    assert report["counts"] == {"old": 1, "younger": 1, "unknown_age": 2} | untouched
     assert drained(desk, "dead") == [b"published long ago, died now", b"no time", b"died again since"]
 
 
@@ -79,35 +78,6 @@ def test_prune_says_how_many_and_removes_none_until_it_is_told_to(desk):
     assert "--yes" in refused
     assert "no queue 'absent'" in prune(desk, "absent", "--yes", status=1).stderr
     assert drained(desk, "dead") == [b"%d" % number for number in range(9)]
-
-
-def test_a_dry_run_uses_up_no_delivery(desk):
-    fill(desk, desk.declare_queue("dead", arguments=QUORUM | {"x-delivery-limit": 2}), 3)
-    desk.start()
-
-    assert "delivery limit of 2" in prune(desk, "dead", "--dry-run").stderr
-    assert [message.method.redelivered for message in kit.drain(desk.amqp, "dead")] == [False] * 3
-
-
-def test_a_message_with_no_delivery_left_survives_a_reader_who_prunes_and_peeks(desk):
-    desk.declare_queue("dead", arguments=QUORUM | {"x-delivery-limit": 1})
-    desk.declare_queue("bystander")
-    desk.start()
-    reader, young = desk.add_user(configure="", write=""), [b"first", b"second"]
-    desk.publish("dead", young[0], timestamp=ago(60), headers={"CC": ["bystander"]}, user_id=desk.account[0])
-    desk.publish("dead", young[1], timestamp=ago(60))
-
-    copied = 0
-    for _ in range(3):
-        desk.publish("dead", b"old", timestamp=ago(2 * DAY))
-        (report,) = desk.rows("queue", "prune", "dead", "--older-than", "24h", "--yes", account=reader)
-        copied += report["counts"]["copied"]
-    for _ in range(3):
-        assert len(desk.rows("queue", "peek", "dead", account=reader)) == 2
-
-    assert copied == 2
-    assert drained(desk, "dead") == young
-    assert desk.depth("bystander") == 1
 
 
 def test_peek_shows_messages_as_text_and_leaves_them(desk, engine):
@@ -160,7 +130,7 @@ def test_the_listing_has_figures_and_the_settings_in_force(desk):
 def test_an_auto_delete_queue_outlives_a_look_and_a_prune(desk):
     desk.start("")
     desk.amqp.queue_declare("brief", durable=True, auto_delete=True)
-    fill(desk, "brief", 3)
-    desk.run("queue", "peek", "brief", status=None)
-    assert "auto-delete" in desk.run("queue", "prune", "brief", "--older-than", "24h", "--yes", status=1).stderr
-    assert desk.depth("brief") == 3
+    young = fill(desk, "brief", 3)
+    assert len(desk.rows("queue", "peek", "brief")) == 3
+    prune(desk, "brief", "--yes")
+    assert drained(desk, "brief") == young

@@ -95,6 +95,25 @@ def test_a_look_at_a_queue_disturbs_it_only_on_rabbitmq_and_only_when_asked(shop
     assert shop.get("parcels").method.redelivered == bool(shop.rabbit)
 
 
+@pytest.mark.only("rabbitmq")
+def test_the_page_asks_before_a_look_that_costs_a_delivery(shop, visit):
+    shop.declare_queue("parcels", arguments={"x-queue-type": "quorum"})
+    shop.publish("parcels", "the first parcel")
+    path = f"/queue?vhost={shop.quoted_vhost}&name=parcels"
+    page = visit(shop, path, account=shop.add_user(configure="", write=""))
+    press(page, "Look")
+    shows(page, "takes write permission")
+    expect(page.get_by_role("button", name="Look anyway")).to_have_count(0)
+
+    page = visit(shop, path)
+    press(page, "Look")
+    shows(page, "is a quorum queue")
+    expect(page.get_by_text("the first parcel")).to_have_count(0)
+    press(page, "Look anyway")
+    shows(page, "the first parcel")
+    assert shop.get("parcels").properties.headers["x-delivery-count"] == 1
+
+
 @built_in
 def test_a_route_to_nowhere_is_marked_and_has_its_finding(desk, visit):
     desk.declare_queue("orders", dead="dead")

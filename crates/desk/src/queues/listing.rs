@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use super::delivery_limit;
+use super::cost::delivery_limit;
 use crate::link::ApiError;
 use crate::topology::{Overflow, Queue, QueueKind, Setting, Topology};
 use crate::{Caller, Desk, Error};

@@ -1,6 +1,7 @@
 //! Queues as they are in the broker: listing them, looking into one, pruning one. `docs/queues.md` is for users.
 
 mod age;
+mod cost;
 mod listing;
 mod peek;
 mod prune;
@@ -14,25 +15,12 @@ pub(crate) use peek::Glimpse;
 pub use peek::{Peek, PeekRequest, PeekedMessage};
 pub use prune::{PruneCounts, PruneReport, PruneRequest};
 use restante_amqp::client::{Channel, Connection, QueueCounts};
+use serde::de::DeserializeOwned;
 
 use crate::access::Right;
-use crate::link::Product;
-use crate::topology::{Queue, QueueKind, Topology};
+use crate::link::{ApiError, Product};
+use crate::topology::QueueKind;
 use crate::{Caller, Desk, Error};
-
-/// How often a message may be requeued. One more time, and it dies.
-fn delivery_limit(queue: &Queue, default: Option<u64>) -> Option<u64> {
-    let set = queue.delivery_limit.map_or(default, |limit| limit.value.try_into().ok());
-    set.filter(|_| queue.kind == QueueKind::Quorum)
-}
-
-fn has_negative_limit(topology: &Topology, queue: &Queue) -> bool {
-    let operator = queue.operator_policy.and_then(|at| topology.operator_policies().get(at));
-    let policies = queue.policy.map(|id| &topology[id]).into_iter().chain(operator);
-    let limits = policies.map(|policy| policy.definition.integer("delivery-limit"));
-    let mut limits = limits.chain([queue.arguments.integer("x-delivery-limit")]).flatten();
-    queue.kind == QueueKind::Quorum && limits.any(|limit| limit < 0)
-}
 
 /// A queue that a caller may read, and their own connection to it.
 struct Opened {
@@ -44,6 +32,7 @@ struct Opened {
     is_auto_delete: bool,
     is_own: bool,
     has_delayed_retry: bool,
+    has_single_active_consumer: bool,
     delivery_limit: Option<u64>,
     /// When it was opened.
     counts: QueueCounts,
@@ -61,18 +50,15 @@ impl Opened {
             return Err(Error::Invalid(format!("'{name}' is a stream, which Restante does not read")));
         }
         let channel = caller.connect(desk.broker(), &vhost, "restante queue").await?.channel().await?;
-        let delivery_limit = match Product::of(channel.connection()) {
-            Product::RabbitMq3 if has_negative_limit(&topology, queue) => Some(0),
-            product => delivery_limit(queue, product.default_delivery_limit().map(u64::from)),
-        };
         Ok(Self {
             desk: desk.clone(),
             caller: caller.clone(),
             is_quorum: queue.kind == QueueKind::Quorum,
             is_auto_delete: queue.auto_delete,
             is_own: queue.is_own,
-            has_delayed_retry: queue.delayed_retry.is_some(),
-            delivery_limit,
+            has_delayed_retry: cost::has_delayed_retry(channel.connection(), queue),
+            has_single_active_consumer: queue.arguments.0.get("x-single-active-consumer") == Some(&true.into()),
+            delivery_limit: cost::delivery_limit_on(Product::of(channel.connection()), &topology, queue),
             counts: channel.inspect_queue(&name).await?,
             vhost,
             name,
@@ -84,28 +70,19 @@ impl Opened {
         self.channel.connection()
     }
 
-    /// What it costs to take this queue's messages and give them back.
-    fn warnings(&self) -> Vec<String> {
-        let name = &self.name;
-        let remedy = match Product::of(self.connection()) {
-            Product::RabbitMq3 => "remove delivery-limit",
-            _ => "set delivery-limit to -1",
-        };
-        let limited = self.delivery_limit.map(|limit| {
-            format!(
-                "'{name}' is a quorum queue with a delivery limit of {limit}, and each message that is looked at and \
-                 requeued uses up one delivery. One that has none left is put back as a copy, with the queue's name as \
-                 its routing key. To lift the limit, {remedy}"
-            )
-        });
-        let shared = (self.counts.consumers > 0).then(|| {
-            format!(
-                "'{name}' has a consumer, which may get its messages late and out of order while they are looked at"
-            )
-        });
-        let withheld = self.has_delayed_retry.then(|| {
-            format!("'{name}' has delayed retry, which may hold back each message that is looked at and requeued")
-        });
-        limited.into_iter().chain(shared).chain(withheld).collect()
+    /// For the audit trail.
+    fn subject(&self) -> String {
+        format!("queue '{}' in virtual host '{}'", self.name, self.vhost)
+    }
+
+    /// The built-in broker's look at the first messages, which changes nothing.
+    async fn read_in_place<T: DeserializeOwned>(&self, limit: u16, cut: u32) -> Result<Vec<T>, Error> {
+        let (path, limit, cut) = (["queues", &self.vhost, &self.name, "peek"], limit.to_string(), cut.to_string());
+        let (query, broker) = ([("count", limit.as_str()), ("truncate", cut.as_str())], self.desk.broker());
+        Ok(match self.caller.api(broker).get(&path, &query).await {
+            // They may read the queue, and lack only a tag for the management API.
+            Err(ApiError::Forbidden(_)) => broker.api().get(&path, &query).await?,
+            messages => messages?,
+        })
     }
 }

@@ -7,10 +7,10 @@ use restante_amqp::client::Delivery;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::scan::Verdict;
+use super::scan::{Scanned, Verdict};
 use super::{Opened, age};
 use crate::cause::diagnose;
-use crate::link::{ApiError, Content};
+use crate::link::Content;
 use crate::portable::MessageView;
 use crate::{Caller, Desk, Error};
 
@@ -28,6 +28,9 @@ pub struct PeekRequest {
     pub limit: Option<u16>,
     /// Each body is cut to this many bytes.
     pub max_body_bytes: Option<u32>,
+    /// Look even if that can cost a delivery or the order. Such a look needs write permission on the queue.
+    #[serde(default)]
+    pub force: bool,
 }
 
 impl PeekRequest {
@@ -42,9 +45,11 @@ pub struct Peek {
     pub ready: u64,
     /// In the order of delivery.
     pub messages: Vec<PeekedMessage>,
-    /// How many had no delivery left, and went to the back of the queue as copies.
+    /// How many were at the delivery limit, and went to the back of the queue as copies.
     pub copied: u64,
-    /// What the look has cost the queue.
+    /// How many could not be put back, and are now letters in review.
+    pub kept_in_ledger: u64,
+    /// What a forced look has cost the queue.
     pub warnings: Vec<String>,
 }
 
@@ -83,24 +88,30 @@ impl Desk {
         Ok(self.0.consuming.get(&self.settings().home_vhost).await?.is_built_in())
     }
 
-    /// On the built-in broker it disturbs nothing. RabbitMQ can only deliver the messages, and take them back.
+    /// Why a peek would have to be forced. Empty if it need not be.
+    pub async fn peek_costs(&self, caller: &Caller, request: &PeekRequest) -> Result<Vec<String>, Error> {
+        let queue = Opened::open(self, caller, request.vhost.clone(), request.queue.clone()).await?;
+        Ok(if queue.connection().is_built_in() { Vec::new() } else { queue.costs() })
+    }
+
+    /// On the built-in broker it changes nothing. RabbitMQ can only deliver the messages, and take them back.
     pub async fn peek_queue(&self, caller: &Caller, request: PeekRequest) -> Result<Peek, Error> {
         let (limit, most) = (request.limit.unwrap_or(DEFAULT_MESSAGES), PeekRequest::MOST_MESSAGES);
         if !(1..=most).contains(&limit) {
             return Err(Error::Invalid(format!("the limit must be from 1 to {most}")));
         }
         let queue = Opened::open(self, caller, request.vhost, request.queue).await?;
-        self.to_the_end(queue.peek(limit, request.max_body_bytes.unwrap_or(u32::MAX))).await
+        self.to_the_end(queue.peek(limit, request.max_body_bytes.unwrap_or(u32::MAX), request.force)).await
     }
 }
 
 impl Opened {
-    async fn peek(self, limit: u16, cut: u32) -> Result<Peek, Error> {
-        let (glimpses, copied, warnings) = if self.connection().is_built_in() {
-            (self.glimpse(limit, cut).await?, 0, Vec::new())
+    async fn peek(self, limit: u16, cut: u32, is_forced: bool) -> Result<Peek, Error> {
+        let (glimpses, Scanned { copied, kept_in_ledger, warnings, .. }) = if self.connection().is_built_in() {
+            (self.read_in_place(limit, cut).await?, Scanned::default())
         } else {
             let (mut glimpses, mut bytes) = (Vec::new(), 0);
-            let scanned = self.scan(Some(limit), |delivery| {
+            let scanned = self.scan(Some(limit), is_forced, |delivery| {
                 let Delivery { message, redelivered, .. } = delivery;
                 let body_bytes = message.body.len() as u64;
                 let body = Bytes::copy_from_slice(&message.body[..message.body.len().min(cut as usize)]);
@@ -112,23 +123,12 @@ impl Opened {
                 });
                 if bytes < PEEK_BYTES { Verdict::Keep } else { Verdict::Stop }
             });
-            let copied = scanned.await?.copied;
-            let warnings = if glimpses.is_empty() { Vec::new() } else { self.warnings() };
-            (glimpses, copied, warnings)
+            let scanned = scanned.await?;
+            (glimpses, scanned)
         };
         let messages = (1..).zip(glimpses).map(|(position, glimpse)| self.describe(position, glimpse)).collect();
-        Ok(Peek { vhost: self.vhost, queue: self.name, ready: self.counts.messages.into(), messages, copied, warnings })
-    }
-
-    /// Only the built-in broker can do this.
-    pub(super) async fn glimpse(&self, limit: u16, cut: u32) -> Result<Vec<Glimpse>, Error> {
-        let (path, limit, cut) = (["queues", &self.vhost, &self.name, "peek"], limit.to_string(), cut.to_string());
-        let (query, broker) = ([("count", limit.as_str()), ("truncate", cut.as_str())], self.desk.broker());
-        Ok(match self.caller.api(broker).get(&path, &query).await {
-            // They may read the queue, and lack only a tag for the management API.
-            Err(ApiError::Forbidden(_)) => broker.api().get(&path, &query).await?,
-            glimpses => glimpses?,
-        })
+        let ready = self.counts.messages.into();
+        Ok(Peek { vhost: self.vhost, queue: self.name, ready, messages, copied, kept_in_ledger, warnings })
     }
 
     fn describe(&self, position: u32, glimpse: Glimpse) -> PeekedMessage {

@@ -4,11 +4,13 @@ use jiff::Timestamp;
 use restante_amqp::Message;
 use restante_input::spelling;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use utoipa::ToSchema;
 
-use super::scan::Verdict;
+use super::scan::{Scanned, Verdict};
 use super::{Opened, PeekRequest, age};
 use crate::cause::diagnose;
+use crate::link::Content;
 use crate::{Caller, Desk, Error};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -27,6 +29,10 @@ pub struct PruneRequest {
     pub before: Option<Timestamp>,
     #[serde(default)]
     pub dry_run: bool,
+    /// Go through the queue even if that can cost the messages that stay a delivery or their order. That needs write
+    /// permission on the queue.
+    #[serde(default)]
+    pub force: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -39,9 +45,8 @@ pub struct PruneReport {
     pub before: Timestamp,
     /// How many messages were ready at the start.
     pub ready: u64,
-    /// Null after a dry run that could have counted only by using up deliveries.
-    pub counts: Option<PruneCounts>,
-    /// What pruning costs the messages that stay.
+    pub counts: PruneCounts,
+    /// What a forced prune has cost the messages that stay.
     pub warnings: Vec<String>,
 }
 
@@ -56,6 +61,21 @@ pub struct PruneCounts {
     pub unexamined: u64,
     /// Of those that stay, how many were put back as copies.
     pub copied: u64,
+    /// Of those that should stay, how many could not be put back, and are now letters in review.
+    pub kept_in_ledger: u64,
+}
+
+/// A message as the built-in broker shows it, with the id that removes it.
+#[derive(Deserialize)]
+struct Queued {
+    id: String,
+    #[serde(flatten, with = "Content")]
+    message: Message,
+}
+
+#[derive(Deserialize)]
+struct Removed {
+    removed: u64,
 }
 
 impl PruneCounts {
@@ -65,7 +85,7 @@ impl PruneCounts {
 }
 
 impl Desk {
-    /// Like a purge, it needs only read permission.
+    /// Like a purge, it needs only read permission, unless it must be forced.
     pub async fn prune_queue(&self, caller: &Caller, request: PruneRequest) -> Result<PruneReport, Error> {
         let before = match (&request.older_than, request.before) {
             (Some(text), None) => spelling::since(text).map_err(|why| Error::invalid("older_than", why))?.at,
@@ -77,46 +97,59 @@ impl Desk {
             let advice = "use `restante letters prune` or `restante scheduled cancel`";
             return Err(Error::Invalid(format!("'{}' is the desk's own queue; {advice}", queue.name)));
         }
-        self.to_the_end(queue.prune(before, request.dry_run)).await
+        self.to_the_end(queue.prune(before, request.dry_run, request.force)).await
     }
 }
 
 impl Opened {
-    async fn prune(self, before: Timestamp, dry_run: bool) -> Result<PruneReport, Error> {
-        let ready = u64::from(self.counts.messages);
-        let counts = match self.count_unseen(before).await? {
-            Some(counts) if dry_run || counts.old == 0 => Some(counts),
-            None if dry_run && self.delivery_limit.is_some() => None,
-            _ => Some(self.sift(before, dry_run).await?),
+    async fn prune(self, before: Timestamp, dry_run: bool, is_forced: bool) -> Result<PruneReport, Error> {
+        let (counts, warnings) = match self.prune_in_place(before, dry_run).await? {
+            Some(counts) => (counts, Vec::new()),
+            None => self.prune_by_scan(before, dry_run, is_forced).await?,
         };
-        if let Some(PruneCounts { old: removed @ 1.., .. }) = counts.filter(|_| !dry_run) {
-            let (vhost, queue) = (&self.vhost, &self.name);
-            let subject = format!("messages from before {before:.0} in queue '{queue}' in virtual host '{vhost}'");
-            self.desk.audit_done(self.caller.act("prune queue", subject), removed).await;
+        if counts.old > 0 && !dry_run {
+            let subject = format!("messages from before {before:.0} in {}", self.subject());
+            self.desk.audit_done(self.caller.act("prune queue", subject), counts.old).await;
         }
-        let warnings = if ready == 0 { Vec::new() } else { self.warnings() };
+        let ready = self.counts.messages.into();
         Ok(PruneReport { vhost: self.vhost, queue: self.name, dry_run, before, ready, counts, warnings })
     }
 
-    /// Counts without taking a message, where that can be done.
-    async fn count_unseen(&self, before: Timestamp) -> Result<Option<PruneCounts>, Error> {
-        let (mut counts, ready, most) = (PruneCounts::default(), self.counts.messages, PeekRequest::MOST_MESSAGES);
-        if self.connection().is_built_in() && (1..=most.into()).contains(&ready) {
-            for glimpse in self.glimpse(most, u32::MAX).await? {
-                self.tally(&mut counts, &glimpse.message, before);
-            }
+    /// Takes no message, and so costs nothing. `None` unless the built-in broker can show the whole queue at once.
+    async fn prune_in_place(&self, before: Timestamp, dry_run: bool) -> Result<Option<PruneCounts>, Error> {
+        let (ready, most) = (self.counts.messages, PeekRequest::MOST_MESSAGES);
+        if !self.connection().is_built_in() || ready > most.into() {
+            return Ok(None);
         }
-        Ok((counts.examined() >= ready.into()).then_some(counts))
+        let mut queued: Vec<Queued> = self.read_in_place(most, u32::MAX).await?;
+        // A consumer or a TTL may have shortened the queue since it was opened.
+        if queued.len() < ready.min(self.channel.inspect_queue(&self.name).await?.messages) as usize {
+            return Ok(None);
+        }
+        let mut counts = PruneCounts::default();
+        queued.retain(|queued| self.tally(&mut counts, &queued.message, before));
+        if counts.old > 0 && !dry_run {
+            let ids: Vec<_> = queued.into_iter().map(|queued| queued.id).collect();
+            let path = ["queues", &self.vhost, &self.name, "remove"];
+            // This needs read permission, which the caller has, and a management tag, which they may lack.
+            counts.old = self.desk.broker().api().post::<Removed>(&path, &json!({ "ids": ids })).await?.removed;
+        }
+        Ok(Some(counts))
     }
 
-    async fn sift(&self, before: Timestamp, dry_run: bool) -> Result<PruneCounts, Error> {
+    async fn prune_by_scan(
+        &self,
+        before: Timestamp,
+        dry_run: bool,
+        is_forced: bool,
+    ) -> Result<(PruneCounts, Vec<String>), Error> {
         let mut counts = PruneCounts::default();
-        let scanned = self.scan(None, |delivery| {
+        let scanned = self.scan(None, is_forced, |delivery| {
             if self.tally(&mut counts, &delivery.message, before) && !dry_run { Verdict::Remove } else { Verdict::Keep }
         });
-        let scanned = scanned.await?;
+        let Scanned { copied, kept_in_ledger, is_complete, warnings } = scanned.await?;
         let left = u64::from(self.counts.messages).saturating_sub(counts.examined());
-        Ok(PruneCounts { copied: scanned.copied, unexamined: if scanned.is_complete { 0 } else { left }, ..counts })
+        Ok((PruneCounts { copied, kept_in_ledger, unexamined: if is_complete { 0 } else { left }, ..counts }, warnings))
     }
 
     /// Returns whether the message is old.

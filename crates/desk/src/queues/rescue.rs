@@ -1,30 +1,52 @@
-//! Saving a message that has been taken, and that one more requeue would take past its queue's delivery limit.
+//! Saving the messages of a scan that are at their queue's delivery limit.
 //!
-//! Its count shows only on delivery, when it is too late to leave it alone. So a copy is published and confirmed, and
-//! only then is the original acknowledged.
+//! A message's count shows only on delivery, when it is too late to leave it alone. One that a requeue would destroy
+//! is stored as a letter at once. At the end it is published again as a copy, which starts a new count, and if the
+//! broker confirms that, the letter is deleted. The original is acknowledged only once it has a copy or a letter.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use restante_amqp::client::{self, Delivery, Outcome};
 use restante_amqp::{Message, Value};
-use restante_ledger::DELIVERY_COUNTERS;
+use restante_ledger::{
+    Arrival, Arrivals, CauseKey, DELIVERY_COUNTERS, Fate, LetterId, Origin, Reason, Removal, Selection, State,
+};
 use tokio::time::timeout;
 
 use super::Opened;
-use crate::{Error, republish};
+use crate::republish;
 
-/// Past this, a scan ends early, and only what must be copied is.
-const HELD_BYTES: usize = 128 << 20;
+/// The most that waits in memory to be copied.
+const COPY_BYTES: usize = 128 << 20;
 const CONFIRM_TIME: Duration = Duration::from_secs(60);
 const COUNT_HEADER: &str = "x-delivery-count";
+const CAUSE: &str = "taken by a forced look";
+const PROBLEM: &str = "a forced look took it from its queue with no delivery left, and could not put it back";
 
 pub struct Rescue<'a> {
     queue: &'a Opened,
     /// Whether all that follow a copy are copied too, so that they still follow it.
     keeps_order: bool,
-    held: Vec<Delivery>,
+    held: Vec<Held>,
     bytes: usize,
+}
+
+struct Held {
+    tag: u64,
+    /// Unless there was no room to hold it for a copy.
+    message: Option<Message>,
+    /// If it has no delivery left.
+    letter: Option<LetterId>,
+    is_copied: bool,
+}
+
+struct Stored(Arrival);
+
+impl AsRef<Arrival> for Stored {
+    fn as_ref(&self) -> &Arrival {
+        &self.0
+    }
 }
 
 impl<'a> Rescue<'a> {
@@ -32,53 +54,105 @@ impl<'a> Rescue<'a> {
         Self { queue, keeps_order, held: Vec::new(), bytes: 0 }
     }
 
-    /// For each message that is to stay in the queue, in order.
-    pub fn consider(&mut self, delivery: Delivery) {
-        // On a first delivery, the header is left over from another queue.
-        let count = delivery.message.header(COUNT_HEADER).and_then(Value::as_integer).filter(|_| delivery.redelivered);
-        let is_spent = self.queue.delivery_limit.is_some_and(|limit| count.unwrap_or(0).unsigned_abs() >= limit);
-        if is_spent || (self.keeps_order && !self.held.is_empty() && !self.is_full()) {
-            self.bytes += delivery.message.properties.len() + delivery.message.body.len();
-            self.held.push(delivery);
-        }
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.bytes > HELD_BYTES
-    }
-
-    /// Returns how many were copied.
-    pub async fn finish(self) -> Result<u64, Error> {
-        if self.held.is_empty() {
-            return Ok(0);
-        }
-        let why = match timeout(CONFIRM_TIME, self.copy()).await {
-            Ok(Ok(())) => return Ok(self.held.len() as u64),
-            Ok(Err(why)) => why.to_string(),
-            Err(_) => "the broker confirms nothing".into(),
+    /// For the messages that are to stay in the queue, in order.
+    pub async fn consider(&mut self, deliveries: Vec<Delivery>) {
+        let Some(limit) = self.queue.delivery_limit else { return };
+        let requeues_left = |delivery: &Delivery| {
+            // On a first delivery, the header is left over from another queue.
+            let count = delivery.message.header(COUNT_HEADER).filter(|_| delivery.redelivered);
+            limit.saturating_sub(count.and_then(Value::as_integer).unwrap_or(0).unsigned_abs())
         };
-        Err(Error::Unavailable(format!(
-            "messages in '{}' had no delivery left, and not all could be put back as copies, so the queue has \
-             dead-lettered or dropped the rest: {why}",
-            self.queue.name
-        )))
+        let spent = deliveries.iter().filter(|delivery| requeues_left(delivery) == 0);
+        let mut letters = self.store(spent.map(|delivery| self.arrival(&delivery.message)).collect()).await.into_iter();
+        for delivery in deliveries {
+            let left = requeues_left(&delivery);
+            let letter = if left == 0 { letters.next() } else { None };
+            // The last requeue is left for the queue's own consumer.
+            let wants_copy = left <= 1 || (self.keeps_order && !self.held.is_empty());
+            let has_copy = wants_copy && self.bytes < COPY_BYTES;
+            if has_copy || letter.is_some() {
+                self.bytes += delivery.bytes();
+                let message = has_copy.then_some(delivery.message);
+                self.held.push(Held { tag: delivery.tag, message, letter, is_copied: false });
+            }
+        }
     }
 
-    async fn copy(&self) -> Result<(), client::Error> {
+    /// Returns how many were copied, and how many stay in the ledger. The others are requeued when the channel closes.
+    pub async fn finish(mut self) -> (u64, u64) {
+        if self.held.is_empty() {
+            return (0, 0);
+        }
         let Opened { desk, caller, vhost, name, channel, .. } = self.queue;
-        // A reader must do no harm by looking. Putting back what was there gives them no new power.
+        let failure = match timeout(CONFIRM_TIME, self.copy()).await {
+            Ok(outcome) => outcome.err().map(|error| error.to_string()),
+            Err(_) => Some("the broker confirms nothing".into()),
+        };
+        if let Some(why) = failure {
+            tracing::warn!(vhost, queue = name, why, "cannot put back copies after a forced look");
+        }
+        let (copied, uncopied): (Vec<_>, Vec<_>) = self.held.iter().partition(|held| held.is_copied);
+        let kept: Vec<_> = uncopied.into_iter().filter(|held| held.letter.is_some()).collect();
+        copied.iter().chain(&kept).for_each(|held| channel.ack(held.tag, false));
+
+        let ids: Vec<_> = copied.iter().filter_map(|held| held.letter).collect();
+        if !ids.is_empty() {
+            let letters = Selection { ids: Some(ids), states: vec![State::Review], ..Selection::default() };
+            let act = caller.act("put back", format!("messages of {}", self.queue.subject()));
+            desk.insist(|| desk.ledger().remove(Removal::Delete, letters.clone(), u64::MAX, act.clone())).await;
+        }
+        (copied.len() as u64, kept.len() as u64)
+    }
+
+    /// Waits for a ledger that is away, since to give the messages back would destroy them.
+    async fn store(&self, arrivals: Vec<Stored>) -> Vec<LetterId> {
+        if arrivals.is_empty() {
+            return Vec::new();
+        }
+        let (desk, arrivals) = (&self.queue.desk, Arrivals::new(arrivals));
+        let taken = desk.insist(|| desk.ledger().take(arrivals.clone(), |_, _| Fate::Review(Some(PROBLEM.into()))));
+        taken.await.into_iter().map(|taken| taken.id).collect()
+    }
+
+    /// As a death in the scanned queue, so that a replay sends it there.
+    fn arrival(&self, message: &Message) -> Stored {
+        let Opened { vhost, name, .. } = self.queue;
+        Stored(Arrival {
+            message: message.clone(),
+            cause: CauseKey {
+                vhost: vhost.clone(),
+                queue: Some(name.clone()),
+                reason: Reason::DeliveryLimit,
+                text: CAUSE.into(),
+                taken_from: name.clone(),
+                unrouted: None,
+            },
+            origin: Origin { exchange: Some(message.exchange.clone()), routing_key: message.routing_key.clone() },
+            died_at: None,
+            error: Some(CAUSE.into()),
+            framework: None,
+            is_source_verified: true,
+            is_redelivered: false,
+            echo: None,
+        })
+    }
+
+    async fn copy(&mut self) -> Result<(), client::Error> {
+        let Opened { desk, caller, vhost, name, .. } = self.queue;
+        // The caller may write to the queue, but perhaps not by the default exchange.
         let account = caller.credentials().filter(|_| caller.may_write(vhost, ""));
         let connection = match account {
             Some(account) => desk.broker().connect_as(account, vhost, "restante queue").await?,
             None => desk.broker().connect(vhost, "restante queue").await?,
         };
         let (publisher, user) = (connection.channel().await?, account.map_or(desk.broker().user(), |_| caller.name()));
-        let copies = self.held.iter().map(|delivery| publisher.publish(&copy_of(&delivery.message, name, user)));
+        let copies = self.held.iter_mut().filter_map(|held| {
+            Some((publisher.publish(&copy_of(&held.message.take()?, name, user)), &mut held.is_copied))
+        });
         let mut outcome = Ok(());
-        for (confirmation, original) in copies.collect::<Vec<_>>().into_iter().zip(&self.held) {
+        for (confirmation, is_copied) in copies.collect::<Vec<_>>() {
             match confirmation.await {
-                Ok(Outcome::Confirmed) => channel.ack(original.tag, false),
-                Ok(_) => outcome = Err(client::Error::Lost("the queue is full, or gone".into())),
+                Ok(answer) => *is_copied = answer == Outcome::Confirmed,
                 Err(error) => outcome = Err(error),
             }
         }

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use restante_amqp::client::{Consumer, Delivery};
+use restante_amqp::client::Delivery;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Opened;
@@ -14,8 +14,7 @@ use crate::Error;
 
 const BATCH: usize = 500;
 /// The most messages that stay unacknowledged. A quorum queue on RabbitMQ needs a prefetch, which has 16 bits.
-const HELD: usize = 500_000;
-const HELD_BY_PREFETCH: u16 = u16::MAX;
+const HELD: u32 = 500_000;
 /// After this long without a delivery, the queue is asked whether any are left.
 const LULL: Duration = Duration::from_millis(500);
 /// With messages left and none delivered for this long, they are another consumer's.
@@ -37,17 +36,27 @@ pub enum Verdict {
 pub struct Scanned {
     /// Those that went to the back of the queue as copies.
     pub copied: u64,
+    /// Those that could not be put back.
+    pub kept_in_ledger: u64,
     /// Nothing was left to look at, of what the queue held when it was opened.
     pub is_complete: bool,
+    /// What it has cost, if it was forced.
+    pub warnings: Vec<String>,
 }
 
-struct Scan<'a> {
+struct Scan<'a, J> {
     queue: &'a Opened,
+    judge: J,
     rescue: Rescue<'a>,
+    /// How many messages to take.
+    wanted: u32,
+    /// The most that may stay unacknowledged.
+    most_held: u32,
     seen: u32,
     removed: u32,
-    /// Taken and not removed.
-    held: usize,
+    /// The tags of removed messages whose acknowledgement waits for the end, since it would bring one too many.
+    to_acknowledge: Vec<u64>,
+    is_stopped: bool,
 }
 
 impl Opened {
@@ -55,34 +64,45 @@ impl Opened {
     pub(super) async fn scan(
         &self,
         most: Option<u16>,
+        is_forced: bool,
         judge: impl FnMut(&Delivery) -> Verdict,
     ) -> Result<Scanned, Error> {
-        if self.counts.messages == 0 {
-            return Ok(Scanned { copied: 0, is_complete: true });
+        let wanted = self.counts.messages.min(most.map_or(u32::MAX, u32::from));
+        if wanted == 0 {
+            return Ok(Scanned { is_complete: true, ..Scanned::default() });
         }
-        if self.is_auto_delete {
-            let why = "it is an auto-delete queue, which the broker would delete, with its messages, after the look";
-            return Err(Error::Conflict(format!("queue '{}' was left alone: {why}", self.name)));
-        }
-        let prefetch = most.or((self.is_quorum && !self.connection().is_built_in()).then_some(HELD_BY_PREFETCH));
-        self.channel.prefetch(prefetch.unwrap_or(0)).await?;
-        let mut consumer = self.channel.consume(&self.name).await?;
-        let mut scan = Scan { queue: self, rescue: Rescue::new(self, most.is_none()), seen: 0, removed: 0, held: 0 };
-        let is_complete = scan.run(&mut consumer, prefetch.map_or(HELD, usize::from), judge).await?;
-        let late = consumer.cancel().await?;
-        let is_complete = is_complete && (late.is_empty() || scan.seen == self.counts.messages);
-        late.into_iter().for_each(|late| scan.keep(late));
-
-        let copied = scan.rescue.finish().await;
+        self.permit_scan(wanted, is_forced).await?;
+        let prefetch = u16::try_from(wanted).ok().or(self.needs_prefetch().then_some(u16::MAX));
+        let mut scan = Scan {
+            queue: self,
+            judge,
+            rescue: Rescue::new(self, most.is_none()),
+            wanted,
+            most_held: prefetch.map_or(HELD, u32::from),
+            seen: 0,
+            removed: 0,
+            to_acknowledge: Vec::new(),
+            is_stopped: false,
+        };
+        // The broker deletes an auto-delete queue when its last consumer leaves.
+        let is_complete = if self.is_auto_delete { scan.get().await? } else { scan.consume(prefetch).await? };
+        scan.to_acknowledge.iter().for_each(|&tag| self.channel.ack(tag, false));
+        let (copied, kept_in_ledger) = scan.rescue.finish().await;
         self.channel.close().await?;
-        self.wait_for_return(self.counts.messages.saturating_sub(scan.removed)).await;
-        Ok(Scanned { copied: copied?, is_complete })
+        self.wait_for_return(self.counts.messages.saturating_sub(scan.removed + kept_in_ledger as u32)).await;
+        Ok(Scanned { copied, kept_in_ledger, is_complete, warnings: self.costs() })
+    }
+
+    /// RabbitMQ requeues a quorum queue's deliveries that are on their way to a cancelled consumer, unseen, and that
+    /// counts toward the delivery limit. So it must be allowed to send only as many as the scan will receive.
+    fn needs_prefetch(&self) -> bool {
+        self.is_quorum && !self.connection().is_built_in()
     }
 
     /// So that whoever looks next finds the queue whole. With a consumer or a TTL it may never be.
     async fn wait_for_return(&self, expected: u32) {
         let Ok(channel) = self.connection().channel().await else { return };
-        let deadline = Instant::now() + RETURN_TIME + RETURN_TIME_EACH * expected.min(HELD as u32);
+        let deadline = Instant::now() + RETURN_TIME + RETURN_TIME_EACH * expected.min(HELD);
         while Instant::now() < deadline
             && self.counts.consumers == 0
             && channel.inspect_queue(&self.name).await.is_ok_and(|counts| counts.messages < expected)
@@ -92,51 +112,64 @@ impl Opened {
     }
 }
 
-impl Scan<'_> {
+impl<J: FnMut(&Delivery) -> Verdict> Scan<'_, J> {
     /// Returns whether it came to the end.
-    async fn run(
-        &mut self,
-        consumer: &mut Consumer,
-        most_held: usize,
-        mut judge: impl FnMut(&Delivery) -> Verdict,
-    ) -> Result<bool, Error> {
-        let (Opened { channel, name, counts, .. }, mut last_heard) = (self.queue, Instant::now());
-        let mut is_stopped = false;
-        while self.seen < counts.messages {
-            if is_stopped || self.held >= most_held || self.rescue.is_full() || last_heard.elapsed() > STALL {
-                return Ok(false);
-            }
-            let Ok(batch) = timeout(LULL, consumer.next_batch(BATCH)).await else {
-                // A queue counts a message as gone before it has arrived here.
-                let is_empty = channel.inspect_queue(name).await?.messages == 0;
-                if is_empty && (counts.consumers > 0 || last_heard.elapsed() > STALL) {
-                    break;
-                }
+    async fn consume(&mut self, prefetch: Option<u16>) -> Result<bool, Error> {
+        let Opened { channel, name, counts, .. } = self.queue;
+        channel.prefetch(prefetch.unwrap_or(0)).await?;
+        let (mut consumer, mut last_heard) = (channel.consume(name).await?, Instant::now());
+        let mut is_empty = false;
+        while self.wants_more() && last_heard.elapsed() < STALL {
+            if let Ok(batch) = timeout(LULL, consumer.next_batch(BATCH)).await {
+                self.receive(batch?).await;
+                (is_empty, last_heard) = (false, Instant::now());
+                tokio::task::yield_now().await;
                 continue;
-            };
-            for delivery in batch? {
-                let verdict = if is_stopped || self.seen == counts.messages {
-                    Verdict::Stop
-                } else {
-                    self.seen += 1;
-                    judge(&delivery)
-                };
-                is_stopped = verdict == Verdict::Stop;
-                if verdict == Verdict::Remove {
-                    channel.ack(delivery.tag, false);
-                    self.removed += 1;
-                } else {
-                    self.keep(delivery);
-                }
             }
-            last_heard = Instant::now();
-            tokio::task::yield_now().await;
+            // A queue counts a message as gone before it has arrived here, so only a consumer explains an empty one.
+            is_empty = channel.inspect_queue(name).await?.messages == 0;
+            if is_empty && counts.consumers > 0 {
+                break;
+            }
         }
-        Ok(true)
+        let late = consumer.cancel().await?;
+        let is_complete = self.seen == self.wanted || (is_empty && late.is_empty());
+        self.rescue.consider(late).await;
+        Ok(is_complete)
     }
 
-    fn keep(&mut self, delivery: Delivery) {
-        self.held += 1;
-        self.rescue.consider(delivery);
+    /// Like [`Self::consume`], at a round trip for each message.
+    async fn get(&mut self) -> Result<bool, Error> {
+        while self.wants_more() {
+            let Some(delivery) = self.queue.channel.get(&self.queue.name).await? else { return Ok(true) };
+            self.receive(vec![delivery]).await;
+        }
+        Ok(self.seen == self.wanted)
+    }
+
+    fn wants_more(&self) -> bool {
+        let may_stop = self.is_stopped && !self.queue.needs_prefetch();
+        self.seen < self.wanted && self.seen - self.removed < self.most_held && !may_stop
+    }
+
+    async fn receive(&mut self, batch: Vec<Delivery>) {
+        let mut staying = Vec::new();
+        for delivery in batch {
+            let is_wanted = self.seen < self.wanted;
+            self.seen += u32::from(is_wanted);
+            let verdict = if is_wanted && !self.is_stopped { (self.judge)(&delivery) } else { Verdict::Stop };
+            self.is_stopped = verdict == Verdict::Stop;
+            if verdict != Verdict::Remove {
+                staying.push(delivery);
+                continue;
+            }
+            if !self.queue.needs_prefetch() || self.most_held + self.removed < self.wanted {
+                self.queue.channel.ack(delivery.tag, false);
+            } else {
+                self.to_acknowledge.push(delivery.tag);
+            }
+            self.removed += 1;
+        }
+        self.rescue.consider(staying).await;
     }
 }

@@ -38,6 +38,9 @@ pub enum Command {
         /// How many [default: 10; with --json all, up to 10,000]
         #[arg(long, value_name = "N", value_parser = values::number_within(1..=PeekRequest::MOST_MESSAGES))]
         limit: Option<u16>,
+        /// Look even if that can cost a delivery or the order, as in a quorum queue on RabbitMQ
+        #[arg(long)]
+        force: bool,
     },
     /// Remove a queue's old messages, and leave the others in their order
     #[command(after_help = "Example:\n  restante queue prune dead_letter_queue --older-than 24h\n\n\
@@ -50,6 +53,9 @@ pub enum Command {
         older_than: Bound,
         #[command(flatten)]
         consent: Consent,
+        /// Go on even if that can cost the other messages a delivery or their order, and do not count first
+        #[arg(long)]
+        force: bool,
     },
 }
 
@@ -67,8 +73,8 @@ impl Command {
             Self::List { vhost: VhostFlag { vhost }, search } => {
                 list(global, QueueQuery { vhost, search, ..QueueQuery::default() }).await
             }
-            Self::Peek { place, limit } => peek(global, place, limit).await,
-            Self::Prune { place, older_than, consent } => prune(global, place, older_than, consent).await,
+            Self::Peek { place, limit, force } => peek(global, place, limit, force).await,
+            Self::Prune { place, older_than, consent, force } => prune(global, place, older_than, consent, force).await,
         }
     }
 }
@@ -113,13 +119,14 @@ async fn list(global: &Global, query: QueueQuery) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn peek(global: &Global, place: Place, limit: Option<u16>) -> anyhow::Result<()> {
-    let (queue, vhost) = (place.queue, place.vhost.vhost);
-    let request = match global.json {
-        true => PeekRequest { vhost, queue, limit: limit.or(Some(PeekRequest::MOST_MESSAGES)), max_body_bytes: None },
-        false => PeekRequest { vhost, queue, limit, max_body_bytes: Some(SHOWN_BODY_BYTES) },
+async fn peek(global: &Global, place: Place, limit: Option<u16>, force: bool) -> anyhow::Result<()> {
+    let (limit, max_body_bytes) = match global.json {
+        true => (limit.or(Some(PeekRequest::MOST_MESSAGES)), None),
+        false => (limit, Some(SHOWN_BODY_BYTES)),
     };
-    let Peek { queue, ready, messages, copied, warnings, .. } = global.client()?.post("queues/peek", &request).await?;
+    let request = PeekRequest { vhost: place.vhost.vhost, queue: place.queue, limit, max_body_bytes, force };
+    let Peek { queue, ready, messages, copied, kept_in_ledger, warnings, .. } =
+        global.client()?.post("queues/peek", &request).await?;
     warn(&warnings);
     let shown = messages.len() as u64;
     if global.json {
@@ -132,7 +139,7 @@ async fn peek(global: &Global, place: Place, limit: Option<u16>) -> anyhow::Resu
     } else if shown < ready {
         note!("Shown: {} of {}.", text::number(shown), text::count(ready, "message"));
     }
-    note_copies(copied);
+    note_rescued(copied, kept_in_ledger);
     Ok(())
 }
 
@@ -159,43 +166,40 @@ fn show(peeked: PeekedMessage) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn prune(global: &Global, place: Place, bound: Bound, consent: Consent) -> anyhow::Result<()> {
+async fn prune(global: &Global, place: Place, bound: Bound, consent: Consent, force: bool) -> anyhow::Result<()> {
     let (queue, vhost) = (place.queue, place.vhost.vhost);
-    let (client, name) = (global.client()?, text::line(&queue).into_owned());
+    let (client, name, age) = (global.client()?, text::line(&queue).into_owned(), bound.describe());
+    // To count first would cost each message a second delivery.
+    let dry_run = consent.dry_run || !force;
+    if !dry_run {
+        consent.ask(&format!("remove the messages in '{name}' that are older than {age}"))?;
+    }
     let older_than = Some(bound.spell("--older-than"));
-    let request = PruneRequest { vhost, queue, older_than, before: None, dry_run: true };
-    let progress = Progress::spinner("Counting");
+    let request = PruneRequest { vhost, queue, older_than, before: None, dry_run, force };
+    let progress = Progress::spinner(if dry_run { "Counting" } else { "Pruning" });
     let mut report: PruneReport = client.post("queues/prune", &request).await?;
     drop(progress);
-    warn(&report.warnings);
 
-    let (total, age) = (text::count(report.ready, "message"), bound.describe());
-    let action = match report.counts {
-        Some(counts) => format!("remove {} of the {total} in '{name}', as older than {age}", text::number(counts.old)),
-        None => format!("remove those of the {total} in '{name}' that are older than {age}"),
-    };
-    if !consent.dry_run && report.counts.is_none_or(|counts| counts.old > 0) {
-        consent.ask(&action)?;
+    if dry_run && !consent.dry_run && report.counts.old > 0 {
+        let (old, total) = (text::number(report.counts.old), text::count(report.ready, "message"));
+        consent.ask(&format!("remove {old} of the {total} in '{name}', as older than {age}"))?;
         let _progress = Progress::spinner("Pruning");
         let request = PruneRequest { older_than: None, before: Some(report.before), dry_run: false, ..request };
         report = client.post("queues/prune", &request).await?;
     }
     report.dry_run = consent.dry_run;
+    warn(&report.warnings);
 
-    match report.counts {
-        _ if global.json => json_lines([&report])?,
-        None => say!("Would {action}. They were not counted, for that would use up a delivery of each."),
-        Some(counts) => {
-            let verb = if consent.dry_run { "Would remove" } else { "Removed" };
-            let (old, younger) = (text::count(counts.old, "message"), text::number(counts.younger));
-            let unknown = text::number(counts.unknown_age);
-            say!(
-                "{verb} {old} older than {age} from '{name}', leaving {younger} younger and {unknown} of unknown age."
-            );
-        }
+    let counts = report.counts;
+    if global.json {
+        json_lines([&report])?;
+    } else {
+        let verb = if consent.dry_run { "Would remove" } else { "Removed" };
+        let (old, younger) = (text::count(counts.old, "message"), text::number(counts.younger));
+        let unknown = text::number(counts.unknown_age);
+        say!("{verb} {old} older than {age} from '{name}', leaving {younger} younger and {unknown} of unknown age.");
     }
-    let counts = report.counts.unwrap_or_default();
-    note_copies(counts.copied);
+    note_rescued(counts.copied, counts.kept_in_ledger);
     if counts.unexamined > 0 {
         bail!(
             "{} could not be reached: too many that must stay lie before them, or another consumer has the queue",
@@ -209,11 +213,14 @@ fn warn(warnings: &[String]) {
     warnings.iter().for_each(|warning| note!("warning: {}", text::line(warning)));
 }
 
-fn note_copies(copied: u64) {
+fn note_rescued(copied: u64, kept_in_ledger: u64) {
     if copied > 0 {
+        note!("Put back as copies, because of the delivery limit: {}.", text::count(copied, "message"));
+    }
+    if kept_in_ledger > 0 {
         note!(
-            "Put back as copies, since a requeue would have passed the delivery limit: {}.",
-            text::count(copied, "message")
+            "The queue did not take back {}, now in review. See `restante letters list --reason delivery_limit`.",
+            text::count(kept_in_ledger, "message")
         );
     }
 }

@@ -24,13 +24,14 @@ async fn list_queues(SignedIn { desk, caller }: SignedIn, Query(query): Query<Qu
     Ok(Json(desk.queues(&caller, query).await?))
 }
 
-/// The first messages of a queue. On RabbitMQ they are taken and given back, which is why this is no GET.
+/// The first messages of a queue. On RabbitMQ they are taken and given back, which is why this is no GET. If that can cost
+/// a delivery or the order, the answer is 409 unless `force` is set.
 #[utoipa::path(post, path = "/queues/peek", tag = "queues", request_body = PeekRequest, responses((status = OK, description = "The messages", body = Peek)))]
 async fn peek_queue(SignedIn { desk, caller }: SignedIn, Body(request): Body<PeekRequest>) -> Reply<Peek> {
     Ok(Json(desk.peek_queue(&caller, request).await?))
 }
 
-/// Removes a queue's old messages, or with `dry_run` counts them.
+/// Removes a queue's old messages, or with `dry_run` counts them. Either may need `force`, as a peek does.
 #[utoipa::path(post, path = "/queues/prune", tag = "queues", request_body = PruneRequest, responses((status = OK, description = "It is done", body = PruneReport)))]
 async fn prune_queue(SignedIn { desk, caller }: SignedIn, Body(request): Body<PruneRequest>) -> Reply<PruneReport> {
     Ok(Json(desk.prune_queue(&caller, request).await?))

@@ -37,6 +37,8 @@ struct QueuePage<'a> {
     /// Whether a look leaves the queue as it is.
     is_harmless: bool,
     count: u16,
+    /// Why the look that was asked for must be forced.
+    costs: Vec<String>,
     peek: Option<&'a Peek>,
     messages: Vec<Shown<'a>>,
 }
@@ -89,14 +91,20 @@ pub async fn show(Extension(visit): Extension<Visit>, method: Method) -> Outcome
         return Err(Error::Invalid(format!("a page shows 1 to {MOST_PEEKED_MESSAGES} messages; {advice}")).into());
     }
     let is_harmless = visit.desk.peeks_without_trace().await?;
-    let mut peek = None;
+    let (mut peek, mut costs) = (None, Vec::new());
     if queue.may_peek && (is_harmless || method == Method::POST) {
         let (vhost, queue) = (Some(queue.vhost.clone()), queue.name.clone());
-        let request = PeekRequest { vhost, queue, limit: Some(count), max_body_bytes: Some(PEEKED_BYTES) };
-        peek = Some(visit.desk.peek_queue(&visit.caller, request).await?);
+        let force = visit.fields.get("force").is_some();
+        let request = PeekRequest { vhost, queue, limit: Some(count), max_body_bytes: Some(PEEKED_BYTES), force };
+        if !is_harmless && !force {
+            costs = visit.desk.peek_costs(&visit.caller, &request).await?;
+        }
+        if costs.is_empty() {
+            peek = Some(visit.desk.peek_queue(&visit.caller, request).await?);
+        }
     }
     let messages = peek.iter().flat_map(|peek| &peek.messages).map(Shown::of).collect::<Result<_>>()?;
-    let page = QueuePage { visit: &visit, queue, is_harmless, count, peek: peek.as_ref(), messages };
+    let page = QueuePage { visit: &visit, queue, is_harmless, count, costs, peek: peek.as_ref(), messages };
     Ok(Screen::new(Section::Queues, &page.queue.name, &page))
 }
 
