@@ -73,13 +73,11 @@ def test_a_reader_needs_no_flag_for_a_classic_queue(desk, arguments):
 def test_a_look_at_a_quorum_queue_is_refused_and_takes_nothing(desk, limit):
     fill(desk, QUORUM | limit)
     desk.start()
-    reader = desk.add_user(configure="", write="")
 
     for look in LOOKS:
         refusal = desk.run(*look, status=1).stderr
         assert "'jobs' is a quorum queue" in refusal
         assert "--force" in refusal
-        assert "lacks write permission" in desk.run(*look, "--force", account=reader, status=1).stderr
     assert desk.api.post("/queues/peek", json={"queue": "jobs"}).status_code == 409
 
     assert [(it.body, it.method.redelivered) for it in desk.drain("jobs")] == [(body, False) for body in TEN]
@@ -111,15 +109,15 @@ def test_forced_looks_leave_a_consumer_its_last_requeue(desk):
     fill(desk, QUORUM | {"x-delivery-limit": 3}, [b"only"], headers={"CC": ["bystander"]}, user_id=desk.account[0])
     desk.declare_queue("bystander")
     desk.start()
-    writer = desk.add_user(configure="", write="^jobs$")
+    reader = desk.add_user(configure="", write="")
 
     for _ in range(3):
-        assert len(desk.rows(*PEEK, "--force", account=writer)) == 1
+        assert len(desk.rows(*PEEK, "--force", account=reader)) == 1
     requeue_all(desk, 1, times=1)
 
     assert kit.bodies(desk.drain("jobs")) == [b"only"]
     assert (desk.depth("bystander"), desk.letters()) == (0, [])
-    assert forced_looks(desk) == [(writer[0], 1)] * 3
+    assert forced_looks(desk) == [(reader[0], 1)] * 3
 
 
 @rabbitmq
@@ -127,14 +125,16 @@ def test_a_forced_prune_copies_what_has_no_delivery_left_and_keeps_the_order(des
     fill(desk, QUORUM | {"x-delivery-limit": 2}, TEN[:4])
     requeue_all(desk, 4, times=2)
     desk.publish("jobs", b"old", timestamp=int(time.time()) - 200_000)
-    for body in TEN[4:]:
+    # More acknowledgements than RabbitMQ passes on to a quorum queue at once.
+    later = [b"later %d" % number for number in range(200)]
+    for body in later:
         desk.publish("jobs", body)
     desk.start()
 
     (report,) = desk.rows(*PRUNE, "--yes", "--force")
 
-    assert report["counts"].items() >= {"old": 1, "copied": 10, "kept_in_ledger": 0}.items()
-    assert kit.bodies(desk.drain("jobs")) == TEN
+    assert report["counts"].items() >= {"old": 1, "copied": 204, "kept_in_ledger": 0}.items()
+    assert kit.bodies(desk.drain("jobs")) == TEN[:4] + later
     assert desk.letters() == []
 
 

@@ -99,13 +99,7 @@ def test_a_look_at_a_queue_disturbs_it_only_on_rabbitmq_and_only_when_asked(shop
 def test_the_page_asks_before_a_look_that_costs_a_delivery(shop, visit):
     shop.declare_queue("parcels", arguments={"x-queue-type": "quorum"})
     shop.publish("parcels", "the first parcel")
-    path = f"/queue?vhost={shop.quoted_vhost}&name=parcels"
-    page = visit(shop, path, account=shop.add_user(configure="", write=""))
-    press(page, "Look")
-    shows(page, "takes write permission")
-    expect(page.get_by_role("button", name="Look anyway")).to_have_count(0)
-
-    page = visit(shop, path)
+    page = visit(shop, f"/queue?vhost={shop.quoted_vhost}&name=parcels")
     press(page, "Look")
     shows(page, "is a quorum queue")
     expect(page.get_by_text("the first parcel")).to_have_count(0)

@@ -104,6 +104,14 @@ impl Channel {
         self.send(Method::BasicAck { tag, multiple });
     }
 
+    /// In one transaction, after which the channel is good only for closing. A quorum queue on RabbitMQ takes these as
+    /// one command. Of separate acknowledgements it takes 32 at once, and forgets the rest if the channel closes.
+    pub async fn ack_together(&self, tags: &[u64]) -> Result<(), Error> {
+        self.call(Method::TxSelect).await?;
+        tags.iter().for_each(|&tag| self.ack(tag, false));
+        self.call(Method::TxCommit).await.map(drop)
+    }
+
     pub fn nack(&self, tag: u64, multiple: bool, requeue: bool) {
         self.send(Method::BasicNack { tag, multiple, requeue });
     }

@@ -1,4 +1,4 @@
-//! What it can cost a queue when its messages are taken and requeued, and who may accept that.
+//! What it can cost a queue when its messages are taken and requeued.
 //!
 //! A classic queue puts each message back in its place, so its length limits, TTLs and priorities drop and order
 //! messages as they would have without the look.
@@ -6,7 +6,6 @@
 use restante_amqp::client::Connection;
 
 use super::Opened;
-use crate::access::Right;
 use crate::link::Product;
 use crate::topology::{Queue, QueueKind, Topology};
 use crate::{Error, Result, wording};
@@ -75,7 +74,6 @@ impl Opened {
         if !is_forced {
             return Err(left_alone(&format!("{costs}. To accept that, add --force, or `\"force\": true` in the API")));
         }
-        caller.require(Right::Write, vhost, "queue", name)?;
         if self.delivery_limit.is_some() {
             // A message that cannot be put back becomes a letter, which needs room and a desk that can replay it.
             desk.require_served(vhost)?;

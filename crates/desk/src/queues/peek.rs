@@ -28,7 +28,7 @@ pub struct PeekRequest {
     pub limit: Option<u16>,
     /// Each body is cut to this many bytes.
     pub max_body_bytes: Option<u32>,
-    /// Look even if that can cost a delivery or the order. Such a look needs write permission on the queue.
+    /// Look even if that can cost a delivery or the order.
     #[serde(default)]
     pub force: bool,
 }

@@ -29,8 +29,7 @@ pub struct PruneRequest {
     pub before: Option<Timestamp>,
     #[serde(default)]
     pub dry_run: bool,
-    /// Go through the queue even if that can cost the messages that stay a delivery or their order. That needs write
-    /// permission on the queue.
+    /// Go through the queue even if that can cost the messages that stay a delivery or their order.
     #[serde(default)]
     pub force: bool,
 }
@@ -85,7 +84,7 @@ impl PruneCounts {
 }
 
 impl Desk {
-    /// Like a purge, it needs only read permission, unless it must be forced.
+    /// Like a purge, it needs only read permission.
     pub async fn prune_queue(&self, caller: &Caller, request: PruneRequest) -> Result<PruneReport, Error> {
         let before = match (&request.older_than, request.before) {
             (Some(text), None) => spelling::since(text).map_err(|why| Error::invalid("older_than", why))?.at,

@@ -78,12 +78,12 @@ impl<'a> Rescue<'a> {
         }
     }
 
-    /// Returns how many were copied, and how many stay in the ledger. The others are requeued when the channel closes.
-    pub async fn finish(mut self) -> (u64, u64) {
+    /// Returns how many were copied and how many stay in the ledger, and adds the tags of both to `to_acknowledge`.
+    pub async fn finish(mut self, to_acknowledge: &mut Vec<u64>) -> (u64, u64) {
         if self.held.is_empty() {
             return (0, 0);
         }
-        let Opened { desk, caller, vhost, name, channel, .. } = self.queue;
+        let Opened { desk, caller, vhost, name, .. } = self.queue;
         let failure = match timeout(CONFIRM_TIME, self.copy()).await {
             Ok(outcome) => outcome.err().map(|error| error.to_string()),
             Err(_) => Some("the broker confirms nothing".into()),
@@ -93,7 +93,7 @@ impl<'a> Rescue<'a> {
         }
         let (copied, uncopied): (Vec<_>, Vec<_>) = self.held.iter().partition(|held| held.is_copied);
         let kept: Vec<_> = uncopied.into_iter().filter(|held| held.letter.is_some()).collect();
-        copied.iter().chain(&kept).for_each(|held| channel.ack(held.tag, false));
+        to_acknowledge.extend(copied.iter().chain(&kept).map(|held| held.tag));
 
         let ids: Vec<_> = copied.iter().filter_map(|held| held.letter).collect();
         if !ids.is_empty() {
@@ -139,7 +139,7 @@ impl<'a> Rescue<'a> {
 
     async fn copy(&mut self) -> Result<(), client::Error> {
         let Opened { desk, caller, vhost, name, .. } = self.queue;
-        // The caller may write to the queue, but perhaps not by the default exchange.
+        // A reader may not publish, and putting back what was there gives them no new power.
         let account = caller.credentials().filter(|_| caller.may_write(vhost, ""));
         let connection = match account {
             Some(account) => desk.broker().connect_as(account, vhost, "restante queue").await?,

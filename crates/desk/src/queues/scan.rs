@@ -86,8 +86,12 @@ impl Opened {
         };
         // The broker deletes an auto-delete queue when its last consumer leaves.
         let is_complete = if self.is_auto_delete { scan.get().await? } else { scan.consume(prefetch).await? };
-        scan.to_acknowledge.iter().for_each(|&tag| self.channel.ack(tag, false));
-        let (copied, kept_in_ledger) = scan.rescue.finish().await;
+        let (copied, kept_in_ledger) = scan.rescue.finish(&mut scan.to_acknowledge).await;
+        if self.needs_prefetch() {
+            self.channel.ack_together(&scan.to_acknowledge).await?;
+        } else {
+            scan.to_acknowledge.iter().for_each(|&tag| self.channel.ack(tag, false));
+        }
         self.channel.close().await?;
         self.wait_for_return(self.counts.messages.saturating_sub(scan.removed + kept_in_ledger as u32)).await;
         Ok(Scanned { copied, kept_in_ledger, is_complete, warnings: self.costs() })
