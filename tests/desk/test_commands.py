@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import select
 import signal
 import socket
 import stat
@@ -57,6 +58,23 @@ def test_a_command_finds_the_process_by_flag_variable_or_configuration(desk, tmp
     assert SECRET not in wrong
     assert "needs an account" in restante("status", "--url", desk.http_url, status=1).stderr
     assert SECRET not in restante("status", "--url", f"amqp://guest:{SECRET}@127.0.0.1", status=2).stderr
+
+
+@pytest.mark.only("built_in")
+@pytest.mark.parametrize("delimiter", ["/desk", "?desk", "#desk"])
+def test_an_unclear_url_is_refused_and_its_password_goes_nowhere(desk, delimiter):
+    with socket.create_server(("127.0.0.1", 0)) as meant, socket.create_server(("127.0.0.1", 0)) as other:
+        first, second = (f"127.0.0.1:{listener.getsockname()[1]}" for listener in (meant, other))
+        unclear, data = f"guest:{SECRET}@{first}{delimiter}@{second}", ["--data", desk.data]
+        for arguments in [
+            ["status", "--url", f"http://{unclear}"],
+            ["status", "--url", unclear],
+            ["attach", f"amqp://{unclear}", *data],
+            ["attach", f"amqp://{first}", "--management", f"http://{unclear}", *data],
+        ]:
+            refusal = restante(*arguments, status=2).stderr
+            assert ("not clear" in refusal, SECRET in refusal) == (True, False), refusal
+        assert select.select([meant, other], [], [], 0)[0] == []
 
 
 def test_it_says_when_nothing_runs_or_http_is_off(desk):

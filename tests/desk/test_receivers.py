@@ -107,6 +107,9 @@ def test_alerts_test_tries_each_receiver_and_names_each_fault_without_its_secret
         (f'kind = "slack"\nurl = "http://127.0.0.1:1/"\ntoken = "{SECRET}"', "no such key"),
         (f'kind = "pagerduty"\nrouting_key = "{SECRET}"\nrouting_key_file = "key"', "not both"),
         (f'kind = "email"\nurl = "smtp://u:{SECRET}@mail.example"\nfrom = "desk"\nto = "a@b.example"', "one address"),
+        (f'kind = "webhook"\nurl = "https://u:p@{SECRET}/x@hooks.example/"', "%2F"),
+        (f'kind = "alertmanager"\nurl = "https://u:12#{SECRET}@hooks.example/"', "%23"),
+        (f'kind = "email"\nurl = "smtp://a.b:12/{SECRET}@mail.example"\nfrom = "a@b.c"\nto = "a@b.c"', "%2F"),
         ('kind = "webhook"\nurl_file = "absent"', "absent: No such file"),
     ],
 )

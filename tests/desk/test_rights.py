@@ -1,6 +1,7 @@
 """A command acts with its caller's rights on the broker, never the desk's."""
 
 import subprocess
+import time
 
 import pytest
 
@@ -143,6 +144,25 @@ def test_a_sign_in_outlasts_an_outage_and_admits_nobody_new(desk):
         assert [status_as(desk, account) for account in (new, (known[0], "wrong"), (known[0], ""))] == [503] * 3
         assert [letter["queue"] for letter in desk.letters(account=known)] == ["orders"]
         assert len(desk.letters()) == 2
+
+
+@pytest.mark.only("rabbitmq")
+def test_an_outage_gives_back_no_revoked_right_and_tells_a_stranger_no_address(desk):
+    with Gateway(desk) as gateway:
+        attach_through(desk, gateway)
+        with_letters(desk, "orders", "payments")
+        deleted, narrowed = desk.add_user(), desk.add_user()
+        assert [len(desk.letters(account=account)) for account in (deleted, narrowed)] == [2, 2]
+        desk.management.call("DELETE", f"/users/{deleted[0]}")
+        desk.permit(narrowed, read="^orders$")
+        # A request of theirs would make the desk ask at once, so there is nothing to wait for but the time.
+        time.sleep(21)
+
+        gateway.cut()
+        assert status_as(desk, deleted) == 503
+        assert [letter["queue"] for letter in desk.letters(account=narrowed)] == ["orders"]
+        refusal = desk.api_as(deleted).get("/status", headers={"X-Forwarded-For": "192.0.2.7"})
+        assert (refusal.status_code, str(gateway.http.port) in refusal.text) == (503, False)
 
 
 @pytest.mark.only("built_in")

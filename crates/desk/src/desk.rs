@@ -82,6 +82,7 @@ impl Desk {
         desk.spawn(desk.clone().watch_schedule());
         desk.spawn(desk.clone().apply_retention());
         desk.spawn(desk.clone().summarise_floods());
+        desk.spawn(desk.0.sign_in.clone().keep_current());
         desk
     }
 

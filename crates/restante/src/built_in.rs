@@ -13,6 +13,7 @@ use restante_amqp::client::Io;
 use restante_broker::DESK_USER;
 use restante_desk::backup::{BROKER_DIRECTORY, Cut, Files, Listed};
 use restante_desk::link::{Broker, Credentials, Link, REPLY_BYTES};
+use restante_input::visitor::Visitor;
 use restante_server::{Handle, Stopped};
 use restante_store::SnapshotDisk;
 use restante_web::BrokerMetrics;
@@ -50,6 +51,7 @@ impl Link for BuiltIn {
     async fn http(&self, request: http::Request<Bytes>) -> io::Result<http::Response<Bytes>> {
         let mut request = request.map(Body::from);
         // The desk has checked where `guest` comes from.
+        request.extensions_mut().insert(Visitor::Local);
         request.extensions_mut().insert(ConnectInfo(SocketAddr::from((Ipv4Addr::LOCALHOST, 0))));
         let Ok(response) = self.management.clone().oneshot(request).await;
         let (head, body) = response.into_parts();

@@ -11,6 +11,7 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use restante_input::visitor::Visitor;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -26,7 +27,8 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const HEADER_TIME: Duration = Duration::from_secs(20);
 const HEADER_BYTES: usize = 64 << 10;
 
-/// Serves `router` on the current runtime until that ends. Each request carries a `ConnectInfo<SocketAddr>`.
+/// Serves `router` on the current runtime until that ends. Each request carries a `ConnectInfo<SocketAddr>` and a
+/// [`Visitor`].
 pub fn serve_http(listener: Listener, router: Router) -> io::Result<()> {
     tokio::spawn(accept(TcpListener::from_std(listener.socket)?, listener.tls, router));
     Ok(())
@@ -64,16 +66,25 @@ async fn admit(stream: TcpStream, remote: SocketAddr, tls: Option<Acceptor>, rou
     stream.set_nodelay(true)?;
     // Or a peer that vanished in the middle of a request would keep its place for ever.
     SockRef::from(&stream).set_keepalive(true)?;
-    let Some(tls) = tls else { return answer(stream, remote, router).await };
+    let port = stream.local_addr()?.port();
+    let Some(tls) = tls else { return answer(stream, remote, port, router).await };
     let handshake = TlsAcceptor::from(tls.config()).accept(stream);
-    answer(tokio::time::timeout(HANDSHAKE_TIME, handshake).await??, remote, router).await
+    answer(tokio::time::timeout(HANDSHAKE_TIME, handshake).await??, remote, port, router).await
 }
 
-async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, remote: SocketAddr, router: Router) -> io::Result<()> {
+async fn answer(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    remote: SocketAddr,
+    port: u16,
+    router: Router,
+) -> io::Result<()> {
     let router = TowerToHyperService::new(router);
-    let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
-        request.extensions_mut().insert(ConnectInfo(remote));
-        router.call(request)
+    let service = service_fn(move |request: hyper::Request<hyper::body::Incoming>| {
+        let (mut head, body) = request.into_parts();
+        let visitor = Visitor::classify(&head, remote.ip(), port);
+        head.extensions.insert(visitor);
+        head.extensions.insert(ConnectInfo(remote));
+        router.call(hyper::Request::from_parts(head, body))
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIME).max_buf_size(HEADER_BYTES);

@@ -4,16 +4,16 @@
 
 mod api;
 mod metrics;
+mod over_tls;
 mod pages;
-mod visitor;
 
 use std::sync::Arc;
 
 use axum::Router;
 use axum::routing::get;
 pub use metrics::BrokerMetrics;
+pub use over_tls::OverTls;
 use restante_desk::Desk;
-pub use visitor::OverTls;
 
 pub struct Options {
     /// Whoever presents it as a bearer token is the owner.
@@ -29,7 +29,7 @@ struct Site {
     sessions: Arc<pages::Sessions>,
 }
 
-/// Each request must carry its `ConnectInfo<SocketAddr>`: `guest` signs in only from loopback.
+/// Each request must carry its [`restante_input::visitor::Visitor`].
 pub fn router(desk: Desk, options: Options) -> Router {
     let site = Site { desk, options: Arc::new(options), sessions: Arc::default() };
     Router::new()

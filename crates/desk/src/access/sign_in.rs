@@ -7,7 +7,7 @@ use std::time::Duration;
 use restante_amqp::ReplyCode;
 use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Caller, Permission};
 use crate::link::{ApiError, Broker, Credentials};
@@ -20,6 +20,8 @@ const IDLE: Duration = Duration::from_hours(12);
 const PATIENCE: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(20)];
 /// How long a broker that has given no answer in that time is not asked again about the same caller.
 const REST: Duration = Duration::from_secs(10);
+/// Between two rounds of [`SignIn::keep_current`], and between two users in one.
+const ROUND_PAUSES: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(1)];
 const WRONG_PASSWORD_PAUSE: Duration = Duration::from_secs(1);
 const REMEMBERED_USERS: usize = 1000;
 const QUESTIONS_AT_ONCE: usize = 64;
@@ -28,7 +30,9 @@ const QUESTIONS_AT_ONCE: usize = 64;
 pub enum SignInError {
     #[error("the name or the password is wrong; sign in with your account on the broker")]
     Wrong,
-    #[error("'guest' may sign in only from the machine that Restante runs on")]
+    #[error(
+        "'guest' may sign in only from the machine that Restante runs on, at localhost or 127.0.0.1, and not through a proxy"
+    )]
     NotLoopback,
     /// The password may be right, but this user cannot use the desk. The text says why.
     #[error("{0}")]
@@ -88,7 +92,32 @@ impl SignIn {
                     self.known().remove(&credentials.user);
                 }
                 sleep_until(began + WRONG_PASSWORD_PAUSE).await;
-                Err(error)
+                Err(match error {
+                    // The cause names the broker's hosts, and this caller has proved nothing.
+                    SignInError::Unavailable(_) if !from_loopback => {
+                        SignInError::Unavailable("the broker cannot be reached".into())
+                    }
+                    error => error,
+                })
+            }
+        }
+    }
+
+    /// Asks again about the users that it remembers. Otherwise an outage would give back a right that was revoked after
+    /// its user's last request.
+    pub async fn keep_current(self) {
+        loop {
+            sleep(ROUND_PAUSES[0]).await;
+            self.known().retain(|_, known| known.fresh_until.elapsed() < IDLE);
+            let all = Vec::from_iter(self.known().values().filter_map(|known| known.caller.credentials().cloned()));
+            for credentials in all {
+                let answer = timeout(PATIENCE[0], self.ask(&credentials, true)).await;
+                match (answer, self.recall(&credentials)) {
+                    (Err(_) | Ok(Err(SignInError::Unavailable(_))), _) | (_, None) => {}
+                    (Ok(Ok(caller)), Some(known)) => self.remember(credentials.user, Known { caller, ..known }),
+                    (Ok(Err(_)), Some(_)) => drop(self.known().remove(&credentials.user)),
+                }
+                sleep(ROUND_PAUSES[1]).await;
             }
         }
     }

@@ -21,8 +21,8 @@ pub struct AlertSettings {
     pub max_lateness: Option<Duration>,
     /// Where people reach the pages. Without it, notices have no links.
     pub public_url: Option<Url>,
-    /// Whether `/metrics` needs no account.
-    pub public_metrics: bool,
+    /// Whether `/metrics` needs no account. With `None` it needs one only through a proxy.
+    pub public_metrics: Option<bool>,
     /// Told besides the log.
     pub receivers: Vec<Receiver>,
 }
@@ -38,7 +38,7 @@ impl Default for AlertSettings {
             unrouted: true,
             max_lateness: Some(Duration::from_mins(1)),
             public_url: None,
-            public_metrics: true,
+            public_metrics: None,
             receivers: Vec::new(),
         }
     }

@@ -1,13 +1,10 @@
-//! The URLs of a broker and of its management API, as people really write them.
-//!
-//! They are read by hand because they may list several hosts, and passwords are seldom percent-encoded.
+//! The URLs of a broker and of its management API.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
-use percent_encoding::percent_decode_str;
-use restante_input::account::{self, Account};
+use restante_input::address::{self, Address, BadUrl, decode};
+use url::{Host, Url};
 
 use super::{Credentials, TlsFiles};
 
@@ -22,16 +19,6 @@ const IGNORED_PARAMETERS: [&str; 8] = [
     "retry_delay",
     "socket_timeout",
 ];
-const ENCODE: &str = "write @ as %40, / as %2F, : as %3A, ? as %3F, # as %23 and % as %25 in a user, password or vhost";
-
-/// It never quotes the URL, any part of which may be a misplaced password.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct BadUrl(String);
-
-fn unclear(what: &str) -> BadUrl {
-    BadUrl(format!("{what}; {ENCODE}"))
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Node {
@@ -42,8 +29,20 @@ pub(super) struct Node {
 }
 
 impl Node {
+    fn of(url: &Url) -> Result<Self, BadUrl> {
+        let is_tls = url.scheme().ends_with('s');
+        let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+        let host = match url.host() {
+            Some(Host::Domain(name)) if is_name(name) => name.to_ascii_lowercase(),
+            Some(Host::Ipv4(address)) => address.to_string(),
+            Some(Host::Ipv6(address)) => address.to_string(),
+            _ => return Err(BadUrl::bad_host()),
+        };
+        Ok(Self { is_tls, host, port: url.port_or_known_default().unwrap_or(if is_tls { 5671 } else { 5672 }) })
+    }
+
     pub fn is_loopback(&self) -> bool {
-        self.host == "localhost" || self.host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback())
+        address::is_loopback(&self.host)
     }
 
     /// `scheme` is the one without TLS.
@@ -67,16 +66,17 @@ impl FromStr for AmqpUrl {
     type Err = BadUrl;
 
     fn from_str(text: &str) -> Result<Self, BadUrl> {
-        let parts = Parts::read_list(text, "amqp", [5672, 5671])?;
-        if parts.path.contains('#') || parts.query.contains('#') {
-            return Err(unclear("the URL has a # after its host"));
+        let Address { account, urls } = Address::parse(text, ["amqp", "amqps"])?;
+        let (url, nodes) = (&urls[0], urls.iter().map(Node::of).collect::<Result<_, _>>()?);
+        if url.fragment().is_some() {
+            return Err(BadUrl::with_advice("the URL has a # after its host"));
         }
-        let vhost = match parts.path.trim_end_matches('/') {
+        let vhost = match url.path().get(1..).unwrap_or_default().trim_end_matches('/') {
             "" => "/".into(),
             path => decode(path)?,
         };
         let mut tls = TlsFiles::default();
-        for parameter in parts.query.split('&').filter(|parameter| !parameter.is_empty()) {
+        for parameter in url.query().unwrap_or_default().split('&').filter(|parameter| !parameter.is_empty()) {
             let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
             let file = match name {
                 "cacertfile" => &mut tls.ca,
@@ -87,8 +87,8 @@ impl FromStr for AmqpUrl {
             };
             *file = Some(decode(value)?.into());
         }
-        let guest = || Credentials { user: "guest".into(), password: "guest".into() };
-        Ok(Self { credentials: parts.credentials.unwrap_or_else(guest), vhost, nodes: parts.nodes, tls })
+        let (user, password) = account.unwrap_or(("guest".into(), "guest".into()));
+        Ok(Self { credentials: Credentials { user, password }, vhost, nodes, tls })
     }
 }
 
@@ -122,98 +122,15 @@ impl FromStr for ManagementUrl {
     type Err = BadUrl;
 
     fn from_str(text: &str) -> Result<Self, BadUrl> {
-        let Parts { credentials, nodes, path, .. } = Parts::read_list(text, "http", [80, 443])?;
-        // One copied from a browser ends in `#/queues`, and one from a script in `/api`.
-        let path = format!("/{}", path.split('#').next().unwrap_or_default());
-        let path = path.trim_end_matches('/');
-        Ok(Self { credentials, nodes, prefix: path.strip_suffix("/api").unwrap_or(path).into() })
+        let Address { account, urls } = Address::parse(text, ["http", "https"])?;
+        let path = urls[0].path().trim_end_matches('/');
+        Ok(Self {
+            credentials: account.map(|(user, password)| Credentials { user, password }),
+            nodes: urls.iter().map(Node::of).collect::<Result<_, _>>()?,
+            // One copied from a script ends in `/api`.
+            prefix: path.strip_suffix("/api").unwrap_or(path).into(),
+        })
     }
-}
-
-struct Parts<'a> {
-    credentials: Option<Credentials>,
-    nodes: Vec<Node>,
-    /// Without its first slash.
-    path: &'a str,
-    query: &'a str,
-}
-
-impl<'a> Parts<'a> {
-    /// `ports` are the defaults without TLS and with it.
-    fn read_list(text: &'a str, scheme: &str, ports: [u16; 2]) -> Result<Self, BadUrl> {
-        let (first, mut rest) = split_list(text, scheme);
-        let mut all = Self::read(first, scheme, ports)?;
-        while let Some(text) = rest {
-            let next;
-            (next, rest) = split_list(text, scheme);
-            let next = Self::read(next, scheme, ports)?;
-            let differ = |a: &str, b: &str| !a.is_empty() && !b.is_empty() && a != b;
-            let accounts_differ = all.credentials.as_ref().zip(next.credentials.as_ref()).is_some_and(|(a, b)| a != b);
-            if accounts_differ || differ(all.path, next.path) || differ(all.query, next.query) {
-                return Err(BadUrl(
-                    "the URLs name nodes of one cluster, so only their hosts and ports may differ".into(),
-                ));
-            }
-            all.credentials = all.credentials.or(next.credentials);
-            (all.path, all.query) = (all.path.max(next.path), all.query.max(next.query));
-            all.nodes.extend(next.nodes);
-        }
-        Ok(all)
-    }
-
-    fn read(url: &'a str, scheme: &str, ports: [u16; 2]) -> Result<Self, BadUrl> {
-        let wrong_scheme = || BadUrl(format!("the URL must begin with {scheme}:// or {scheme}s://"));
-        let (is_tls, rest) = strip_scheme(url.trim(), scheme).ok_or_else(wrong_scheme)?;
-        let (account, rest) = account::split(rest)
-            .map_err(|_| unclear("it is not clear where the URL's password ends and its host begins"))?;
-        let credentials = account.map(read_account).transpose()?;
-        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
-        let nodes = hosts.split(',').map(|host| read_node(host.trim(), is_tls, ports[usize::from(is_tls)]));
-        Ok(Self { credentials, nodes: nodes.collect::<Result<_, _>>()?, path, query })
-    }
-}
-
-/// The first URL, and the others. A comma that no scheme follows is in a password, or between hosts.
-fn split_list<'a>(text: &'a str, scheme: &str) -> (&'a str, Option<&'a str>) {
-    let mut cuts = text.match_indices(',').map(|(at, _)| (&text[..at], text[at + 1..].trim_start()));
-    cuts.find(|(_, rest)| strip_scheme(rest, scheme).is_some())
-        .map_or((text, None), |(first, rest)| (first, Some(rest)))
-}
-
-/// Whether it is the scheme with TLS, and what follows it.
-fn strip_scheme<'a>(url: &'a str, scheme: &str) -> Option<(bool, &'a str)> {
-    let (found, rest) = url.split_once("://")?;
-    match found.to_ascii_lowercase().strip_prefix(scheme)? {
-        "" => Some((false, rest)),
-        "s" => Some((true, rest)),
-        _ => None,
-    }
-}
-
-fn read_account((user, password): Account) -> Result<Credentials, BadUrl> {
-    Ok(Credentials { user: decode(user)?, password: decode(password)? })
-}
-
-fn read_node(text: &str, is_tls: bool, default_port: u16) -> Result<Node, BadUrl> {
-    let (host, port) = match text.rsplit_once(':') {
-        Some((host, port)) if !text.ends_with(']') => (host, port.parse().ok().filter(|&port| port != 0)),
-        _ => (text, Some(default_port)),
-    };
-    let port =
-        port.ok_or_else(|| unclear("the URL's port is not a number from 1 to 65535, or its @host is missing"))?;
-    let is_name = !host.is_empty() && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
-    let address = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')?.parse::<Ipv6Addr>().ok());
-    match address {
-        Some(address) => Ok(Node { is_tls, host: address.to_string(), port }),
-        None if is_name => Ok(Node { is_tls, host: host.to_ascii_lowercase(), port }),
-        None => Err(BadUrl("the URL's host must be a name, an IPv4 address, or an IPv6 address in [brackets]".into())),
-    }
-}
-
-fn decode(text: &str) -> Result<String, BadUrl> {
-    let decoded = percent_decode_str(text).decode_utf8();
-    decoded.map(Into::into).map_err(|_| unclear("a % in the URL does not begin the code of a character"))
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ mod tls;
 use std::sync::Arc;
 use std::{fmt, io};
 
-pub use address::{AmqpUrl, BadUrl, ManagementUrl};
+pub use address::{AmqpUrl, ManagementUrl};
 pub(crate) use api::RESERVED;
 pub use api::{Api, ApiError};
 use async_trait::async_trait;

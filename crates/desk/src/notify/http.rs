@@ -6,7 +6,7 @@ use std::time::Duration;
 use reqwest::{Client, StatusCode, header, redirect};
 use serde::Serialize;
 use tokio::sync::OnceCell;
-use url::{Host, Url};
+use url::Url;
 
 use super::Failure;
 
@@ -89,15 +89,7 @@ pub fn endpoint(url: &Url, path: &str) -> Url {
 }
 
 pub fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        // With a scheme such as `smtp`, an IPv4 address is left as text.
-        Some(Host::Domain(name)) => {
-            name == "localhost" || name.parse().is_ok_and(|ip: std::net::Ipv4Addr| ip.is_loopback())
-        }
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    }
+    url.host_str().is_some_and(restante_input::address::is_loopback)
 }
 
 fn unreachable(error: reqwest::Error) -> Failure {

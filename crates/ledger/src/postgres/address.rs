@@ -3,8 +3,7 @@
 use std::error::Error as _;
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
-use restante_input::account::{self, Account};
+use restante_input::address::{self, decode};
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
@@ -33,14 +32,13 @@ pub struct Address {
 impl Address {
     pub fn parse(url: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
         let variable = |name: &str| variable(name).filter(|value| !value.is_empty());
-        let rest = url.strip_prefix("postgres://").or_else(|| url.strip_prefix("postgresql://"));
-        let rest = rest.ok_or("it must begin with postgres://")?;
-        let encode = "write @ as %40, / as %2F and ? as %3F in its user name, password and parameters";
-        let (account, rest) = account::split(rest).map_err(|_| encode)?;
-        let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
+        // To libpq a # is a character like any other.
+        let parsed = address::Address::parse(&url.replace('#', "%23"), ["postgres", "postgresql"]);
+        let address::Address { account, urls } = parsed.map_err(|bad| bad.0)?;
+        let (user, password) = account.unwrap_or_default();
 
         let (mut tls, mut schema, mut others) = (Tls::default(), None, Vec::new());
-        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+        for pair in urls[0].query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty()) {
             let (name, value) = pair.split_once('=').ok_or("a parameter has no value; write name=value")?;
             let own = match name {
                 "sslmode" => &mut tls.mode,
@@ -53,7 +51,7 @@ impl Address {
                     continue;
                 }
             };
-            *own = Some(percent_decode_str(value).decode_utf8_lossy().into_owned()).filter(|value| !value.is_empty());
+            *own = Some(decode(value).map_err(|bad| bad.0)?).filter(|value| !value.is_empty());
         }
         for (setting, name) in [
             (&mut tls.mode, "PGSSLMODE"),
@@ -65,14 +63,18 @@ impl Address {
         }
 
         let (mode, tls) = tls.load()?;
-        let (hosts, database) = place.split_at(place.find('/').unwrap_or(place.len()));
-        let account = account.map(encoded).unwrap_or_default();
-        let for_host = |host| {
-            let parsed = format!("postgres://{account}{host}{database}?{}", others.join("&")).parse::<Config>();
-            let mut config = parsed.map_err(|error| error.source().unwrap_or(&error).to_string())?;
-            complete(config.ssl_mode(mode), variable).map(|()| config)
+        let written = |name: &str| match name {
+            "PGUSER" if !user.is_empty() => Some(user.clone()),
+            "PGPASSWORD" if !password.is_empty() => Some(password.clone()),
+            _ => variable(name),
         };
-        let hosts = hosts.split(',').map(for_host).collect::<Result<Vec<_>, _>>()?;
+        let mut hosts = Vec::new();
+        for url in &urls {
+            let parsed = format!("postgres://{}{}?{}", url.authority(), url.path(), others.join("&")).parse::<Config>();
+            let mut config = parsed.map_err(|error| error.source().unwrap_or(&error).to_string())?;
+            complete(config.ssl_mode(mode), written)?;
+            hosts.push(config);
+        }
 
         let schema = schema.as_deref().or_else(|| search_path(hosts[0].get_options()?)).unwrap_or(SCHEMA).to_owned();
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
@@ -83,12 +85,6 @@ impl Address {
         let server = format!("PostgreSQL at {}", hosts.iter().flat_map(describe).collect::<Vec<_>>().join(", "));
         Ok(Self { hosts, tls, schema, lock, server })
     }
-}
-
-/// As the library reads it: up to the first `@`, and with an empty password only if one is written.
-fn encoded((user, password): Account) -> String {
-    let colon = if password.is_empty() { "" } else { ":" };
-    format!("{user}{colon}{password}").replace('@', "%40") + "@"
 }
 
 /// Fills in what the URL leaves out.
@@ -191,7 +187,7 @@ mod tests {
             ("postgres://desk:top@secret/1@db/shop", "/ as %2F"),
             ("postgres://one:5432,two/shop?password=top@secret", "write @ as %40"),
             ("postgres://db/shop?password=top@secret", "write @ as %40"),
-            ("postgres://desk:secret/shop", "`port`"),
+            ("postgres://desk:secret/shop", "port is not a number"),
             ("postgres://desk:secret@db/shop?sslmode=on", "verify-full"),
             ("postgres://desk:secret@db/shop?sslmod=require", "unknown option `sslmod`"),
             ("postgres://desk:secret@db/shop?sslmode=verify-ca", "sslrootcert"),

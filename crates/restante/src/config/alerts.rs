@@ -22,7 +22,7 @@ pub fn read(sources: &mut Sources) -> AlertSettings {
         unrouted: sources.get("alerts.unrouted", values::boolean).unwrap_or(default.unrouted),
         max_lateness: sources.get("alerts.max_lateness", period_or_off).unwrap_or(default.max_lateness),
         public_url: sources.get("http.public_url", public_url),
-        public_metrics: sources.get("http.public_metrics", values::boolean).unwrap_or(default.public_metrics),
+        public_metrics: sources.get("http.public_metrics", values::boolean),
         receivers: notify::read(sources),
     }
 }

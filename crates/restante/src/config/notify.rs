@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use restante_desk::alerts::AlertSeverity;
 use restante_desk::notify::{Destination, Mailbox, Receiver};
-use restante_input::text_file;
+use restante_input::{address, text_file};
 use url::Url;
 
 use super::Sources;
@@ -132,17 +132,22 @@ fn severity(text: &str) -> Result<AlertSeverity, String> {
     found.ok_or_else(|| "write info, warning or critical".into())
 }
 
-fn url_with(schemes: [&str; 2], text: &str) -> Option<Url> {
-    let url = Url::parse(text.trim()).ok().filter(|_| text.len() <= MAX_URL_BYTES)?;
-    (schemes.contains(&url.scheme()) && url.has_host()).then_some(url)
+fn url_with(schemes: [&str; 2], text: &str) -> Result<Url, String> {
+    if text.len() > MAX_URL_BYTES {
+        return Err(format!("a URL may have at most {MAX_URL_BYTES} bytes"));
+    }
+    address::endpoint(text, schemes).map_err(|bad| bad.0)
 }
 
 pub fn http_url(text: &str) -> Result<Url, String> {
-    url_with(["http", "https"], text).ok_or_else(|| "write an address that starts with http:// or https://".into())
+    url_with(["http", "https"], text)
 }
 
 fn smtp_url(text: &str) -> Result<Url, String> {
-    let url = url_with(["smtp", "smtps"], text).ok_or("write an address such as smtp://user:password@host:587")?;
+    let url = url_with(["smtp", "smtps"], text)?;
+    if url.path().contains('@') || url.fragment().is_some() {
+        return Err(address::BadUrl::with_advice("write an address such as smtp://user:password@host:587").0);
+    }
     match (url.scheme(), url.query()) {
         (_, None) | ("smtp", Some("tls=required" | "tls=off")) => Ok(url),
         _ => Err("the only options are ?tls=required and ?tls=off, and only with smtp://".into()),

@@ -2,7 +2,8 @@
 
 use std::str::FromStr;
 
-use restante_desk::link::{AmqpUrl, BadUrl, Broker, ManagementUrl, TlsFiles};
+use restante_desk::link::{AmqpUrl, Broker, ManagementUrl, TlsFiles};
+use restante_input::address::BadUrl;
 
 use super::{Problems, RemoteFlags, Sources};
 

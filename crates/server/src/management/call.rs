@@ -12,6 +12,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use restante_amqp::ReplyCode;
 use restante_broker::{Broker, Caller, Name, Scope, Shown, limits};
+use restante_input::visitor::{self, Visitor};
 use serde::Deserialize;
 
 use super::Node;
@@ -58,8 +59,7 @@ impl FromRequestParts<Arc<Node>> for Call {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, node: &Arc<Node>) -> Reply<Self> {
-        // A browser would add the password that it remembers to a form on any other site.
-        if !parts.method.is_safe() && parts.headers.get("sec-fetch-site").is_some_and(|site| site == "cross-site") {
+        if visitor::is_forged(parts) {
             return Err(Failure::forbidden("a page of another site may change nothing here"));
         }
         let (visitor, tags) = sign_in(parts, node).await?;
@@ -92,12 +92,13 @@ impl FromRequestParts<Arc<Node>> for Call {
 async fn sign_in(parts: &Parts, node: &Node) -> Reply<(Name, Vec<String>)> {
     let (user, password) = basic_credentials(&parts.headers).ok_or_else(Failure::bad_credentials)?;
     let remote = parts.extensions.get::<ConnectInfo<SocketAddr>>().map(|info| info.0.ip().to_canonical());
-    let (name, from_loopback) = (user.clone(), remote.is_some_and(|remote| remote.is_loopback()));
+    let (name, from_loopback) = (user.clone(), Visitor::of(parts).is_local());
     match node.broker.read(move |broker| broker.sign_in(&name, &password, from_loopback).map(<[_]>::to_vec)).await? {
         Ok(tags) => Ok((user, tags)),
         Err(why) => {
             let remote = remote.map_or("an unknown address".into(), |remote| remote.to_string());
-            tracing::warn!("refusing user '{}' from {remote} over HTTP: {why}", Shown(&user));
+            let proxy = if Visitor::of(parts) == Visitor::Proxied { "behind a proxy at " } else { "" };
+            tracing::warn!("refusing user '{}' from {proxy}{remote} over HTTP: {why}", Shown(&user));
             tokio::time::sleep(Duration::from_millis(limits::FAILED_SIGN_IN_MS)).await;
             Err(Failure::bad_credentials())
         }

@@ -87,7 +87,7 @@ struct Node {
     surveys: Semaphore,
 }
 
-/// Each request must carry its `ConnectInfo<SocketAddr>`: `guest` works only from loopback.
+/// Each request must carry its [`restante_input::visitor::Visitor`], and for the log its `ConnectInfo<SocketAddr>`.
 pub fn router(broker: Handle, listeners: Vec<Listening>) -> Router {
     let name = format!("restante@{}", rustix::system::uname().nodename().to_string_lossy());
     let mut router = Router::new();

@@ -7,10 +7,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use restante_desk::link::Credentials;
 use restante_desk::{Caller, Desk};
+use restante_input::visitor::{self, Visitor};
 use subtle::ConstantTimeEq;
 
 use super::Failure;
-use crate::{Site, visitor};
+use crate::Site;
 
 pub struct SignedIn {
     pub desk: Desk,
@@ -33,7 +34,7 @@ impl FromRequestParts<Site> for SignedIn {
             }
             Some((scheme, encoded)) if scheme == "basic" => {
                 let credentials = basic(encoded).ok_or_else(|| refuse("the Authorization header cannot be read"))?;
-                site.desk.sign_in(credentials, visitor::is_from_loopback(request)).await?
+                site.desk.sign_in(credentials, Visitor::of(request).is_local()).await?
             }
             _ => return Err(refuse("sign in with your account on the broker")),
         };

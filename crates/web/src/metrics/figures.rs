@@ -5,29 +5,34 @@ use std::fmt;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeGaugeValue, EncodeLabelSet, NoLabelSet};
 use prometheus_client::metrics::MetricType;
-use restante_desk::State;
 use restante_desk::alerts::{AlertSeverity, Figures, LedgerFigures, Snapshot, Totals};
 use restante_desk::notify::ReceiverStatus;
 use restante_desk::scheduled::ScheduledFigures;
+use restante_desk::{Caller, State};
 
-pub struct DeskMetrics(pub Snapshot);
+pub struct DeskMetrics {
+    pub snapshot: Snapshot,
+    /// With one, the queues of virtual hosts that it may not enter are left out.
+    pub caller: Option<Caller>,
+}
 
 impl Collector for DeskMetrics {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let mut families = Families(encoder);
         let version = [("version", env!("CARGO_PKG_VERSION"))];
         families.gauges("restante_build_info", "The version of Restante.", [(version, 1u64)])?;
-        if let Some(figures) = &self.0.figures {
-            families.queues(figures)?;
+        if let Some(figures) = &self.snapshot.figures {
+            let shows = |vhost: &str| self.caller.as_ref().is_none_or(|caller| caller.may_enter(vhost));
+            families.queues(figures, &shows)?;
             families.health(figures)?;
             if let Ok(ledger) = &figures.ledger {
-                families.ledger(ledger, figures)?;
+                families.ledger(ledger, figures, &shows)?;
             }
             if let Some(scheduled) = &figures.scheduled {
                 families.scheduled(scheduled)?;
             }
         }
-        families.alerts(&self.0)
+        families.alerts(&self.snapshot)
     }
 }
 
@@ -40,8 +45,14 @@ impl fmt::Debug for DeskMetrics {
 struct Families<'a>(DescriptorEncoder<'a>);
 
 impl Families<'_> {
-    fn queues(&mut self, figures: &Figures) -> fmt::Result {
-        let queues = || figures.queues.iter().map(|queue| (of_queue(&queue.vhost, &queue.name), queue));
+    fn queues(&mut self, figures: &Figures, shows: &dyn Fn(&str) -> bool) -> fmt::Result {
+        let queues = || {
+            figures
+                .queues
+                .iter()
+                .filter(|queue| shows(&queue.vhost))
+                .map(|queue| (of_queue(&queue.vhost, &queue.name), queue))
+        };
         self.gauges(
             "rabbitmq_dlq_size",
             "Messages in a dead-letter queue, and its letters in review.",
@@ -66,10 +77,10 @@ impl Families<'_> {
         self.gauge("restante_stopped_intakes", "Queues that the desk should take and cannot.", figures.stopped.len())
     }
 
-    fn ledger(&mut self, ledger: &LedgerFigures, figures: &Figures) -> fmt::Result {
+    fn ledger(&mut self, ledger: &LedgerFigures, figures: &Figures, shows: &dyn Fn(&str) -> bool) -> fmt::Result {
         let tally = &ledger.tally;
         let sources = |total: fn(&Totals) -> u64| {
-            tally.sources.iter().map(move |((vhost, queue, reason), totals)| {
+            tally.sources.iter().filter(|((vhost, ..), _)| shows(vhost)).map(move |((vhost, queue, reason), totals)| {
                 ([("vhost", vhost.as_str()), ("queue", queue), ("reason", reason.as_str())], total(totals))
             })
         };
@@ -80,7 +91,7 @@ impl Families<'_> {
         )?;
         self.counters("restante_retries", "Retries that were sent.", sources(|all| all.retries))?;
         self.counters("restante_replays", "Letters that were replayed.", sources(|all| all.replays))?;
-        let letters = tally.taken.iter().flat_map(|((vhost, queue), taken)| {
+        let letters = tally.taken.iter().filter(|((vhost, _), _)| shows(vhost)).flat_map(|((vhost, queue), taken)| {
             let labels = move |state: State| [("vhost", vhost.as_str()), ("queue", queue), ("state", state.as_str())];
             State::ALL.iter().map(move |&state| (labels(state), taken.letters.of(state)))
         });

@@ -9,6 +9,7 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, Uri, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use restante_desk::link::Credentials;
+use restante_input::visitor::Visitor;
 
 use super::fields::Fields;
 use super::link::Link;
@@ -17,7 +18,8 @@ use super::sessions::Session;
 use super::text::Sentence;
 use super::visit::Refusal;
 use super::{Screen, Section, Visit};
-use crate::{Site, visitor};
+use crate::Site;
+use crate::over_tls::is_over_tls;
 
 pub const PATH: &str = "/sign-in";
 const FORM_BYTES: usize = 64 << 10;
@@ -48,7 +50,7 @@ pub async fn check(State(site): State<Site>, request: Request) -> Response {
         Err(failure) => return failure.alone(),
     };
     let credentials = Credentials { user: fields.text("user").into(), password: fields.text("password").into() };
-    let checked = site.desk.sign_in(credentials.clone(), visitor::is_from_loopback(&request)).await;
+    let checked = site.desk.sign_in(credentials.clone(), Visitor::of(&request).is_local()).await;
     let session = match checked.and_then(|_| site.sessions.begin(credentials, Instant::now())) {
         Ok(session) => session,
         Err(error) => return form(&fields, Some(error.to_string())).with_status(status_of(&error)).alone(),
@@ -56,7 +58,7 @@ pub async fn check(State(site): State<Site>, request: Request) -> Response {
     if let Some(earlier) = session_of(&site, &request.headers) {
         site.sessions.end(&earlier.id);
     }
-    let secure = if visitor::is_over_tls(&request) { "; Secure" } else { "" };
+    let secure = if is_over_tls(&request) { "; Secure" } else { "" };
     let cookie = format!("{}={}; {COOKIE_RULES}{secure}", cookie_name(&request.headers), session.id);
     ([(header::SET_COOKIE, cookie)], Redirect::to(within_site(fields.text("next")))).into_response()
 }

@@ -10,11 +10,12 @@ use axum::middleware::Next;
 use axum::response::Response;
 use futures_util::StreamExt;
 use restante_desk::{Caller, Desk, Error};
+use restante_input::visitor::{self, Visitor};
 
 use super::fields::{FORM_TIME, Fields};
 use super::sessions::Session;
 use super::{Screen, sign_in};
-use crate::{Site, visitor};
+use crate::Site;
 
 /// Room for the largest body that can be edited, however a browser encodes it.
 const FORM_BYTES: usize = 8 << 20;
@@ -62,7 +63,7 @@ async fn identify(site: &Site, request: &Parts) -> Result<(Arc<Session>, Caller)
     let detour = || Refusal::from(sign_in::detour(request.method.is_safe().then_some(&request.uri)));
     Refusal::if_forged(request)?;
     let session = sign_in::session_of(site, &request.headers).ok_or_else(detour)?;
-    match site.desk.sign_in(session.credentials.clone(), visitor::is_from_loopback(request)).await {
+    match site.desk.sign_in(session.credentials.clone(), Visitor::of(request).is_local()).await {
         Ok(caller) => Ok((session, caller)),
         Err(error @ Error::Unavailable(_)) => Err(Screen::from(error).alone().into()),
         Err(_) => {

@@ -4,8 +4,8 @@ use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::bail;
-use percent_encoding::percent_decode_str;
-use url::{Host, Url};
+use restante_input::address;
+use url::Url;
 
 use super::Unreachable;
 use crate::commands::exit::Usage;
@@ -57,37 +57,29 @@ impl Address {
         Ok(Self { url: url.parse()?, credentials: Credentials::Token(token), certificate })
     }
 
-    /// A password may have any character as it is, or percent-encoded. The advice shows nothing of the text.
-    fn parse(text: &str) -> Result<Self, &'static str> {
-        let (scheme, rest) = match text.trim().split_once("://") {
-            Some((scheme, rest)) if !scheme.contains(':') => (scheme.to_ascii_lowercase(), rest),
-            _ => ("http".into(), text.trim()),
+    /// The advice shows nothing of the text.
+    fn parse(text: &str) -> Result<Self, String> {
+        let text = match text.trim().split_once("://").filter(|(scheme, _)| !scheme.contains(':')) {
+            Some(("amqp" | "amqps", _)) => return Err(format!("commands use HTTP, not AMQP; {WRITE_URL}")),
+            Some(_) => text.into(),
+            None => format!("http://{}", text.trim()),
         };
-        let (account, place) = rest.rsplit_once('@').map_or((None, rest), |(account, place)| (Some(account), place));
-        let url: Url = match scheme.as_str() {
-            "http" | "https" => format!("{scheme}://{place}").parse().map_err(|_| WRITE_URL)?,
-            "amqp" | "amqps" => return Err("commands use HTTP, not AMQP; write http://user:password@host:port"),
-            _ => return Err(WRITE_URL),
-        };
-        if url.query().is_some() || url.fragment().is_some() {
-            return Err(WRITE_URL);
+        let address::Address { account, urls } =
+            address::Address::parse(&text, ["http", "https"]).map_err(|bad| bad.0)?;
+        let credentials =
+            account.map_or(Credentials::None, |(user, password)| Credentials::Password { user, password });
+        match <[Url; 1]>::try_from(urls) {
+            Ok([url]) if url.query().or(url.fragment()).is_none() => Ok(Self { url, credentials, certificate: None }),
+            _ => Err(WRITE_URL.into()),
         }
-        let decode = |text| percent_decode_str(text).decode_utf8().map_or(String::from(text), String::from);
-        let credentials = account.map_or(Credentials::None, |account| {
-            let (user, password) = account.split_once(':').unwrap_or((account, ""));
-            Credentials::Password { user: decode(user), password: decode(password) }
-        });
-        Ok(Self { url, credentials, certificate: None })
     }
 
     pub fn is_this_machine(&self) -> bool {
+        let host = self.url.host_str().unwrap_or_default();
         matches!(self.credentials, Credentials::Token(_))
-            || match self.url.host() {
-                Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
-                Some(Host::Ipv6(address)) => address.to_canonical().is_loopback() || address.is_unspecified(),
-                Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
-                None => false,
-            }
+            || address::is_loopback(host)
+            || matches!(host, "0.0.0.0" | "[::]")
+            || host.ends_with(".localhost")
     }
 
     /// For a 401, given the server's own words.
@@ -124,7 +116,9 @@ mod tests {
             assert_eq!(address.to_string(), place);
             assert_eq!(address.credentials, Credentials::Password { user: "ada".into(), password: password.into() });
         }
-        for text in ["amqp://ada:secret@rabbit", "http://ada:secret", "http://", "ftp://desk"] {
+        for text in
+            ["amqp://ada:secret@rabbit", "http://ada:secret", "http://", "ftp://desk", "a:b@desk/c@other", "one,two"]
+        {
             assert!(Address::parse(text).is_err(), "{text}");
         }
     }
