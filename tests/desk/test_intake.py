@@ -128,10 +128,11 @@ def test_unrouted_letters_go_to_review_unless_a_rule_asks_for_them(desk):
     desk.wait_for_letters(1, "--reason", "unroutable", state="review", queue=None, exchange="later")
 
 
-def test_each_death_is_one_log_line_with_the_start_of_its_body(desk):
+def test_each_death_is_one_log_line_and_on_request_has_the_start_of_its_body(desk):
     desk.declare_queue("orders", dead="dead")
     desk.amqp.queue_bind("orders", "amq.direct", "new")
-    desk.start(WATCH + '[[rule]]\nretry = { attempts = 1, delay = "10ms" }', "--log-format", "json")
+    rule = '[[rule]]\nretry = { attempts = 1, delay = "10ms" }'
+    desk.start("[log]\npreview = true\n" + WATCH + rule, "--log-format", "json")
     desk.publish("new", b"\x1b[2J\n\xff" + b"a" * 94 + b"BEYOND", exchange="amq.direct")
     desk.reject("orders")
     desk.reject("orders")
@@ -153,6 +154,21 @@ def test_a_body_cannot_forge_a_line_of_the_text_log_and_can_be_left_out(desk, pr
     assert ("secret" in desk.logged()) == preview
     assert "\nERROR forged" not in desk.logged()
     assert "\x1b" not in desk.logged()
+
+
+def test_by_default_no_body_reaches_the_log_an_alert_or_the_audit_trail(desk, receiver):
+    hook, body = receiver(), '{"user_id": 123, "token": "opensesame"}'
+    desk.declare_queue("orders", dead="dead")
+    desk.start(KEEP + hook.configuration + '[alerts]\ninterval = "100ms"\nwarn_size = 2\n', "--log-level", "debug")
+    errors = [f"cannot convert (Body:'{body}') to Order", f"cannot parse {body[:-3]}... as XML"]
+    desk.fail_all("orders", [body, *[(body, {"x-error": error}) for error in errors]])
+    assert {letter["error"] for letter in desk.wait_for_letters(3)} == {None, *errors}
+    wait_until(lambda: "cannot convert" in str(hook.taken) and "cannot parse" in str(hook.taken), "the alerts")
+    for cause in "cannot convert (Body:'*') to Order", "cannot parse *":
+        desk.run("letters", "discard", "--cause", f"orders rejected: {cause}", "--yes")
+    assert len(desk.letters("--state", "discarded")) == 2
+    assert "dead letter" in desk.logged()
+    assert "opensesam" not in f"{desk.logged()} {hook.taken} {desk.rows('audit')}"
 
 
 def test_a_flood_is_summarised_in_the_log_and_stored_whole(desk):

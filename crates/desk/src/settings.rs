@@ -45,7 +45,7 @@ impl Default for Settings {
             silenced_checks: Vec::new(),
             error_headers: Vec::new(),
             source_headers: Vec::new(),
-            log_preview: true,
+            log_preview: false,
             keep_closed: Some(Duration::from_hours(24)),
             keep_review: None,
             max_ledger_bytes: 10 << 30,

@@ -2,6 +2,8 @@
 //!
 //! Every hidden part becomes the same `*`, because one id may look like a number and the next like a word.
 
+use memchr::memmem;
+
 use super::text::{MAX_LINE_CHARS, cut, head, is_unprintable};
 
 /// Names with a digit that tell failures apart.
@@ -37,6 +39,20 @@ const CALENDAR: &[&str] = &[
 ];
 /// The longest e-mail address, quoted id or network address that is seen as one.
 const MAX_PART: usize = 128;
+/// An error that repeats this many bytes from the start of the body is quoting it.
+const QUOTE_BYTES: usize = 12;
+
+/// `error` with `*` where it quotes `body`. A cause is shown in the log, in alerts and in the audit trail.
+pub(super) fn without_body(error: &str, body: &[u8]) -> String {
+    let body = body.trim_ascii();
+    let Some(at) = body.get(..QUOTE_BYTES).and_then(|start| memmem::find(error.as_bytes(), start)) else {
+        return error.into();
+    };
+    let (before, quote) = error.split_at(error.floor_char_boundary(at));
+    // There is no telling where a quote ends that was cut or escaped.
+    let after = quote.as_bytes().strip_prefix(body).unwrap_or_default();
+    format!("{before}*{}", without_body(&String::from_utf8_lossy(after), body))
+}
 
 /// The first line of `text`, with its numbers, ids, addresses and times hidden, in at most 200 characters.
 pub fn mask(text: &str) -> String {

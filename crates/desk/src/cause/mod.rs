@@ -23,6 +23,7 @@ pub use self::frameworks::Framework;
 pub(crate) use self::frameworks::{ERROR_QUEUE_SUFFIXES, headers_kept_by_kicks};
 use self::headers::Headers;
 pub use self::mask::mask;
+use self::mask::without_body;
 pub(crate) use self::text::is_unprintable;
 use crate::own::{DEAD_LETTERS, RETURN_EXCHANGE, UNROUTED_QUEUE};
 use crate::{Reason, Settings};
@@ -97,7 +98,7 @@ pub fn diagnose(message: &Message, taken_from: &str, settings: &Settings) -> Dia
     } else {
         origin(message, taken_from, &deaths, &report)
     };
-    let cause = (report.error.as_deref().map(mask))
+    let cause = (report.error.as_deref().map(|error| mask(&without_body(error, &message.body))))
         .or(report.subject)
         .or_else(|| properties.kind.and_then(text::line))
         .or_else(|| Some(mask(&String::from_utf8_lossy(&origin.routing_key))))
