@@ -175,6 +175,50 @@ def test_what_rabbitmq_refuses_stays_here(here, there):
     assert (kit.bodies(drain(there, "small")), kit.bodies(drain(here, "small"))) == ([b"0", b"1"], [b"2", b"3", b"4"])
 
 
+def test_no_limit_there_costs_a_message_or_the_order(here, there):
+    there.management.call("PUT", f"/vhosts/{there.vhost}", {})
+    there.permit(there.account)
+    # For each queue, what sets its limit and how. Each has room for two more messages.
+    in_bytes = {"max-length-bytes": 1050}
+    limits = {
+        "argument": ("arguments", in_bytes),
+        "policy": ("policies", in_bytes),
+        "operator": ("operator-policies", in_bytes),
+        "count": ("policies", {"max-length": 10}),
+    }
+    queues = {f"{kind}.{name}": limit for kind in ("classic", "quorum") for name, limit in limits.items()}
+    for overflow in "reject-publish", "reject-publish-dlx":
+        queues[f"classic.{overflow}"] = ("policies", in_bytes | {"overflow": overflow})
+    old, new = ([b"%100d" % number for number in numbers] for numbers in (range(8), range(8, 16)))
+    new.append(b"small")
+    for queue, (source, limit) in queues.items():
+        arguments = {"x-queue-type": queue.split(".")[0]}
+        if source == "arguments":
+            arguments |= {f"x-{key}": value for key, value in limit.items()}
+        else:
+            policy = {"pattern": f"^{queue}$", "definition": limit, "apply-to": "queues"}
+            there.management.call("PUT", f"/{source}/{there.vhost}/{queue}", policy)
+        for desk, bodies in (there, old), (here, new):
+            desk.declare_queue(queue, arguments=arguments)
+            for body in bodies:
+                desk.publish(queue, body)
+
+    complaint = here.run(*migrate(there, "--yes"), status=1).stderr
+    for queue in queues:
+        assert (kit.bodies(there.drain(queue)), here.depth(queue)) == (old + new[:2], 7), queue
+        assert f"queue '{queue}'" in complaint
+    here.run(*migrate(there, "--yes"))
+    for queue in queues:
+        assert kit.bodies(there.drain(queue)) == new[2:], queue
+
+
+def test_a_queue_that_is_full_to_the_byte_moves_whole_in_several_batches(here, there):
+    here.declare_queue("full", arguments={"x-max-length-bytes": sum(len(str(number)) for number in range(600))})
+    fill(here, "full", 600)
+    here.run(*migrate(there, "--yes"))
+    assert [int(body) for body in kit.bodies(drain(there, "full"))] == list(range(600))
+
+
 def test_quorum_queues_on_request(here, there):
     here.declare_queue("plain")
     here.declare_queue("ranked", arguments={"x-max-priority": 5})

@@ -7,6 +7,7 @@ mod carry;
 mod definitions;
 mod plan;
 mod queued;
+mod room;
 mod run;
 mod scheduled;
 mod target;

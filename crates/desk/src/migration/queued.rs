@@ -11,10 +11,11 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::carry::{Terms, Ttl, carry};
+use super::room::Room;
 use super::run::{IMMINENT, Run};
 use crate::link::Content;
 use crate::own::{OWN_ARGUMENT, UNROUTED_QUEUE};
-use crate::topology::Overflow;
+use crate::topology::Topology;
 use crate::{Desk, Error, Result, own};
 
 /// An interruption repeats this many at most.
@@ -74,20 +75,22 @@ pub async fn list(desk: &Desk) -> Result<Vec<Queue>> {
 impl Run {
     /// `stuck` has why a queue cannot be emptied, by virtual host and name. Those are not tried again.
     pub async fn move_queued(&self, stuck: &mut BTreeMap<(String, String), String>) -> Result<()> {
-        let mut filled = Vec::new();
+        let (mut filled, mut there) = (Vec::new(), BTreeMap::new());
         for queue in list(&self.desk).await?.into_iter().filter(|queue| queue.messages_ready > 0 && !queue.is_the_desks)
         {
-            let topology = self.desk.topology(&queue.vhost, Duration::from_secs(60)).await?;
+            // The queue may have been there already, and other policies may apply to it there.
+            let topology = match there.entry(queue.vhost.clone()) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(place) => place.insert(Topology::read(&self.target.broker.api(), &queue.vhost).await?),
+            };
             let found = topology.queue(&queue.name);
-            let limit =
-                found.filter(|it| it.overflow == Overflow::DropHead).and_then(|it| Some(it.max_length?.value as u64));
-            filled.push((found.is_some_and(|it| it.dead_letter_exchange.is_some()), queue, limit));
+            filled.push((found.is_some_and(|it| it.dead_letter_exchange.is_some()), queue, found.map(Room::of)));
         }
         // Old letters reach a dead-letter queue there before those that die there.
         filled.sort_by_key(|(feeds_another, ..)| *feeds_another);
-        for (_, queue, limit) in filled {
+        for (_, queue, room) in filled {
             let Entry::Vacant(place) = stuck.entry((queue.vhost.clone(), queue.name.clone())) else { continue };
-            let why = match self.move_queue(&queue, limit).await {
+            let why = match self.move_queue(&queue, room).await {
                 Ok(None) => continue,
                 Ok(Some(why)) | Err(Error::NotFound(why) | Error::Forbidden(why)) => why,
                 Err(error) => return Err(error),
@@ -101,8 +104,9 @@ impl Run {
     async fn move_queue(
         &self,
         Queue { vhost, name, messages_ready, .. }: &Queue,
-        limit: Option<u64>,
+        room: Option<Room>,
     ) -> Result<Option<String>> {
+        let Some(mut room) = room else { return Ok(Some("RabbitMQ has no such queue; run this again".into())) };
         let digest = ring::digest::digest(&ring::digest::SHA256, name.as_bytes());
         let exchange =
             digest.as_ref()[..8].iter().fold("restante.migrate.".to_owned(), |name, byte| format!("{name}{byte:02x}"));
@@ -115,12 +119,8 @@ impl Run {
         let mut imminent = 0;
         while left > 0 && refusal.is_none() {
             self.begin(&format!("Moving queue {name}"))?;
-            let room = match limit {
-                Some(limit) => limit.saturating_sub(channel.inspect_queue(name).await?.messages.into()),
-                None => BATCH,
-            };
-            if room == 0 {
-                refusal = Some("the queue there is at its length limit, and would drop its oldest".into());
+            if !room.measure(&channel, &self.target.broker.api(), vhost, name).await? {
+                refusal = Some("the queue there has a limit in bytes, and RabbitMQ does not say how full it is".into());
                 break;
             }
             let count = PEEK.min(2 * imminent + BATCH);
@@ -129,7 +129,7 @@ impl Run {
             let lasts = |message: &&Peeked| {
                 message.expires_in_ms.is_none_or(|millis| Duration::from_millis(millis) >= IMMINENT)
             };
-            let batch: Vec<_> = peeked.iter().filter(lasts).take(BATCH.min(room) as usize).collect();
+            let batch: Vec<_> = peeked.iter().filter(lasts).take(BATCH as usize).collect();
             imminent = peeked.iter().filter(|message| !lasts(message)).count() as u64;
             if batch.is_empty() {
                 if imminent == count && count < PEEK {
@@ -150,12 +150,20 @@ impl Run {
                 )
             };
             // Nothing may overtake one that cannot be sent.
-            let messages: Vec<_> =
-                batch.iter().copied().map(carried).take_while(|message| channel.connection().fits(message)).collect();
+            let mut messages = Vec::new();
+            for message in batch.iter().copied().map(carried) {
+                if !channel.connection().fits(&message) {
+                    refusal = Some("its headers do not fit in RabbitMQ's frame".into());
+                    break;
+                }
+                if !room.admit(&message) {
+                    refusal = Some("the queue there is at its length limit; empty it, or raise the limit".into());
+                    break;
+                }
+                messages.push(message);
+            }
             let (confirmed, why) = self.publish(vhost, &messages).await;
-            refusal = why.or_else(|| {
-                (messages.len() < batch.len()).then(|| "its headers do not fit in RabbitMQ's frame".into())
-            });
+            refusal = why.or(refusal);
             let ids: Vec<_> =
                 batch.iter().zip(confirmed).filter(|(_, is_there)| *is_there).map(|(message, _)| &message.id).collect();
             api.post::<serde::de::IgnoredAny>(&["queues", vhost, name, "remove"], &json!({ "ids": ids })).await?;

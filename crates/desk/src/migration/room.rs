@@ -1,0 +1,81 @@
+//! How many more messages a queue on RabbitMQ takes before its limits cost it one.
+
+use std::time::{Duration, Instant};
+
+use restante_amqp::Message;
+use restante_amqp::client::Channel;
+use serde::Deserialize;
+
+use crate::Result;
+use crate::link::Api;
+use crate::topology::{Overflow, Queue, QueueKind, Setting};
+
+/// RabbitMQ's figures are usually 5 to 10 seconds old.
+const FIGURES_WAIT: Duration = Duration::from_secs(30);
+const FIGURES_PAUSE: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub struct Room {
+    max_messages: Option<u64>,
+    max_bytes: Option<u64>,
+    /// The ready messages there and the bytes of their bodies, which is what the limits count. Consumers may have taken
+    /// some since.
+    messages: u64,
+    bytes: u64,
+}
+
+#[derive(Deserialize)]
+struct Figures {
+    messages_ready: Option<u64>,
+    message_bytes_ready: Option<u64>,
+}
+
+impl Room {
+    /// `queue` is as RabbitMQ has it, with the policies there.
+    pub fn of(queue: &Queue) -> Self {
+        // Once it is full it refuses everything, which costs nothing. A classic queue would let a small message overtake
+        // a large one that it has refused.
+        if queue.kind == QueueKind::Quorum && queue.overflow == Overflow::RejectPublish {
+            return Self::default();
+        }
+        let limit = |setting: Option<Setting<i64>>| setting?.value.try_into().ok();
+        Self { max_messages: limit(queue.max_length), max_bytes: limit(queue.max_length_bytes), ..Self::default() }
+    }
+
+    /// False if it cannot be told how full the queue is.
+    pub async fn measure(&mut self, channel: &Channel, api: &Api, vhost: &str, name: &str) -> Result<bool> {
+        if self.max_messages.or(self.max_bytes).is_none() {
+            return Ok(true);
+        }
+        let began = Instant::now();
+        while began.elapsed() < FIGURES_WAIT {
+            let messages = u64::from(channel.inspect_queue(name).await?.messages);
+            let bytes = if messages == 0 || self.max_bytes.is_none() {
+                Some(0)
+            } else if messages <= self.messages {
+                Some(self.bytes)
+            } else {
+                // Only the management API knows the bytes. It has caught up once its count is the one that AMQP gives.
+                let columns = [("columns", "name,messages_ready,message_bytes_ready")];
+                let figures: Figures = api.get(&["queues", vhost, name], &columns).await?;
+                figures.message_bytes_ready.filter(|_| figures.messages_ready == Some(messages))
+            };
+            if let Some(bytes) = bytes {
+                (self.messages, self.bytes) = (messages, bytes);
+                return Ok(true);
+            }
+            tokio::time::sleep(FIGURES_PAUSE).await;
+        }
+        Ok(false)
+    }
+
+    /// Counts `message` as being there, if it fits.
+    pub fn admit(&mut self, message: &Message) -> bool {
+        let (messages, bytes) = (self.messages + 1, self.bytes + message.body.len() as u64);
+        let fits = self.max_messages.is_none_or(|max| messages <= max) && self.max_bytes.is_none_or(|max| bytes <= max);
+        if fits {
+            (self.messages, self.bytes) = (messages, bytes);
+        }
+        fits
+    }
+}
