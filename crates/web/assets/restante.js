@@ -24,7 +24,7 @@ function update(shown, fresh) {
     shown.replaceWith(fresh);
     return;
   }
-  if (shown.matches("a, button") && !(isSame("href") && isSame("value"))) {
+  if (shown.matches("a, button, form, input") && !["href", "action", "formaction", "name", "value"].every(isSame)) {
     shown.replaceWith(fresh);
     return;
   }
@@ -102,15 +102,19 @@ function tellTimes() {
 }
 
 /** @param {Event} event */
-function countTicks({ target }) {
+function countTicks({ target, type }) {
   const all = document.querySelector("[data-tick-all]");
   const label = document.querySelector("[data-ticked]");
   if (!(all instanceof HTMLInputElement && label)) return;
   const boxes = [...document.querySelectorAll("input")].filter((box) => box.type === "checkbox" && box.name === "id");
-  if (target === all) {
-    for (const box of boxes) box.checked = all.checked;
+  for (const box of boxes) {
+    // The browser restores no ticks. They are kept here by the letters' ids.
+    if (type === "pageshow") box.checked ||= history.state?.ticked?.includes(box.value) ?? false;
+    else if (target === all) box.checked = all.checked;
   }
-  const ticked = boxes.filter((box) => box.checked).length;
+  const ids = boxes.filter((box) => box.checked).map((box) => box.value);
+  history.replaceState({ ticked: ids }, "");
+  const ticked = ids.length;
   all.checked = ticked === boxes.length;
   all.indeterminate = ticked > 0 && !all.checked;
   label.textContent = `${ticked} selected`;

@@ -49,9 +49,19 @@ struct Form<'a> {
     breaks_json: bool,
 }
 
-pub async fn begin(Extension(visit): Extension<Visit>, Path(id): Path<String>) -> Outcome {
+pub async fn begin(Extension(visit): Extension<Visit>, Path(id): Path<String>) -> Outcome<Response> {
     let entry = editable(&visit, &id).await?;
-    Ok(Form::new(&visit, &entry, &Draft::of(&entry.message)).screen())
+    // On Back a browser puts what was typed at an address into the same fields, which in another version are other
+    // headers. So each version has an address of its own.
+    let version = visit.fields.number("version")?;
+    if version != Some(entry.version) {
+        if version.is_some() {
+            visit.session.tell("The letter has changed since you began to edit it. This is how it is now.");
+        }
+        let current = Link::to(format!("/letters/{}/edit", entry.letter.id)).with("version", entry.version);
+        return Ok(current.redirect().into_response());
+    }
+    Ok(Form::new(&visit, &entry, &Draft::of(&entry.message)).screen().into_response())
 }
 
 pub async fn submit(Extension(visit): Extension<Visit>, Path(id): Path<String>) -> Outcome<Response> {
