@@ -84,7 +84,8 @@ impl Run {
                 Entry::Vacant(place) => place.insert(Topology::read(&self.target.broker.api(), &queue.vhost).await?),
             };
             let found = topology.queue(&queue.name);
-            filled.push((found.is_some_and(|it| it.dead_letter_exchange.is_some()), queue, found.map(Room::of)));
+            let room = found.map(|it| Room::of(it, &self.target));
+            filled.push((found.is_some_and(|it| it.dead_letter_exchange.is_some()), queue, room));
         }
         // Old letters reach a dead-letter queue there before those that die there.
         filled.sort_by_key(|(feeds_another, ..)| *feeds_another);

@@ -6,6 +6,7 @@ use restante_amqp::Message;
 use restante_amqp::client::Channel;
 use serde::Deserialize;
 
+use super::target::Target;
 use crate::Result;
 use crate::link::Api;
 use crate::topology::{Overflow, Queue, QueueKind, Setting};
@@ -18,8 +19,9 @@ const FIGURES_PAUSE: Duration = Duration::from_millis(250);
 pub struct Room {
     max_messages: Option<u64>,
     max_bytes: Option<u64>,
-    /// The ready messages there and the bytes of their bodies, which is what the limits count. Consumers may have taken
-    /// some since.
+    /// From RabbitMQ 4.3 a quorum queue counts a message's properties as well as its body.
+    counts_properties: bool,
+    /// The ready messages there and their bytes, which is what the limits count. Consumers may have taken some since.
     messages: u64,
     bytes: u64,
 }
@@ -32,14 +34,19 @@ struct Figures {
 
 impl Room {
     /// `queue` is as RabbitMQ has it, with the policies there.
-    pub fn of(queue: &Queue) -> Self {
+    pub fn of(queue: &Queue, target: &Target) -> Self {
         // Once it is full it refuses everything, which costs nothing. A classic queue would let a small message overtake
         // a large one that it has refused.
         if queue.kind == QueueKind::Quorum && queue.overflow == Overflow::RejectPublish {
             return Self::default();
         }
         let limit = |setting: Option<Setting<i64>>| setting?.value.try_into().ok();
-        Self { max_messages: limit(queue.max_length), max_bytes: limit(queue.max_length_bytes), ..Self::default() }
+        Self {
+            max_messages: limit(queue.max_length),
+            max_bytes: limit(queue.max_length_bytes),
+            counts_properties: queue.kind == QueueKind::Quorum && target.is_at_least(4, 3),
+            ..Self::default()
+        }
     }
 
     /// False if it cannot be told how full the queue is.
@@ -71,7 +78,8 @@ impl Room {
 
     /// Counts `message` as being there, if it fits.
     pub fn admit(&mut self, message: &Message) -> bool {
-        let (messages, bytes) = (self.messages + 1, self.bytes + message.body.len() as u64);
+        let size = message.body.len() + if self.counts_properties { message.properties.len() } else { 0 };
+        let (messages, bytes) = (self.messages + 1, self.bytes + size as u64);
         let fits = self.max_messages.is_none_or(|max| messages <= max) && self.max_bytes.is_none_or(|max| bytes <= max);
         if fits {
             (self.messages, self.bytes) = (messages, bytes);
