@@ -65,7 +65,7 @@ def test_guest_neither_signs_in_to_the_pages_through_a_proxy_nor_brings_a_sessio
     form = {"user": "guest", "password": "guest"}
     for headers in BY_PROXY, {"Host": "127.0.0.1.example"}:
         refusal = desk.http.post("/sign-in", data=form, headers=headers, allow_redirects=False)
-        assert (refusal.status_code, "set-cookie" in refusal.headers) == (403, False)
+        assert (refusal.status_code, "set-cookie" in refusal.headers) == (401, False)
     http = desk.http
     assert "/sign-in" not in http.post("/sign-in", data=form).url
     assert "/sign-in" in http.get("/letters", headers=BY_PROXY).url

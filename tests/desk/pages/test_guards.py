@@ -6,7 +6,7 @@ import pytest
 
 from authority import Authority
 from broker import Http
-from browsing import hidden_fields, session
+from browsing import hidden_fields, press, session, shows, sign_in
 from rig import wait_until
 
 built_in = pytest.mark.only("built_in")
@@ -15,6 +15,14 @@ built_in = pytest.mark.only("built_in")
 def with_letters(shop, count):
     shop.fail_all("orders", [f"order {number}" for number in range(count)])
     return [letter["id"] for letter in shop.wait_for_letters(count)]
+
+
+@built_in
+def test_guest_behind_a_proxy_is_told_why_and_can_use_another_account(shop, visit):
+    page = visit(shop, account=("guest", "guest"), extra_http_headers={"X-Forwarded-For": "192.0.2.7"})
+    shows(page, "not through a proxy")
+    sign_in(page, shop.add_user())
+    press(page, "Sign out")
 
 
 def test_a_session_begins_with_the_right_password_and_ends_with_its_account(shop):

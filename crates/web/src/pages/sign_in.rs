@@ -6,7 +6,7 @@ use std::time::Instant;
 use askama::Template;
 use axum::Extension;
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, Uri, header};
+use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use restante_desk::link::Credentials;
 use restante_input::visitor::Visitor;
@@ -50,9 +50,15 @@ pub async fn check(State(site): State<Site>, request: Request) -> Response {
         Err(failure) => return failure.alone(),
     };
     let credentials = Credentials { user: fields.text("user").into(), password: fields.text("password").into() };
-    let checked = site.desk.sign_in(credentials.clone(), Visitor::of(&request).is_local()).await;
+    let is_local = Visitor::of(&request).is_local();
+    let checked = site.desk.sign_in(credentials.clone(), is_local).await;
     let session = match checked.and_then(|_| site.sessions.begin(credentials, Instant::now())) {
         Ok(session) => session,
+        // As both APIs answer. A `Basic` challenge would make the browser open its own dialog.
+        Err(error) if fields.text("user") == "guest" && !is_local => {
+            let page = form(&fields, Some(error.to_string())).with_status(StatusCode::UNAUTHORIZED).alone();
+            return ([(header::WWW_AUTHENTICATE, "Form")], page).into_response();
+        }
         Err(error) => return form(&fields, Some(error.to_string())).with_status(status_of(&error)).alone(),
     };
     if let Some(earlier) = session_of(&site, &request.headers) {
