@@ -6,7 +6,7 @@
 use std::net::IpAddr;
 
 use percent_encoding::percent_decode_str;
-use url::{ParseError, Position, Url};
+use url::{ParseError, Position, Url, form_urlencoded};
 
 /// Each of these ends a URL's host.
 const AFTER_HOST: [char; 3] = ['/', '?', '#'];
@@ -89,6 +89,11 @@ pub fn endpoint(text: &str, schemes: [&str; 2]) -> Result<Url, BadUrl> {
         return Err(BadUrl::unclear());
     }
     Ok(url)
+}
+
+/// The names and values of the query, decoded. A `+` stays one, as it does for libpq: these are paths and passwords.
+pub fn parameters(url: &Url) -> Vec<(String, String)> {
+    form_urlencoded::parse(url.query().unwrap_or_default().replace('+', "%2B").as_bytes()).into_owned().collect()
 }
 
 /// `host` is as a URL has it, with no port.
@@ -174,6 +179,13 @@ mod tests {
         for url in urls.iter().map(String::as_str).chain(others).chain(["ftp://ann:secret@db", "ann:secret@db"]) {
             assert!(Address::parse(url, HTTP).is_err_and(|bad| !bad.0.contains("secret")), "{url}");
         }
+    }
+
+    #[test]
+    fn a_parameter_keeps_its_plus_signs() {
+        let url = "amqp://mq/?cacertfile=/etc/c++/a%20b%26.pem&&heartbeat".parse().unwrap();
+        let expected = [("cacertfile", "/etc/c++/a b&.pem"), ("heartbeat", "")];
+        assert_eq!(parameters(&url), expected.map(|(name, value)| (name.to_owned(), value.to_owned())));
     }
 
     #[test]

@@ -76,16 +76,15 @@ impl FromStr for AmqpUrl {
             path => decode(path)?,
         };
         let mut tls = TlsFiles::default();
-        for parameter in url.query().unwrap_or_default().split('&').filter(|parameter| !parameter.is_empty()) {
-            let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
-            let file = match name {
+        for (name, value) in address::parameters(url) {
+            let file = match name.as_str() {
                 "cacertfile" => &mut tls.ca,
                 "certfile" => &mut tls.certificate,
                 "keyfile" => &mut tls.key,
-                _ if IGNORED_PARAMETERS.contains(&name) => continue,
+                name if IGNORED_PARAMETERS.contains(&name) => continue,
                 _ => return Err(BadUrl("after its ?, the URL may set only cacertfile, certfile and keyfile".into())),
             };
-            *file = Some(decode(value)?.into());
+            *file = Some(value.into());
         }
         let (user, password) = account.unwrap_or(("guest".into(), "guest".into()));
         Ok(Self { credentials: Credentials { user, password }, vhost, nodes, tls })

@@ -182,9 +182,9 @@ fn uri(path: &[&str], query: &[(&str, &str)]) -> Result<String, ApiError> {
         uri.push('/');
         uri.extend(utf8_percent_encode(segment, RESERVED));
     }
-    for (index, (name, value)) in query.iter().enumerate() {
-        let separator = if index == 0 { '?' } else { '&' };
-        uri.push_str(&format!("{separator}{name}={}", utf8_percent_encode(value, RESERVED)));
+    if !query.is_empty() {
+        uri.push('?');
+        uri.push_str(&url::form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish());
     }
     Ok(uri)
 }
