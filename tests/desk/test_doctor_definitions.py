@@ -95,7 +95,8 @@ def test_names_cannot_steer_the_terminal(doctor):
 @pytest.mark.parametrize(
     ("content", "said"),
     [
-        (TEXT.encode()[: TEXT.encode().index(LOST.encode()) + 3], "cut short: the JSON ends at line 13"),
+        (TEXT.encode()[: TEXT.encode().index(LOST.encode()) + 2], "cut short: the JSON ends at line 13"),
+        (TEXT.encode()[: TEXT.encode().index(LOST.encode()) + 3], "line 13 is not UTF-8 text, or is cut short"),
         (TEXT.encode("utf-16")[:401], "cut short"),
         (b"", "it is empty"),
         (b"\n# queues\nqueues:\n  - name: orders\n", "line 2 is not JSON"),

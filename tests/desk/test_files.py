@@ -76,7 +76,6 @@ def test_a_file_as_windows_or_an_editor_saves_it_is_read(shop, rows):
         codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
         ("\n" + text.replace("\n", "  \n\n")).encode(),
         text.rstrip().encode(),
-        b"".join(codecs.BOM_UTF8 + as_lines([row]).encode() for row in rows),
     ]:
         (shop.directory / "saved").write_bytes(saved)
         shop.run("letters", "import", "saved")
@@ -91,6 +90,7 @@ def test_an_import_names_the_bad_line_and_takes_nothing(shop, rows):
         (json.dumps(last).encode()[:-20], "cut short"),
         (b'{"id" 7}', "column 7"),
         (b"id,state,reason", "not a JSON object"),
+        (codecs.BOM_UTF8 + json.dumps(last).encode(), r"starts with '\u{feff}'"),
         (b"\x1f\x8b\x08\x00", "not UTF-8"),
         (b'{"id": "7"}', "format_version"),
         (last | {"format_version": 2, "state": 7}, "format version 2"),

@@ -97,6 +97,9 @@ def test_a_revoked_right_and_a_changed_password_take_effect(desk):
     desk.management.call("PUT", f"/users/{user}", {"password": "p@ss:wörd/#", "tags": ""})
     wait_until(lambda: status_as(desk, account) == 401, "the password to end")
     assert desk.letters(account=(user, "p@ss:wörd/#")) == []
+    assert desk.http.get("/api/v1/letters", auth=(user, "p@ss:wörd/#".encode())).status_code == 200
+    refusal = desk.http.get("/api/v1/letters", auth=(user, "p@ss:wörd/#".encode("latin-1")))
+    assert (refusal.status_code, "in UTF-8" in refusal.text) == (401, True)
     assert password not in desk.logged()
 
 

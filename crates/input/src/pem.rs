@@ -20,10 +20,11 @@ impl Pem {
         text_file::read_at_most(File::open(path)?, LIMIT_BYTES).map(|bytes| Self::decode(&bytes))
     }
 
-    /// The comments around the blocks may be in any encoding.
+    /// Text outside the blocks is ignored, so it need not be valid.
     fn decode(bytes: &[u8]) -> Self {
-        // Files that were joined have a byte order mark each, and it or an indent would hide a block in silence.
-        let text = encoding_rs::UTF_8.decode(bytes).0.replace('\u{feff}', "").replace("----------", "-----\n-----");
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        // The parser silently skips a block that does not start its line, as when files were joined or indented.
+        let text = text.replace("-----BEGIN ", "\n-----BEGIN ");
         Self(text.split(['\r', '\n']).flat_map(|line| [line.trim(), "\n"]).collect())
     }
 

@@ -16,9 +16,9 @@ pub fn read(path: &Path) -> io::Result<String> {
 /// UTF-8, or UTF-16 with a byte order mark.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    if is_malformed || text.contains('\0') {
-        let line = text.split(['\0', char::REPLACEMENT_CHARACTER]).next().unwrap_or_default().split('\n').count();
-        return Err(format!("line {line} is not {} text; save the file as UTF-8", encoding.name()));
+    if is_malformed {
+        let line = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().split('\n').count();
+        return Err(format!("line {line} is not {} text, or is cut short; save the file as UTF-8", encoding.name()));
     }
     Ok(text)
 }

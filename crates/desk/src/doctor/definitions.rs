@@ -150,10 +150,7 @@ fn parse(bytes: &[u8]) -> Result<File, String> {
     if bytes.len() as u64 > Definitions::LIMIT_BYTES {
         return Err(format!("it is larger than {} MiB", Definitions::LIMIT_BYTES >> 20));
     }
-    // A file that was cut in the middle of a character is damaged only there, and is reported as cut short.
-    let decode_without = |last_bytes: usize| text_file::decode(&bytes[..bytes.len().saturating_sub(last_bytes)]).ok();
-    let text = text_file::decode(bytes)
-        .or_else(|why| (1..4).find_map(decode_without).filter(|text| text.contains('{')).ok_or(why))?;
+    let text = text_file::decode(bytes)?;
     match text.trim_start().chars().next() {
         Some('{') => {}
         None => return Err(format!("it is empty; {EXPORT_ADVICE}")),

@@ -80,10 +80,8 @@ impl Check {
                 1..=MAX_LINE_BYTES => {}
                 _ => return Err(invalid(&format!("it is longer than {} MiB", MAX_LINE_BYTES >> 20))),
             }
-            let text = str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0'));
-            let text = text.ok_or_else(|| invalid("it is not UTF-8 text; unpack the file, or save it as UTF-8"))?;
-            // Files that were joined have a byte order mark each.
-            let json = text.trim_start_matches('\u{feff}').trim();
+            let text = str::from_utf8(&bytes);
+            let json = text.map_err(|_| invalid("it is not UTF-8 text; unpack the file, or save it as UTF-8"))?.trim();
             if json.is_empty() {
                 continue;
             }

@@ -112,8 +112,8 @@ fn explain(json: &str, error: &serde_json::Error) -> String {
         let text = text.rsplit_once(" at line ").map_or(text.as_str(), |(text, _)| text);
         format!("{text:.300}")
     };
-    if !json.starts_with('{') {
-        return format!("it is not a JSON object; {ADVICE}");
+    if let Some(first) = json.chars().next().filter(|&first| first != '{') {
+        return format!("it is not a JSON object, for it starts with {first:?}; {ADVICE}");
     }
     match serde_json::from_str(json) {
         Ok(Versioned { format_version: None }) => return format!("it has no `format_version`; {ADVICE}"),

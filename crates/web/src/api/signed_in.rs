@@ -33,7 +33,8 @@ impl FromRequestParts<Site> for SignedIn {
                 is_right.then(Caller::owner).ok_or_else(|| refuse("the token is not this process's"))?
             }
             Some((scheme, encoded)) if scheme == "basic" => {
-                let credentials = basic(encoded).ok_or_else(|| refuse("the Authorization header cannot be read"))?;
+                let credentials = basic(encoded)
+                    .ok_or_else(|| refuse("the Authorization header must have user:password in UTF-8, as base64"))?;
                 site.desk.sign_in(credentials, Visitor::of(request).is_local()).await?
             }
             _ => return Err(refuse("sign in with your account on the broker")),
@@ -42,9 +43,7 @@ impl FromRequestParts<Site> for SignedIn {
     }
 }
 
-/// Some clients write Latin-1.
 fn basic(encoded: &str) -> Option<Credentials> {
-    let text = String::from_utf8(STANDARD.decode(encoded).ok()?);
-    let text = text.unwrap_or_else(|error| error.into_bytes().into_iter().map(char::from).collect());
+    let text = String::from_utf8(STANDARD.decode(encoded).ok()?).ok()?;
     text.split_once(':').map(|(user, password)| Credentials { user: user.into(), password: password.into() })
 }
