@@ -97,6 +97,10 @@ class Postgres(Private):
     def start(self):
         self.url = self.script("start").strip()
 
+    def sql(self, statement):
+        command = [ROOT / "scripts/postgres", "psql", str(self.port), "-Atc", statement]
+        return subprocess.check_output(command, env=ENVIRONMENT, text=True).strip()
+
     def kill(self):
         self.script("kill")
 

@@ -252,12 +252,115 @@ def test_the_ledgers_scheduled_messages_outlive_its_list_of_exchanges(broker, pa
     assert len(rows(broker.data, "scheduled", "list")) == 4
 
 
-def test_an_emptied_ledger_is_a_warning(broker):
+def assert_all_report(broker, tmp_path, problem):
+    """`verify`, the start and `backup` each name the loss, and leave the ledger and its log as they are."""
+
+    def ledger():
+        return {name: data for name, data in contents(broker.data / "ledger").items() if name.suffix != ".sqlite-shm"}
+
+    before = ledger()
+    assert problem in of_kind(rows(broker.data, "verify", status=1), "damage")[0]["problem"]
+    for done in broker.run_to_exit(), run("backup", tmp_path / "refused", "--data", broker.data):
+        assert done.returncode == 1
+        assert problem in done.stderr
+        assert "restante verify" in done.stderr
+    assert ledger().items() >= before.items()
+
+
+@pytest.mark.parametrize("problem", ["empty", "missing"])
+def test_a_ledger_that_is_gone_stops_the_start_until_it_is_repaired(broker, tmp_path, problem):
+    make_letters(broker, bodies("letter", 3))
+    broker.stop()
+    file = broker.data / "ledger/ledger.sqlite"
+    file.write_bytes(b"") if problem == "empty" else file.unlink()
+
+    assert_all_report(broker, tmp_path, f"it is {problem}")
+    assert "all letters are lost" in repair(broker)[-1]["message"]
+
+
+def test_an_empty_file_that_was_never_used_is_a_warning(broker):
     broker.stop()
     file = broker.data / "ledger/ledger.sqlite"
     file.write_bytes(b"")
+    file.with_name("ledger.sqlite-commits").unlink(missing_ok=True)
 
     assert [row["file"] for row in of_kind(rows(broker.data, "verify"), "warning")] == [str(file)]
+    assert "it is blank" in broker.start().log.read_text()
+
+
+def changed(data, offset):
+    return data[:offset] + bytes([data[offset] ^ 1]) + data[offset + 1 :]
+
+
+LOG_DAMAGE = {
+    "its header": lambda log: changed(log, 20),
+    "its first frame": lambda log: changed(log, 100),
+    "the last letter": lambda log: changed(log, log.rindex(b"<letter 2>")),
+    "cut short": lambda log: log[: log.rindex(b"<letter 2>")],
+    "deleted": None,
+}
+
+
+@pytest.mark.parametrize("damage", LOG_DAMAGE.values(), ids=LOG_DAMAGE)
+def test_a_damaged_log_stops_the_start_until_it_is_repaired(broker, tmp_path, damage):
+    make_letters(broker, bodies("letter", 3))
+    broker.stop(signal.SIGKILL)
+    log = broker.data / "ledger/ledger.sqlite-wal"
+    log.write_bytes(damage(log.read_bytes())) if damage else log.unlink()
+
+    assert_all_report(broker, tmp_path, "has lost its last")
+    found = repair(broker)
+    assert (found[-1]["certainty"], found[-1]["letters"] < 3) == ("unknown", True)
+    broker.stop(signal.SIGKILL)
+    assert rows(broker.start().data, "verify")[-1]["sound"]
+
+
+def test_a_restored_backup_that_loses_its_log_stops_the_start_too(broker, new_broker, tmp_path):
+    restored = new_broker()
+    rows(broker.data, "backup", restored.data)
+    make_letters(restored.start(), bodies("letter", 3))
+    rows(restored.data, "letters", "discard", "--queue", "doomed", "--yes")
+    restored.stop(signal.SIGKILL)
+    (restored.data / "ledger/ledger.sqlite-wal").unlink()
+
+    assert_all_report(restored, tmp_path, "has lost its last")
+
+
+def test_a_repair_takes_the_file_where_that_is_newer_than_the_rest_of_the_log(broker):
+    make_letters(broker, bodies("letter", 2))
+    first, second = (row["id"] for row in rows(broker.data, "letters", "list"))
+    rows(broker.data, "letters", "edit", first, "--header", "edit=<first>")
+    rows(broker.data, "letters", "edit", second, "--header", "edit=<second>")
+    broker.stop(signal.SIGKILL)
+    file, log = broker.data / "ledger/ledger.sqlite", broker.data / "ledger/ledger.sqlite-wal"
+    whole = log.read_bytes()
+    with contextlib.closing(sqlite3.connect(file)) as ledger:
+        ledger.execute("PRAGMA wal_checkpoint")
+    log.write_bytes(changed(whole, whole.index(b"<second>")))
+
+    repair(broker)
+
+    assert [row["edited"] for row in rows(broker.data, "letters", "list")] == [True, True]
+
+
+@pytest.mark.parametrize("copy", ["a backup, after a kill", "the plain file, after a stop"])
+def test_an_earlier_copy_of_the_ledger_can_be_put_in_its_place(broker, tmp_path, copy):
+    make_letters(broker, bodies("letter", 3))
+    rows(broker.data, "backup", tmp_path / "backup")
+    broker.stop()
+    file, is_backup = broker.data / "ledger/ledger.sqlite", "backup" in copy
+    earlier = (tmp_path / "backup/ledger/ledger.sqlite" if is_backup else file).read_bytes()
+    rows(broker.start().data, "letters", "prune", "--queue", "doomed", "--yes")
+    broker.stop(signal.SIGKILL if is_backup else signal.SIGTERM)
+
+    file.write_bytes(earlier)
+    for suffix in "-wal", "-shm":
+        Path(f"{file}{suffix}").unlink(missing_ok=True)
+
+    assert rows(broker.data, "verify")[-1]["letters"] == 3
+    rows(broker.start().data, "letters", "discard", "--queue", "doomed", "--yes")
+    broker.stop(signal.SIGKILL)
+    assert len(rows(broker.start().data, "letters", "list", "--state", "discarded")) == 3
 
 
 def test_an_emptied_ledger_is_repaired_from_its_log(broker):
@@ -268,6 +371,7 @@ def test_an_emptied_ledger_is_repaired_from_its_log(broker):
 
     assert of_kind(rows(broker.data, "verify", status=1), "damage")
     assert contents(broker.data) == before
+    assert "it is empty" in broker.run_to_exit().stderr
     assert repair(broker)[-1]["letters"] == 3
 
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
+pub use restante_ledger::Checked;
 use restante_ledger::Image;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc};
@@ -20,11 +21,15 @@ pub const VERSION: u32 = 1;
 /// Within a data directory.
 pub const BROKER_DIRECTORY: &str = "broker";
 pub const LEDGER_FILE: &str = "ledger/ledger.sqlite";
+/// The refusal of a desk that has neither a built-in broker nor a SQLite ledger.
+pub const NO_FILES: &str = "this desk keeps everything in PostgreSQL; back that up with pg_dump";
 
 const PIECE_BYTES: u64 = 1 << 20;
 /// A reader that takes nothing for this long is given up, for the broker can free no space that it still wants.
 const PATIENCE: Duration = Duration::from_secs(60);
 static PLACES: Semaphore = Semaphore::const_new(4);
+/// A check is long, and several would leave the desk no connection to read with.
+static CHECKING: Semaphore = Semaphore::const_new(1);
 
 /// The first line of a backup's stream. The files' bytes follow it, in this order, with nothing between them.
 #[derive(Serialize, Deserialize)]
@@ -48,6 +53,13 @@ pub struct Files(pub Vec<Listed>, pub Readers);
 pub type Cut = Box<dyn FnOnce() -> io::Result<Files> + Send>;
 
 impl Desk {
+    /// How a ledger in PostgreSQL is verified, since no backup holds it.
+    pub async fn check_ledger(&self, caller: &Caller) -> Result<Checked> {
+        caller.require_tag(Tag::Administrator, "check the ledger")?;
+        let _turn = CHECKING.acquire().await;
+        Ok(self.ledger().check().await?)
+    }
+
     /// If the stream cannot be finished, it ends short of what its first line lists.
     pub async fn backup(&self, caller: &Caller) -> Result<BoxStream<'static, io::Result<Bytes>>> {
         caller.require_tag(Tag::Administrator, "make a backup")?;
@@ -57,8 +69,7 @@ impl Desk {
         let (cut, image) = self.ledger().standing_still(self.broker().cut()).await?;
         let cut = cut.map_err(failed)?;
         if cut.is_none() && image.is_none() {
-            let advice = "this desk keeps everything in PostgreSQL; back that up with pg_dump";
-            return Err(Error::Conflict(advice.into()));
+            return Err(Error::Conflict(NO_FILES.into()));
         }
         let Files(files, readers) = off_thread(move || gather(cut, image)).await.map_err(failed)?;
         self.audit_done(caller.act("backup", "the data directory".into()), 0).await;

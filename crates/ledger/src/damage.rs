@@ -8,7 +8,9 @@ use crate::database::{Transaction, values};
 use crate::error::Result;
 use crate::record::{self, Record};
 use crate::replays::recount_sends;
-use crate::{CauseKey, Entry, Ledger, LetterId, Reason, SCHEDULED_PREFIX, State, causes, checksum, letters, scheduled};
+use crate::{
+    CauseKey, Entry, Ledger, LetterId, Reason, SCHEDULED_PREFIX, State, causes, checksum, letters, scheduled, schema,
+};
 
 pub const BAD_MESSAGE: &str = "its message fails its checksum";
 pub const NO_MESSAGE: &str = "its message is missing";
@@ -22,6 +24,15 @@ pub const IMPORTED: &str = "it was damaged before it was exported";
 const OWN_QUEUE: &str = "restante.dead-letters";
 /// How many damaged letters and scheduled messages a check names.
 const NAMED: usize = 1000;
+
+/// What reading every letter and scheduled message has found.
+#[derive(Debug, Default, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+pub struct Checked {
+    pub letters: u64,
+    pub scheduled: u64,
+    /// A sentence for each of the first 1,000 that are damaged, and one that counts the rest.
+    pub damaged: Vec<String>,
+}
 
 /// For a damaged letter whose queue is not known.
 pub fn cause(vhost: &str, reason: Reason, text: &str) -> CauseKey {
@@ -40,6 +51,11 @@ pub fn problem(damage: &str) -> String {
 }
 
 impl Ledger {
+    /// Reads every letter and scheduled message, and changes nothing.
+    pub async fn check(&self) -> Result<Checked> {
+        self.read(check).await
+    }
+
     /// Reads the next few letters whole, and sets aside those that are damaged. Returns the last, or `None` at the end.
     pub async fn check_letters(&self, after: Option<LetterId>) -> Result<Option<LetterId>> {
         let batch = self.read(move |transaction| letters::next_batch(transaction, after)).await?;
@@ -100,8 +116,15 @@ fn visit_damaged(transaction: &dyn Transaction, mut each: impl FnMut(Record, Ent
     }
 }
 
-/// A sentence for each damaged letter and scheduled message.
-pub fn find_all(transaction: &dyn Transaction) -> Result<Vec<String>> {
+/// Changes nothing. A ledger of an earlier format has no checksums, and is only counted.
+pub fn check(transaction: &dyn Transaction) -> Result<Checked> {
+    let count =
+        |table| transaction.number(&format!("SELECT count(*) FROM {table}"), &[]).map(|it| it.unwrap_or(0) as u64);
+    let damaged = if schema::version(transaction)? == schema::VERSION { find_all(transaction)? } else { Vec::new() };
+    Ok(Checked { letters: count("letters")?, scheduled: count("scheduled")?, damaged })
+}
+
+fn find_all(transaction: &dyn Transaction) -> Result<Vec<String>> {
     let (mut found, mut more) = (Vec::new(), 0);
     let mut add = |sentence| if found.len() < NAMED { found.push(sentence) } else { more += 1 };
     visit_damaged(transaction, |Record { id, damage, .. }, _| {

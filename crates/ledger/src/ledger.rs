@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use tokio::sync::Semaphore;
@@ -10,12 +11,14 @@ use crate::changes::Changes;
 use crate::database::{Database, Mode, Transaction, time};
 use crate::error::{Error, Result};
 use crate::postgres::Postgres;
-use crate::schema;
 use crate::sqlite::Sqlite;
 use crate::sqlite::file::Image;
+use crate::{Checked, damage, schema};
 
 const READERS: usize = 8;
 const SCHEDULERS: usize = 4;
+/// Longer than a lease lasts.
+const LEASE_WAIT: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub enum Location {
@@ -62,8 +65,27 @@ impl Ledger {
         let (readers, writer) = (Arc::new(Semaphore::new(READERS)), Arc::new(Semaphore::new(1)));
         let schedulers = if file.is_none() { Arc::new(Semaphore::new(SCHEDULERS)) } else { writer.clone() };
         let ledger = Self { database, readers, writer, schedulers, file };
+        if ledger.is_shared() {
+            ledger.refuse_older_desks().await?;
+        }
         ledger.write(schema::migrate).await?;
         Ok(ledger)
+    }
+
+    /// A desk that is running would go on writing the earlier format after a migration. One of the running desks renews
+    /// a lease, and the lease of one that was killed runs out.
+    async fn refuse_older_desks(&self) -> Result<()> {
+        let (began, mut seen) = (Instant::now(), None);
+        while began.elapsed() < LEASE_WAIT
+            && let Some(until) = self.read(schema::lease_in_earlier_format).await?
+        {
+            if *seen.get_or_insert(until) != until {
+                let why = "a desk of an earlier release is using it; stop every such desk, and then start this one";
+                return Err(Error::Unavailable(why.into()));
+            }
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+        Ok(())
     }
 
     /// Whether other desks may be changing it too.
@@ -141,6 +163,16 @@ impl Ledger {
         })
         .await
     }
+}
+
+/// Like [`Ledger::check`], for a ledger in PostgreSQL that is neither to be created nor migrated.
+pub async fn check_server(url: String) -> Result<Checked> {
+    blocking(move || {
+        let mut checked = Checked::default();
+        Postgres::new(&url)?.transact(Mode::Read, &mut |it| damage::check(it).map(|found| checked = found))?;
+        Ok(checked)
+    })
+    .await
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {

@@ -32,10 +32,7 @@ pub fn migrate_to(transaction: &dyn Transaction, last: i64) -> Result<()> {
         Dialect::Postgres => POSTGRES,
     };
     transaction.script("CREATE TABLE IF NOT EXISTS format (version BIGINT NOT NULL)")?;
-    let found = transaction.number("SELECT max(version) FROM format", &[])?.unwrap_or_default();
-    if found > VERSION {
-        return Err(Error::Newer { found, known: VERSION });
-    }
+    let found = version(transaction)?;
     for (version, step) in (1..=last).zip(steps).filter(|&(version, _)| version > found) {
         transaction.script(step)?;
         if version == CHECKSUMS {
@@ -44,4 +41,19 @@ pub fn migrate_to(transaction: &dyn Transaction, last: i64) -> Result<()> {
         transaction.execute("INSERT INTO format VALUES (?1)", values![version])?;
     }
     Ok(())
+}
+
+/// Refuses a newer one.
+pub fn version(transaction: &dyn Transaction) -> Result<i64> {
+    let found = transaction.number("SELECT max(version) FROM format", &[])?.unwrap_or_default();
+    if found > VERSION { Err(Error::Newer { found, known: VERSION }) } else { Ok(found) }
+}
+
+/// For PostgreSQL: when the last lease ends, if one is held and the tables are yet to be migrated.
+pub fn lease_in_earlier_format(transaction: &dyn Transaction) -> Result<Option<i64>> {
+    let has_tables = transaction.number("SELECT count(to_regclass('format'))", &[])? == Some(1);
+    if !has_tables || !(1..VERSION).contains(&version(transaction)?) {
+        return Ok(None);
+    }
+    transaction.number("SELECT max(until) FROM leases WHERE until > ?1", values![transaction.now()])
 }

@@ -46,10 +46,16 @@ impl Postgres {
         Address::parse(url, variable).map(drop)
     }
 
-    pub fn open(url: &str) -> Result<Self> {
+    /// Connects to nothing yet.
+    pub fn new(url: &str) -> Result<Self> {
         let unusable = |why| Error::Refused(format!("the ledger's URL cannot be used: {why}"));
         let address = Address::parse(url, variable).map_err(unusable)?;
-        let postgres = Self { address, host: AtomicUsize::new(0), pool: Mutex::default(), gauge: Gauge::default() };
+        Ok(Self { address, host: AtomicUsize::new(0), pool: Mutex::default(), gauge: Gauge::default() })
+    }
+
+    /// Creates the schema if need be.
+    pub fn open(url: &str) -> Result<Self> {
+        let postgres = Self::new(url)?;
         postgres.transact(Mode::Write, &mut |transaction| postgres.make_schema(transaction))?;
         Ok(postgres)
     }

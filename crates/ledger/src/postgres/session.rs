@@ -100,11 +100,13 @@ impl Session {
         let driver = Driver(Some(runtime.map_err(|error| Failure::Local(error.to_string()))?));
         // Tables that work as queues are empty one moment and huge the next, so their statistics mislead: the planner
         // is held to the indexes. A bitmap scan would also pass over each dead row again and again.
+        // `synchronous_commit` is set even where it is strong enough, so that a reload of the server cannot weaken it.
         let settings = format!(
             "SET search_path = \"{schema}\"; SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
              SET idle_in_transaction_session_timeout = {frozen}; SET tcp_user_timeout = {frozen};
              SET tcp_keepalives_idle = 60; SET client_min_messages = error;
-             SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
+             SELECT set_config('synchronous_commit', CASE current_setting('synchronous_commit')
+                 WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false)",
             schema = address.schema,
             frozen = FROZEN_DESK.as_millis(),
         );

@@ -110,9 +110,10 @@ impl Job {
         job
     }
 
+    /// `None` also if it cannot be read, so that a damaged replay holds up no send.
     pub fn load(transaction: &dyn Transaction, id: i64) -> Result<Option<Self>> {
-        transaction
-            .row("SELECT job FROM replays WHERE id = ?1", values![id], |mut row| Ok(serde_json::from_str(row.text())?))
+        let sql = "SELECT job FROM replays WHERE id = ?1";
+        Ok(transaction.row(sql, values![id], |mut row| Ok(serde_json::from_str(row.text()).ok()))?.flatten())
     }
 
     pub fn store(&self, transaction: &dyn Transaction) -> Result<()> {

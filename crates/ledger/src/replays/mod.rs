@@ -61,8 +61,9 @@ impl Ledger {
             "SELECT job FROM replays WHERE id < ?1 AND actor = coalesce(?2, actor) {open} ORDER BY id DESC LIMIT ?3"
         );
         self.read(move |transaction| {
-            let read = |mut row: crate::database::Fields| Ok(serde_json::from_str::<Job>(row.text())?.replay);
-            transaction.rows(&sql, values![after.unwrap_or(i64::MAX), user, limit], read)
+            let read = |mut row: crate::database::Fields| Ok(serde_json::from_str::<Job>(row.text()).ok());
+            let jobs = transaction.rows(&sql, values![after.unwrap_or(i64::MAX), user, limit], read)?;
+            Ok(jobs.into_iter().flatten().map(|job| job.replay).collect())
         })
         .await
     }
@@ -87,15 +88,22 @@ impl Ledger {
     /// Plans the sends that each running replay may make now. Returns how soon it is worth calling again, if no send
     /// is concluded before.
     pub async fn feed_replays(&self) -> Result<Option<Duration>> {
-        let sql = "SELECT job, selection FROM replays WHERE is_open = 1 ORDER BY id";
+        let sql = "SELECT id, job, selection FROM replays WHERE is_open = 1 ORDER BY id";
         let open = self.read(|transaction| {
             let read = |mut row: crate::database::Fields| {
-                Ok((serde_json::from_str(row.text())?, serde_json::from_str(row.text())?))
+                Ok((row.number(), serde_json::from_str(row.text()).ok().zip(serde_json::from_str(row.text()).ok())))
             };
-            Ok((transaction.rows::<(Job, Selection)>(sql, &[], read)?, transaction.now()))
+            Ok((transaction.rows::<(i64, Option<(Job, Selection)>)>(sql, &[], read)?, transaction.now()))
         });
         let ((open, now), mut waits) = (open.await?, Vec::new());
-        for (job, selection) in open {
+        for (id, stored) in open {
+            let Some((job, selection)) = stored else {
+                self.write(move |it| it.execute("DELETE FROM replays WHERE id = ?1", values![id])).await?;
+                tracing::error!(
+                    "replay {id} is damaged, and is deleted; the letters that it had not reached are unchanged"
+                );
+                continue;
+            };
             let room = job.room(now);
             let is_watch_over = job.replay.state == ReplayState::Watching && job.wait(now) == Some(Duration::ZERO);
             if room == 0 && !is_watch_over {
@@ -149,8 +157,7 @@ pub(crate) fn recount_sends(changes: &mut Changes) -> Result<()> {
         let sql = "SELECT id FROM letters WHERE due IS NOT NULL AND send LIKE ?1";
         let ids = transaction.rows(sql, values![sends_of(id)], |mut row| Ok(LetterId(row.number())))?;
         let left = Record::load_all(transaction, ids)?.iter().filter(|record| record.send.is_some()).count();
-        // A repair also comes here, and must not fail for a job that cannot be read.
-        if let Ok(Some(job)) = changes.job(Some(id)) {
+        if let Some(job) = changes.job(Some(id))? {
             job.count_lost(left as u64);
         }
     }

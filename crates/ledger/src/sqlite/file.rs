@@ -9,9 +9,12 @@ use rusqlite::backup::{Backup, StepResult};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
-use super::{APPLICATION_ID, Open, connect, header, lock, lock_file, salvage};
+use super::commit_count::CommitCount;
+use super::{ADVICE, APPLICATION_ID, Open, commit_count, connect, header, lock, lock_file, salvage};
 use crate::error::{Error, Result};
-use crate::{damage, schema};
+use crate::{Checked, damage, schema};
+
+pub const BLANK: &str = "it is blank: unless the very first start was cut short, it has lost all that it held";
 
 /// The ledger as it was at one moment. While this lives, the log cannot be folded, and grows.
 pub struct Image {
@@ -22,14 +25,12 @@ pub struct Image {
 /// What a check has found.
 #[derive(Debug, Default)]
 pub struct Condition {
-    /// In SQLite's words; at most ten.
+    /// Of the file as a whole, most of them in SQLite's words.
     pub faults: Vec<String>,
     /// It has no tables: it has been emptied, or a first start ended before it had made them.
     pub is_blank: bool,
-    /// A sentence for each letter and scheduled message that is damaged. This and the counts are left out after a fault.
-    pub damaged: Vec<String>,
-    pub letters: u64,
-    pub scheduled: u64,
+    /// Left empty after a fault.
+    pub checked: Checked,
 }
 
 /// A file beside the ledger's, named as SQLite names its own.
@@ -37,6 +38,11 @@ pub(super) fn beside(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
+}
+
+/// Like [`beside`], for the file that a symbolic link leads to.
+pub(super) fn beside_target(path: &Path, suffix: &str) -> PathBuf {
+    beside(&fs::canonicalize(path).unwrap_or_else(|_| path.into()), suffix)
 }
 
 pub(super) fn at(path: &Path) -> impl Fn(std::io::Error) -> Error {
@@ -67,35 +73,45 @@ impl Image {
 /// Copies a ledger that no process uses, with what is in its log, to one new file. It is not synced.
 pub fn copy_file(path: &Path, to: &Path) -> Result<File> {
     lock_file::refuse_if_in_use(path)?;
-    copy_pages(&open_untouched(&salvage::current(path))?, to)
+    let (commits, path) = (CommitCount::read(path), salvage::current(path));
+    // The copy would show no sign of the loss.
+    let refuse = |loss: Option<String>| loss.map_or(Ok(()), |loss| Err(Error::Damaged(format!("{loss}; {ADVICE}"))));
+    refuse(commits.find_emptied(&path))?;
+    let connection = open_untouched(&path)?;
+    refuse(commits.find_lost(&connection))?;
+    copy_pages(&connection, to)
 }
 
 fn copy_pages(from: &Connection, to: &Path) -> Result<File> {
     let file = OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(to).map_err(at(to))?;
     let mut copy = Connection::open(to)?;
     copy.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")?;
-    match Backup::new(from, &mut copy)?.step(-1)? {
-        StepResult::Done => Ok(file),
-        _ => Err(Error::Unavailable("another process holds a lock on it".into())),
+    if Backup::new(from, &mut copy)?.step(-1)? != StepResult::Done {
+        return Err(Error::Unavailable("another process holds a lock on it".into()));
     }
+    if commit_count::stored(&copy).is_some() {
+        copy.execute_batch("UPDATE counters SET commits = 0; PRAGMA wal_checkpoint(TRUNCATE)")?;
+    }
+    Ok(file)
 }
 
-/// Reads all of a ledger that no process uses, and changes nothing. The messages in one of an earlier format are not checked.
+/// Reads all of a ledger that no process uses, and changes nothing.
 pub fn check_file(path: &Path) -> Result<Condition> {
     lock_file::refuse_if_in_use(path)?;
-    let path = salvage::current(path);
+    let (commits, path) = (CommitCount::read(path), salvage::current(path));
     let faulty = |fault: &str| Condition { faults: vec![fault.into()], ..Condition::default() };
     if header::forbids_writing(&File::open(&path).map_err(at(&path))?) {
         return Ok(faulty("its header is wrong"));
     }
-    if !has_bytes(&path) && has_bytes(&beside(&path, "-wal")) {
-        return Ok(faulty("it is empty, though its log is not"));
+    if let Some(loss) = commits.find_emptied(&path) {
+        return Ok(faulty(&loss));
     }
     let check = || -> rusqlite::Result<(Condition, i64)> {
         let connection = open_untouched(&path)?;
         let number = |sql| connection.query_row(sql, [], |row| row.get::<_, i64>(0));
         if number("SELECT count(*) FROM sqlite_schema")? == 0 {
-            return Ok((Condition { is_blank: true, ..Condition::default() }, 0));
+            let blank = Condition { is_blank: true, ..Condition::default() };
+            return Ok((commits.find_lost(&connection).map_or(blank, |loss| faulty(&loss)), 0));
         }
         if number("PRAGMA application_id")? != APPLICATION_ID {
             return Ok((faulty("it is not marked as a ledger"), 0));
@@ -104,18 +120,17 @@ pub fn check_file(path: &Path) -> Result<Condition> {
         if version > schema::VERSION {
             return Ok((condition, version));
         }
+        condition.faults.extend(commits.find_lost(&connection));
         let mut statement = connection.prepare("PRAGMA integrity_check(10)")?;
         for found in statement.query_map([], |row| row.get::<_, String>(0))? {
-            let found = found?;
+            let found = found.unwrap_or_else(|error| error.to_string());
             let faults = found.lines().filter(|line| *line != "ok" && !line.starts_with("***"));
             condition.faults.extend(faults.map(String::from));
         }
         if condition.faults.is_empty() {
-            condition.letters = number("SELECT count(*) FROM letters")? as u64;
-            condition.scheduled = number("SELECT count(*) FROM scheduled")? as u64;
-            if version == schema::VERSION {
-                let found = damage::find_all(&Open { connection: &connection, now: 0 });
-                found.map_or_else(|error| condition.faults.push(error.to_string()), |found| condition.damaged = found);
+            match damage::check(&Open { connection: &connection, now: 0 }) {
+                Ok(checked) => condition.checked = checked,
+                Err(error) => condition.faults.push(error.to_string()),
             }
         }
         Ok((condition, version))
@@ -128,18 +143,21 @@ pub fn check_file(path: &Path) -> Result<Condition> {
     }
 }
 
-fn has_bytes(path: &Path) -> bool {
+pub(super) fn has_bytes(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|file| file.len() > 0)
 }
 
 /// An ordinary connection, even one that only reads, writes the log's index beside the file.
 pub(super) fn open_untouched(path: &Path) -> rusqlite::Result<Connection> {
+    // SQLite would delete the log of an empty file.
+    open_read_only(path, has_bytes(path) && has_bytes(&beside(path, "-wal")))
+}
+
+pub(super) fn open_read_only(path: &Path, with_log: bool) -> rusqlite::Result<Connection> {
     use std::os::unix::ffi::OsStrExt;
     let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
     let encoded = percent_encoding::percent_encode(absolute.as_os_str().as_bytes(), percent_encoding::NON_ALPHANUMERIC);
-    // SQLite would delete the log of an empty file.
-    let has_log = has_bytes(path) && has_bytes(&beside(path, "-wal"));
-    let uri = format!("file:{encoded}?{}", if has_log { "vfs=unix-none" } else { "immutable=1" });
+    let uri = format!("file:{encoded}?{}", if with_log { "vfs=unix-none" } else { "immutable=1" });
     let connection = Connection::open_with_flags(uri, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI)?;
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     // In this mode the index is kept in memory.

@@ -2,12 +2,12 @@
 //!
 //! The lock is on a file of its own, because a repair replaces the ledger's, and SQLite has its own locks on that.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::create_private;
-use super::file::{at, beside};
+use super::file::{at, beside_target};
 use crate::error::{Error, Result};
 
 /// Enough to outlast another command's [`refuse_if_in_use`].
@@ -31,7 +31,7 @@ pub(super) fn refuse_if_in_use(path: &Path) -> Result<()> {
 }
 
 fn name_of(path: &Path) -> PathBuf {
-    beside(&fs::canonicalize(path).unwrap_or_else(|_| path.into()), "-lock")
+    beside_target(path, "-lock")
 }
 
 fn take(path: &Path, lock: fn(&File) -> std::result::Result<(), TryLockError>, why_not: &str) -> Result<File> {

@@ -1,5 +1,6 @@
 //! The ledger in one SQLite file, for one desk.
 
+mod commit_count;
 pub mod file;
 mod folder;
 mod header;
@@ -11,9 +12,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, Null, ValueRef};
 use rusqlite::{Connection, ToSql, params_from_iter};
 
+use self::commit_count::CommitCount;
 use self::folder::Folder;
 use crate::database::{Database, Dialect, Fields, Mode, Row, Transaction, Value};
 use crate::error::{Error, Result};
@@ -25,6 +28,7 @@ const PAGE_BYTES: u16 = 8192;
 const LOCK_WAIT: Duration = Duration::from_secs(2);
 /// Longer statements have ids written into them, and never come again.
 const CACHED_STATEMENT_BYTES: usize = 700;
+const ADVICE: &str = "run `restante verify` to see how to go on";
 
 pub struct Sqlite {
     path: PathBuf,
@@ -32,6 +36,8 @@ pub struct Sqlite {
     /// Closed before the writer, which can then fold the log into the file.
     readers: Mutex<Vec<Connection>>,
     writer: Mutex<Connection>,
+    /// Dropped after the writer. A repair's draft has none.
+    commits: Option<Mutex<CommitCount>>,
     /// Given up last. A repair's draft has none.
     _lock: Option<File>,
 }
@@ -48,8 +54,21 @@ impl Sqlite {
             Error::Unavailable(why) => at(&why),
             other => other,
         };
-        salvage::finish_repair(path).and_then(|()| create_private(path)).map_err(|error| at(&error))?;
+        let refuse = |loss: Option<String>| {
+            loss.map_or(Ok(()), |loss| Err(Error::Damaged(format!("{}: {loss}; {ADVICE}", path.display()))))
+        };
+        salvage::finish_repair(path).map_err(|error| at(&error))?;
+        let mut commits = CommitCount::read(path);
+        refuse(commits.find_emptied(path))?;
+        if path.exists() && !file::has_bytes(path) {
+            tracing::warn!("{}: {}", path.display(), file::BLANK);
+        }
+        create_private(path).map_err(|error| at(&error))?;
         let writer = connect(path).map_err(read_at)?;
+        // A ledger that is refused keeps its log as it is, for a repair.
+        writer.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        refuse(commits.find_lost(&writer))?;
+        writer.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         let number = |sql| writer.query_row(sql, [], |row| row.get::<_, i64>(0)).map_err(read_at);
         if number("PRAGMA application_id")? != APPLICATION_ID {
             if number("SELECT count(*) FROM sqlite_schema")? > 0 {
@@ -64,7 +83,9 @@ impl Sqlite {
                         PRAGMA wal_autocheckpoint = 6000; PRAGMA journal_size_limit = 134217728";
         writer.execute_batch(settings).map_err(read_at)?;
         let folder = Folder::start(path, connect(path)?).map_err(|error| at(&error))?;
-        Ok(Self { path: path.into(), folder, readers: Mutex::default(), writer: Mutex::new(writer), _lock })
+        commits.begin(&writer).map_err(|error| at(&error))?;
+        let commits = _lock.is_some().then(|| Mutex::new(commits));
+        Ok(Self { path: path.into(), folder, readers: Mutex::default(), writer: Mutex::new(writer), commits, _lock })
     }
 }
 
@@ -84,6 +105,8 @@ fn create_private(path: &Path) -> std::io::Result<()> {
 fn connect(path: &Path) -> rusqlite::Result<Connection> {
     let connection = Connection::open(path)?;
     connection.busy_timeout(LOCK_WAIT)?;
+    // On macOS a plain `fsync` leaves the data in the drive's cache. Elsewhere this has no effect.
+    connection.execute_batch("PRAGMA fullfsync = ON")?;
     connection.set_prepared_statement_cache_capacity(64);
     Ok(connection)
 }
@@ -95,7 +118,18 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Database for Sqlite {
     fn transact(&self, mode: Mode, work: &mut dyn FnMut(&dyn Transaction) -> Result<()>) -> Result<()> {
         if mode != Mode::Read {
-            let outcome = run(&lock(&self.writer), "BEGIN IMMEDIATE", work);
+            let writer = lock(&self.writer);
+            let (changes, mut count) = (writer.total_changes(), None);
+            let outcome = run(&writer, "BEGIN IMMEDIATE", &mut |transaction| {
+                work(transaction)?;
+                if self.commits.is_some() && writer.total_changes() != changes {
+                    count = transaction.number("UPDATE counters SET commits = commits + 1 RETURNING commits", &[])?;
+                }
+                Ok(())
+            });
+            if let (Ok(()), Some(commits), Some(count)) = (&outcome, &self.commits, count) {
+                lock(commits).note(&writer, count);
+            }
             self.folder.note_commit();
             return outcome;
         }
@@ -186,9 +220,16 @@ impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
         match error.sqlite_error_code() {
             Some(rusqlite::ErrorCode::DatabaseCorrupt | rusqlite::ErrorCode::NotADatabase) => {
-                Self::Damaged(format!("{error}; run `restante verify` to see how to go on"))
+                Self::Damaged(format!("{error}; {ADVICE}"))
             }
             _ => Self::Unavailable(error.to_string()),
         }
     }
+}
+
+#[test]
+fn every_connection_syncs_through_the_drive_s_cache() {
+    let directory = tempfile::tempdir().unwrap();
+    let connection = connect(&directory.path().join("ledger.db")).unwrap();
+    assert_eq!(connection.query_row("PRAGMA fullfsync", [], |row| row.get(0)), Ok(true));
 }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, Statement};
 
-use super::file::{at, beside, open_untouched};
-use super::{Sqlite, header, lock_file};
+use super::file::{at, beside, open_read_only, open_untouched};
+use super::{Sqlite, commit_count, header, lock_file};
 use crate::changes::Changes;
 use crate::database::{Database, Mode, Row, Transaction, Value};
 use crate::error::{Error, Result};
@@ -98,7 +98,9 @@ pub fn repair_file(path: &Path, mut set_aside: impl FnMut(&Path) -> io::Result<(
 fn fill_draft(source: &Path, draft: &Path) -> Result<Salvage> {
     // This lets SQLite go on where the file is shorter than its header says, or a table's description is damaged.
     let lenient = |old: Connection| old.execute_batch("PRAGMA writable_schema = ON").map(|()| old);
-    let old = open_untouched(source).and_then(lenient).ok();
+    // What is left of a damaged log may be older than the file, and would then hide the file's newer pages.
+    let readings = [open_read_only(source, false), open_untouched(source)];
+    let old = readings.into_iter().flat_map(|old| old.and_then(lenient)).max_by_key(commit_count::stored);
     let found = old.as_ref().map_or(schema::VERSION, version_of);
     if found > schema::VERSION {
         return Err(Error::Newer { found, known: schema::VERSION });
@@ -155,7 +157,7 @@ fn remove_with_log(path: &Path) -> Result<()> {
     ["", "-wal", "-shm"].iter().try_for_each(|suffix| remove(&beside(path, suffix))).map_err(at(path))
 }
 
-fn sync_directory_of(path: &Path) -> io::Result<()> {
+pub(super) fn sync_directory_of(path: &Path) -> io::Result<()> {
     File::open(std::path::absolute(path)?.with_file_name(""))?.sync_all()
 }
 

@@ -11,6 +11,7 @@ on_both!(
     a_damaged_letter_is_set_aside_and_the_rest_are_sent,
     a_damaged_letter_stays_so_wherever_it_goes,
     a_replay_ends_though_one_of_its_sends_is_lost,
+    a_damaged_replay_holds_up_no_other,
     a_damaged_scheduled_message_becomes_a_letter,
     an_earlier_format_gets_its_checksums_and_its_actors,
 );
@@ -91,6 +92,18 @@ async fn a_replay_ends_though_one_of_its_sends_is_lost(site: Site) {
     assert_eq!(ledger.job(replay).await.failed, 1);
 }
 
+async fn a_damaged_replay_holds_up_no_other(site: Site) {
+    let ledger = site.open().await;
+    let ids = ledger.store(deaths(2)).await;
+    ledger.begin_replay(only(&ids[..1]), ReplayOrder::default()).await;
+    ledger.feed_replays().await.unwrap();
+    site.sql("UPDATE replays SET job = '{'").await;
+    let sound = ledger.begin_replay(only(&ids[1..]), ReplayOrder::default()).await;
+
+    assert_eq!(ledger.replays(None, false, None, 9).await.unwrap().len(), 1);
+    assert_eq!(letters_of(&ledger.dispatch_until(sound, ReplayState::Done).await), ids);
+}
+
 async fn schedule(ledger: &Ledger, bodies: [&str; 3]) {
     let due = bodies.map(|body| Due { message: message(body), millis: 0, is_relative: false, is_redelivered: false });
     ledger.hold(&ledger.taker("/", "reminders").await.unwrap(), Arc::from(due)).await.unwrap();
@@ -114,6 +127,36 @@ async fn a_damaged_scheduled_message_becomes_a_letter(site: Site) {
     assert!(is_set_aside(&ledger, letters[0]).await && is_set_aside(&ledger, letters[1]).await);
 }
 
+async fn go_back_to_format_2(site: &Site) {
+    let added = ["checksum", "original_checksum", "damage", "edit_revision"].map(|column| ("letters", column));
+    let commits = matches!(site, Site::Sqlite(_)).then_some(("counters", "commits"));
+    for (table, column) in added.into_iter().chain([("scheduled", "checksum")]).chain(commits) {
+        site.sql(&format!("ALTER TABLE {table} DROP COLUMN {column}")).await;
+    }
+    site.sql("DELETE FROM format WHERE version > 2").await;
+}
+
+#[tokio::test]
+async fn a_migration_waits_for_a_killed_desk_and_is_refused_beside_a_running_one() {
+    let site = Site::postgres();
+    site.open().await.lease("alerts", "old", HOUR).await.unwrap();
+    go_back_to_format_2(&site).await;
+    let renew = async {
+        loop {
+            site.sql("UPDATE leases SET until = until + 1").await;
+        }
+    };
+    let refusal = tokio::select! {
+        opened = Ledger::open(site.location()) => opened.err().unwrap().to_string(),
+        () = renew => unreachable!(),
+    };
+    assert!(refusal.contains("earlier release"), "{refusal}");
+    assert_eq!(site.number("SELECT max(version) FROM format").await, 2);
+
+    site.sql("UPDATE leases SET until = extract(epoch FROM now()) * 1000 + 500").await;
+    site.open().await.store(deaths(1)).await;
+}
+
 async fn an_earlier_format_gets_its_checksums_and_its_actors(site: Site) {
     let ledger = site.open().await;
     let ids = ledger.store(deaths(1100)).await;
@@ -124,12 +167,7 @@ async fn an_earlier_format_gets_its_checksums_and_its_actors(site: Site) {
     }
     ledger.start_replay(all(), ReplayOrder::default(), Act { user: "(x".into(), ..act("replay") }).await.unwrap();
     drop(ledger);
-    let added = ["checksum", "original_checksum", "damage", "edit_revision"].map(|column| ("letters", column));
-    let commits = matches!(site, Site::Sqlite(_)).then_some(("counters", "commits"));
-    for (table, column) in added.into_iter().chain([("scheduled", "checksum")]).chain(commits) {
-        site.sql(&format!("ALTER TABLE {table} DROP COLUMN {column}")).await;
-    }
-    site.sql("DELETE FROM format WHERE version > 2").await;
+    go_back_to_format_2(&site).await;
 
     let ledger = site.open().await;
 

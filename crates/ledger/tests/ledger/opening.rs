@@ -85,10 +85,12 @@ async fn a_server_s_refusal_is_passed_on_without_the_password() {
 
 #[tokio::test]
 async fn commits_are_synchronous_whatever_the_server_s_default() {
-    let site = Site::postgres();
-    let url = format!("{}&options=-csynchronous_commit%3Doff", site.url());
-    let ledger = Ledger::open(Location::Postgres(url)).await.unwrap();
-    site.sql("ALTER TABLE audit ADD is_synced int DEFAULT (current_setting('synchronous_commit') = 'on')::int").await;
-    ledger.audit(act("send"), 1).await.unwrap();
-    assert_eq!(site.number("SELECT is_synced FROM audit").await, 1);
+    for (given, used) in [("off", "on"), ("local", "on"), ("remote_write", "on"), ("remote_apply", "remote_apply")] {
+        let site = Site::postgres();
+        let url = format!("{}&options=-csynchronous_commit%3D{given}", site.url());
+        let ledger = Ledger::open(Location::Postgres(url)).await.unwrap();
+        site.sql("ALTER TABLE audit ADD setting text DEFAULT current_setting('synchronous_commit')").await;
+        ledger.audit(act("send"), 1).await.unwrap();
+        assert_eq!(site.number(&format!("SELECT count(*) FROM audit WHERE setting = '{used}'")).await, 1, "{given}");
+    }
 }

@@ -20,6 +20,8 @@ pub struct Stopped {
     pub broker: Option<Arc<dyn Disk>>,
     /// Where the SQLite ledger is, or should be.
     pub ledger: Option<PathBuf>,
+    /// The URL of the ledger, if the one that is meant is in PostgreSQL.
+    pub server: Option<String>,
     _lock: ReadOnlyDirectory,
 }
 
@@ -50,10 +52,9 @@ impl Stopped {
             stopped => stopped?,
         };
         if let Some(configured) = config::ledger_location(&global.places)? {
-            let configured = if let Location::Sqlite(file) = configured { Some(file) } else { None };
             stopped.choose_ledger(configured, preference == Preference::Own && global.places.data.is_some());
         }
-        if stopped.broker.is_none() && stopped.ledger.is_none() {
+        if stopped.broker.is_none() && stopped.ledger.is_none() && stopped.server.is_none() {
             let is_inside = path.join("checkpoint").exists();
             let advice = if is_inside { "name the directory above it" } else { "name the data directory" };
             bail!("{} holds neither a broker's files nor a SQLite ledger; {advice} with --data", path.display());
@@ -61,8 +62,11 @@ impl Stopped {
         Ok(Some(stopped))
     }
 
-    /// `configured` is `None` for PostgreSQL.
-    fn choose_ledger(&mut self, configured: Option<PathBuf>, prefers_own: bool) {
+    fn choose_ledger(&mut self, configured: Location, prefers_own: bool) {
+        let (configured, server) = match configured {
+            Location::Sqlite(file) => (Some(file), None),
+            Location::Postgres(url) => (None, Some(url)),
+        };
         let real = |file: &Path| file.canonicalize().or_else(|_| std::path::absolute(file)).ok();
         // The configured one may be another file in the same directory.
         let is_rival = |own: &&PathBuf| {
@@ -78,7 +82,7 @@ impl Stopped {
             }
             note!("warning: the configured ledger is {other}, so {own} is left out");
         }
-        self.ledger = configured;
+        (self.ledger, self.server) = (configured, server);
     }
 
     /// With the ledger that is in it.
@@ -94,6 +98,7 @@ impl Stopped {
             path: path.into(),
             broker: broker.map(|broker| Arc::new(broker) as _),
             ledger: ledger.parent().is_some_and(Path::exists).then_some(ledger),
+            server: None,
             _lock: lock,
         })
     }

@@ -1,8 +1,10 @@
-//! A copy of the data directory. Only for administrators.
+//! A copy of the data directory, and a check of the ledger. Only for administrators.
 
+use axum::Json;
 use axum::body::Body;
 use axum::http::header;
 use axum::response::IntoResponse;
+use restante_desk::backup::Checked;
 use utoipa_axum::routes;
 
 use super::Routes;
@@ -12,7 +14,7 @@ use super::signed_in::SignedIn;
 const CONTENT_TYPE: &str = "application/octet-stream";
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(make_backup))
+    Routes::new().routes(routes!(make_backup)).routes(routes!(check_ledger))
 }
 
 /// The built-in broker's files and the SQLite ledger, as they stood at one moment.
@@ -23,4 +25,11 @@ pub fn routes() -> Routes {
     responses((status = OK, description = "The files", content_type = "application/octet-stream")))]
 async fn make_backup(SignedIn { desk, caller }: SignedIn) -> Result<impl IntoResponse, Failure> {
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], Body::from_stream(desk.backup(&caller).await?)))
+}
+
+/// Checks every letter and scheduled message against its checksum, and changes nothing.
+#[utoipa::path(post, path = "/ledger/check", tag = "backup",
+    responses((status = OK, description = "What it has found", body = Checked)))]
+async fn check_ledger(SignedIn { desk, caller }: SignedIn) -> Result<Json<Checked>, Failure> {
+    Ok(Json(desk.check_ledger(&caller).await?))
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use bytes::Bytes;
 use reqwest::{Method, Response};
-use restante_desk::backup::{BROKER_DIRECTORY, Contents, LEDGER_FILE, VERSION};
+use restante_desk::backup::{BROKER_DIRECTORY, Contents, LEDGER_FILE, NO_FILES, VERSION};
 use restante_store::SnapshotDisk;
 use serde_json::json;
 use target::{Target, create_private};
@@ -78,6 +78,9 @@ fn cannot_write(path: &Path) -> impl Fn() -> String {
 
 /// Returns the size.
 async fn copy(stopped: &Stopped, directory: &Path) -> anyhow::Result<u64> {
+    if stopped.broker.is_none() && stopped.ledger.is_none() {
+        bail!(NO_FILES);
+    }
     let (mut target, mut bytes, _progress) = (Target::begin(directory)?, 0, Progress::spinner("Copying"));
     if let Some(ledger) = stopped.ledger.clone() {
         let path = target.place_of(LEDGER_FILE)?;

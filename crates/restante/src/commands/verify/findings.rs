@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use restante_broker::{Assessment, MESSAGE_CHECK};
-use restante_ledger::Condition;
+use restante_ledger::{BLANK, Checked, Condition};
 use restante_store::Config;
 use restante_store::salvage::{self, Certainty, Damage, Report};
 
@@ -11,9 +11,11 @@ use super::rows::{Fault, Row, Toll};
 use crate::commands::stopped::Stopped;
 use crate::terminal::text::count;
 
+#[derive(Default)]
 pub struct Findings {
     pub broker: Option<BrokerFindings>,
     pub ledger: Option<(PathBuf, Condition)>,
+    is_ledger_on_server: bool,
 }
 
 pub struct BrokerFindings {
@@ -72,7 +74,7 @@ impl BrokerFindings {
 
 impl Findings {
     pub fn of(stopped: &Stopped) -> anyhow::Result<Self> {
-        let mut findings = Self { broker: None, ledger: None };
+        let mut findings = Self::default();
         if let Some(disk) = &stopped.broker {
             let report = salvage::verify(disk.clone(), Config::default(), MESSAGE_CHECK)?;
             let directory = disk.path("").components().collect();
@@ -84,6 +86,11 @@ impl Findings {
             findings.ledger = Some((file.clone(), condition));
         }
         Ok(findings)
+    }
+
+    pub fn add_server(&mut self, checked: Checked) {
+        self.ledger = Some(("PostgreSQL".into(), Condition { checked, ..Condition::default() }));
+        self.is_ledger_on_server = true;
     }
 
     /// For findings in a copy, which are about the original.
@@ -98,12 +105,25 @@ impl Findings {
         self.broker.iter().all(BrokerFindings::is_sound) && self.damaged_ledger().is_none()
     }
 
-    pub fn damaged_ledger(&self) -> Option<&Path> {
-        self.ledger.as_ref().filter(|(_, it)| it.faults.len() + it.damaged.len() > 0).map(|(file, _)| file.as_path())
+    /// A repair replaces files, and does nothing in PostgreSQL.
+    pub fn has_damaged_files(&self) -> bool {
+        !self.broker.iter().all(BrokerFindings::is_sound) || self.damaged_ledger_file().is_some()
     }
 
-    fn sound_ledger(&self) -> Option<&Condition> {
-        self.ledger.as_ref().map(|(_, condition)| condition).filter(|condition| condition.faults.is_empty())
+    pub fn has_damage_on_server(&self) -> bool {
+        self.is_ledger_on_server && self.damaged_ledger().is_some()
+    }
+
+    pub fn damaged_ledger_file(&self) -> Option<&Path> {
+        self.damaged_ledger().filter(|_| !self.is_ledger_on_server).map(|(file, _)| file.as_path())
+    }
+
+    fn damaged_ledger(&self) -> Option<&(PathBuf, Condition)> {
+        self.ledger.as_ref().filter(|(_, it)| it.faults.len() + it.checked.damaged.len() > 0)
+    }
+
+    fn sound_ledger(&self) -> Option<&Checked> {
+        self.ledger.as_ref().filter(|(_, it)| it.faults.is_empty()).map(|(_, it)| &it.checked)
     }
 
     pub fn messages(&self) -> Option<u64> {
@@ -142,8 +162,8 @@ impl Findings {
 
     pub fn rows(&self) -> Vec<Row> {
         let mut rows: Vec<_> = self.broker.iter().flat_map(BrokerFindings::rows).collect();
-        if let Some((file, condition)) = self.ledger.as_ref().filter(|_| self.damaged_ledger().is_some()) {
-            let faults = condition.faults.iter().chain(&condition.damaged);
+        if let Some((file, condition)) = self.damaged_ledger() {
+            let faults = condition.faults.iter().chain(&condition.checked.damaged);
             rows.extend(faults.map(|fault| Row::Damage(Fault::new(file, None, fault))));
             let message = match condition.faults.is_empty() {
                 true => {
@@ -154,8 +174,7 @@ impl Findings {
             rows.push(Row::Note { message: message.into() });
         }
         if let Some((file, _)) = self.ledger.as_ref().filter(|(_, condition)| condition.is_blank) {
-            let problem = "it is blank: unless the very first start was cut short, it has lost all that it held";
-            rows.push(Row::Warning(Fault::new(file, None, problem)));
+            rows.push(Row::Warning(Fault::new(file, None, BLANK)));
         }
         rows
     }

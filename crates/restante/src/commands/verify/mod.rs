@@ -6,8 +6,11 @@ mod rows;
 
 use anyhow::{Context, bail};
 pub use findings::Findings;
+use reqwest::Method;
+use restante_desk::backup::NO_FILES;
 use rows::Row;
 
+use super::client::Refused;
 use super::exit::{Reported, Usage};
 use super::interruption::{Interruption, in_background};
 use super::stopped::{Preference, Stopped};
@@ -39,9 +42,12 @@ impl Command {
             return conclude(&findings, global, "Stop Restante. ");
         };
         let progress = Progress::spinner("Reading");
-        let findings = Findings::of(&stopped)?;
+        let mut findings = Findings::of(&stopped)?;
+        if let Some(url) = stopped.server.clone() {
+            findings.add_server(restante_ledger::check_server(url).await?);
+        }
         drop(progress);
-        if !self.repair || self.consent.dry_run || findings.is_sound() {
+        if !self.repair || self.consent.dry_run || !findings.has_damaged_files() {
             return conclude(&findings, global, "");
         }
         repair::run(stopped, &findings, self.consent, global)
@@ -52,10 +58,19 @@ impl Command {
 async fn of_running(global: &Global) -> anyhow::Result<Findings> {
     let client = global.client().context("the data directory is in use")?;
     let scratch = tempfile::tempdir().context("cannot make a temporary directory; name another place in TMPDIR")?;
-    note!("Restante is running, so a copy of its files is checked, in {}.", scratch.path().display());
-    backup::fetch(&client, scratch.path()).await?;
-    let copy = Stopped::lock(scratch.path())?;
-    Ok(in_background(move || Findings::of(&copy)).await?.relative_to(scratch.path()))
+    let mut findings = match backup::fetch(&client, scratch.path()).await {
+        Err(error) if error.downcast_ref().is_some_and(|it: &Refused| it.message == NO_FILES) => Findings::default(),
+        fetched => {
+            fetched?;
+            note!("Restante is running, so a copy of its files is checked, in {}.", scratch.path().display());
+            let copy = Stopped::lock(scratch.path())?;
+            in_background(move || Findings::of(&copy)).await?.relative_to(scratch.path())
+        }
+    };
+    if findings.ledger.is_none() {
+        findings.add_server(client.call(client.request(Method::POST, "ledger/check")).await?);
+    }
+    Ok(findings)
 }
 
 fn conclude(findings: &Findings, global: &Global, first: &str) -> anyhow::Result<()> {
@@ -66,6 +81,7 @@ fn conclude(findings: &Findings, global: &Global, first: &str) -> anyhow::Result
     }
     let message = match findings.is_sound() {
         true => format!("Sound: {}.", findings.inventory()),
+        false if !findings.has_damaged_files() => "Damaged, in the ledger in PostgreSQL.".into(),
         false => format!(
             "Damaged. {first}Restore a backup, or run `{repair}`, which sets the damaged files aside and \
              keeps the rest."

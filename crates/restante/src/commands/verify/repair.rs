@@ -42,7 +42,7 @@ pub fn run(stopped: Stopped, findings: &Findings, consent: Consent, global: &Glo
         repair_broker(broker, &aside)?;
     }
     let (mut rows, mut verdict) = (Vec::new(), "Repaired");
-    if let Some(file) = findings.damaged_ledger() {
+    if let Some(file) = findings.damaged_ledger_file() {
         let salvaged = restante_ledger::repair_file(file, |original| aside.keep(original))?;
         if salvaged.is_all_lost {
             verdict = "Repaired, but all letters are lost";
@@ -67,7 +67,11 @@ pub fn run(stopped: Stopped, findings: &Findings, consent: Consent, global: &Glo
         *certainty = findings.certainty();
     }
     rows.push(summary);
-    rows::print(&rows, global)
+    rows::print(&rows, global)?;
+    if findings.has_damage_on_server() {
+        bail!("the damage in PostgreSQL remains; `restante letters prune ID` deletes a letter");
+    }
+    Ok(())
 }
 
 fn repair_broker(BrokerFindings { directory, assessment, .. }: &BrokerFindings, aside: &Aside) -> anyhow::Result<()> {
