@@ -53,7 +53,7 @@ pub enum Slice {
 /// A move of a taken message, which must wait if its bytes are on disk. A list and not a call, so that a chain of
 /// dead-letter queues cannot overflow the stack.
 #[derive(Clone, Copy)]
-pub struct Errand {
+pub struct PendingMove {
     pub queue: QueueId,
     pub place: Place,
     pub action: Action,
@@ -79,17 +79,17 @@ pub struct Agenda {
     awaits_room_to_remove: bool,
     /// Only while an owner is served that has some of its [`OVERTAKING_FUEL`] left.
     is_overtaking_allowed: bool,
-    errands: VecDeque<Errand>,
-    /// Whether the first errand waits for a read.
-    errand_is_loading: bool,
-    pub errands_begun: u64,
+    pending_moves: VecDeque<PendingMove>,
+    /// Whether the first pending move waits for a read.
+    move_is_loading: bool,
+    pub moves_begun: u64,
     /// How many reads have ended, or have lost their queue.
     pub loads: u64,
 }
 
 /// Where a queue or an exchange stands on the agenda.
 #[derive(Clone, Copy, Default)]
-pub struct Listing {
+pub struct AgendaState {
     scheduled: bool,
     parked: bool,
     /// The fuel of the slices that began with the disk behind, and when that may next be forgotten.
@@ -99,44 +99,44 @@ pub struct Listing {
 
 impl Agenda {
     #[inline]
-    pub fn schedule(&mut self, owner: Owner, listing: &mut Listing) {
-        if !listing.scheduled {
-            listing.scheduled = true;
+    pub fn schedule(&mut self, owner: Owner, state: &mut AgendaState) {
+        if !state.scheduled {
+            state.scheduled = true;
             self.owners.push_back(owner);
         }
     }
 
-    pub fn add_errand(&mut self, errand: Errand) {
-        self.errands_begun += 1;
-        self.errands.push_back(errand);
+    pub fn add_pending_move(&mut self, pending: PendingMove) {
+        self.moves_begun += 1;
+        self.pending_moves.push_back(pending);
     }
 
-    pub fn has_errand_for(&self, queue: QueueId) -> bool {
-        self.errands.iter().any(|errand| errand.queue == queue)
+    pub fn has_pending_move_for(&self, queue: QueueId) -> bool {
+        self.pending_moves.iter().any(|pending| pending.queue == queue)
     }
 
-    pub fn errands_done(&self) -> u64 {
-        self.errands_begun - self.errands.len() as u64
+    pub fn moves_done(&self) -> u64 {
+        self.moves_begun - self.pending_moves.len() as u64
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.owners.is_empty() && self.errands.is_empty()
+        self.owners.is_empty() && self.pending_moves.is_empty()
     }
 }
 
 impl Broker {
-    fn listing(&mut self, owner: Owner) -> Option<(&mut Agenda, &mut Listing)> {
-        let listing = match owner {
-            Owner::Queue(id) => &mut self.topology.queues.get_mut(id)?.listing,
-            Owner::Exchange(id) => &mut self.topology.exchanges.get_mut(id)?.listing,
+    fn agenda_state(&mut self, owner: Owner) -> Option<(&mut Agenda, &mut AgendaState)> {
+        let state = match owner {
+            Owner::Queue(id) => &mut self.topology.queues.get_mut(id)?.agenda_state,
+            Owner::Exchange(id) => &mut self.topology.exchanges.get_mut(id)?.agenda_state,
         };
-        Some((&mut self.agenda, listing))
+        Some((&mut self.agenda, state))
     }
 
     pub(crate) fn schedule(&mut self, owner: Owner) {
-        if let Some((agenda, listing)) = self.listing(owner) {
-            agenda.schedule(owner, listing);
+        if let Some((agenda, state)) = self.agenda_state(owner) {
+            agenda.schedule(owner, state);
         }
     }
 
@@ -144,7 +144,7 @@ impl Broker {
     pub(crate) fn gather_work(&mut self) {
         while let Some(lane) = self.store.poll_loaded() {
             self.agenda.loads += 1;
-            self.agenda.errand_is_loading = false;
+            self.agenda.move_is_loading = false;
             if let Some(&owner) = self.topology.owners.get(lane) {
                 self.schedule(owner);
             }
@@ -160,9 +160,9 @@ impl Broker {
     fn unpark(&mut self) {
         self.agenda.awaits_room_to_remove = false;
         for owner in std::mem::take(&mut self.agenda.parked) {
-            if let Some((agenda, listing)) = self.listing(owner) {
-                listing.parked = false;
-                agenda.schedule(owner, listing);
+            if let Some((agenda, state)) = self.agenda_state(owner) {
+                state.parked = false;
+                agenda.schedule(owner, state);
             }
         }
     }
@@ -181,33 +181,33 @@ impl Broker {
         self.agenda.is_overtaking_allowed && self.store.has_headroom()
     }
 
-    fn errand_must_wait(&self, errand: Errand) -> bool {
+    fn move_must_wait(&self, pending: PendingMove) -> bool {
         let may_go_nowhere =
-            matches!(errand.action, Action::Die(_)) || !self.topology.queues.contains_key(errand.queue);
-        if may_go_nowhere { self.death_must_wait(errand.queue) } else { self.store.is_behind() }
+            matches!(pending.action, Action::Die(_)) || !self.topology.queues.contains_key(pending.queue);
+        if may_go_nowhere { self.death_must_wait(pending.queue) } else { self.store.is_behind() }
     }
 
     pub(crate) fn has_work(&self) -> bool {
         let agenda = &self.agenda;
-        let has_errand = agenda
-            .errands
+        let has_move = agenda
+            .pending_moves
             .front()
-            .filter(|errand| !agenda.errand_is_loading || !self.topology.queues.contains_key(errand.queue))
-            .is_some_and(|&errand| !self.errand_must_wait(errand));
-        !agenda.owners.is_empty() || has_errand || (!agenda.parked.is_empty() && !self.store.is_behind())
+            .filter(|pending| !agenda.move_is_loading || !self.topology.queues.contains_key(pending.queue))
+            .is_some_and(|&pending| !self.move_must_wait(pending));
+        !agenda.owners.is_empty() || has_move || (!agenda.parked.is_empty() && !self.store.is_behind())
     }
 
     /// Works until nothing is left or the fuel is spent.
     #[inline]
     pub(crate) fn work(&mut self) {
         while !self.agenda.is_empty() && self.agenda.fuel > 0 {
-            let ran_errands = self.run_errands();
+            let ran_moves = self.run_pending_moves();
             match self.agenda.owners.pop_front() {
                 Some(owner) => self.serve(owner),
-                None if ran_errands => {}
+                None if ran_moves => {}
                 None => return,
             }
-            // One costly move must not put the connection in debt that happened to be read just then.
+            // One expensive move must not put the connection in debt that happened to be read just then.
             self.agenda.fuel = self.agenda.fuel.max(-2 * SLICE);
         }
     }
@@ -215,26 +215,26 @@ impl Broker {
     fn serve(&mut self, owner: Owner) {
         self.agenda.fuel -= 1;
         let (fuel, was_behind, now) = (self.agenda.fuel, self.store.is_behind(), self.clock.now);
-        let Some((agenda, listing)) = self.listing(owner) else { return };
-        listing.scheduled = false;
-        if !was_behind && now >= listing.renewal {
-            (listing.overtaken, listing.renewal) = (0, now.after_millis(OVERTAKING_RENEWAL_MS));
+        let Some((agenda, state)) = self.agenda_state(owner) else { return };
+        state.scheduled = false;
+        if !was_behind && now >= state.renewal {
+            (state.overtaken, state.renewal) = (0, now.after_millis(OVERTAKING_RENEWAL_MS));
         }
-        agenda.is_overtaking_allowed = listing.overtaken < OVERTAKING_FUEL;
+        agenda.is_overtaking_allowed = state.overtaken < OVERTAKING_FUEL;
         let slice = match owner {
             Owner::Queue(id) => self.serve_queue(id),
             Owner::Exchange(id) => self.release_due(id),
         };
         self.agenda.awaits_room_to_remove |= slice == Slice::DiskIsBehind && !self.store.has_room_to_remove();
         self.agenda.is_overtaking_allowed = false;
-        let Some((agenda, listing)) = self.listing(owner) else { return };
+        let Some((agenda, state)) = self.agenda_state(owner) else { return };
         if was_behind {
-            listing.overtaken += fuel - agenda.fuel;
+            state.overtaken += fuel - agenda.fuel;
         }
         match slice {
-            Slice::More => agenda.schedule(owner, listing),
-            Slice::DiskIsBehind if !listing.parked => {
-                listing.parked = true;
+            Slice::More => agenda.schedule(owner, state),
+            Slice::DiskIsBehind if !state.parked => {
+                state.parked = true;
                 agenda.parked.push(owner);
             }
             Slice::Done | Slice::DiskIsBehind => {}
@@ -242,18 +242,18 @@ impl Broker {
     }
 
     /// Returns whether any was done.
-    fn run_errands(&mut self) -> bool {
+    fn run_pending_moves(&mut self) -> bool {
         let (fuel, mut any) = (self.agenda.fuel, false);
-        while let Some(&errand @ Errand { queue, place, action }) = self.agenda.errands.front() {
-            if fuel - self.agenda.fuel >= SLICE || self.errand_must_wait(errand) {
+        while let Some(&pending @ PendingMove { queue, place, action }) = self.agenda.pending_moves.front() {
+            if fuel - self.agenda.fuel >= SLICE || self.move_must_wait(pending) {
                 break;
             }
             let exists = self.topology.queues.contains_key(queue);
-            self.agenda.errand_is_loading = exists && !self.store.fetch(place);
-            if self.agenda.errand_is_loading {
+            self.agenda.move_is_loading = exists && !self.store.fetch(place);
+            if self.agenda.move_is_loading {
                 break;
             }
-            self.agenda.errands.pop_front();
+            self.agenda.pending_moves.pop_front();
             any = true;
             match action {
                 _ if !exists => self.agenda.fuel -= 1,

@@ -78,7 +78,7 @@ impl Broker {
         // What a full disk has no room to move stays in its queue.
         let cannot_move = self.store.is_short_of_space() && self.store.is_behind();
         let is_drained =
-            self.agenda.errands_done() == self.agenda.errands_begun && !self.sessions.outstanding.is_returning();
+            self.agenda.moves_done() == self.agenda.moves_begun && !self.sessions.outstanding.is_returning();
         if self.stage == Stage::Draining && (is_drained || cannot_move) {
             self.stage = Stage::Closing;
             self.store.close();

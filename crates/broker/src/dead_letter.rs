@@ -16,7 +16,7 @@ pub const CONDEMNED: u32 = u32::MAX;
 
 /// The letter whose note and routes are in the [`Scratch`]. Letters die in runs, and the next is likely to have the same.
 #[derive(Default)]
-pub struct Precedent {
+pub struct LastLetter {
     /// `None` once the scratch has served anything else.
     pub death: Option<Circumstances>,
     /// What it had before it died.
@@ -32,7 +32,7 @@ pub struct Circumstances {
     revision: u64,
 }
 
-impl Precedent {
+impl LastLetter {
     fn remember(&mut self, entry: Entry) {
         entry.note.clone_into(&mut self.note);
         Envelope::read(entry.payload, entry.weight as usize).key.clone_into(&mut self.key);
@@ -61,17 +61,17 @@ impl Broker {
         }
         let vhost = queue.vhost;
         let death = Some(Circumstances { queue: id, reason, now: self.clock.now, revision: self.revision() });
-        let follows_like_death = self.scratch.as_ref().is_some_and(|scratch| scratch.precedent.death == death);
+        let follows_like_death = self.scratch.as_ref().is_some_and(|scratch| scratch.last_letter.death == death);
         self.with_scratch(|broker, scratch| {
             let (entry, mut unrouted) = (broker.store.entry(place), None);
-            if !(follows_like_death && scratch.precedent.covers(entry)) {
-                scratch.precedent.remember(entry);
+            if !(follows_like_death && scratch.last_letter.covers(entry)) {
+                scratch.last_letter.remember(entry);
                 unrouted = broker.route_letter(id, entry, reason, scratch).err();
             }
             if let Some(cause) = unrouted {
                 broker.report_unrouted(id, cause);
             }
-            scratch.precedent.death = death.filter(|_| unrouted.is_none() && scratch.routes.by_key_from.is_some());
+            scratch.last_letter.death = death.filter(|_| unrouted.is_none() && scratch.routes.by_key_from.is_some());
             broker.forward(vhost, place, unrouted, scratch);
         });
     }
@@ -139,7 +139,7 @@ impl Broker {
         }
         if let Some(cause) = unrouted {
             self.meter.counters.unrouted += 1;
-            scratch.precedent.death = None;
+            scratch.last_letter.death = None;
             Note::read(&scratch.note).unrouted(cause).write(&mut scratch.spare_note);
             std::mem::swap(&mut scratch.note, &mut scratch.spare_note);
             let vhost = &mut self.topology.vhosts[vhost];

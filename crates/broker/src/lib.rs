@@ -35,7 +35,7 @@ pub use accounts::{Algorithm, Caller, DESK_USER, Password, PermissionSpec, SignI
 pub use alarms::{Alarms, Pressure, Readings};
 pub use assessment::{Assessment, Holding};
 pub use broker::Broker;
-pub use browse::{Content, Cursor, Glimpse, ListingQuery, Page, Peeked, Progress, QueuedId, Survey, Visitor};
+pub use browse::{Content, Cursor, LaneScan, Page, Peeked, Preview, Progress, QueuedId, ScheduledQuery, Visitor};
 pub use clock::Time;
 pub use config::{Config, Credentials, limits};
 pub use definitions::{BindingDefinition, Definitions, ExchangeDefinition, QueueDefinition, Skipped};

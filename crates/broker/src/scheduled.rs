@@ -6,12 +6,12 @@
 use std::fmt;
 use std::str::FromStr;
 
-use restante_store::{LaneId, Place, Sighting, Target};
+use restante_store::{LaneId, Place, Target, ViewedEntry};
 
 use crate::accounts::Access;
 use crate::agenda::Owner;
 use crate::broker::Broker;
-use crate::browse::{Cursor, Glimpse};
+use crate::browse::{Cursor, Preview};
 use crate::catalog::Role;
 use crate::clock::Clock;
 use crate::dead_letter::CONDEMNED;
@@ -63,12 +63,12 @@ pub struct Scheduled {
     pub holder: Holder,
     /// Whether it waits for a delayed retry, and not for a time that its publisher set.
     pub is_retry: bool,
-    pub glimpse: Glimpse,
+    pub preview: Preview,
 }
 
 impl Scheduled {
-    pub(crate) fn of(holder: &Holder, sighting: Sighting, clock: &Clock, truncate: Option<usize>) -> Self {
-        let (Sighting { seq, tally, entry }, message) = (sighting, Message::of(sighting.entry));
+    pub(crate) fn of(holder: &Holder, viewed: ViewedEntry, clock: &Clock, truncate: Option<usize>) -> Self {
+        let (ViewedEntry { seq, tally, entry }, message) = (viewed, Message::of(viewed.entry));
         let withheld = message.note.withheld;
         Self {
             id: ScheduledId { holder: holder.key, seq: seq - u64::from(tally) },
@@ -76,7 +76,7 @@ impl Scheduled {
             due: clock.to_wall(entry.deadline),
             holder: holder.clone(),
             is_retry: withheld.is_some(),
-            glimpse: Glimpse::of(&message, withheld.map_or(0, |withheld| withheld.failures), truncate),
+            preview: Preview::of(&message, withheld.map_or(0, |withheld| withheld.failures), truncate),
         }
     }
 }
@@ -162,8 +162,8 @@ impl Broker {
         if let Change::Move(micros) = change {
             place = self.reschedule(place, id, micros);
         }
-        let sighting = Sighting { seq: place.seq, tally: self.store.tally(place), entry: self.store.entry(place) };
-        let message = Scheduled::of(&holder, sighting, &self.clock, None);
+        let viewed = ViewedEntry { seq: place.seq, tally: self.store.tally(place), entry: self.store.entry(place) };
+        let message = Scheduled::of(&holder, viewed, &self.clock, None);
         if let Change::Cancel = change {
             self.store.remove(place);
         }

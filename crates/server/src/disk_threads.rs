@@ -6,8 +6,8 @@ use std::thread::{self, JoinHandle};
 
 use restante_store::{ColdRequest, JournalRequest, ReadRequest, Request, Workers};
 
-use crate::gauge::{Gauge, RunningGauge};
 use crate::handle::{Event, Handle};
+use crate::usage_sampler::{RunningSampler, UsageSampler};
 
 /// A mass release asks for thousands of small reads, and waking the core for each would cost more than the read.
 const READS_PER_WAKE: usize = 16;
@@ -17,13 +17,13 @@ pub struct DiskThreads {
     cold: Sender<ColdRequest>,
     reader: Sender<ReadRequest>,
     threads: Vec<JoinHandle<()>>,
-    gauge: RunningGauge,
+    sampler: RunningSampler,
 }
 
 impl DiskThreads {
     pub fn start(
         Workers { mut journal, mut cold, mut reader }: Workers,
-        gauge: Gauge,
+        sampler: UsageSampler,
         handle: &Handle,
     ) -> io::Result<Self> {
         let mut threads = Vec::new();
@@ -41,12 +41,12 @@ impl DiskThreads {
                 handle.send(requests.map(|request| Event::Completion(reader.execute(request))));
             })?,
             threads,
-            gauge: gauge.start(handle.clone())?,
+            sampler: sampler.start(handle.clone())?,
         })
     }
 
     pub fn submit(&self, request: Request) {
-        self.gauge.stir();
+        self.sampler.stir();
         let is_sent = match request {
             Request::Journal(request) => self.journal.send(request).is_ok(),
             Request::Cold(request) => self.cold.send(request).is_ok(),

@@ -5,7 +5,6 @@ mod clock;
 mod descriptors;
 mod disk_threads;
 mod event_loop;
-mod gauge;
 mod handle;
 mod http;
 mod listener;
@@ -17,6 +16,7 @@ mod socket;
 mod space;
 mod stream;
 pub mod tls;
+mod usage_sampler;
 
 pub use handle::{Handle, Stopped};
 pub use http::serve_http;

@@ -14,10 +14,10 @@ use tokio::sync::oneshot;
 use crate::clock::Clock;
 use crate::descriptors;
 use crate::event_loop::EventLoop;
-use crate::gauge::Gauge;
 use crate::handle::Handle;
 use crate::listener::Listener;
 use crate::space::fit_to_disk;
+use crate::usage_sampler::UsageSampler;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
@@ -53,7 +53,7 @@ impl Server {
         let disk = SnapshotDisk::new(Arc::new(Directory::lock(directory)?));
         let (files, disk) = (disk.clone(), Arc::new(disk));
         fit_to_disk(&mut config, directory);
-        let gauge = Gauge::new(directory, &config);
+        let sampler = UsageSampler::new(directory, &config);
         let mut seed = [0; 32];
         SystemRandom::new().fill(&mut seed).map_err(|_| io::Error::other("it gave no random bytes"))?;
 
@@ -63,8 +63,8 @@ impl Server {
             let clock = Clock::new();
             let opened = Broker::open(disk, config, &seed, clock.now()).map_err(ServerError::from);
             match opened.and_then(|(mut broker, workers)| {
-                broker.handle_readings(gauge.read());
-                Ok(EventLoop::new(broker, workers, gauge, clock, listeners)?)
+                broker.handle_readings(sampler.read());
+                Ok(EventLoop::new(broker, workers, sampler, clock, listeners)?)
             }) {
                 Ok((event_loop, handle)) => {
                     started_sender.send(Ok(handle)).ok();

@@ -372,9 +372,9 @@ impl Chunk {
             false => self.wake,
         };
         self.states.write(out);
-        let (length, cursor) = (block.length.into(), self.window.cursor.into());
+        let (length, live_from) = (block.length.into(), self.window.live_from.into());
         let form = u64::from(block.directory) << 1 | u64::from(self.ordered);
-        for number in [block.file, block.offset, length, cursor, self.durable.size, self.durable.weight, form] {
+        for number in [block.file, block.offset, length, live_from, self.durable.size, self.durable.weight, form] {
             out.put_number(number);
         }
         write_deadline(out, wake);
@@ -386,14 +386,14 @@ impl Chunk {
     pub fn read(from: &mut Decoder) -> Result<Self, Malformed> {
         let states = States::read(from)?;
         let (file, offset, length) = (from.number()?, from.number()?, from.narrow()?);
-        let (cursor, live) = (from.narrow()?, Totals { size: from.number()?, weight: from.number()? });
+        let (live_from, live) = (from.narrow()?, Totals { size: from.number()?, weight: from.number()? });
         let (form, wake): (u32, _) = (from.narrow()?, read_deadline(from)?);
         let (block, ordered) = (Block { file, offset, length, directory: form >> 1 }, form & 1 != 0);
         let latest = if block.directory > 0 { read_deadline(from)? } else { Timestamp::NEVER };
-        if states.live == 0 || cursor >= block.length {
+        if states.live == 0 || live_from >= block.length {
             return Err(Malformed);
         }
-        let (block, window) = (Some(block), Window::at(cursor));
+        let (block, window) = (Some(block), Window::at(live_from));
         Ok(Self { states, live, durable: live, wake, latest, ordered, block, window, ..Self::default() })
     }
 }

@@ -156,7 +156,7 @@ impl Store {
                 } else if extends {
                     chunk.window.extend(&records, limit, &chunk.states);
                 }
-                chunk.window.cursor < block.length
+                chunk.window.live_from < block.length
             })
         });
         if !complete {

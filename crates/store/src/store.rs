@@ -279,7 +279,7 @@ impl Store {
     /// An entry that is in memory.
     #[inline]
     pub fn entry(&self, place: Place) -> Entry<'_> {
-        self.entry_at(self.cursor(place))
+        self.entry_at(self.entry_ref(place))
     }
 
     /// Whether the entry is still there, and not taken.
@@ -305,7 +305,7 @@ impl Store {
     /// Takes a ready entry that is in memory. It keeps its place, and its deadline has no effect until it is given back.
     #[inline]
     pub fn take(&mut self, place: Place) {
-        self.take_at(self.cursor(place));
+        self.take_at(self.entry_ref(place));
     }
 
     pub fn give_back(&mut self, place: Place) {
@@ -321,7 +321,7 @@ impl Store {
     /// Removes an entry that is taken or in memory. Returns whether it was durable.
     #[inline]
     pub fn remove(&mut self, place: Place) -> bool {
-        self.remove_at(self.cursor(place))
+        self.remove_at(self.entry_ref(place))
     }
 
     #[inline]

@@ -6,15 +6,15 @@ use crate::states::States;
 #[derive(Default)]
 pub struct Window {
     /// Every entry before this offset of the block is gone.
-    pub cursor: u32,
-    /// Whole entries. The one at `at` is live, and is that at the cursor.
+    pub live_from: u32,
+    /// Whole entries. The one at `at` is live, and is that at `live_from`.
     bytes: Vec<u8>,
     at: usize,
 }
 
 impl Window {
-    pub fn at(cursor: u32) -> Self {
-        Self { cursor, ..Self::default() }
+    pub fn at(live_from: u32) -> Self {
+        Self { live_from, ..Self::default() }
     }
 
     #[inline]
@@ -33,7 +33,7 @@ impl Window {
 
     /// The offset in the block of the first entry that it lacks.
     pub fn end(&self) -> u32 {
-        self.cursor + self.unread_bytes() as u32
+        self.live_from + self.unread_bytes() as u32
     }
 
     #[inline]
@@ -64,17 +64,17 @@ impl Window {
         if self.at < bytes.len() { self.bytes = bytes } else { self.at = 0 }
     }
 
-    /// Moves the cursor past the first of `records` that are gone, and returns their length.
+    /// Moves `live_from` past the first of `records` that are gone, and returns their length.
     fn skip_gone_in(&mut self, records: &[u8], states: &States) -> usize {
         let mut gone = 0;
         while let Some(next) = block::first(&records[gone..]).filter(|next| !states.is_live(next.index)) {
             gone += next.length;
         }
-        self.cursor += gone as u32;
+        self.live_from += gone as u32;
         gone
     }
 
     pub fn clear(&mut self) {
-        *self = Self::at(self.cursor);
+        *self = Self::at(self.live_from);
     }
 }

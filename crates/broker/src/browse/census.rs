@@ -2,9 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use restante_store::{Excerpt, StoreError, Timestamp};
+use restante_store::{ChunkView, StoreError, Timestamp};
 
-use super::{Stretch, Survey, Visitor};
+use super::{LaneScan, Stretch, Visitor};
 use crate::broker::Broker;
 use crate::scheduled::Holder;
 
@@ -15,7 +15,7 @@ pub struct Census {
 
 impl Broker {
     /// `edges` are rising microseconds since 1970. The outcome counts what is due before the first, and from each on.
-    pub fn count_scheduled(&self, holders: &[Holder], edges: &[u64]) -> Survey<Census> {
+    pub fn count_scheduled(&self, holders: &[Holder], edges: &[u64]) -> LaneScan<Census> {
         let edges: Vec<_> = edges.iter().map(|&micros| self.clock.at_wall(micros)).collect();
         let (mut census, mut stretches) = (Census { counts: vec![0; edges.len() + 1], edges }, Vec::new());
         for &Holder { lane, .. } in holders {
@@ -27,7 +27,7 @@ impl Broker {
                 }
             }
         }
-        Survey::new(census, stretches)
+        LaneScan::new(census, stretches)
     }
 }
 
@@ -45,8 +45,8 @@ impl Visitor for Census {
         Some(Timestamp(0)..=Timestamp::NEVER)
     }
 
-    fn visit(&mut self, _: &Stretch, excerpt: &Excerpt) -> Result<(), StoreError> {
-        excerpt.deadlines(|deadline| {
+    fn visit(&mut self, _: &Stretch, view: &ChunkView) -> Result<(), StoreError> {
+        view.deadlines(|deadline| {
             let bucket = self.bucket(deadline);
             self.counts[bucket] += 1;
         })

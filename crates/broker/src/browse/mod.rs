@@ -1,26 +1,26 @@
 //! Looking at messages where they lie, without disturbing them or anyone else.
 //!
-//! A [`Survey`] goes back and forth: between two turns [`Broker::supply`] cuts a few excerpts for it, and on another
-//! thread [`Survey::read`] reads them. A message that stays in its place throughout is seen exactly once.
+//! A [`LaneScan`] goes back and forth: between two turns [`Broker::supply`] cuts a few chunk views for it, and on another
+//! thread [`LaneScan::read`] reads them. A message that stays in its place throughout is seen exactly once.
 
 mod census;
-mod listing;
 mod peek;
+mod scheduled_list;
 mod shortlist;
 
 use std::collections::VecDeque;
 use std::ops::{Range, RangeInclusive};
 
-pub use listing::{Cursor, ListingQuery, Page};
 pub use peek::{Peeked, QueuedId};
-use restante_store::{Excerpt, Excerpted, LaneId, StoreError, Timestamp, Wanted};
+use restante_store::{ChunkView, LaneId, StoreError, Timestamp, Viewed, Wanted};
+pub use scheduled_list::{Cursor, Page, ScheduledQuery};
 
 use crate::broker::Broker;
 use crate::message::Message;
 use crate::name::Name;
 
 /// What one supply may cut while the clients wait.
-const SUPPLY_EXCERPTS: usize = 32;
+const SUPPLY_VIEWS: usize = 32;
 const SUPPLY_BYTES: usize = 1 << 20;
 /// A compaction takes a file away once; one that stays away is lost.
 const ATTEMPTS: u8 = 4;
@@ -36,21 +36,21 @@ pub struct Stretch {
     earliest: Timestamp,
 }
 
-/// What a survey is for.
+/// What a scan is for.
 pub trait Visitor {
     type Outcome;
     const READS_CONTENTS: bool;
 
     /// The deadlines that can still matter in a stretch, if any.
     fn deadlines(&self, stretch: &Stretch) -> Option<RangeInclusive<Timestamp>>;
-    fn visit(&mut self, stretch: &Stretch, excerpt: &Excerpt) -> Result<(), StoreError>;
+    fn visit(&mut self, stretch: &Stretch, view: &ChunkView) -> Result<(), StoreError>;
     fn finish(self) -> Self::Outcome;
 }
 
-pub struct Survey<V> {
+pub struct LaneScan<V> {
     visitor: V,
     left: VecDeque<Stretch>,
-    supplied: Vec<(Stretch, Box<Excerpt>)>,
+    supplied: Vec<(Stretch, Box<ChunkView>)>,
     failed_reads: u8,
 }
 
@@ -63,30 +63,30 @@ pub enum Progress {
 }
 
 impl Broker {
-    pub fn supply<V: Visitor>(&self, survey: &mut Survey<V>) {
+    pub fn supply<V: Visitor>(&self, scan: &mut LaneScan<V>) {
         let mut copied = 0;
-        while survey.supplied.len() < SUPPLY_EXCERPTS && copied < SUPPLY_BYTES {
-            let Some(stretch) = survey.left.front_mut() else { return };
-            let excerpted = survey.visitor.deadlines(stretch).map_or(Excerpted::Nothing, |deadlines| {
+        while scan.supplied.len() < SUPPLY_VIEWS && copied < SUPPLY_BYTES {
+            let Some(stretch) = scan.left.front_mut() else { return };
+            let viewed = scan.visitor.deadlines(stretch).map_or(Viewed::Nothing, |deadlines| {
                 let wanted = Wanted { seqs: stretch.seqs.clone(), deadlines, contents: V::READS_CONTENTS };
-                self.store.excerpt(stretch.lane, wanted)
+                self.store.view_chunk(stretch.lane, wanted)
             });
-            match excerpted {
-                Excerpted::Nothing => _ = survey.left.pop_front(),
-                Excerpted::Unwritten => return,
-                Excerpted::Cut(excerpt) => {
-                    copied += excerpt.copied_bytes();
-                    let covered = Stretch { seqs: excerpt.seqs(), ..*stretch };
+            match viewed {
+                Viewed::Nothing => _ = scan.left.pop_front(),
+                Viewed::Unwritten => return,
+                Viewed::Cut(view) => {
+                    copied += view.copied_bytes();
+                    let covered = Stretch { seqs: view.seqs(), ..*stretch };
                     stretch.seqs.start = covered.seqs.end;
-                    survey.left.pop_front_if(|rest| rest.seqs.is_empty());
-                    survey.supplied.push((covered, excerpt));
+                    scan.left.pop_front_if(|rest| rest.seqs.is_empty());
+                    scan.supplied.push((covered, view));
                 }
             }
         }
     }
 }
 
-impl<V: Visitor> Survey<V> {
+impl<V: Visitor> LaneScan<V> {
     fn new(visitor: V, stretches: Vec<Stretch>) -> Self {
         Self { visitor, left: stretches.into(), supplied: Vec::new(), failed_reads: 0 }
     }
@@ -94,11 +94,11 @@ impl<V: Visitor> Survey<V> {
     /// Waits for the disk, and so is not for the broker's thread.
     pub fn read(&mut self) -> Result<Progress, StoreError> {
         let (was_supplied, mut has_failed) = (!self.supplied.is_empty(), false);
-        for (stretch, excerpt) in self.supplied.drain(..) {
+        for (stretch, view) in self.supplied.drain(..) {
             if self.visitor.deadlines(&stretch).is_none() {
                 continue;
             }
-            match self.visitor.visit(&stretch, &excerpt) {
+            match self.visitor.visit(&stretch, &view) {
                 Err(StoreError::Missing { .. }) if self.failed_reads + 1 < ATTEMPTS => {
                     has_failed = true;
                     self.left.push_front(stretch);
@@ -140,7 +140,7 @@ impl Content {
 
 /// A copy of a message, or of what describes it.
 #[derive(Clone, Debug)]
-pub struct Glimpse {
+pub struct Preview {
     pub exchange: Name,
     pub routing_key: Name,
     pub message_id: Option<Name>,
@@ -148,7 +148,7 @@ pub struct Glimpse {
     pub content: Option<Content>,
 }
 
-impl Glimpse {
+impl Preview {
     /// With `truncate`, it has the content, and at most that much of the body.
     pub(crate) fn of(message: &Message, failures: u32, truncate: Option<usize>) -> Self {
         let ((exchange, key), body) = (message.route(), message.envelope.body);

@@ -5,10 +5,10 @@ use std::fmt;
 use std::ops::{ControlFlow, RangeInclusive};
 use std::str::FromStr;
 
-use restante_store::{Excerpt, LaneId, Place, StoreError, Timestamp};
+use restante_store::{ChunkView, LaneId, Place, StoreError, Timestamp};
 
 use super::shortlist::Shortlist;
-use super::{Glimpse, Stretch, Survey, Visitor};
+use super::{LaneScan, Preview, Stretch, Visitor};
 use crate::accounts::{Access, Caller};
 use crate::agenda::Owner;
 use crate::broker::Broker;
@@ -45,7 +45,7 @@ pub struct Peeked {
     pub id: QueuedId,
     /// What is left of its TTL, in microseconds.
     pub expires_in: Option<u64>,
-    pub glimpse: Glimpse,
+    pub preview: Preview,
     pub redelivered: bool,
 }
 
@@ -60,7 +60,7 @@ pub struct Peek {
 
 impl Broker {
     /// Up to `count` ready messages with `truncate` bytes of each body. Those that leave meanwhile are left out.
-    pub fn peek(&self, caller: &Caller, name: &[u8], count: usize, truncate: usize) -> Result<Survey<Peek>, Error> {
+    pub fn peek(&self, caller: &Caller, name: &[u8], count: usize, truncate: usize) -> Result<LaneScan<Peek>, Error> {
         caller.may(Access::Read, caller.queue(name))?;
         let queue = &self.topology.queues[self.topology.find_queue(caller, name)?];
         let places = queue.lanes.upcoming(&self.store, queue.kind, count).into_iter().enumerate();
@@ -74,7 +74,7 @@ impl Broker {
             }
         }
         let lane_keys = queue.lanes.ready.iter().map(|&(role, lane)| (lane, role.lane_key(queue.key))).collect();
-        Ok(Survey::new(
+        Ok(LaneScan::new(
             Peek { wanted, lane_keys, now: self.clock.now, truncate, found: Shortlist::new(count) },
             stretches,
         ))
@@ -120,18 +120,18 @@ impl Visitor for Peek {
         wanted.any(|(_, &(rank, _))| self.found.admits(rank)).then_some(self.now..=Timestamp::NEVER)
     }
 
-    fn visit(&mut self, stretch: &Stretch, excerpt: &Excerpt) -> Result<(), StoreError> {
-        excerpt.entries(|sighting| {
-            if let Some(&(rank, redelivered)) = self.wanted.get(&Place { lane: stretch.lane, seq: sighting.seq })
+    fn visit(&mut self, stretch: &Stretch, view: &ChunkView) -> Result<(), StoreError> {
+        view.entries(|viewed| {
+            if let Some(&(rank, redelivered)) = self.wanted.get(&Place { lane: stretch.lane, seq: viewed.seq })
                 && self.found.admits(rank)
-                && sighting.tally != CONDEMNED
+                && viewed.tally != CONDEMNED
             {
-                let glimpse = Glimpse::of(&Message::of(sighting.entry), sighting.tally, Some(self.truncate));
-                let bytes = glimpse.content_bytes();
-                let id = QueuedId { lane_key: self.lane_keys[&stretch.lane], seq: sighting.seq };
-                let deadline = sighting.entry.deadline;
+                let preview = Preview::of(&Message::of(viewed.entry), viewed.tally, Some(self.truncate));
+                let bytes = preview.content_bytes();
+                let id = QueuedId { lane_key: self.lane_keys[&stretch.lane], seq: viewed.seq };
+                let deadline = viewed.entry.deadline;
                 let expires_in = (deadline != Timestamp::NEVER).then(|| deadline.0.saturating_sub(self.now.0));
-                self.found.insert(rank, Peeked { id, expires_in, glimpse, redelivered }, bytes);
+                self.found.insert(rank, Peeked { id, expires_in, preview, redelivered }, bytes);
             }
             ControlFlow::Continue(())
         })

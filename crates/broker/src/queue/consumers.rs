@@ -150,7 +150,7 @@ impl Broker {
         let (consumer, queue) = (&mut self.sessions.consumers[id], &mut self.topology.queues[queue_id]);
         consumer.in_rotation = true;
         queue.consumers.join(consumer.priority, id);
-        self.agenda.schedule(Owner::Queue(queue_id), &mut queue.listing);
+        self.agenda.schedule(Owner::Queue(queue_id), &mut queue.agenda_state);
     }
 
     /// On a quorum queue a higher priority takes over, once the active consumer has settled all that it holds.

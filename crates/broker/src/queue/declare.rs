@@ -6,7 +6,7 @@ use restante_amqp::{Table, Value};
 
 use super::{Consumers, Lanes, Orphans, Queue, QueueId, QueueKind, Settings, UNROUTED_QUEUE, arguments};
 use crate::accounts::{Access, Caller};
-use crate::agenda::{Listing, Owner};
+use crate::agenda::{AgendaState, Owner};
 use crate::broker::Broker;
 use crate::catalog::{Definition, Role};
 use crate::error::{Error, refusal};
@@ -158,7 +158,7 @@ impl Broker {
             sources: BTreeSet::new(),
             last_used: self.clock.now,
             is_abandoned: false,
-            listing: Listing::default(),
+            agenda_state: AgendaState::default(),
             traffic: Traffic::default(),
             samples: Box::default(),
             deaths: [0; 4],

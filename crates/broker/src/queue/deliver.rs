@@ -1,7 +1,7 @@
 //! Handing messages to consumers, and to `basic.get`.
 
 use restante_amqp::{Method, frame};
-use restante_store::{Cursor, Entry, Next, Place, Timestamp};
+use restante_store::{Entry, EntryRef, Next, Place, Timestamp};
 
 use super::{ConsumerId, QueueId};
 use crate::agenda::{Owner, SLICE, Slice, cost};
@@ -63,9 +63,9 @@ impl Broker {
                 return Flow::Paused;
             }
             let front = match following {
-                Some(cursor) => cursor,
+                Some(next) => next,
                 None => match queue.lanes.front(&mut self.store, queue.kind) {
-                    Next::At(place) => self.store.cursor(place),
+                    Next::At(place) => self.store.entry_ref(place),
                     Next::Nothing | Next::Loading => return Flow::Idle,
                 },
             };
@@ -86,7 +86,7 @@ impl Broker {
     /// Before a client looks at a queue, which counts as using it: what has expired by now leaves the counts.
     pub(crate) fn catch_up(&mut self, id: QueueId) {
         self.topology.queues[id].last_used = self.clock.now;
-        if self.may_have_chores(id) && self.serve_queue(id) != Slice::Done {
+        if self.may_have_due_moves(id) && self.serve_queue(id) != Slice::Done {
             self.schedule(Owner::Queue(id));
         }
     }
@@ -115,7 +115,7 @@ impl Broker {
     pub(crate) fn hand_over(
         &mut self,
         id: QueueId,
-        front: Cursor,
+        front: EntryRef,
         channel_id: ChannelId,
         consumer: Option<ConsumerId>,
         no_ack: bool,

@@ -6,10 +6,10 @@ use restante_store::{LaneId, Place, Target, Timestamp};
 
 use super::settings::Overflow;
 use super::{QueueId, QueueKind};
-use crate::agenda::{Action, Errand, Owner};
+use crate::agenda::{Action, Owner, PendingMove};
 use crate::broker::Broker;
 use crate::catalog::Role;
-use crate::dead_letter::Precedent;
+use crate::dead_letter::LastLetter;
 use crate::message::{Flags, Message, Reason, expiration_ms};
 use crate::topology::{Route, Routes};
 
@@ -19,7 +19,7 @@ pub struct Scratch {
     pub placement: Placement,
     pub note: Vec<u8>,
     pub spare_note: Vec<u8>,
-    pub precedent: Precedent,
+    pub last_letter: LastLetter,
 }
 
 /// What a queue needs to know of a message.
@@ -56,8 +56,9 @@ impl Placement {
 impl Broker {
     #[inline]
     pub(crate) fn with_scratch<T>(&mut self, work: impl FnOnce(&mut Self, &mut Scratch) -> T) -> T {
-        let mut scratch = self.scratch.take().expect("a publish or a move never starts another; it adds an errand");
-        scratch.precedent.death = None;
+        let mut scratch =
+            self.scratch.take().expect("a publish or a move never starts another; it adds a pending move");
+        scratch.last_letter.death = None;
         let outcome = work(self, &mut scratch);
         self.agenda.fuel -= scratch.routes.take_cost();
         self.scratch = Some(scratch);
@@ -179,7 +180,7 @@ impl Broker {
     pub(crate) fn announce(&mut self, placement: &Placement) {
         for &(queue, place) in &placement.overflowed {
             self.store.take(place);
-            self.agenda.add_errand(Errand { queue, place, action: Action::Die(Reason::Maxlen) });
+            self.agenda.add_pending_move(PendingMove { queue, place, action: Action::Die(Reason::Maxlen) });
         }
         for &id in &placement.reached {
             self.offer(id);

@@ -24,7 +24,7 @@ use restante_amqp::TableBuf;
 use restante_store::Timestamp;
 pub use settings::Settings;
 
-use crate::agenda::Listing;
+use crate::agenda::AgendaState;
 use crate::message::Unrouted;
 use crate::name::Name;
 use crate::policy::InForce;
@@ -80,7 +80,7 @@ pub struct Queue {
     pub last_used: Timestamp,
     /// Its last consumer or its connection has gone, and only dead letters on their way out keep it.
     pub is_abandoned: bool,
-    pub listing: Listing,
+    pub agenda_state: AgendaState,
     pub traffic: Traffic,
     pub samples: Box<Samples<Activity>>,
     /// By reason.

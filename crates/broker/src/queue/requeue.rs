@@ -3,7 +3,7 @@
 use restante_store::{Place, Target, Timestamp};
 
 use super::{QueueId, QueueKind};
-use crate::agenda::{Action, Errand, Owner, cost};
+use crate::agenda::{Action, Owner, PendingMove, cost};
 use crate::broker::Broker;
 use crate::catalog::Role;
 use crate::dead_letter::CONDEMNED;
@@ -39,10 +39,10 @@ impl Broker {
                 if is_quorum {
                     queue.lanes.returned.push_back(place);
                 }
-                return self.agenda.schedule(Owner::Queue(id), &mut queue.listing);
+                return self.agenda.schedule(Owner::Queue(id), &mut queue.agenda_state);
             }
         };
-        self.agenda.add_errand(Errand { queue: id, place, action });
+        self.agenda.add_pending_move(PendingMove { queue: id, place, action });
     }
 
     /// Its TTL runs on meanwhile.

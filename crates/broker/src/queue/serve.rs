@@ -11,7 +11,7 @@ use crate::message::{Message, Reason, Unrouted};
 use crate::topology::Route;
 
 /// One move that a queue owes. The message is in memory.
-enum Chore {
+enum DueMove {
     Expire(Place),
     /// Its time out of sight is over.
     Reveal(Place),
@@ -27,13 +27,13 @@ impl Broker {
     #[inline(always)]
     pub(crate) fn offer(&mut self, id: QueueId) {
         let flow = self.deliver(id);
-        if flow != Flow::Idle || self.may_have_chores(id) {
-            self.agenda.schedule(Owner::Queue(id), &mut self.topology.queues[id].listing);
+        if flow != Flow::Idle || self.may_have_due_moves(id) {
+            self.agenda.schedule(Owner::Queue(id), &mut self.topology.queues[id].agenda_state);
         }
     }
 
     #[inline(always)]
-    pub(super) fn may_have_chores(&self, id: QueueId) -> bool {
+    pub(super) fn may_have_due_moves(&self, id: QueueId) -> bool {
         let queue = &self.topology.queues[id];
         let is_over_limit = queue.settings.capacity.is_some() && queue.settings.overflow == Overflow::DropHead && {
             let (messages, bytes) = queue.lanes.ready_counts(&self.store);
@@ -48,14 +48,14 @@ impl Broker {
         let mut flow = self.deliver(id);
         let floor = self.agenda.fuel - SLICE;
         while self.agenda.fuel > floor {
-            let Some(chore) = self.next_chore(id, flow) else {
+            let Some(due_move) = self.next_due_move(id, flow) else {
                 return if flow == Flow::Paused { Slice::More } else { Slice::Done };
             };
-            let is_death = matches!(chore, Chore::Expire(_) | Chore::DropHead(_));
+            let is_death = matches!(due_move, DueMove::Expire(_) | DueMove::DropHead(_));
             if self.store.is_behind() && (!is_death || self.death_must_wait(id)) && !self.slice_may_overtake() {
                 return if flow == Flow::Paused { Slice::More } else { Slice::DiskIsBehind };
             }
-            self.do_chore(id, chore);
+            self.do_due_move(id, due_move);
             if matches!(flow, Flow::Expired(_)) {
                 flow = self.deliver(id);
             }
@@ -63,16 +63,20 @@ impl Broker {
         Slice::More
     }
 
-    fn next_chore(&mut self, id: QueueId, flow: Flow) -> Option<Chore> {
+    fn next_due_move(&mut self, id: QueueId, flow: Flow) -> Option<DueMove> {
         let (queue, store, now) = (&mut self.topology.queues[id], &mut self.store, self.clock.now);
         if let Flow::Expired(place) = flow {
-            return Some(Chore::Expire(place));
+            return Some(DueMove::Expire(place));
         }
         for lane in queue.lanes.timed() {
             if store.may_be_due(lane, now)
                 && let Next::At(place) = store.due(lane, now)
             {
-                return Some(if Some(lane) == queue.lanes.held { Chore::Reveal(place) } else { Chore::Expire(place) });
+                return Some(if Some(lane) == queue.lanes.held {
+                    DueMove::Reveal(place)
+                } else {
+                    DueMove::Expire(place)
+                });
             }
         }
         let (settings, (messages, bytes)) = (&queue.settings, queue.lanes.ready_counts(store));
@@ -82,7 +86,7 @@ impl Broker {
             && !settings.allows(messages, bytes)
             && let Next::At(place) = queue.lanes.front(store, queue.kind)
         {
-            return Some(Chore::DropHead(place));
+            return Some(DueMove::DropHead(place));
         }
         if let Some(lane) = queue.lanes.waiting
             && (settings.overflow == Overflow::DropHead || settings.allows(messages + 1, bytes))
@@ -90,14 +94,14 @@ impl Broker {
         {
             let body_bytes = store.entry(place).weight.into();
             if settings.overflow == Overflow::DropHead || settings.allows(messages + 1, bytes + body_bytes) {
-                return Some(Chore::Admit(place));
+                return Some(DueMove::Admit(place));
             } else if !settings.allows(0, body_bytes) {
-                return Some(Chore::GiveUp(place, Unrouted::TooLarge));
+                return Some(DueMove::GiveUp(place, Unrouted::TooLarge));
             }
         }
         while let Some(&Orphans { key, lane }) = queue.lanes.orphans.last() {
             match store.front(lane) {
-                Next::At(place) => return Some(Chore::GiveUp(place, Unrouted::TargetDeleted)),
+                Next::At(place) => return Some(DueMove::GiveUp(place, Unrouted::TargetDeleted)),
                 Next::Loading => break,
                 Next::Nothing => {
                     queue.lanes.orphans.pop();
@@ -110,16 +114,16 @@ impl Broker {
         None
     }
 
-    fn do_chore(&mut self, id: QueueId, chore: Chore) {
+    fn do_due_move(&mut self, id: QueueId, due_move: DueMove) {
         let queue = &mut self.topology.queues[id];
         let vhost = queue.vhost;
-        match chore {
-            Chore::Expire(place) => self.dead_letter(id, place, Reason::Expired),
-            Chore::DropHead(place) => {
+        match due_move {
+            DueMove::Expire(place) => self.dead_letter(id, place, Reason::Expired),
+            DueMove::DropHead(place) => {
                 queue.lanes.advance(place, queue.kind);
                 self.dead_letter(id, place, Reason::Maxlen);
             }
-            Chore::Reveal(place) => {
+            DueMove::Reveal(place) => {
                 let entry = self.store.entry(place);
                 self.meter.counters.releases.record(self.clock.since(entry.deadline));
                 match Message::of(entry).note.withheld {
@@ -132,7 +136,7 @@ impl Broker {
                     }),
                 }
             }
-            Chore::Admit(place) => self.with_scratch(|broker, scratch| {
+            DueMove::Admit(place) => self.with_scratch(|broker, scratch| {
                 let entry = broker.store.entry(place);
                 entry.note.clone_into(&mut scratch.note);
                 let terms = broker.terms(&Message::of(entry));
@@ -142,7 +146,7 @@ impl Broker {
                 broker.store.relocate(place, &scratch.note, &scratch.placement.targets);
                 broker.announce(&scratch.placement);
             }),
-            Chore::GiveUp(place, cause) => self.with_scratch(|broker, scratch| {
+            DueMove::GiveUp(place, cause) => self.with_scratch(|broker, scratch| {
                 broker.store.entry(place).note.clone_into(&mut scratch.note);
                 broker.forward(vhost, place, Some(cause), scratch);
             }),

@@ -18,7 +18,7 @@ impl Broker {
 
     /// Removes an auto-delete or exclusive queue, as soon as what its consumers rejected has left.
     pub(crate) fn abandon_queue(&mut self, id: QueueId) {
-        if self.agenda.has_errand_for(id) {
+        if self.agenda.has_pending_move_for(id) {
             self.topology.queues[id].is_abandoned = true;
             self.timers.set(Timer::QueueUnused(id), self.clock.now.after_millis(GRACE_MS));
         } else {
@@ -40,7 +40,9 @@ impl Broker {
         } else if queue.kind == QueueKind::Quorum && queue.lanes.depth(&self.store).unacknowledged > 0 {
             // Here a client that holds a delivery counts as a consumer, also after a get or a cancel.
             self.timers.set(Timer::QueueUnused(id), now.after_millis(expires_ms.max(GRACE_MS)));
-        } else if self.agenda.has_errand_for(id) || queue.lanes.timed().any(|lane| self.store.may_be_due(lane, now)) {
+        } else if self.agenda.has_pending_move_for(id)
+            || queue.lanes.timed().any(|lane| self.store.may_be_due(lane, now))
+        {
             self.timers.set(Timer::QueueUnused(id), now.after_millis(GRACE_MS));
         } else {
             self.remove_queue(id);

@@ -62,8 +62,8 @@ pub struct Connection {
     pub(super) starved: Vec<ConsumerId>,
     /// Covers all that this connection has changed in the journal.
     pub unsynced: Position,
-    /// How many errands had begun when this connection began its latest; zero once that is known to be done.
-    pub(super) last_errand: u64,
+    /// How many pending moves had begun when this connection began its latest; zero once that is known to be done.
+    pub(super) last_move: u64,
     /// The bytes of its half-received messages and open transactions.
     pub(super) unfinished_bytes: usize,
     pub(super) share: Share,
@@ -130,7 +130,7 @@ impl Broker {
             output: Output::default(),
             starved: Vec::new(),
             unsynced: Position::default(),
-            last_errand: 0,
+            last_move: 0,
             unfinished_bytes: 0,
             share: Share::NONE,
             debt: 0,

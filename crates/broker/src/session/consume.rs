@@ -199,7 +199,7 @@ impl Broker {
                 if !self.has_room_to_send(self.store.entry(place).size()) {
                     self.sessions.finish_or_wait(self.sessions.channels[id].connection)?;
                 }
-                self.hand_over(queue_id, self.store.cursor(place), id, None, no_ack);
+                self.hand_over(queue_id, self.store.entry_ref(place), id, None, no_ack);
                 // There may be room for a waiting letter now.
                 self.schedule(Owner::Queue(queue_id));
             }

@@ -117,7 +117,7 @@ impl Broker {
                 used += self.publish_burst(channel, &bytes[used..]);
             }
         }
-        // Or a client could send its costly frames one at a time, and never wait.
+        // Or a client could send its expensive frames one at a time, and never wait.
         if self.agenda.fuel <= -FUEL && self.wants_input(id) && self.sessions.connections[id].caller().is_some() {
             self.stall(id, Stall::Turn);
         }

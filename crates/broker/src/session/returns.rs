@@ -58,7 +58,7 @@ impl Broker {
 
     /// If this stalls, the close is handled again, finds nothing more to give up, and is answered then.
     pub(super) fn await_returns(&self, id: ConnectionId) -> Result<(), Interrupt> {
-        if self.sessions.connections[id].returning > 0 { Err(Interrupt::Stall(Stall::Errands)) } else { Ok(()) }
+        if self.sessions.connections[id].returning > 0 { Err(Interrupt::Stall(Stall::PendingMoves)) } else { Ok(()) }
     }
 
     /// Returns whether that was all.

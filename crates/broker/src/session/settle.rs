@@ -6,7 +6,7 @@ use super::channel::Mode;
 use super::stall::{Interrupt, Stall};
 use super::unacked::Delivery;
 use super::{ChannelId, ConnectionId};
-use crate::agenda::{Action, Errand, FUEL};
+use crate::agenda::{Action, FUEL, PendingMove};
 use crate::broker::Broker;
 use crate::config::limits;
 use crate::error::{Error, refusal};
@@ -92,14 +92,14 @@ impl Broker {
     #[inline]
     pub(super) fn conclude(&mut self, connection: ConnectionId, delivery: Delivery, outcome: Outcome) {
         self.sessions.outstanding.count -= 1;
-        let errands = self.agenda.errands_begun;
+        let begun = self.agenda.moves_begun;
         let is_recorded = self.settle_message(delivery.queue, delivery.place, outcome);
         let Some(connection) = self.sessions.connections.get_mut(connection) else { return };
         if is_recorded {
             connection.unsynced = self.store.position();
         }
-        if self.agenda.errands_begun > errands {
-            connection.last_errand = self.agenda.errands_begun;
+        if self.agenda.moves_begun > begun {
+            connection.last_move = self.agenda.moves_begun;
         }
     }
 
@@ -121,7 +121,11 @@ impl Broker {
                 self.store.remove(place)
             }
             Outcome::Reject => {
-                self.agenda.add_errand(Errand { queue: queue_id, place, action: Action::Die(Reason::Rejected) });
+                self.agenda.add_pending_move(PendingMove {
+                    queue: queue_id,
+                    place,
+                    action: Action::Die(Reason::Rejected),
+                });
                 false
             }
             Outcome::Requeue(how) => {

@@ -26,7 +26,7 @@ pub enum Stall {
     /// The client does not read what it asked for.
     Output,
     /// What it rejected is still being moved.
-    Errands,
+    PendingMoves,
     /// It needs a message from the disk; this many reads had ended by then.
     Load(u64),
     /// It has had its share of this turn.
@@ -53,7 +53,7 @@ impl Broker {
         match stall {
             Stall::Turn => connection.busy_until = self.clock.now.after_millis(BUSY_MS),
             Stall::Congestion | Stall::Disk | Stall::Alarm | Stall::Room => connection.share.pause(self.clock.now),
-            Stall::Output | Stall::Errands | Stall::Load(_) => {}
+            Stall::Output | Stall::PendingMoves | Stall::Load(_) => {}
         }
         self.sessions.stalled.push_back(id);
     }
@@ -78,7 +78,7 @@ impl Broker {
             _ if !self.is_clear(id, Stall::Output) => return Err(Interrupt::Stall(Stall::Output)),
             _ => {}
         }
-        self.await_errands(id)?;
+        self.await_pending_moves(id)?;
         self.agenda.fuel -= 4;
         Ok(())
     }
@@ -102,13 +102,13 @@ impl Broker {
         connection.busy_until <= self.clock.now && connection.input.len() < BUSY_BYTES && self.store.has_headroom()
     }
 
-    pub(super) fn await_errands(&mut self, id: ConnectionId) -> Result<(), Interrupt> {
+    pub(super) fn await_pending_moves(&mut self, id: ConnectionId) -> Result<(), Interrupt> {
         self.work();
-        if !self.is_clear(id, Stall::Errands) {
-            return Err(Interrupt::Stall(Stall::Errands));
+        if !self.is_clear(id, Stall::PendingMoves) {
+            return Err(Interrupt::Stall(Stall::PendingMoves));
         }
         let connection = &mut self.sessions.connections[id];
-        if std::mem::take(&mut connection.last_errand) > 0 {
+        if std::mem::take(&mut connection.last_move) > 0 {
             connection.unsynced = self.store.position();
         }
         Ok(())
@@ -122,7 +122,7 @@ impl Broker {
             Stall::Disk => !self.store.is_congested(),
             Stall::Alarm => !self.watch.raised.any(),
             Stall::Output => self.sessions.takes_replies(id, &self.config),
-            Stall::Errands => self.agenda.errands_done() >= connection.last_errand && connection.returning == 0,
+            Stall::PendingMoves => self.agenda.moves_done() >= connection.last_move && connection.returning == 0,
             Stall::Load(loads) => self.agenda.loads > loads,
             Stall::Turn => true,
             Stall::Room => !self.sessions.room.is_full(&self.config) || self.sessions.may_finish(id),
@@ -158,9 +158,9 @@ impl Broker {
                         }
                     }
                     // Waiting does not make it less busy if it sat out a debt, or still has much to be handled.
-                    let was_costly =
+                    let was_expensive =
                         connection.stall == Some(Stall::Turn) && connection.busy_until > connection.last_heard;
-                    if was_costly || connection.input.len() >= BUSY_BYTES {
+                    if was_expensive || connection.input.len() >= BUSY_BYTES {
                         connection.busy_until = self.clock.now.after_millis(BUSY_MS);
                     }
                     connection.share.resume(self.clock.now);

@@ -143,7 +143,7 @@ impl Broker {
             Err(refusal!(PreconditionFailed, "partial tx completion"))?;
         }
         // If this stalls, the commit is handled again, finds nothing more to do, and is answered then.
-        self.await_errands(connection)?;
+        self.await_pending_moves(connection)?;
         self.reply(id, Method::TxCommitOk);
         Ok(())
     }

@@ -11,7 +11,7 @@ use super::binding::{Binding, Destination};
 use super::index::Index;
 use super::{RESERVED_PREFIX, Topology, VhostId, same_argument, same_flag, same_word};
 use crate::accounts::{Access, Caller};
-use crate::agenda::Listing;
+use crate::agenda::AgendaState;
 use crate::broker::Broker;
 use crate::catalog::Definition;
 use crate::error::{Error, refusal};
@@ -58,7 +58,7 @@ pub struct Exchange {
     pub index: Index,
     /// The exchanges that have a binding to this one.
     pub sources: BTreeSet<ExchangeId>,
-    pub listing: Listing,
+    pub agenda_state: AgendaState,
     /// The latest routing that passed here, so that a ring of exchanges ends.
     pub visited: Cell<u64>,
     pub routed: Cell<Routed>,
@@ -137,7 +137,7 @@ impl Topology {
             bindings: BTreeMap::new(),
             index: spec.index()?,
             sources: BTreeSet::new(),
-            listing: Listing::default(),
+            agenda_state: AgendaState::default(),
             visited: Cell::new(0),
             routed: Cell::default(),
             samples: Samples::default(),

@@ -111,7 +111,7 @@ impl Topology {
             routes.cost += (routes.steps.spent().saturating_sub(FREE_STEPS) / STEPS_PER_FUEL) as i64;
             if routes.gave_up() {
                 routes.list.clear();
-                return Err(too_costly(&self.exchanges[start]));
+                return Err(too_expensive(&self.exchanges[start]));
             }
         }
         if routes.list.len() > 1 {
@@ -133,7 +133,7 @@ impl Exchange {
 }
 
 #[cold]
-fn too_costly(exchange: &Exchange) -> Error {
+fn too_expensive(exchange: &Exchange) -> Error {
     refusal!(
         PreconditionFailed,
         "routing this message from exchange '{}' takes more than {} steps; use fewer or simpler bindings, a shorter \

@@ -1,22 +1,22 @@
 //! Listing, counting, cancelling and moving scheduled messages, and peeking into queues.
 
 use restante_amqp::{Method, ReplyCode, Value};
-use restante_broker::{Change, Changed, ListingQuery, Page, Scheduled, ScheduledId, Survey, Visitor};
+use restante_broker::{Change, Changed, LaneScan, Page, Scheduled, ScheduledId, ScheduledQuery, Visitor};
 
 use crate::rig::{GUEST, HOUR, MINUTE, SECOND, World, arguments, message};
 
 impl World {
-    fn survey<V: Visitor>(&self, survey: Survey<V>) -> V::Outcome {
-        self.machine.survey_now(survey).unwrap().expect("a broker at rest has written all that it began")
+    fn scan<V: Visitor>(&self, scan: LaneScan<V>) -> V::Outcome {
+        self.machine.scan_now(scan).unwrap().expect("a broker at rest has written all that it began")
     }
 
-    fn page(&self, query: ListingQuery) -> Page {
+    fn page(&self, query: ScheduledQuery) -> Page {
         let broker = &self.machine.broker;
-        self.survey(broker.list_scheduled(broker.holders(GUEST), ListingQuery { truncate: Some(100), ..query }))
+        self.scan(broker.list_scheduled(broker.holders(GUEST), ScheduledQuery { truncate: Some(100), ..query }))
     }
 
     fn scheduled(&self) -> Vec<Scheduled> {
-        self.page(ListingQuery { limit: 10_000, ..ListingQuery::default() }).messages
+        self.page(ScheduledQuery { limit: 10_000, ..ScheduledQuery::default() }).messages
     }
 
     fn change(&mut self, id: ScheduledId, change: Change) -> Changed {
@@ -33,14 +33,14 @@ impl World {
 
     fn peek(&self, queue: &str, count: usize) -> Vec<(String, bool)> {
         let broker = &self.machine.broker;
-        let survey = broker.peek(&broker.caller(GUEST, b"/").unwrap(), queue.as_bytes(), count, 100).unwrap();
-        let peeked = self.survey(survey).into_iter();
-        peeked.map(|it| (String::from_utf8(it.glimpse.content.unwrap().body).unwrap(), it.redelivered)).collect()
+        let scan = broker.peek(&broker.caller(GUEST, b"/").unwrap(), queue.as_bytes(), count, 100).unwrap();
+        let peeked = self.scan(scan).into_iter();
+        peeked.map(|it| (String::from_utf8(it.preview.content.unwrap().body).unwrap(), it.redelivered)).collect()
     }
 }
 
 fn text(message: &Scheduled) -> &str {
-    std::str::from_utf8(&message.glimpse.content.as_ref().unwrap().body).unwrap().trim()
+    std::str::from_utf8(&message.preview.content.as_ref().unwrap().body).unwrap().trim()
 }
 
 /// 500 messages, mostly on disk and in no order. Each is due in as many minutes as its body says.
@@ -63,7 +63,7 @@ fn pages_come_in_order_of_due_time_and_leave_nothing_out() {
     world.lose_power_and_restart();
     let (memory, mut after, mut seen) = (world.machine.broker.node().memory, None, Vec::new());
     loop {
-        let page = world.page(ListingQuery { limit: 37, after, ..ListingQuery::default() });
+        let page = world.page(ScheduledQuery { limit: 37, after, ..ScheduledQuery::default() });
         after = page.messages.last().map(|last| last.cursor);
         seen.extend(minutes(&page.messages));
         if !page.has_more {
@@ -81,8 +81,8 @@ fn messages_that_are_due_together_are_paged_in_the_order_of_their_arrival() {
     world.declare_later();
     (0..300).for_each(|number| world.schedule(message(format!("{number:100}")).delay(HOUR)));
 
-    let first = world.page(ListingQuery { limit: 120, ..ListingQuery::default() }).messages;
-    let rest = world.page(ListingQuery { limit: 180, after: Some(first[119].cursor), ..ListingQuery::default() });
+    let first = world.page(ScheduledQuery { limit: 120, ..ScheduledQuery::default() }).messages;
+    let rest = world.page(ScheduledQuery { limit: 180, after: Some(first[119].cursor), ..ScheduledQuery::default() });
 
     assert_eq!([minutes(&first), minutes(&rest.messages)].concat(), Vec::from_iter(0..300));
     assert!(!rest.has_more);
@@ -92,11 +92,11 @@ fn messages_that_are_due_together_are_paged_in_the_order_of_their_arrival() {
 fn a_listing_can_be_narrowed_by_time_and_by_text() {
     let mut world = backlog();
     world.schedule(message("für die ΟΔΟΣΟΣ").delay(HOUR).header("tenant", Value::text("Acme")));
-    let (start, all) = (world.wall(), ListingQuery { limit: 100, ..ListingQuery::default() });
-    let search = |text: &str| world.page(ListingQuery { search: Some(text.into()), ..all.clone() }).messages.len();
+    let (start, all) = (world.wall(), ScheduledQuery { limit: 100, ..ScheduledQuery::default() });
+    let search = |text: &str| world.page(ScheduledQuery { search: Some(text.into()), ..all.clone() }).messages.len();
 
     let (due_from, due_before) = (Some(start + 400 * MINUTE), Some(start + 403 * MINUTE));
-    assert_eq!(minutes(&world.page(ListingQuery { due_from, due_before, ..all.clone() }).messages), [400, 401, 402]);
+    assert_eq!(minutes(&world.page(ScheduledQuery { due_from, due_before, ..all.clone() }).messages), [400, 401, 402]);
     assert_eq!(["FÜR", "οδος", "aCME", " 499", "nowhere"].map(search), [1, 1, 1, 1, 0]);
 }
 
@@ -108,7 +108,7 @@ fn the_counts_by_time_are_exact_after_releases_and_a_restart() {
     world.stop_and_restart();
 
     let broker = &world.machine.broker;
-    assert_eq!(world.survey(broker.count_scheduled(&broker.holders(GUEST), &edges)), [69, 1, 249, 151]);
+    assert_eq!(world.scan(broker.count_scheduled(&broker.holders(GUEST), &edges)), [69, 1, 249, 151]);
 }
 
 #[test]
@@ -208,13 +208,13 @@ fn a_listing_outlasts_the_files_that_it_was_about_to_read() {
     let mut world = backlog();
     world.stop_and_restart();
     let (broker, query) =
-        (&world.machine.broker, ListingQuery { limit: 500, truncate: Some(100), ..Default::default() });
-    let mut survey = broker.list_scheduled(broker.holders(GUEST), query);
-    broker.supply(&mut survey);
+        (&world.machine.broker, ScheduledQuery { limit: 500, truncate: Some(100), ..Default::default() });
+    let mut scan = broker.list_scheduled(broker.holders(GUEST), query);
+    broker.supply(&mut scan);
 
     world.advance(450 * MINUTE);
 
-    let seen = minutes(&world.survey(survey).messages);
+    let seen = minutes(&world.scan(scan).messages);
     assert!(seen.is_sorted_by(|one, next| one < next) && seen.ends_with(&Vec::from_iter(451..=500)), "{seen:?}");
     assert!(seen.len() < 400, "no file was removed");
 }

@@ -16,12 +16,12 @@ use slotmap::{KeyData, SecondaryMap};
 
 use crate::clock::Clock;
 use crate::disk_threads::DiskThreads;
-use crate::gauge::Gauge;
 use crate::handle::{Answer, Event, Handle};
 use crate::listener::Listener;
 use crate::server::ServerError;
 use crate::socket::Socket;
 use crate::tls::Acceptor;
+use crate::usage_sampler::UsageSampler;
 
 /// A connection's token is its id, which is never this small.
 const WAKER: Token = Token(0);
@@ -32,7 +32,7 @@ const READ_BYTES: usize = 256 << 10;
 const TURN_BYTES: usize = 1 << 20;
 /// A socket that gave this much at once waits for its next read among its like, and so delays no quiet one.
 const BULK_BYTES: usize = 32 << 10;
-/// A step of a TLS handshake is short and costly, so it counts as this much of a turn.
+/// A step of a TLS handshake is short and expensive, so it counts as this much of a turn.
 const HANDSHAKE_BYTES: usize = TURN_BYTES / 8;
 /// How long clients get to answer `connection.close` when the broker stops.
 const FAREWELL_MICROS: u64 = 500_000;
@@ -70,7 +70,7 @@ impl EventLoop {
     pub fn new(
         broker: Broker,
         workers: Workers,
-        gauge: Gauge,
+        sampler: UsageSampler,
         clock: Clock,
         listeners: Vec<Listener>,
     ) -> io::Result<(Self, Handle)> {
@@ -89,7 +89,7 @@ impl EventLoop {
             clock,
             poll,
             events,
-            disk: DiskThreads::start(workers, gauge, &handle)?,
+            disk: DiskThreads::start(workers, sampler, &handle)?,
             listeners,
             accept_at: None,
             accept_is_failing: false,

@@ -17,7 +17,7 @@ use super::call::{Call, Role};
 use super::exchanges::exchange_name;
 use super::failure::{Failure, Reply, deleted};
 use super::fields::{self, Short};
-use super::listing::Row;
+use super::lists::Row;
 use super::object::Object;
 use super::tables::Arguments;
 

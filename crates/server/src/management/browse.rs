@@ -4,7 +4,7 @@ use axum::body::Body;
 use axum::http::StatusCode;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use restante_broker::{Glimpse, Peeked, Progress, QueuedId, Survey, Visitor};
+use restante_broker::{LaneScan, Peeked, Preview, Progress, QueuedId, Visitor};
 
 use super::call::Call;
 use super::failure::{Failure, Reply};
@@ -18,24 +18,24 @@ pub const AT_ONCE: usize = 2;
 pub const MOST_MESSAGES: usize = 10_000;
 
 impl Call {
-    /// Carries a survey back and forth between the broker's thread and one that may wait for the disk.
+    /// Carries a scan back and forth between the broker's thread and one that may wait for the disk.
     /// When the client hangs up, it ends with its slice.
-    pub async fn survey<V: Visitor + Send + 'static>(&self, mut survey: Survey<V>) -> Reply<V::Outcome> {
+    pub async fn scan<V: Visitor + Send + 'static>(&self, mut scan: LaneScan<V>) -> Reply<V::Outcome> {
         let mut patience = Patience::begin();
         loop {
-            let turn = self.node.surveys.acquire().await.map_err(|_| Stopped)?;
+            let turn = self.node.scans.acquire().await.map_err(|_| Stopped)?;
             let supplied = self.node.broker.read(move |broker| {
-                broker.supply(&mut survey);
-                survey
+                broker.supply(&mut scan);
+                scan
             });
             let mut supplied = supplied.await?;
             let progress;
-            (progress, survey) = off_thread(move || (supplied.read(), supplied)).await?;
+            (progress, scan) = off_thread(move || (supplied.read(), supplied)).await?;
             drop(turn);
             match progress
                 .map_err(|why| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "unreadable", why.to_string()))?
             {
-                Progress::Done => return Ok(survey.finish()),
+                Progress::Done => return Ok(scan.finish()),
                 Progress::More => patience = Patience::begin(),
                 Progress::Waiting => patience.wait("the disk is behind").await?,
             }
@@ -51,8 +51,8 @@ impl Call {
 pub async fn peek(call: Call) -> Reply {
     let (name, view) = (call.name.clone(), View::of(&call)?);
     let (count, truncate) = (call.count("count", 10, MOST_MESSAGES)?, call.truncate()?);
-    let survey = call.act(move |broker, caller, _| Ok(broker.peek(caller, &name, count, truncate)?)).await?;
-    let messages = call.survey(survey).await?;
+    let scan = call.act(move |broker, caller, _| Ok(broker.peek(caller, &name, count, truncate)?)).await?;
+    let messages = call.scan(scan).await?;
     Ok(off_thread(move || view.reply_array(&messages, write_peeked)).await?)
 }
 
@@ -78,17 +78,17 @@ pub async fn remove(call: Call, body: Body) -> Reply {
     }
 }
 
-fn write_peeked(Peeked { id, expires_in, glimpse, redelivered }: &Peeked, object: &mut Object) {
+fn write_peeked(Peeked { id, expires_in, preview, redelivered }: &Peeked, object: &mut Object) {
     object.put("id", id.to_string()).put("expires_in_ms", expires_in.map(|micros| micros.div_ceil(1000)));
-    write_glimpse(glimpse, object.put("redelivered", redelivered));
+    write_preview(preview, object.put("redelivered", redelivered));
 }
 
-pub fn write_glimpse(glimpse: &Glimpse, object: &mut Object) {
-    object.text("exchange", &glimpse.exchange).text("routing_key", &glimpse.routing_key);
-    object.put("message_id", glimpse.message_id.as_ref().map(|id| id.to_text())).put("body_bytes", glimpse.body_bytes);
-    if let Some(content) = &glimpse.content {
-        object.put("exchange_base64", STANDARD.encode(&*glimpse.exchange));
-        object.put("routing_key_base64", STANDARD.encode(&*glimpse.routing_key));
+pub fn write_preview(preview: &Preview, object: &mut Object) {
+    object.text("exchange", &preview.exchange).text("routing_key", &preview.routing_key);
+    object.put("message_id", preview.message_id.as_ref().map(|id| id.to_text())).put("body_bytes", preview.body_bytes);
+    if let Some(content) = &preview.content {
+        object.put("exchange_base64", STANDARD.encode(&*preview.exchange));
+        object.put("routing_key_base64", STANDARD.encode(&*preview.routing_key));
         object.put("properties_base64", STANDARD.encode(&content.properties));
         object.put("body_base64", STANDARD.encode(&content.body));
     }

@@ -8,7 +8,7 @@ use restante_broker::{Broker, ChannelSummary, Client, ConnectionSummary, Consume
 
 use super::call::{Call, Role};
 use super::failure::{Failure, Reply, deleted};
-use super::listing::Row;
+use super::lists::Row;
 use super::object::Object;
 use super::tables::Text;
 

@@ -11,7 +11,7 @@ mod exchanges;
 mod failure;
 mod fields;
 mod health;
-mod listing;
+mod lists;
 mod messages;
 mod object;
 mod overview;
@@ -83,8 +83,8 @@ struct Node {
     name: String,
     listeners: Vec<Listening>,
     started: Instant,
-    /// Lets a few surveys at a time hold excerpts, slice by slice and in turn.
-    surveys: Semaphore,
+    /// Lets a few scans at a time hold chunk views, slice by slice and in turn.
+    scans: Semaphore,
 }
 
 /// Each request must carry its [`restante_input::visitor::Visitor`], and for the log its `ConnectInfo<SocketAddr>`.
@@ -107,7 +107,7 @@ pub fn router(broker: Handle, listeners: Vec<Listening>) -> Router {
             name,
             listeners,
             started: Instant::now(),
-            surveys: Semaphore::new(browse::AT_ONCE),
+            scans: Semaphore::new(browse::AT_ONCE),
         }))
 }
 

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::call::{Call, Role};
 use super::failure::{Failure, Reply, created, deleted};
 use super::fields;
-use super::listing::Row;
+use super::lists::Row;
 use super::object::Object;
 
 #[derive(Deserialize)]

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::call::{Call, Role};
 use super::failure::{Failure, Reply, created, deleted};
 use super::fields;
-use super::listing::Row;
+use super::lists::Row;
 use super::object::Object;
 use super::tables::Arguments;
 
@@ -52,7 +52,7 @@ impl Row for PolicySpec {
 }
 
 /// Who may change a policy of this kind.
-fn keeper(kind: PolicyKind) -> Role {
+fn required_role(kind: PolicyKind) -> Role {
     match kind {
         PolicyKind::Regular => Role::Policymaker,
         PolicyKind::Operator => Role::Administrator,
@@ -70,14 +70,14 @@ pub async fn list(call: Call, kind: PolicyKind) -> Reply {
 }
 
 pub async fn show(call: Call, kind: PolicyKind) -> Reply {
-    call.require(keeper(kind))?;
+    call.require(required_role(kind))?;
     let found = all(&call, kind).await?.into_iter().find(|policy| policy.name == call.name);
     let policy = found.ok_or_else(Failure::not_found)?;
     call.reply(|object| policy.write(object))
 }
 
 pub async fn put(call: Call, body: Body, kind: PolicyKind) -> Reply<StatusCode> {
-    call.require(keeper(kind))?;
+    call.require(required_role(kind))?;
     let scope = call.scope(Role::Administrator);
     let policy = fields::read::<PolicyFields>(body).await?.define(call.vhost, call.name, kind);
     let put = move |broker: &mut Broker| scope(broker).and_then(|_| Ok(broker.put_policy(policy)?));
@@ -85,7 +85,7 @@ pub async fn put(call: Call, body: Body, kind: PolicyKind) -> Reply<StatusCode> 
 }
 
 pub async fn delete(call: Call, kind: PolicyKind) -> Reply<StatusCode> {
-    call.require(keeper(kind))?;
+    call.require(required_role(kind))?;
     let (scope, vhost, name) = (call.scope(Role::Administrator), call.vhost, call.name);
     let delete = move |broker: &mut Broker| scope(broker).map(|_| broker.delete_policy(&vhost, kind, &name));
     deleted(call.node.broker.write(delete).await??)

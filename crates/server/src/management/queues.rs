@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::call::{Call, Role};
 use super::failure::{Failure, Reply, created, deleted};
 use super::fields::{self, Lax};
-use super::listing::Row;
+use super::lists::Row;
 use super::object::Object;
 use super::tables::{Arguments, Text, table_json};
 

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use axum::body::Body;
 use axum::http::StatusCode;
 use jiff::Timestamp;
-use restante_broker::{Change, Changed, Holder, ListingQuery, Name, Scheduled, ScheduledId};
+use restante_broker::{Change, Changed, Holder, Name, Scheduled, ScheduledId, ScheduledQuery};
 use restante_input::spelling;
 use serde::Deserialize;
 
-use super::browse::{MOST_MESSAGES, write_glimpse};
+use super::browse::{MOST_MESSAGES, write_preview};
 use super::call::Call;
 use super::failure::{Failure, Reply};
 use super::fields;
@@ -21,7 +21,7 @@ const MOST_BUCKETS: usize = 1000;
 const LONGEST_STEP_SECONDS: usize = 3_155_760_000;
 
 pub async fn list(call: Call) -> Reply {
-    let query = ListingQuery {
+    let query = ScheduledQuery {
         limit: call.count("limit", 100, MOST_MESSAGES)?,
         after: call.parsed("after", "the cursor of a message")?,
         due_from: time_parameter(&call, "due_from")?,
@@ -31,8 +31,8 @@ pub async fn list(call: Call) -> Reply {
         truncate: call.flag("content").then_some(call.truncate()?),
     };
     let holders = holders(&call).await?;
-    let survey = call.node.broker.read(|broker| broker.list_scheduled(holders, query)).await?;
-    let page = call.survey(survey).await?;
+    let scan = call.node.broker.read(|broker| broker.list_scheduled(holders, query)).await?;
+    let page = call.scan(scan).await?;
     let next = page.messages.last().filter(|_| page.has_more).map(|last| last.cursor.to_string());
     off_thread(move || call.reply(|object| _ = object.put("next", next).array("items", &page.messages, write_message)))
         .await?
@@ -56,8 +56,8 @@ pub async fn histogram(call: Call) -> Reply {
     let buckets = call.count("buckets", 24, MOST_BUCKETS)? as u64;
     let edges: Vec<_> = (0..=buckets).map(|bucket| from.saturating_add(bucket * step)).collect();
     let (holders, asked) = (holders(&call).await?, edges.clone());
-    let survey = call.node.broker.read(move |broker| broker.count_scheduled(&holders, &asked)).await?;
-    let counts = call.survey(survey).await?;
+    let scan = call.node.broker.read(move |broker| broker.count_scheduled(&holders, &asked)).await?;
+    let counts = call.scan(scan).await?;
     call.reply(|object| {
         object.put("before", counts.first()).put("after", counts.last());
         object.array("buckets", edges.windows(2).zip(&counts[1..]), |(edges, count), bucket| {
@@ -71,8 +71,8 @@ pub async fn show(call: Call) -> Reply {
     // A second look tells a message that was moved under the first from one that has gone.
     loop {
         let user = call.visitor.clone();
-        let survey = call.node.broker.read(move |broker| broker.show_scheduled(&user, id, Some(truncate))).await??;
-        if let Some(message) = call.survey(survey.ok_or_else(|| gone(id))?).await?.messages.pop() {
+        let scan = call.node.broker.read(move |broker| broker.show_scheduled(&user, id, Some(truncate))).await??;
+        if let Some(message) = call.scan(scan.ok_or_else(|| gone(id))?).await?.messages.pop() {
             return off_thread(move || call.reply(|object| write_message(&message, object))).await?;
         }
     }
@@ -156,5 +156,5 @@ fn write_holder(holder: &Holder, object: &mut Object) {
 fn write_message(message: &Scheduled, object: &mut Object) {
     object.put("id", message.id.to_string()).put("due", time(message.due)).put("cursor", message.cursor.to_string());
     write_holder(&message.holder, object.put("retry", message.is_retry));
-    write_glimpse(&message.glimpse, object);
+    write_preview(&message.preview, object);
 }

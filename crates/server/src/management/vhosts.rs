@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::call::{Call, Role};
 use super::failure::{Failure, Reply, created, deleted};
 use super::fields::{self, Lax, Tags};
-use super::listing::Row;
+use super::lists::Row;
 use super::object::Object;
 
 /// An export has these in `metadata`, beside it, or both.

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use restante_store::codec::{Decoder, Encode};
-use restante_store::{Config, Disk, EntryCheck, Excerpted, Next, SimulatedDisk, StoreError, Timestamp, Wanted};
+use restante_store::{Config, Disk, EntryCheck, Next, SimulatedDisk, StoreError, Timestamp, Viewed, Wanted};
 
 use crate::rig::{Rig, contents, copy, names, numbered};
 
@@ -32,7 +32,7 @@ fn crc(bytes: &[u8]) -> [u8; 4] {
     crc32fast::hash(bytes).to_le_bytes()
 }
 
-/// Reads every entry in each of three ways: in order, by deadline, and from an excerpt.
+/// Reads every entry in each of three ways: in order, by deadline, and from a chunk view.
 fn read_all(disk: &SimulatedDisk) -> [Result<(), StoreError>; 3] {
     read_checking(disk, EntryCheck::NONE)
 }
@@ -49,8 +49,8 @@ fn read_checking(disk: &SimulatedDisk, check: EntryCheck) -> [Result<(), StoreEr
         },
         |rig, lane| {
             let wanted = Wanted { seqs: 1..u64::MAX, deadlines: Timestamp(0)..=Timestamp::NEVER, contents: true };
-            let Excerpted::Cut(excerpt) = rig.store.excerpt(lane, wanted) else { return Ok(()) };
-            excerpt.entries(|_| ControlFlow::Continue(()))
+            let Viewed::Cut(view) = rig.store.view_chunk(lane, wanted) else { return Ok(()) };
+            view.entries(|_| ControlFlow::Continue(()))
         },
     ];
     ways.map(|way| {

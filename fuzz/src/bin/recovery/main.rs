@@ -8,7 +8,7 @@ mod image;
 use std::error::Error;
 
 use restante_amqp::{Method, Value};
-use restante_broker::{ListingQuery, PolicyKind, PolicySpec, QueueSummary};
+use restante_broker::{PolicyKind, PolicySpec, QueueSummary, ScheduledQuery};
 use restante_fuzz::rig::{CHANNEL, GUEST, HOUR, Machine, SECOND, World, YEAR, arguments, message};
 use restante_fuzz::script::{self, random_scripts, small_machine};
 use restante_fuzz::{within_memory, write_seeds};
@@ -48,15 +48,15 @@ fn look(machine: &Machine) -> Result<(), Box<dyn Error>> {
     broker.export_definitions(&broker.scope(None, None)?);
     broker.totals();
     let (holders, now) = (broker.holders(GUEST), machine.time.wall);
-    machine.survey_now(broker.count_scheduled(&holders, &[now + SECOND, now + HOUR]))?;
+    machine.scan_now(broker.count_scheduled(&holders, &[now + SECOND, now + HOUR]))?;
     for due_from in [None, Some(now + HOUR)] {
-        let query = ListingQuery { limit: 100, due_from, truncate: Some(10), ..ListingQuery::default() };
-        machine.survey_now(broker.list_scheduled(broker.holders(GUEST), query))?;
+        let query = ScheduledQuery { limit: 100, due_from, truncate: Some(10), ..ScheduledQuery::default() };
+        machine.scan_now(broker.list_scheduled(broker.holders(GUEST), query))?;
     }
     for queue in queues(machine) {
         let caller = broker.caller(GUEST, &queue.definition.vhost);
         if let Ok(peek) = caller.and_then(|caller| broker.peek(&caller, &queue.definition.name, 100, 10)) {
-            machine.survey_now(peek)?;
+            machine.scan_now(peek)?;
         }
     }
     Ok(())

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use restante_broker::{Broker, Config, ConnectionId, Depth, OpenError, Peer, Progress, Survey, Time, Visitor};
+use restante_broker::{Broker, Config, ConnectionId, Depth, LaneScan, OpenError, Peer, Progress, Time, Visitor};
 use restante_store::{
     ColdRequest, Completion, JournalRequest, ReadRequest, Request, SimulatedDisk, StoreError, Workers,
 };
@@ -173,12 +173,12 @@ impl Machine {
         Some(self.broker.queue(&self.broker.scope(Some(b"/"), None).ok()?, name.as_bytes())?.0)
     }
 
-    /// Takes no turn, and so gives `None` if the survey would have to wait for a write.
-    pub fn survey_now<V: Visitor>(&self, mut survey: Survey<V>) -> Result<Option<V::Outcome>, StoreError> {
+    /// Takes no turn, and so gives `None` if the scan would have to wait for a write.
+    pub fn scan_now<V: Visitor>(&self, mut scan: LaneScan<V>) -> Result<Option<V::Outcome>, StoreError> {
         loop {
-            self.broker.supply(&mut survey);
-            match survey.read()? {
-                Progress::Done => return Ok(Some(survey.finish())),
+            self.broker.supply(&mut scan);
+            match scan.read()? {
+                Progress::Done => return Ok(Some(scan.finish())),
                 Progress::Waiting => return Ok(None),
                 Progress::More => {}
             }

@@ -3,7 +3,7 @@
 //! They look at a queue and act on it in the same instant, so the model knows exactly which messages must go.
 
 use restante_amqp::{Method, ReplyCode};
-use restante_broker::{Afterwards, Glimpse, ListingQuery, Publication, QueuedId, UNROUTED_QUEUE};
+use restante_broker::{Afterwards, Preview, Publication, QueuedId, ScheduledQuery, UNROUTED_QUEUE};
 use restante_store::{Position, StoreError};
 
 use super::definitions::Definitions;
@@ -220,8 +220,8 @@ impl Administrator {
     }
 }
 
-fn see(scene: &mut Scene, branch: usize, glimpse: Glimpse) -> CopyId {
-    let id = (number_of(&glimpse.content.expect("it was asked for").body), branch);
+fn see(scene: &mut Scene, branch: usize, preview: Preview) -> CopyId {
+    let id = (number_of(&preview.content.expect("it was asked for").body), branch);
     scene.model.see_waiting(id);
     id
 }
@@ -234,17 +234,17 @@ fn peek(
     count: u64,
 ) -> Result<Option<Vec<(QueuedId, CopyId)>>, StoreError> {
     let caller = machine.broker.caller(GUEST, b"/").unwrap();
-    let survey = machine.broker.peek(&caller, queue.name.as_bytes(), count as usize, usize::MAX).unwrap();
-    let Some(peeked) = machine.survey_now(survey)? else { return Ok(None) };
-    Ok(Some(peeked.into_iter().map(|it| (it.id, see(scene, queue.branch, it.glimpse))).collect()))
+    let scan = machine.broker.peek(&caller, queue.name.as_bytes(), count as usize, usize::MAX).unwrap();
+    let Some(peeked) = machine.scan_now(scan)? else { return Ok(None) };
+    Ok(Some(peeked.into_iter().map(|it| (it.id, see(scene, queue.branch, it.preview))).collect()))
 }
 
 fn scheduled(machine: &Machine, scene: &mut Scene, holder: &str) -> Result<Option<Vec<CopyId>>, StoreError> {
     let mut holders = machine.broker.holders(GUEST);
     holders.retain(|it| *it.name == *holder.as_bytes());
-    let query = ListingQuery { limit: usize::MAX, truncate: Some(usize::MAX), ..ListingQuery::default() };
-    let Some(page) = machine.survey_now(machine.broker.list_scheduled(holders, query))? else { return Ok(None) };
-    Ok(Some(page.messages.into_iter().map(|message| see(scene, 0, message.glimpse)).collect()))
+    let query = ScheduledQuery { limit: usize::MAX, truncate: Some(usize::MAX), ..ScheduledQuery::default() };
+    let Some(page) = machine.scan_now(machine.broker.list_scheduled(holders, query))? else { return Ok(None) };
+    Ok(Some(page.messages.into_iter().map(|message| see(scene, 0, message.preview)).collect()))
 }
 
 /// All that is ready or delayed, if there is any and all can be seen. What is about to die cannot.

@@ -1,7 +1,7 @@
 //! Someone who lists scheduled messages, and cancels and moves them, while the load runs.
 
 use restante_amqp::ReplyCode;
-use restante_broker::{Change, Changed, ListingQuery, ScheduledId};
+use restante_broker::{Change, Changed, ScheduledId, ScheduledQuery};
 use restante_store::{Position, StoreError};
 
 use super::paths::LONGEST_WAIT;
@@ -77,9 +77,9 @@ impl Operator {
 fn choose(machine: &Machine, scene: &mut Scene) -> Result<Operator, StoreError> {
     let (broker, now) = (&machine.broker, machine.time.wall);
     let (holders, edge) = (broker.holders(GUEST), now + scene.random.u64(..300 * MILLISECOND));
-    let query = ListingQuery { limit: usize::MAX, truncate: Some(8), ..ListingQuery::default() };
-    let page = machine.survey_now(broker.list_scheduled(holders.clone(), query))?;
-    let (Some(page), Some(counts)) = (page, machine.survey_now(broker.count_scheduled(&holders, &[edge]))?) else {
+    let query = ScheduledQuery { limit: usize::MAX, truncate: Some(8), ..ScheduledQuery::default() };
+    let page = machine.scan_now(broker.list_scheduled(holders.clone(), query))?;
+    let (Some(page), Some(counts)) = (page, machine.scan_now(broker.count_scheduled(&holders, &[edge]))?) else {
         return Ok(Operator::Idle);
     };
     let before = page.messages.iter().filter(|message| message.due < edge).count() as u64;
@@ -89,7 +89,7 @@ fn choose(machine: &Machine, scene: &mut Scene) -> Result<Operator, StoreError> 
 
     let mut listed = Vec::new();
     for message in page.messages.into_iter().filter(|message| !message.is_retry) {
-        let number = u64::from_be_bytes(message.glimpse.content.unwrap().body.try_into().unwrap()) as usize;
+        let number = u64::from_be_bytes(message.preview.content.unwrap().body.try_into().unwrap()) as usize;
         scene.model.see_scheduled(number, message.id, scene.clock.time(message.due), scene.reached);
         listed.push((number, message.id));
     }

@@ -10,7 +10,7 @@ use restante_broker::{Definitions, Name, PolicyKind, Skipped};
 use super::call::{Call, Role};
 use super::failure::{Failure, Reply};
 use super::fields::{self, LARGE_BODY_BYTES};
-use super::listing::Row;
+use super::lists::Row;
 use super::object::{Object, View};
 use super::tables::Text;
 use super::waiting::off_thread;

@@ -1,4 +1,4 @@
-//! Requests that are small to send and costly to carry out.
+//! Requests that are small to send and expensive to carry out.
 
 use restante_amqp::table::Array;
 use restante_amqp::{Method, Properties, Table, TableBuf, Value};
@@ -97,7 +97,7 @@ fn fan_out(world: &mut World, queues: usize) {
 }
 
 #[test]
-fn costly_publishers_share_one_turn_between_them() {
+fn expensive_publishers_share_one_turn_between_them() {
     let mut world = World::new();
     fan_out(&mut world, 2500);
     world.declare("other", arguments());

@@ -19,19 +19,19 @@ const ALARM_PAUSE: Duration = Duration::from_millis(250);
 const FASTEST_GROWTH: u64 = 1000;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 
-pub(crate) struct Gauge {
+pub(crate) struct UsageSampler {
     directory: PathBuf,
     memory_limit: Option<u64>,
     disk_free_limit: Option<u64>,
 }
 
 /// The thread ends after this is dropped.
-pub(crate) struct RunningGauge {
+pub(crate) struct RunningSampler {
     thread: Thread,
     _is_wanted: Arc<()>,
 }
 
-impl Gauge {
+impl UsageSampler {
     pub fn new(directory: &Path, config: &Config) -> Self {
         Self { directory: directory.into(), memory_limit: config.memory_limit, disk_free_limit: config.disk_free_limit }
     }
@@ -40,20 +40,21 @@ impl Gauge {
         Readings { memory: anonymous_bytes(), disk_free: free_bytes(&self.directory) }
     }
 
-    pub fn start(self, handle: Handle) -> io::Result<RunningGauge> {
+    pub fn start(self, handle: Handle) -> io::Result<RunningSampler> {
         let is_wanted = Arc::new(());
         let _is_wanted = is_wanted.clone();
-        let spawned = thread::Builder::new().name("gauge".into()).spawn(move || self.serve(&handle, &is_wanted))?;
-        Ok(RunningGauge { thread: spawned.thread().clone(), _is_wanted })
+        let spawned =
+            thread::Builder::new().name("usage-sampler".into()).spawn(move || self.serve(&handle, &is_wanted))?;
+        Ok(RunningSampler { thread: spawned.thread().clone(), _is_wanted })
     }
 
     fn serve(&self, handle: &Handle, is_wanted: &Arc<()>) {
         while Arc::strong_count(is_wanted) > 1 {
-            let (readings, gauge) = (self.read(), thread::current());
+            let (readings, sampler) = (self.read(), thread::current());
             handle.send([Event::Call(Box::new(move |broker: &mut Broker| {
                 broker.handle_readings(readings);
                 if broker.alarms().any() {
-                    gauge.unpark();
+                    sampler.unpark();
                 }
                 None
             }))]);
@@ -71,7 +72,7 @@ impl Gauge {
     }
 }
 
-impl RunningGauge {
+impl RunningSampler {
     /// The figures may be changing. This costs a system call only if the thread is idle.
     pub fn stir(&self) {
         self.thread.unpark();

@@ -1,6 +1,6 @@
 //! Looking at a lane's ready entries without serving them.
 //!
-//! An [`Excerpt`] is cut between two turns and read on any thread. It brings nothing into the store's memory, so a look
+//! A [`ChunkView`] is cut between two turns and read on any thread. It brings nothing into the store's memory, so a look
 //! at ten million entries pushes out no chunk that a consumer needs, and holds up none of its reads.
 
 use std::ops::{ControlFlow, Range, RangeInclusive};
@@ -32,19 +32,19 @@ pub struct Run {
 pub struct Wanted {
     pub seqs: Range<u64>,
     pub deadlines: RangeInclusive<Timestamp>,
-    /// Without it only [`Excerpt::deadlines`] means anything.
+    /// Without it only [`ChunkView::deadlines`] means anything.
     pub contents: bool,
 }
 
-pub enum Excerpted {
+pub enum Viewed {
     Nothing,
     /// The next chunk is on its way to the disk. Ask again after a completion.
     Unwritten,
-    Cut(Box<Excerpt>),
+    Cut(Box<ChunkView>),
 }
 
 /// The wanted entries of one chunk, as they were when it was cut.
-pub struct Excerpt {
+pub struct ChunkView {
     wanted: Wanted,
     states: States,
     source: Source,
@@ -56,15 +56,15 @@ enum Source {
     Stored {
         volume: Volume,
         block: Block,
-        cursor: u32,
+        live_from: u32,
         /// Whether entries that are not wanted may stand before the first that is.
         must_seek: bool,
     },
 }
 
-/// An entry of an excerpt.
+/// An entry of a chunk view.
 #[derive(Clone, Copy)]
-pub struct Sighting<'a> {
+pub struct ViewedEntry<'a> {
     pub seq: u64,
     pub tally: u32,
     pub entry: Entry<'a>,
@@ -103,27 +103,27 @@ impl Store {
     }
 
     /// Cuts from the first chunk that has any of the wanted numbers. The lane may have been dropped.
-    pub fn excerpt(&self, lane: LaneId, mut wanted: Wanted) -> Excerpted {
-        let Some(lane) = self.lanes.get(lane).filter(|_| !wanted.seqs.is_empty()) else { return Excerpted::Nothing };
+    pub fn view_chunk(&self, lane: LaneId, mut wanted: Wanted) -> Viewed {
+        let Some(lane) = self.lanes.get(lane).filter(|_| !wanted.seqs.is_empty()) else { return Viewed::Nothing };
         let chunks = lane.chunks.range(lane.position(wanted.seqs.start)..);
         let mut chunks = chunks.take_while(|chunk| chunk.states.first < wanted.seqs.end);
         let Some(chunk) = chunks.find(|chunk| chunk.states.ready > 0 && chunk.states.end() > wanted.seqs.start) else {
-            return Excerpted::Nothing;
+            return Viewed::Nothing;
         };
         wanted.seqs.end = wanted.seqs.end.min(chunk.states.end());
         let source = match chunk.block.filter(|_| !chunk.is_resident()) {
             None => Source::Copied(copy(chunk, &wanted)),
-            Some(block) if self.is_being_written(block) => return Excerpted::Unwritten,
+            Some(block) if self.is_being_written(block) => return Viewed::Unwritten,
             Some(block) => Source::Stored {
                 volume: self.volume.clone(),
                 block,
-                cursor: chunk.window.cursor,
+                live_from: chunk.window.live_from,
                 must_seek: *wanted.deadlines.start() > chunk.wake
                     || wanted.seqs.start > chunk.states.first
                     || wanted.seqs.end < chunk.states.end(),
             },
         };
-        Excerpted::Cut(Box::new(Excerpt { wanted, states: chunk.states.clone(), source }))
+        Viewed::Cut(Box::new(ChunkView { wanted, states: chunk.states.clone(), source }))
     }
 }
 
@@ -149,7 +149,7 @@ impl Wanted {
 
 /// Its reads fail with [`StoreError::Missing`], before any entry is shown, if a compaction has removed the file
 /// meanwhile. The same numbers can then be cut again.
-impl Excerpt {
+impl ChunkView {
     /// The wanted numbers that it covers.
     pub fn seqs(&self) -> Range<u64> {
         self.wanted.seqs.clone()
@@ -165,21 +165,23 @@ impl Excerpt {
             Source::Stored { volume, block, .. } if block.directory > 0 => {
                 self.list(&volume.open_block(*block)?, *block, |listed| each(listed.deadline))
             }
-            _ => self.entries(|sighting| {
-                each(sighting.entry.deadline);
+            _ => self.entries(|viewed| {
+                each(viewed.entry.deadline);
                 ControlFlow::Continue(())
             }),
         }
     }
 
     /// In order of deadline, and then of number.
-    pub fn entries(&self, mut each: impl FnMut(Sighting) -> ControlFlow<()>) -> Result<(), StoreError> {
+    pub fn entries(&self, mut each: impl FnMut(ViewedEntry) -> ControlFlow<()>) -> Result<(), StoreError> {
         let (volume, block, mut span, must_seek) = match &self.source {
             Source::Copied(records) => {
                 _ = self.show(records, &mut each);
                 return Ok(());
             }
-            Source::Stored { volume, block, cursor, must_seek } => (volume, *block, *cursor..block.length, *must_seek),
+            Source::Stored { volume, block, live_from, must_seek } => {
+                (volume, *block, *live_from..block.length, *must_seek)
+            }
         };
         let file = volume.open_block(block)?;
         if must_seek && block.directory > 0 {
@@ -206,13 +208,13 @@ impl Excerpt {
         Ok(())
     }
 
-    fn show(&self, records: &[u8], each: &mut impl FnMut(Sighting) -> ControlFlow<()>) -> ControlFlow<()> {
+    fn show(&self, records: &[u8], each: &mut impl FnMut(ViewedEntry) -> ControlFlow<()>) -> ControlFlow<()> {
         for block::Stored { index, entry, .. } in block::entries(records) {
             if entry.deadline > *self.wanted.deadlines.end() {
                 return ControlFlow::Break(());
             }
             if self.wanted.has(&self.states, index, entry.deadline) {
-                each(Sighting { seq: self.states.seq(index), tally: self.states.tally(index), entry })?;
+                each(ViewedEntry { seq: self.states.seq(index), tally: self.states.tally(index), entry })?;
             }
         }
         ControlFlow::Continue(())

@@ -5,42 +5,42 @@ use crate::lane::Spot;
 use crate::record::Record;
 use crate::store::{Place, Store};
 
-/// An entry that has been found. It lasts until its lane changes, other than by taking or removing through a cursor.
+/// An entry that has been found. It lasts until its lane changes, other than by taking or removing through such a reference.
 #[derive(Clone, Copy)]
-pub struct Cursor {
+pub struct EntryRef {
     pub place: Place,
     spot: Spot,
 }
 
 impl Store {
     #[inline]
-    pub fn cursor(&self, place: Place) -> Cursor {
-        Cursor { place, spot: self.spot(place) }
+    pub fn entry_ref(&self, place: Place) -> EntryRef {
+        EntryRef { place, spot: self.spot(place) }
     }
 
     /// The entry right after this one, if it is ready and in the same chunk, and so in memory if this one is.
     #[inline]
-    pub fn ready_after(&self, Cursor { place, spot }: Cursor) -> Option<Cursor> {
+    pub fn ready_after(&self, EntryRef { place, spot }: EntryRef) -> Option<EntryRef> {
         let states = &self.lanes[place.lane].chunks[spot.chunk].states;
         let spot = Spot { index: spot.index + 1, ..spot };
-        states.is_ready(spot.index).then(|| Cursor { place: Place { seq: states.seq(spot.index), ..place }, spot })
+        states.is_ready(spot.index).then(|| EntryRef { place: Place { seq: states.seq(spot.index), ..place }, spot })
     }
 
     /// See [`Self::entry`].
     #[inline(always)]
-    pub fn entry_at(&self, Cursor { place, spot }: Cursor) -> Entry<'_> {
+    pub fn entry_at(&self, EntryRef { place, spot }: EntryRef) -> Entry<'_> {
         self.lanes[place.lane].chunks[spot.chunk].entry(spot.index).expect("the entry is in memory")
     }
 
     /// See [`Self::take`].
     #[inline(always)]
-    pub fn take_at(&mut self, Cursor { place, spot }: Cursor) {
+    pub fn take_at(&mut self, EntryRef { place, spot }: EntryRef) {
         self.lanes[place.lane].take(spot);
     }
 
-    /// See [`Self::remove`]. Cursors in other chunks of the lane do not outlast it.
+    /// See [`Self::remove`]. References in other chunks of the lane do not outlast it.
     #[inline(always)]
-    pub fn remove_at(&mut self, Cursor { place, spot }: Cursor) -> bool {
+    pub fn remove_at(&mut self, EntryRef { place, spot }: EntryRef) -> bool {
         let lane = &self.lanes[place.lane];
         let chunk = &lane.chunks[spot.chunk];
         let (Slot { size, weight, .. }, durable) = (chunk.slot(spot.index), chunk.states.is_durable(spot.index));

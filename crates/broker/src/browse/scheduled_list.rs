@@ -7,10 +7,10 @@ use std::fmt;
 use std::ops::{ControlFlow, RangeInclusive};
 use std::str::FromStr;
 
-use restante_store::{Excerpt, StoreError, Timestamp};
+use restante_store::{ChunkView, StoreError, Timestamp};
 
 use super::shortlist::Shortlist;
-use super::{Stretch, Survey, Visitor};
+use super::{LaneScan, Stretch, Visitor};
 use crate::broker::Broker;
 use crate::clock::Clock;
 use crate::error::Error;
@@ -44,7 +44,7 @@ impl FromStr for Cursor {
 
 /// Times are microseconds since 1970.
 #[derive(Clone, Debug, Default)]
-pub struct ListingQuery {
+pub struct ScheduledQuery {
     pub limit: usize,
     pub after: Option<Cursor>,
     pub due_from: Option<u64>,
@@ -61,8 +61,8 @@ pub struct Page {
     pub has_more: bool,
 }
 
-pub struct Listing {
-    query: ListingQuery,
+pub struct ScheduledList {
+    query: ScheduledQuery,
     deadlines: RangeInclusive<Timestamp>,
     holders: Vec<Holder>,
     clock: Clock,
@@ -70,11 +70,11 @@ pub struct Listing {
 }
 
 impl Broker {
-    pub fn list_scheduled(&self, holders: Vec<Holder>, query: ListingQuery) -> Survey<Listing> {
-        let listing = Listing::new(holders, query, self.clock);
+    pub fn list_scheduled(&self, holders: Vec<Holder>, query: ScheduledQuery) -> LaneScan<ScheduledList> {
+        let list = ScheduledList::new(holders, query, self.clock);
         let mut stretches = Vec::new();
-        for (source, &Holder { lane, .. }) in listing.holders.iter().enumerate() {
-            let runs = self.store.runs(lane).filter(|run| run.deadlines.end() >= listing.deadlines.start());
+        for (source, &Holder { lane, .. }) in list.holders.iter().enumerate() {
+            let runs = self.store.runs(lane).filter(|run| run.deadlines.end() >= list.deadlines.start());
             stretches.extend(runs.map(|run| Stretch {
                 lane,
                 source,
@@ -82,8 +82,8 @@ impl Broker {
                 earliest: *run.deadlines.start(),
             }));
         }
-        stretches.sort_unstable_by_key(|stretch| listing.start_of(stretch));
-        Survey::new(listing, stretches)
+        stretches.sort_unstable_by_key(|stretch| list.start_of(stretch));
+        LaneScan::new(list, stretches)
     }
 
     /// `None` if the message is no longer scheduled. The page is empty if it leaves its place before it is read.
@@ -92,16 +92,16 @@ impl Broker {
         user: &[u8],
         id: ScheduledId,
         truncate: Option<usize>,
-    ) -> Result<Option<Survey<Listing>>, Error> {
+    ) -> Result<Option<LaneScan<ScheduledList>>, Error> {
         let Some((holder, place)) = self.find_scheduled(user, id, false)? else { return Ok(None) };
         let stretch = Stretch { lane: place.lane, source: 0, seqs: place.seq..place.seq + 1, earliest: Timestamp(0) };
-        let query = ListingQuery { limit: 1, truncate, ..ListingQuery::default() };
-        Ok(Some(Survey::new(Listing::new(vec![holder], query, self.clock), vec![stretch])))
+        let query = ScheduledQuery { limit: 1, truncate, ..ScheduledQuery::default() };
+        Ok(Some(LaneScan::new(ScheduledList::new(vec![holder], query, self.clock), vec![stretch])))
     }
 }
 
-impl Listing {
-    fn new(holders: Vec<Holder>, mut query: ListingQuery, clock: Clock) -> Self {
+impl ScheduledList {
+    fn new(holders: Vec<Holder>, mut query: ScheduledQuery, clock: Clock) -> Self {
         query.search = query.search.as_deref().map(fold_case);
         let from = query.due_from.map(|micros| clock.at_wall(micros)).max(query.after.map(|after| after.deadline));
         let to = query.due_before.map(|micros| clock.at_wall(micros.saturating_sub(1)));
@@ -116,7 +116,7 @@ impl Listing {
     }
 }
 
-impl Visitor for Listing {
+impl Visitor for ScheduledList {
     type Outcome = Page;
     const READS_CONTENTS: bool = true;
 
@@ -126,19 +126,19 @@ impl Visitor for Listing {
         (self.page.admits(start) && start.deadline <= end).then_some(*self.deadlines.start()..=end)
     }
 
-    fn visit(&mut self, stretch: &Stretch, excerpt: &Excerpt) -> Result<(), StoreError> {
+    fn visit(&mut self, stretch: &Stretch, view: &ChunkView) -> Result<(), StoreError> {
         let (holder, query) = (&self.holders[stretch.source], &self.query);
-        excerpt.entries(|sighting| {
-            let cursor = Cursor { deadline: sighting.entry.deadline, holder: holder.key, seq: sighting.seq };
+        view.entries(|viewed| {
+            let cursor = Cursor { deadline: viewed.entry.deadline, holder: holder.key, seq: viewed.seq };
             if !self.page.admits(cursor) {
                 return ControlFlow::Break(());
             }
             let is_wanted = query.after.is_none_or(|after| cursor > after)
-                && query.message_id.as_deref().is_none_or(|id| Message::of(sighting.entry).message_id() == Some(id))
-                && query.search.as_deref().is_none_or(|folded| contains(sighting.entry.payload, folded));
+                && query.message_id.as_deref().is_none_or(|id| Message::of(viewed.entry).message_id() == Some(id))
+                && query.search.as_deref().is_none_or(|folded| contains(viewed.entry.payload, folded));
             if is_wanted {
-                let message = Scheduled::of(holder, sighting, &self.clock, query.truncate);
-                let bytes = message.glimpse.content_bytes();
+                let message = Scheduled::of(holder, viewed, &self.clock, query.truncate);
+                let bytes = message.preview.content_bytes();
                 self.page.insert(cursor, message, bytes);
             }
             ControlFlow::Continue(())
