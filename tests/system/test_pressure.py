@@ -237,16 +237,7 @@ def test_dead_letters_wait_in_the_broker_while_the_ledger_has_no_room(broker, di
     disk.fill()
     broker.start()
     disk.filler.unlink()
-    # The last may have had no room to move before the stop.
-    channel = declare(broker, "jobs.dlq")
-    if kit.depth(channel, "jobs") == 1:
-        kit.reject_next(channel, "jobs")
-
-    def letters():
-        listed = broker.request("GET", "/api/v1/letters").json()["items"]
-        return [letter for letter in listed if not letter.get("repeat_of")]
-
-    kit.wait_until(lambda: len(letters()) == 20, PATIENCE, "20 letters")
+    kit.wait_until(lambda: len(broker.request("GET", "/api/v1/letters").json()["items"]) == 20, PATIENCE, "20 letters")
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use restante_store::{Place, Timestamp};
 
-use crate::broker::Broker;
+use crate::broker::{Broker, Stage};
 use crate::message::Reason;
 use crate::queue::QueueId;
 use crate::topology::ExchangeId;
@@ -21,6 +21,8 @@ pub const SLICE: i64 = 256;
 const OVERTAKING_FUEL: i64 = 1024;
 /// It is renewed when the disk has caught up, but no more often than this: under a flood that happens after every write.
 const OVERTAKING_RENEWAL_MS: u64 = 250;
+/// About what a moved message takes on disk beside its body.
+const MOVE_BYTES: u64 = 256;
 
 /// What handling a message of this size counts as.
 #[inline]
@@ -184,7 +186,39 @@ impl Broker {
     fn move_must_wait(&self, pending: PendingMove) -> bool {
         let may_go_nowhere =
             matches!(pending.action, Action::Die(_)) || !self.topology.queues.contains_key(pending.queue);
-        if may_go_nowhere { self.death_must_wait(pending.queue) } else { self.store.is_behind() }
+        let must_wait = if may_go_nowhere { self.death_must_wait(pending.queue) } else { self.store.is_behind() };
+        must_wait && !self.may_move_without_room()
+    }
+
+    /// Whether a pending move may draw further on a full disk's reserve. It may when the broker holds nothing else, so
+    /// that there is always a message to consume. So may the last few before a stop, which would deliver them again.
+    #[cold]
+    pub(crate) fn may_move_without_room(&self) -> bool {
+        if !self.store.has_room_to_remove() {
+            return false;
+        }
+        let counts = || self.store.lanes().map(|(lane, _)| self.store.counts(lane));
+        let taken_bytes = || counts().map(|lane| lane.taken_weight + lane.taken * MOVE_BYTES).sum::<u64>();
+        if self.stage == Stage::Draining {
+            return taken_bytes() <= self.config.store.reserve_bytes() as u64 / 16;
+        }
+        let pending = self.agenda.pending_moves.iter().filter(|it| self.topology.queues.contains_key(it.queue));
+        counts().all(|lane| lane.ready == 0) && counts().map(|lane| lane.taken).sum::<u64>() == pending.count() as u64
+    }
+
+    /// Removes the queue's messages that wait for room to move on a full disk, and returns how many there were.
+    pub(crate) fn purge_pending_moves(&mut self, id: QueueId) -> u64 {
+        if !(self.store.is_short_of_space() && self.store.is_behind()) {
+            return 0;
+        }
+        let mut purged = 0;
+        for pending in self.agenda.pending_moves.iter_mut().filter(|pending| pending.queue == id) {
+            self.store.remove(pending.place);
+            // It stays in the list, as that of a deleted queue does, for connections wait for a position in it.
+            pending.queue = QueueId::default();
+            purged += 1;
+        }
+        purged
     }
 
     pub(crate) fn has_work(&self) -> bool {

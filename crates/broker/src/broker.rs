@@ -76,10 +76,10 @@ impl Broker {
             self.resume_stalled();
         }
         // What a full disk has no room to move stays in its queue.
-        let cannot_move = self.store.is_short_of_space() && self.store.is_behind();
+        let cannot_move = || self.store.is_short_of_space() && self.store.is_behind() && !self.may_move_without_room();
         let is_drained =
             self.agenda.moves_done() == self.agenda.moves_begun && !self.sessions.outstanding.is_returning();
-        if self.stage == Stage::Draining && (is_drained || cannot_move) {
+        if self.stage == Stage::Draining && (is_drained || cannot_move()) {
             self.stage = Stage::Closing;
             self.store.close();
         }

@@ -182,9 +182,10 @@ impl Broker {
     pub fn purge_queue(&mut self, caller: &Caller, name: &[u8]) -> Result<u64, Error> {
         caller.may(Access::Read, caller.queue(name))?;
         let id = self.topology.find_queue(caller, name)?;
+        let stuck = self.purge_pending_moves(id);
         let queue = &mut self.topology.queues[id];
         queue.lanes.returned.clear();
-        let purged = queue.lanes.timed().map(|lane| self.store.purge(lane)).sum();
+        let purged = stuck + queue.lanes.timed().map(|lane| self.store.purge(lane)).sum::<u64>();
         if queue.is_stored() {
             self.catalog.position = self.store.position();
         }

@@ -171,6 +171,67 @@ fn expiry_with_no_dead_letter_exchange_empties_a_disk_that_has_no_room_for_moves
     assert!(!world.machine.broker.alarms().any());
 }
 
+/// The disk has no room to move the messages that a consumer then rejects, and holds no others.
+fn with_only_rejected_messages(count: usize) -> (World, Client) {
+    let mut world = small(1 << 20);
+    (0..count).for_each(|number| world.publish("jobs", numbered(number)));
+    world.stop_and_restart();
+    world.advance(10 * SECOND);
+    let reserve = world.machine.disk.reserved().unwrap() - 100_000;
+    // The broker gives back what it can at a start, and the other program takes that too.
+    for _ in 0..3 {
+        world.stop();
+        world.machine.disk.reserve(reserve).unwrap();
+        world.machine.disk.leave_free(0);
+        world.start_after(SECOND);
+        world.advance(10 * SECOND);
+    }
+    let consumer = world.connect();
+    consumer.consume("jobs", 0);
+    world.events(&consumer);
+    consumer.send(Method::BasicNack { tag: 0, multiple: true, requeue: false });
+    world.advance(10 * SECOND);
+    assert!(world.machine.broker.alarms().disk);
+    assert!(world.depth("dead").ready <= 1, "there was room to move");
+    (world, consumer)
+}
+
+#[test]
+fn consuming_their_letters_empties_a_full_disk_of_rejected_messages() {
+    let (mut world, _consumer) = with_only_rejected_messages(200);
+    let mut dead = Vec::new();
+    for _ in 0..200 {
+        dead.extend(numbers(&mut world, "dead"));
+        world.advance(SECOND);
+    }
+    assert!(dead.into_iter().eq(0..200));
+    assert!(!world.machine.broker.alarms().any());
+}
+
+#[test]
+fn a_purge_takes_the_rejected_messages_that_have_no_room_to_move() {
+    let (mut world, consumer) = with_only_rejected_messages(200);
+    consumer.send(Method::ChannelFlow { active: true });
+    assert!(world.answers(&consumer).is_empty());
+
+    let purged = world.call(Method::QueuePurge { queue: b"jobs", no_wait: false });
+    assert_eq!(purged.method(), Method::QueuePurgeOk { messages: 199 });
+    assert_eq!(world.answers(&consumer), ["channel.flow-ok"]);
+    world.advance(10 * SECOND);
+    assert!(!world.machine.broker.alarms().any());
+    world.lose_power_and_restart();
+    assert_eq!((world.depth("jobs").total(), numbers(&mut world, "dead")), (0, vec![0]));
+}
+
+#[test]
+fn a_stop_on_a_full_disk_moves_the_last_few_rejected_messages() {
+    let (mut world, _consumer) = with_only_rejected_messages(3);
+    world.stop();
+    world.machine.disk.leave_free(DISK_BYTES);
+    world.start_after(SECOND);
+    assert_eq!((world.depth("jobs").total(), numbers(&mut world, "dead")), (0, vec![0, 1, 2]));
+}
+
 #[test]
 fn with_the_reserve_gone_too_nothing_is_confirmed_and_a_stop_does_not_wait() {
     for stops in [false, true] {

@@ -129,9 +129,15 @@ impl Administrator {
 
     fn purge(&mut self, machine: &mut Machine, scene: &mut Scene, queue: &Queue) -> Result<Option<Act>, StoreError> {
         let Some(removed) = contents(machine, scene, queue)? else { return Ok(None) };
+        let held = machine.depth(&queue.name).unacknowledged;
         self.client.send(Method::QueuePurge { queue: queue.name.as_bytes(), no_wait: false });
         self.rush(machine);
-        Ok(Some(Act { name: "operation: purge".into(), count: Some(removed.len()), removed, ..Act::default() }))
+        // On a full disk it also takes the messages that have no room to move.
+        let stuck =
+            held.saturating_sub(machine.depth(&queue.name).unacknowledged) * u64::from(machine.broker.alarms().disk);
+        scene.model.allow_loss(queue, stuck);
+        let count = Some(removed.len() + stuck as usize);
+        Ok(Some(Act { name: "operation: purge".into(), count, removed, ..Act::default() }))
     }
 
     /// And declares it again in the same turn, so that no client finds it missing.

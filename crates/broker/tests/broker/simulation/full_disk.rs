@@ -50,14 +50,8 @@ impl Run<'_> {
                 self.scene.reached.add(&format!("operation: emptying a full disk by {way}"), was_full.into());
                 return Ok(());
             }
-            // Nobody can consume or purge a rejected message that waits for room to move.
-            let depth = broker.totals().depth;
-            if round == ROUNDS / 2 && depth.unacknowledged > 0 && depth.unacknowledged == depth.total() {
-                self.scene.reached.note("state: only rejected messages are left on a full disk");
-                self.give_space()?;
-            }
             // Definitions made meanwhile stay, and take room both in the checkpoint and in the reserve for the next.
-            if round == ROUNDS / 2 && depth.total() == 0 {
+            if round == ROUNDS / 2 && broker.totals().depth.total() == 0 {
                 let growth = self.machine.disk.sizes()["checkpoint"].saturating_sub(checkpoint_bytes);
                 self.machine.disk.leave_free(self.machine.disk.free_bytes() + 2 * growth as u64);
             }
