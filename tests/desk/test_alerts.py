@@ -238,6 +238,25 @@ def test_measuring_does_not_keep_a_queue_from_expiring(desk):
     wait_until(lambda: 'queue="dead"' not in desk.http.get("/metrics").text, "its series to end")
 
 
+def test_a_size_stays_when_its_source_loses_its_consumer(desk, receiver):
+    hook = receiver()
+    # First, because it restarts the built-in broker, which would end the consumers.
+    desk.start(SIZES + hook.configuration)
+    worker, stalled = desk.channel(), desk.channel()
+    desk.declare_queue("orders", dead="stale", arguments={"x-message-ttl": 600_000})
+    worker.basic_consume("orders", lambda *_: None)
+    stalled.basic_qos(prefetch_count=1)
+    stalled.basic_consume("stale", lambda *_: None)
+    put(desk, "stale", 5)
+    hook.wait_for("size", queue="stale")
+
+    worker.close()
+    desk.run("doctor", status=None)
+    desk.declare_queue("more", dead="dead")
+    wait_for_size(desk, 0)
+    assert story(hook, queue="stale") == [("firing", "warning")]
+
+
 def test_a_size_stays_when_a_consumer_makes_its_queue_look_like_work(desk, receiver):
     hook = receiver()
     desk.declare_queue("orders", dead="stale", arguments={"x-message-ttl": 600_000})
