@@ -56,8 +56,7 @@ def test_an_export(used):
     file = used.directory / "letters.jsonl"
     assert file.read_text().startswith('{"format_version":')
     file.write_text(json.dumps({"format_version": NEWER, "all else": "differs"}))
-    done = used.start().run("letters", "import", file, status=None)
-    assert done.returncode != 0
+    done = used.start().run("letters", "import", file, status=1)
     assert f"format version {NEWER}" in done.stderr
 
 

@@ -73,10 +73,9 @@ def test_a_destructive_command_says_how_many_and_needs_consent(shop):
     shop.fail("mails")
     shop.wait_for_letters(4)
     for verb in ("replay", "discard", "prune"):
-        refused = shop.run("letters", verb, "--queue", "orders", status=None, stdin="y\n")
-        assert refused.returncode != 0
+        refused = shop.run("letters", verb, "--queue", "orders", status=2, stdin="y\n")
         assert "--yes" in refused.stderr
-        assert "3 letters" in refused.stdout + refused.stderr
+        assert "3 letters" in refused.stderr
         planned = shop.run("letters", verb, "--queue", "orders", "--dry-run")
         assert "3 letters" in planned.stdout + planned.stderr
     shop.wait_for_letters(4, state="review")

@@ -174,7 +174,8 @@ def test_another_users_user_id_moves_to_a_header(shop):
     theirs, plain = shop.drain("orders")
     assert (theirs.body, plain.body) == (b"theirs", b"plain")
     # The built-in broker lets its own desk speak for others.
-    assert (theirs.properties.user_id or theirs.headers["x-restante-user-id"]) == user
+    expected = (None, user) if shop.rabbit else (user, None)
+    assert (theirs.properties.user_id, theirs.headers.get("x-restante-user-id")) == expected
 
 
 def test_nothing_in_a_letter_acts_on_the_terminal(shop):

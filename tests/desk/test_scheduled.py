@@ -71,7 +71,8 @@ def test_a_message_reaches_the_exchange_at_its_time_as_it_was_published(desk):
     assert (by_delay.method.exchange, by_delay.method.routing_key) == ("reminders", "mail.b")
     assert (by_delay.properties.priority, by_delay.properties.delivery_mode) == (3, 2)
     assert (by_delay.headers["x-delay"], by_delay.headers["tenant"]) == (-600, "ä")
-    assert (by_delay.properties.user_id or by_delay.headers["x-restante-user-id"]) == desk.account[0]
+    # On RabbitMQ it is the desk's own account, and the built-in broker lets its desk speak for others.
+    assert (by_delay.properties.user_id, by_delay.headers.get("x-restante-user-id")) == (desk.account[0], None)
     assert by_delay.headers["x-restante-id"] != by_time.headers["x-restante-id"]
     assert (got["at once"][0].headers, got["no delay"][0].headers["x-delay"]) == ({}, 0)
     waiting(desk, 0)
