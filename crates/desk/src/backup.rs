@@ -14,7 +14,7 @@ use restante_ledger::Image;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc};
 
-use crate::tasks::off_thread;
+use crate::link::off_thread;
 use crate::{Caller, Desk, Error, Result, Tag};
 
 pub const VERSION: u32 = 1;
@@ -79,7 +79,7 @@ impl Desk {
         first_line.push(b'\n');
         let (pieces, mut received) = mpsc::channel(2);
         pieces.try_send(Ok(first_line.into())).ok();
-        self.spawn(async move {
+        self.0.engine.context.tasks.spawn(async move {
             if let Err(error) = send(readers, &pieces).await {
                 tracing::warn!("a backup was broken off: {error}");
                 pieces.try_send(Err(error)).ok();

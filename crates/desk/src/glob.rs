@@ -2,13 +2,17 @@
 
 use std::fmt;
 
+use wildmatch::WildMatch;
+
 /// `*` stands for any text and `?` for one character. All else stands for itself.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Glob(String);
+#[derive(Clone, Debug, PartialEq)]
+pub struct Glob(String, WildMatch);
 
 impl Glob {
     pub fn new(pattern: impl Into<String>) -> Self {
-        Self(pattern.into())
+        let pattern = pattern.into();
+        let compiled = WildMatch::new(&pattern);
+        Self(pattern, compiled)
     }
 
     pub fn as_str(&self) -> &str {
@@ -21,25 +25,7 @@ impl Glob {
     }
 
     pub fn matches(&self, name: &str) -> bool {
-        let (mut pattern, mut rest) = (self.0.chars(), name.chars());
-        // Only the latest `*` ever needs to take more.
-        let mut star = None;
-        loop {
-            match pattern.next() {
-                Some('*') => star = Some((pattern.clone(), rest.clone())),
-                wanted => match (wanted, rest.next()) {
-                    (None, None) => return true,
-                    (Some(wanted), Some(found)) if wanted == '?' || wanted == found => {}
-                    _ => {
-                        let Some((after, taken)) = &mut star else { return false };
-                        if taken.next().is_none() {
-                            return false;
-                        }
-                        (pattern, rest) = (after.clone(), taken.clone());
-                    }
-                },
-            }
-        }
+        self.1.matches(name)
     }
 }
 

@@ -5,14 +5,15 @@ pub mod alerts;
 mod audit;
 pub mod backup;
 pub mod cause;
-mod connections;
+
+mod control;
 mod desk;
-mod dispatch;
+mod engine;
+
 pub mod doctor;
 mod error;
 mod glob;
-mod health;
-mod intake;
+
 mod letters;
 pub mod link;
 mod lock;
@@ -20,35 +21,35 @@ pub mod migration;
 pub mod notify;
 mod own;
 mod paging;
-mod pause;
+
 pub mod portable;
 pub mod protect;
 pub mod queues;
-mod republish;
-mod retention;
+
 mod rules;
 pub mod scheduled;
 pub mod send;
 pub mod settings;
 mod status;
-mod survey;
-mod tasks;
+
 mod topology;
-mod topology_cache;
+
 pub mod wording;
 
 pub use access::{Caller, Tag};
+pub use control::{LeaveRequest, PauseRequest, Pauses};
 pub use desk::Desk;
+pub use engine::{
+    Concern, Departure, LettersOf, Made, PassedOver, Problem, TakenQueue, count_panic, panics, replay_command,
+};
 pub use error::{Error, Result};
 pub use glob::Glob;
-pub use health::{Concern, Problem};
-pub use intake::TakenQueue;
 pub use letters::{Batch, Edit, Filter, Group, LetterDetail, NewReplay, Plan, Removed, ReplayOptions, Share, Verb};
 pub use paging::{Page, Paging};
 pub use restante_amqp::Message;
 pub use restante_ledger::{
-    Activity, AuditEntry, Control, Counts, Entry, Event, Happening, Letter, LetterId, Order, Reason, Replay,
+    Activity, AuditEntry, Control, Counts, Entry, Event, Happening, Letter, LetterId, Order, Pause, Reason, Replay,
     ReplayState, SendKind, State,
 };
 pub use settings::Settings;
-pub use status::{LedgerStatus, Status};
+pub use status::{LedgerStatus, Mode, Status};

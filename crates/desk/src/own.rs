@@ -1,9 +1,5 @@
 //! The exchanges, queues and policy that the desk declares for itself. Users' brokers hold them, so no name may change.
 
-use restante_amqp::client::{Channel, Connection, Error};
-use restante_amqp::{ReplyCode, Table, TableBuf, Value};
-
-use crate::link::Product;
 use crate::topology::{Arguments, ListedPolicy};
 
 /// Marks a queue or an exchange as the desk's own.
@@ -23,6 +19,16 @@ pub const INTAKE_PREFIX: &str = "restante.delayed.";
 /// A pattern for the start of the name of any of the desk's queues.
 pub const OWN_QUEUES: &str = r"restante\.(?:dead-letters$|delayed\.)";
 pub const SHIELD_POLICY: &str = "restante.own-queues";
+/// Above what people give their policies, so that it also outranks one that is set while no desk runs.
+const SHIELD_PRIORITY: i64 = 1_000_000;
+
+/// The headers that the desk adds to what it sends.
+pub const LETTER_HEADER: &str = "x-restante-letter";
+pub const FORWARDS_HEADER: &str = "x-restante-forwards";
+/// What the way back is bound on. A headers exchange ignores names that start with `x-`.
+pub const QUEUE_HEADER: &str = "restante-queue";
+/// Becomes a message's `expiration` when it is due. The property itself would run while it waits in the twin's queue.
+pub const EXPIRATION_HEADER: &str = "x-restante-expiration";
 
 pub fn twin_of(exchange: &str) -> String {
     format!("{exchange}{TWIN_SUFFIX}")
@@ -39,37 +45,7 @@ pub fn shield_policy(above_priority: i64) -> ListedPolicy {
         vhost: None,
         pattern: format!("^{OWN_QUEUES}"),
         apply_to: "queues".into(),
-        priority: above_priority.saturating_add(1),
+        priority: above_priority.saturating_add(1).max(SHIELD_PRIORITY),
         definition: Arguments([("overflow".into(), "reject-publish".into())].into_iter().collect()),
     }
-}
-
-pub fn mark() -> TableBuf {
-    TableBuf::new().with(OWN_ARGUMENT, Value::Bool(true))
-}
-
-/// Where `protect` sends letters.
-pub async fn declare_dead_letters(connection: &Connection) -> Result<(), Error> {
-    let declare = async {
-        let channel = connection.channel().await?;
-        channel.declare_exchange(DEAD_LETTERS, "fanout", mark().as_table()).await?;
-        declare_queue(&channel, DEAD_LETTERS, mark()).await?;
-        channel.bind_queue(DEAD_LETTERS, DEAD_LETTERS, "", Table::default()).await
-    };
-    match declare.await {
-        // Someone with more rights, or other wishes, may have declared them.
-        Err(error) if error.is(ReplyCode::AccessRefused) || error.is(ReplyCode::PreconditionFailed) => {
-            connection.channel().await?.inspect_queue(DEAD_LETTERS).await.map(drop).map_err(|_| error)
-        }
-        declared => declared,
-    }
-}
-
-/// A quorum queue with no delivery limit, which a crashing desk could otherwise use up.
-pub async fn declare_queue(channel: &Channel, name: &str, arguments: TableBuf) -> Result<(), Error> {
-    let mut arguments = arguments.with("x-queue-type", Value::text("quorum"));
-    if Product::of(channel.connection()).default_delivery_limit().is_some() {
-        arguments.push("x-delivery-limit", Value::I64(-1));
-    }
-    channel.declare_queue(name, arguments.as_table()).await
 }

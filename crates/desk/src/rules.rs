@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use restante_amqp::Value;
-use restante_ledger::{Arrival, Fate, Target, header_text};
+use restante_ledger::{Arrival, Facts, Fate, Target, header_text};
 
-use crate::dispatch::FORWARDS_HEADER;
+use crate::own::{FORWARDS_HEADER, RETURN_EXCHANGE};
 use crate::settings::{Action, Backoff, Match, Rule};
-use crate::{Glob, Reason};
+use crate::{Glob, Reason, wording};
 
 /// A rule that forwards a message to where it dies again would otherwise do so for ever.
 const FORWARDS: i64 = 10;
@@ -21,18 +21,29 @@ pub fn action(rules: &[Rule], arrival: &Arrival, retried_already: bool) -> Actio
     if deserves_retry { Action::Retry(Backoff::default()) } else { Action::Keep }
 }
 
-/// `attempts` is unknown if the desk has sent the message before and no longer has its letter.
-pub fn fate(action: &Action, arrival: &Arrival, attempts: Option<u32>) -> Fate {
+/// `chance` is from 0 to 1.
+pub fn fate(action: &Action, arrival: &Arrival, Facts { attempts, age, was_waiting }: Facts, chance: f64) -> Fate {
     let review = |why: &str| Fate::Review(Some(why.into()));
+    let max_age = if let Action::Retry(backoff) = action { backoff.max_age } else { Backoff::default().max_age };
     match (action, attempts) {
+        _ if was_waiting => {
+            review("it was already waiting when the desk began to watch its queue, so no rule was applied")
+        }
         (Action::Keep, _) => Fate::Review(None),
+        _ if age > max_age => review(&format!(
+            "the desk first saw it more than {} after its death, so no rule was applied",
+            wording::duration(max_age)
+        )),
+        _ if arrival.is_from_queue && arrival.message.exchange == RETURN_EXCHANGE => {
+            review("a desk put it in this queue, so no rule was applied")
+        }
         (Action::Discard, _) => Fate::Discard,
         (Action::Retry(backoff), _) if attempts.unwrap_or(0) >= backoff.attempts => Fate::Review(None),
         (Action::Retry(_), None) => review("it was sent by a desk before, and its attempts are no longer known"),
         (Action::Retry(_), _) if arrival.cause.queue.is_none() && arrival.cause.reason != Reason::Unroutable => {
             review("it does not say where it died, so it cannot be retried")
         }
-        (Action::Retry(backoff), Some(attempts)) => Fate::Retry { after: backoff.wait(attempts, fastrand::f64()) },
+        (Action::Retry(backoff), Some(attempts)) => Fate::Retry { after: backoff.wait(attempts, chance) },
         (Action::Forward { exchange, routing_key }, _) => {
             if arrival.message.header(FORWARDS_HEADER).and_then(Value::as_integer) >= Some(FORWARDS) {
                 return review(&format!("it was forwarded {FORWARDS} times, and keeps dying"));

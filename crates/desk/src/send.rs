@@ -14,9 +14,9 @@ use tokio::time::timeout;
 use utoipa::ToSchema;
 
 use crate::access::Right;
+use crate::link::republish::LONGEST_TTL;
 use crate::own::twin_of;
 use crate::portable::given_body;
-use crate::republish::LONGEST_TTL;
 use crate::topology::{Exchange, Topology};
 use crate::{Caller, Desk, Error};
 
@@ -85,6 +85,7 @@ impl Desk {
     pub async fn send(&self, caller: &Caller, request: SendRequest) -> Result<SentMessage, Error> {
         let vhost = self.settings().vhost_or_home(request.vhost.as_deref()).to_owned();
         caller.require_entry(&vhost)?;
+        self.require_not_looking("send a message")?;
         let now = if request.at.is_some() { self.now().await? } else { Timestamp::now() };
         let (wait, SendRequest { exchange, routing_key, .. }) = (request.wait(now)?, &request);
         let message_id = request.message_id.clone().unwrap_or_else(|| format!("{:032x}", fastrand::u128(..)));
@@ -93,7 +94,7 @@ impl Desk {
         let (entrance, header, returns_always) = match wait {
             None => (exchange.clone(), None, false),
             Some(wait) => {
-                let topology = self.topology(&vhost, Duration::ZERO).await?;
+                let topology = self.broker().topology(&vhost, Duration::ZERO).await?;
                 let Way { entrance, header } = request.way(&topology, wait, connection.is_built_in())?;
                 // RabbitMQ's plugin returns every mandatory message that it holds.
                 (entrance.name.clone(), Some(header), entrance.is_delayed && !connection.is_built_in())
@@ -168,7 +169,7 @@ impl SendRequest {
             _ if asked.is_delayed => {
                 return Err(Error::Invalid("RabbitMQ's plugin would deliver a delay of over 49 days at once".into()));
             }
-            Some(twin) => match crate::scheduled::twin_problem(topology, twin, routing) {
+            Some(twin) => match crate::engine::twin_problem(topology, twin, routing) {
                 Some(why) => return Err(Error::Conflict(format!("nothing was sent to '{}': {why}", twin.name))),
                 None => (twin, either),
             },

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use crate::alerts::{AlertSettings, Thresholds};
 use crate::doctor::Silence;
+use crate::own::{DEAD_LETTERS, OWN_PREFIX, UNROUTED_QUEUE};
 use crate::scheduled::ScheduledSettings;
+use crate::topology::{Queue, Topology};
 use crate::{Glob, Reason};
 
 #[derive(Clone, Debug)]
@@ -15,6 +17,8 @@ pub struct Settings {
     /// Served besides the home and those that watches name.
     pub vhosts: Vec<Glob>,
     pub watches: Vec<Watch>,
+    /// The desk changes nothing in the broker.
+    pub look_only: bool,
     /// The first match wins. The default rule is tried after them.
     pub rules: Vec<Rule>,
     pub silenced_checks: Vec<Silence>,
@@ -41,6 +45,7 @@ impl Default for Settings {
             home_vhost: "/".into(),
             vhosts: Vec::new(),
             watches: Vec::new(),
+            look_only: false,
             rules: Vec::new(),
             silenced_checks: Vec::new(),
             error_headers: Vec::new(),
@@ -71,12 +76,33 @@ impl Settings {
         self.watch(vhost, taken_from).is_some_and(|watch| watch.sources.iter().any(|glob| glob.matches(source)))
     }
 
-    /// The first watch that covers a queue.
+    /// Whether the settings ask for a queue's letters: `Some(true)` by its full name, `Some(false)` by a glob.
+    pub fn asks_for(&self, vhost: &str, queue: &str) -> Option<bool> {
+        let by_default = [DEAD_LETTERS, UNROUTED_QUEUE].contains(&queue);
+        match self.watch(vhost, queue) {
+            Some(watch) if watch.queue.literal().is_some() => watch.take.then_some(true),
+            // A glob must not reach the desk's other queues, which hold no letters.
+            Some(watch) if !queue.starts_with(OWN_PREFIX) && !by_default => watch.take.then_some(false),
+            _ => by_default.then_some(true),
+        }
+    }
+
+    /// The same, if the queue is also fit for it, as far as a topology shows.
+    pub fn takes(&self, topology: &Topology, queue: &Queue) -> bool {
+        self.asks_for(topology.vhost(), &queue.name).is_some_and(|is_named| topology.unfit(queue, is_named).is_none())
+    }
+
+    /// Those that apply in a virtual host.
+    pub fn watches_in<'a, 'b>(&'a self, vhost: &'b str) -> impl Iterator<Item = &'a Watch> + use<'a, 'b> {
+        self.watches
+            .iter()
+            .filter(move |watch| watch.vhost.as_ref().map_or(vhost == self.home_vhost, |glob| glob.matches(vhost)))
+    }
+
+    /// The watch that names a queue in full, or else the first that covers it.
     pub fn watch(&self, vhost: &str, queue: &str) -> Option<&Watch> {
-        self.watches.iter().find(|watch| {
-            watch.queue.matches(queue)
-                && watch.vhost.as_ref().map_or(vhost == self.home_vhost, |glob| glob.matches(vhost))
-        })
+        let covers = |watch: &&Watch| watch.queue.matches(queue);
+        self.watches_in(vhost).filter(covers).min_by_key(|watch| watch.queue.literal().is_none())
     }
 }
 
@@ -139,6 +165,8 @@ pub struct Backoff {
     pub max_delay: Duration,
     /// The share of each wait, from 0 to 1, by which it may be longer or shorter.
     pub jitter: f64,
+    /// A letter that is first seen longer than this after its death goes to review.
+    pub max_age: Duration,
 }
 
 impl Default for Backoff {
@@ -149,6 +177,7 @@ impl Default for Backoff {
             factor: 2.0,
             max_delay: Duration::from_hours(1),
             jitter: 0.1,
+            max_age: Duration::from_hours(24),
         }
     }
 }

@@ -1,11 +1,12 @@
 //! How the desk is doing, in one look.
 
 use jiff::Timestamp;
-use restante_ledger::{Counts, Order, Replay, Selection};
+use restante_ledger::{Counts, Leaving, Order, Pause, Replay, Selection};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Caller, Concern, Desk, Problem, Result, State, TakenQueue};
+use crate::own::{DEAD_LETTERS, RETURN_EXCHANGE, SHIELD_POLICY};
+use crate::{Caller, Concern, Desk, Glob, Made, PassedOver, Problem, Result, State, TakenQueue};
 
 /// Only what the caller may see.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -16,6 +17,7 @@ pub struct Status {
     pub broker: String,
     /// Whether the desk has its AMQP connections.
     pub connected: bool,
+    pub mode: Mode,
     pub vhosts: Vec<String>,
     /// Null while the ledger is away.
     pub ledger: Option<LedgerStatus>,
@@ -24,10 +26,30 @@ pub struct Status {
     /// When the letter that has been in review longest arrived.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub oldest_in_review: Option<Timestamp>,
+    /// Those that it takes letters from.
     pub queues: Vec<TakenQueue>,
+    pub passed_over: Vec<PassedOver>,
+    /// If it only looks: the queues that it would take letters from.
+    pub would_take: Vec<TakenQueue>,
+    /// If it only looks: what it would put in the broker, at once or for its first retry.
+    pub would_declare: Vec<Made>,
+    pub pauses: Vec<Pause>,
     /// Those that have not ended.
     pub replays: Vec<Replay>,
     pub problems: Vec<Problem>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    Working,
+    /// No retry, forward or replay goes out, for any queue.
+    Paused,
+    LookOnly,
+    /// `leave` has begun and not finished, and the desk is idle.
+    Leaving,
+    /// It is idle until it is restarted.
+    Left,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -43,13 +65,20 @@ impl Desk {
         let may_see = |vhost: Option<&str>, queue: Option<&str>| {
             vhost.is_none_or(|vhost| caller.may_enter(vhost) && queue.is_none_or(|queue| caller.may_read(vhost, queue)))
         };
-        let (mut queues, mut problems) = (self.taken_queues(), self.problems());
+        let ((mut queues, mut passed_over), mut problems) = (self.0.engine.intake.queues(), self.problems());
         let connected =
             queues.iter().any(|queue| queue.consuming) || !problems.iter().any(|it| it.concern == Concern::Management);
         let connected = connected && !problems.iter().any(|problem| problem.concern == Concern::Connection);
         queues.retain(|taken| may_see(Some(&taken.vhost), Some(&taken.queue)));
         problems.retain(|problem| may_see(problem.vhost.as_deref(), problem.queue.as_deref()));
+        passed_over.retain(|it| may_see(Some(&it.vhost), Some(&it.queue)));
+        let is_looking = self.settings().look_only;
         let mut status = Status {
+            mode: if is_looking { Mode::LookOnly } else { Mode::Working },
+            passed_over,
+            would_take: if is_looking { std::mem::take(&mut queues) } else { Vec::new() },
+            would_declare: if is_looking { self.would_declare(caller) } else { Vec::new() },
+            pauses: Vec::new(),
             version: env!("CARGO_PKG_VERSION").into(),
             user: caller.name().into(),
             broker: self.broker().describe(),
@@ -71,11 +100,49 @@ impl Desk {
         status
     }
 
+    fn would_declare(&self, caller: &Caller) -> Vec<Made> {
+        let (engine, mut all) = (&self.0.engine, Vec::new());
+        for vhost in self.vhosts().iter().filter(|vhost| caller.may_enter(vhost)) {
+            let topology = engine.inventory.seen(vhost).and_then(|seen| seen.topology);
+            let exchanges = [DEAD_LETTERS, RETURN_EXCHANGE]
+                .into_iter()
+                .filter(|name| topology.as_ref().is_none_or(|it| it.exchange(name).is_none()));
+            all.extend(exchanges.map(|name| Made::new(vhost, "exchange", name)));
+            all.extend(
+                topology
+                    .as_ref()
+                    .is_none_or(|it| !it.has_queue(DEAD_LETTERS))
+                    .then(|| Made::new(vhost, "queue", DEAD_LETTERS)),
+            );
+            let shields = topology.iter().flat_map(|topology| engine.upkeep.missing_shields(topology));
+            all.extend(shields.map(|(kind, ..)| Made::new(vhost, &kind.replace("ies", "y"), SHIELD_POLICY)));
+        }
+        all
+    }
+
     async fn add_ledger_status(&self, caller: &Caller, status: &mut Status) -> Result<()> {
         let (ledger, causes) = (self.ledger(), self.visible_causes(caller).await?);
         let kind = if ledger.is_shared() { "postgres" } else { "sqlite" }.into();
         status.ledger =
             Some(LedgerStatus { kind, bytes: ledger.used_bytes().await?, max_bytes: self.settings().max_ledger_bytes });
+        let (holds, old) = (ledger.holds().await?, ledger.old_letters().await?);
+        for TakenQueue { vhost, queue, already_waiting, .. } in &mut status.queues {
+            // Once they have been dealt with, they are no news.
+            let of_queue = causes.iter().filter(|cause| (&cause.key.vhost, &cause.key.taken_from) == (vhost, queue));
+            let kept = old.get(&(vhost.clone(), queue.clone()));
+            *already_waiting = kept.map_or(0, |&kept| kept.min(of_queue.map(|cause| cause.letters.review).sum()));
+        }
+        status.mode = match self.0.engine.leave.state(holds.leaving) {
+            _ if status.mode == Mode::LookOnly => Mode::LookOnly,
+            Some(Leaving::Begun) => Mode::Leaving,
+            Some(Leaving::Finished) => Mode::Left,
+            None if holds.pauses.iter().any(|pause| pause.queue == "*") => Mode::Paused,
+            None => Mode::Working,
+        };
+        let is_readable = |queue: &str| status.vhosts.iter().any(|vhost| caller.may_read(vhost, queue));
+        let may_see =
+            |pause: &Pause| caller.is_administrator() || Glob::new(&pause.queue).literal().is_none_or(is_readable);
+        status.pauses = holds.pauses.into_iter().filter(may_see).collect();
         let letters = status.letters.insert(Counts::default());
         causes.iter().for_each(|cause| *letters += cause.letters);
         let causes = Some(causes.iter().map(|cause| cause.id).collect());

@@ -67,6 +67,7 @@ impl std::fmt::Display for Happening {
                     SendKind::Retry => "retried",
                     SendKind::Replay => "replayed",
                     SendKind::Forward => "forwarded",
+                    SendKind::PutBack => "put back",
                 };
                 write!(out, "{verb} to {to}")?;
                 user.iter().try_for_each(|user| write!(out, " by {user}"))

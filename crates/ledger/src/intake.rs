@@ -1,6 +1,6 @@
-//! Storing the messages that have died.
+//! Storing what has come in, and recognising the letters that were here before.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -13,7 +13,8 @@ use crate::error::Result;
 use crate::likeness::lasting_properties;
 use crate::record::{self, Record};
 use crate::sends::Send;
-use crate::{CauseKey, Happening, Ledger, LetterId, Origin, SendId, SendKind, State, Target};
+use crate::watches::Backlogs;
+use crate::{CauseKey, Happening, Held, Ledger, LetterId, Origin, SendId, SendKind, State, Target, scheduled};
 
 /// How far back a redelivered message is looked for. What was stored and not acknowledged is among the last taken.
 const RECENT_LETTERS: i64 = 5000;
@@ -32,7 +33,38 @@ pub struct Arrival {
     /// Whether the source is known to feed the queue that this was taken from.
     pub is_source_verified: bool,
     pub is_redelivered: bool,
+    /// A consumer took it from `taken_from`, so it may have been there before the watch began.
+    pub is_from_queue: bool,
     pub echo: Option<Echo>,
+}
+
+impl Arrival {
+    pub fn new(message: Message, cause: CauseKey, origin: Origin) -> Self {
+        let (died_at, error, framework, is_source_verified, is_redelivered, is_from_queue, echo) = Default::default();
+        Self {
+            message,
+            cause,
+            origin,
+            died_at,
+            error,
+            framework,
+            is_source_verified,
+            is_redelivered,
+            is_from_queue,
+            echo,
+        }
+    }
+}
+
+/// What the ledger knows of an arrival, for the rules.
+#[derive(Clone, Copy, Debug)]
+pub struct Facts {
+    /// Its retries so far. `None` if a desk has sent the message before, and its letter is no longer here.
+    pub attempts: Option<u32>,
+    /// Since its death, or zero if it does not say.
+    pub age: Duration,
+    /// It was in its queue before the watch began.
+    pub was_waiting: bool,
 }
 
 /// What a message says of having been sent by a desk.
@@ -66,10 +98,29 @@ pub struct Taken {
     pub repeat_of: Option<LetterId>,
 }
 
+#[derive(Clone, Debug, Default)]
+pub struct Stored {
+    /// One for each arrival.
+    pub letters: Vec<Taken>,
+    /// How soon the first of it all is due, by virtual host.
+    pub due: BTreeMap<String, Duration>,
+    /// Scheduled messages that were surely stored before.
+    pub repeats: u64,
+}
+
+impl Stored {
+    pub(crate) fn note_due(&mut self, vhost: &str, wait: Duration) {
+        if self.due.get(vhost).is_none_or(|&known| wait < known) {
+            self.due.insert(vhost.into(), wait);
+        }
+    }
+}
+
 /// What is stored together. It may be handed in again after an error, and is not stored twice: a commit whose answer
 /// was lost may have gone through.
 pub struct Arrivals<A> {
-    arrivals: Vec<A>,
+    pub letters: Vec<A>,
+    scheduled: Vec<Held>,
     tried: Mutex<Option<Attempt>>,
 }
 
@@ -77,44 +128,51 @@ pub struct Arrivals<A> {
 struct Attempt {
     /// The id and fingerprint of its first new letter. One that rejoins is recognised a second time anyway.
     witness: (LetterId, i64),
-    taken: Vec<Taken>,
+    stored: Stored,
 }
 
 impl<A> Arrivals<A> {
-    pub fn new(arrivals: impl IntoIterator<Item = A>) -> Arc<Self> {
-        Arc::new(Self { arrivals: arrivals.into_iter().collect(), tried: Mutex::default() })
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &A> {
-        self.arrivals.iter()
+    pub fn new(letters: impl IntoIterator<Item = A>, scheduled: Vec<Held>) -> Arc<Self> {
+        Arc::new(Self { letters: letters.into_iter().collect(), scheduled, tried: Mutex::default() })
     }
 }
 
 impl Ledger {
-    /// Stores all or none. `decide` is told how many retries the letter has had, or `None` if a desk has sent the
-    /// message before and its letter is no longer here.
-    pub async fn take<A: AsRef<Arrival> + std::marker::Send + Sync + 'static>(
+    /// Stores all or none.
+    pub async fn store_batch<A: AsRef<Arrival> + std::marker::Send + Sync + 'static>(
         &self,
         batch: Arc<Arrivals<A>>,
-        decide: fn(&A, Option<u32>) -> Fate,
-    ) -> Result<Vec<Taken>> {
+        decide: fn(&A, Facts) -> Fate,
+    ) -> Result<Stored> {
+        let mut stored = Stored::default();
+        if batch.letters.is_empty() {
+            return self
+                .schedule(move |it| scheduled::store_all(it, &batch.scheduled, &mut stored).map(|()| stored))
+                .await;
+        }
         self.change(move |changes| {
             let mut tried = batch.tried.lock().unwrap_or_else(PoisonError::into_inner);
-            if let Some(Attempt { witness: (id, fingerprint), taken }) = &*tried
+            if let Some(Attempt { witness: (id, fingerprint), stored }) = &*tried
                 && Record::load(changes.transaction, *id)?.is_some_and(|record| record.fingerprint == *fingerprint)
             {
-                return Ok(taken.clone());
+                return Ok(stored.clone());
             }
-            let (mut earlier, last_before) = (Earlier::load(changes, &batch.arrivals)?, changes.last_letter());
-            let take =
-                |arrival: &A| take(changes, arrival.as_ref(), &mut earlier, |attempts| decide(arrival, attempts));
-            let taken = batch.iter().map(take).collect::<Result<Vec<_>>>()?;
-            let first_new = batch.iter().zip(&taken).find(|(_, taken)| taken.id > last_before);
+            let (mut earlier, last_before) = (Earlier::load(changes, &batch.letters)?, changes.last_letter());
+            for arrival in &batch.letters {
+                let (taken, due) = take(changes, arrival.as_ref(), &mut earlier, |facts| decide(arrival, facts))?;
+                due.inspect(|due| {
+                    stored.note_due(&arrival.as_ref().cause.vhost, Duration::from_millis((due - changes.now) as u64))
+                });
+                stored.letters.push(taken);
+            }
+            earlier.backlogs.store(changes.transaction)?;
+            scheduled::store_all(changes.transaction, &batch.scheduled, &mut stored)?;
+            let first_new = batch.letters.iter().zip(&stored.letters).find(|(_, taken)| taken.id > last_before);
             // An id that merely follows the last is not random, and another batch may get it if this one is undone.
             let witness = first_new.filter(|(_, taken)| taken.id.0 > last_before.0 + 1);
             let witness = witness.map(|(arrival, taken)| (taken.id, fingerprint(arrival.as_ref())));
-            *tried = witness.map(|witness| Attempt { witness, taken: taken.clone() });
-            Ok(taken)
+            *tried = witness.map(|witness| Attempt { witness, stored: stored.clone() });
+            Ok(stored)
         })
         .await
     }
@@ -127,6 +185,7 @@ struct Earlier {
     recent: HashMap<i64, (Vec<LetterId>, usize)>,
     /// The letters that arrivals name, until one is used.
     named: HashMap<LetterId, Record>,
+    backlogs: Backlogs,
 }
 
 impl Earlier {
@@ -149,7 +208,7 @@ impl Earlier {
     }
 
     /// A letter with the same bytes, and whether it was the only one.
-    fn twin(&mut self, fingerprint: i64) -> Option<(LetterId, bool)> {
+    fn copy(&mut self, fingerprint: i64) -> Option<(LetterId, bool)> {
         let (ids, count) = self.recent.get_mut(&fingerprint)?;
         Some((ids.pop()?, *count == 1))
     }
@@ -162,16 +221,19 @@ fn fingerprint(Arrival { message, cause, .. }: &Arrival) -> i64 {
     i64::from(head.finalize()) << 32 | i64::from(crc32fast::hash(&message.body))
 }
 
+/// Also returns when it is due, if it is to be sent.
 fn take(
     changes: &mut Changes,
     arrival: &Arrival,
     earlier: &mut Earlier,
-    decide: impl FnOnce(Option<u32>) -> Fate,
-) -> Result<Taken> {
+    decide: impl FnOnce(Facts) -> Fate,
+) -> Result<(Taken, Option<i64>)> {
     let fingerprint = fingerprint(arrival);
+    let is_repeat = arrival.is_redelivered && earlier.recent.get(&fingerprint).is_some_and(|(ids, _)| !ids.is_empty());
+    let was_waiting = earlier.backlogs.is_old(changes.transaction, arrival, is_repeat)?;
     let known = recognise(changes, arrival, earlier)?;
     let is_forgotten = matches!(known, Known::No { is_forgotten: true, .. });
-    let mut sure_twin = None;
+    let mut sure_copy = None;
     let mut record = match known {
         Known::Rejoins(mut record) => {
             let was_forwarded = record.send.as_ref().is_some_and(|send| send.kind == SendKind::Forward);
@@ -187,14 +249,14 @@ fn take(
         Known::Repeats(mut record, send_id) => {
             changes.note(&mut record, Happening::Repeated { send_id })?;
             record.write(changes.transaction)?;
-            return Ok(Taken { is_merged: true, ..taken(&record) });
+            return Ok((Taken { is_merged: true, ..taken(&record) }, None));
         }
         Known::No { resembles, .. } => {
             let (id, cause) = (changes.new_id(), changes.cause(&arrival.cause)?);
-            let twin = arrival.is_redelivered.then(|| earlier.twin(fingerprint)).flatten();
-            sure_twin = twin.filter(|&(_, is_alone)| is_alone && arrival.message.properties().message_id.is_some());
+            let copy = arrival.is_redelivered.then(|| earlier.copy(fingerprint)).flatten();
+            sure_copy = copy.filter(|&(_, is_alone)| is_alone && arrival.message.properties().message_id.is_some());
             let new = Record::new(id, cause, arrival.cause.vhost.clone(), arrival.origin.clone());
-            Record { repeat_of: twin.map(|(id, _)| id).or(resembles), implies_death: true, ..new }
+            Record { repeat_of: copy.map(|(id, _)| id).or(resembles), implies_death: true, ..new }
         }
     };
 
@@ -211,12 +273,15 @@ fn take(
     changes.tally(record.cause).deaths += 1;
 
     // A message that is surely here twice goes out under the same ids both times, so that a consumer can tell.
-    let first = sure_twin.map_or(record.id, |(twin, _)| twin);
+    let first = sure_copy.map_or(record.id, |(copy, _)| copy);
     let id = SendId::following(record.answered.map_or(first.0, |answered| answered.0));
     let send = |kind, target| Send { id, ..Send::new(kind, target) };
-    match decide((!is_forgotten).then_some(record.attempts)) {
-        Fate::Retry { after } => record.plan(send(SendKind::Retry, Target::Source), now + millis(after) + 1),
-        Fate::Forward(target) => record.plan(send(SendKind::Forward, target), now),
+    let age = Duration::from_millis(now.saturating_sub(record.died_at) as u64);
+    match decide(Facts { attempts: (!is_forgotten).then_some(record.attempts), age, was_waiting }) {
+        Fate::Retry { after } => {
+            record.plan(send(SendKind::Retry, Target::Source), cause.guard(), now + millis(after) + 1)
+        }
+        Fate::Forward(target) => record.plan(send(SendKind::Forward, target), cause.guard(), now),
         Fate::Review(problem) => (record.state, record.problem) = (State::Review, problem),
         Fate::Discard => {
             record.state = State::Discarded;
@@ -224,7 +289,7 @@ fn take(
         }
     }
     changes.save(&mut record)?;
-    Ok(taken(&record))
+    Ok((taken(&record), record.due))
 }
 
 fn taken(record: &Record) -> Taken {

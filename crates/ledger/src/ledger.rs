@@ -16,6 +16,7 @@ use crate::sqlite::file::Image;
 use crate::{Checked, damage, schema};
 
 const READERS: usize = 8;
+
 const SCHEDULERS: usize = 4;
 /// Longer than a lease lasts.
 const LEASE_WAIT: Duration = Duration::from_secs(20);
@@ -86,6 +87,11 @@ impl Ledger {
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
         Ok(())
+    }
+
+    /// The same ledger with readers of its own, so that storing and sending never wait for a person's query.
+    pub fn for_engine(&self) -> Self {
+        Self { readers: Arc::new(Semaphore::new(READERS)), ..self.clone() }
     }
 
     /// Whether other desks may be changing it too.

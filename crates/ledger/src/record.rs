@@ -10,14 +10,14 @@ use crate::{CauseId, CauseKey, Event, Happening, LetterId, Origin, SendId, State
 
 const COLUMNS: &str = "id, cause, state, revision, died_at, changed_at, vhost, due, error, problem, exchange, \
                        routing_key, message_id, framework, size, attempts, replays, deaths, events, flags, \
-                       fingerprint, repeat_of, send, answered, checksum, original_checksum, damage, edit_revision";
+                       fingerprint, repeat_of, send, answered, checksum, original_checksum, damage, edit_revision, lane";
 const INSERT: &str = "INSERT INTO letters VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, \
-                      ?16, ?17, ?18, ?19, ?20, ?21, ?22, ?23, ?24, ?25, ?26, ?27, ?28)";
+                      ?16, ?17, ?18, ?19, ?20, ?21, ?22, ?23, ?24, ?25, ?26, ?27, ?28, ?29)";
 const UPDATE: &str = "UPDATE letters SET cause = ?2, state = ?3, revision = ?4, died_at = ?5, changed_at = ?6, \
                       vhost = ?7, due = ?8, error = ?9, problem = ?10, exchange = ?11, routing_key = ?12, \
                       message_id = ?13, framework = ?14, size = ?15, attempts = ?16, replays = ?17, deaths = ?18, \
                       events = ?19, flags = ?20, fingerprint = ?21, repeat_of = ?22, send = ?23, answered = ?24, \
-                      checksum = ?25, original_checksum = ?26, damage = ?27, edit_revision = ?28 \
+                      checksum = ?25, original_checksum = ?26, damage = ?27, edit_revision = ?28, lane = ?29 \
                       WHERE id = ?1";
 pub const CLAIMED: i64 = 8;
 /// The bodies that are read for sending at one time.
@@ -63,6 +63,7 @@ pub struct Record {
     /// Whether the row says so.
     pub is_set_aside: bool,
     pub edit_revision: i64,
+    pub lane: String,
 }
 
 impl Record {
@@ -101,6 +102,7 @@ impl Record {
             damage: None,
             is_set_aside: false,
             edit_revision: 0,
+            lane: String::new(),
         }
     }
 
@@ -126,7 +128,7 @@ impl Record {
             id, cause, state, revision, died_at, changed_at, vhost, due, error, problem, origin.exchange,
             origin.routing_key, message_id, framework, size, attempts, replays, deaths, events, flags,
             fingerprint, self.repeat_of, send, self.answered, self.checksum, self.original_checksum, self.damage,
-            self.edit_revision,
+            self.edit_revision, self.lane,
         ];
         transaction.execute(if self.stored.is_some() { UPDATE } else { INSERT }, row)
     }
@@ -178,6 +180,7 @@ impl Record {
             damage: row.optional_text().map(Into::into),
             is_set_aside: false,
             edit_revision: row.number(),
+            lane: row.text().into(),
         };
         record.is_set_aside = record.damage.is_some();
         let is_waiting = state == State::Waiting;

@@ -8,11 +8,13 @@ const SQLITE: &[&str] = &[
     include_str!("../sql/sqlite/0001_letters.sql"),
     include_str!("../sql/sqlite/0002_scheduled.sql"),
     include_str!("../sql/sqlite/0003_checksums.sql"),
+    include_str!("../sql/sqlite/0004_outbox.sql"),
 ];
 const POSTGRES: &[&str] = &[
     include_str!("../sql/postgres/0001_letters.sql"),
     include_str!("../sql/postgres/0002_scheduled.sql"),
     include_str!("../sql/postgres/0003_checksums.sql"),
+    include_str!("../sql/postgres/0004_outbox.sql"),
 ];
 const _: () = assert!(SQLITE.len() == POSTGRES.len(), "each step needs a twin");
 

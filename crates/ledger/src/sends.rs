@@ -1,19 +1,22 @@
-//! Retries, replays and forwards, from when they are planned until the broker has answered.
-//!
-//! A desk claims what is due by putting its `due` off. If the desk dies, that time comes, and any desk sends the letter
-//! again under the same id.
+//! A letter's send, from when it is planned until the broker has answered. While it is claimed, its `due` is the end
+//! of the lease.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
-use restante_amqp::Message;
 use serde::{Deserialize, Serialize};
 
 use crate::changes::Changes;
-use crate::database::{Fields, list, millis, storable, values};
+use crate::database::{Transaction, list, millis, storable, values};
 use crate::error::Result;
-use crate::record::{self, CLAIMED, Record};
-use crate::{CauseKey, Happening, Ledger, LetterId, Origin, Reason, SendId, SendKind, State, letters};
+use crate::outbox::Due;
+use crate::record::{CLAIMED, Record};
+use crate::{
+    CauseId, CauseKey, Claim, Claimed, Happening, Ledger, LetterId, Order, Origin, Outcome, Reason, Row, Selection,
+    SendId, SendKind, State, letters, replays,
+};
+
+/// In one transaction, so that intake never waits long.
+const BATCH_LETTERS: u64 = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,7 +38,7 @@ pub struct Send {
     pub target: Target,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job: Option<i64>,
-    /// How often it was put off.
+    /// How often a queue has refused it.
     #[serde(default)]
     pub refusals: u32,
 }
@@ -46,153 +49,143 @@ impl Send {
     }
 }
 
-/// A letter that this desk is to send now.
+/// What a claim says of a letter.
 #[derive(Clone, Debug)]
-pub struct Claim {
+pub struct LetterSend {
     pub letter: LetterId,
-    pub send: SendId,
     pub kind: SendKind,
     pub target: Target,
     pub cause: CauseKey,
     pub origin: Origin,
-    pub message: Message,
     pub is_source_verified: bool,
     /// It was edited or imported, so it is no longer what its publisher wrote.
     pub is_altered: bool,
-    pub refusals: u32,
-}
-
-#[derive(Clone, Debug)]
-pub enum SendOutcome {
-    Confirmed,
-    /// It goes to review, with this as its problem.
-    Failed(String),
-    /// The broker refused it, and may take it after this long.
-    Refused(Duration),
-    /// It may or may not have arrived, and is due again at once.
-    Unknown,
 }
 
 impl Ledger {
-    /// For each virtual host with sends: how long until the next is due, in milliseconds. Negative if it is overdue.
-    pub async fn next_sends(&self) -> Result<Vec<(String, i64)>> {
-        let sql = "SELECT vhost, (SELECT min(due) FROM letters WHERE vhost = hosts.vhost AND due IS NOT NULL)
-                   FROM (SELECT DISTINCT vhost FROM causes WHERE waiting > 0) AS hosts";
-        self.read(|transaction| {
-            let read = |mut row: Fields| Ok(Some(row.text().into()).zip(row.optional_number()));
-            let hosts = transaction.rows(sql, &[], read)?.into_iter().flatten();
-            Ok(hosts.map(|(vhost, due)| (vhost, due - transaction.now())).collect())
-        })
-        .await
-    }
-
-    /// How long the most overdue send has been due.
-    pub async fn most_overdue(&self) -> Result<Duration> {
-        let earliest = self.next_sends().await?.into_iter().map(|(_, wait)| wait).min().unwrap_or_default();
-        Ok(Duration::from_millis(earliest.min(0).unsigned_abs()))
-    }
-
-    /// Up to `limit` sends that are due, the earliest first. No other desk takes them for `lease`.
-    /// Those that are damaged go to review instead, so there may be more to claim even if it returns none.
-    pub async fn claim(&self, vhost: &str, limit: u32, lease: Duration) -> Result<Vec<Claim>> {
-        let vhost = vhost.to_owned();
-        self.change(move |changes| {
-            let transaction = changes.transaction;
-            let sql = "SELECT id FROM letters WHERE vhost = ?1 AND due <= ?2 ORDER BY due, id LIMIT ?3";
-            let due = transaction
-                .rows(sql, values![vhost, transaction.now(), limit], |mut row| Ok(LetterId(row.number())))?;
-            let mut records = Record::load_all(transaction, due)?;
-            records.sort_by_key(|record| record.due);
-            record::keep_a_load(&mut records);
-            let contents = letters::contents(transaction, &mut records)?;
-            let (mut claims, mut damaged) = (Vec::new(), Vec::new());
-            for (record, (cause, message, _)) in records.into_iter().zip(contents) {
-                let Some(send) = record.send.clone().filter(|_| record.damage.is_none()) else {
-                    damaged.push(record);
-                    continue;
-                };
-                claims.push(Claim {
-                    letter: record.id,
-                    send: send.id,
-                    kind: send.kind,
-                    target: send.target,
-                    cause,
-                    origin: record.origin,
-                    message,
-                    is_source_verified: record.is_source_verified,
-                    is_altered: record.is_edited || record.is_imported,
-                    refusals: send.refusals,
-                });
-            }
-            changes.set_aside(damaged)?;
-            let ids = list(claims.iter().map(|claim| claim.letter.0));
-            let sql = format!("UPDATE letters SET due = ?1, flags = flags | {CLAIMED} WHERE id IN ({ids})");
-            transaction.execute(&sql, values![transaction.now() + millis(lease)]).map(|()| claims)
-        })
-        .await
-    }
-
-    /// For a broker that is slow to confirm.
-    pub async fn extend_claims(&self, letters: Vec<LetterId>, lease: Duration) -> Result<()> {
-        let ids = list(letters.into_iter().map(|id| id.0));
-        let sql = format!("UPDATE letters SET due = ?1 WHERE id IN ({ids}) AND flags & {CLAIMED} <> 0");
-        self.write(move |transaction| transaction.execute(&sql, values![transaction.now() + millis(lease)])).await
-    }
-
-    /// For the only desk of a ledger, at its start: what it had claimed need not wait for the lease to end.
-    pub async fn abandon_claims(&self, lease: Duration) -> Result<()> {
-        let sql = format!(
-            "UPDATE letters SET due = ?1 WHERE vhost IN (SELECT vhost FROM causes WHERE waiting > 0)
-             AND due BETWEEN ?1 AND ?2 AND flags & {CLAIMED} <> 0"
-        );
-        self.write(move |transaction| {
-            transaction.execute(&sql, values![transaction.now(), transaction.now() + millis(lease)])
-        })
-        .await
-    }
-
-    /// An outcome is ignored if its letter has moved on, as when it has died again already.
-    pub async fn conclude(&self, outcomes: Vec<(LetterId, SendId, SendOutcome)>) -> Result<()> {
-        self.change(move |changes| {
-            let records = Record::load_all(changes.transaction, outcomes.iter().map(|(letter, ..)| *letter))?;
-            let mut records: HashMap<_, _> = records.into_iter().map(|record| (record.id, record)).collect();
-            for (letter, id, outcome) in outcomes {
-                if let Some(record) = records.get_mut(&letter)
-                    && record.state == State::Waiting
-                    && record.send.as_ref().is_some_and(|send| send.id == id)
-                {
-                    changes.conclude(record, outcome)?;
+    /// Cancels every replay, and plans for each open letter of these causes to return to the queue that it was taken from.
+    pub async fn put_back(&self, causes: Vec<CauseId>) -> Result<()> {
+        self.change(replays::cancel_all).await?;
+        let (selection, mut after) =
+            (Selection { causes: Some(causes), states: State::OPEN.into(), ..Selection::default() }, None);
+        loop {
+            let ids = self.ids(selection.clone(), Order::OldestFirst, after, BATCH_LETTERS).await?;
+            let Some(&last) = ids.last() else { return Ok(()) };
+            after = Some(last);
+            self.change(move |changes| {
+                for mut record in Record::load_all(changes.transaction, ids)? {
+                    let is_planned = record.send.as_ref().is_some_and(|send| send.kind == SendKind::PutBack);
+                    if State::OPEN.contains(&record.state) && !is_planned {
+                        let (target, now) = (Target::Queue(changes.key(&record)?.taken_from), changes.now);
+                        changes.withdraw(&mut record)?;
+                        record.plan(Send::new(SendKind::PutBack, target), "", now);
+                        changes.save(&mut record)?;
+                    }
                 }
-            }
-            Ok(())
-        })
-        .await
+                Ok(())
+            })
+            .await?;
+        }
+    }
+
+    /// The bytes of the bodies of these causes' open letters.
+    pub async fn open_bytes(&self, causes: Vec<CauseId>) -> Result<u64> {
+        let sql = format!(
+            "SELECT CAST(sum(size) AS BIGINT) FROM letters WHERE cause IN ({}) AND state IN (0, 2)",
+            list(causes)
+        );
+        self.read(move |transaction| Ok(transaction.number(&sql, &[])?.unwrap_or_default() as u64)).await
     }
 }
 
+pub fn due(transaction: &dyn Transaction, vhost: &str, lane: &str, limit: u32) -> Result<Vec<Due>> {
+    let sql = "SELECT id, size, 0 FROM letters WHERE vhost = ?1 AND lane = ?2 AND due <= ?3 ORDER BY due, id LIMIT ?4";
+    transaction.rows(sql, values![vhost, lane, transaction.now(), limit], Due::read)
+}
+
 impl Record {
-    pub fn plan(&mut self, send: Send, due: i64) {
+    /// It waits in the lane of the queue that it is sent to, or else in that of its own `queue`.
+    pub fn plan(&mut self, send: Send, queue: &str, due: i64) {
+        self.lane = match (&send.target, send.kind) {
+            (_, SendKind::PutBack) => String::new(),
+            (Target::Queue(target), _) => target.clone(),
+            _ => queue.into(),
+        };
         (self.state, self.send, self.due, self.problem) = (State::Waiting, Some(send), Some(due), None);
         self.is_claimed = false;
     }
 
     fn end_wait(&mut self, state: State) {
-        (self.state, self.due, self.is_claimed) = (state, None, false);
+        (self.state, self.due, self.is_claimed, self.problem) = (state, None, false, None);
+        self.lane.clear();
     }
 }
 
 impl Changes<'_> {
-    fn conclude(&mut self, record: &mut Record, outcome: SendOutcome) -> Result<()> {
+    /// The earliest first. Those that are damaged go to review instead.
+    pub fn claim(&mut self, ids: Vec<LetterId>, until: i64) -> Result<Vec<Claim>> {
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut records = Record::load_all(self.transaction, ids)?;
+        records.sort_by_key(|record| record.due);
+        let contents = letters::contents(self.transaction, &mut records)?;
+        let (mut claims, mut ids, mut damaged) = (Vec::new(), Vec::new(), Vec::new());
+        for (record, (cause, message, _)) in records.into_iter().zip(contents) {
+            let Some(Send { id, kind, target, refusals, .. }) = record.send.clone().filter(|_| record.damage.is_none())
+            else {
+                damaged.push(record);
+                continue;
+            };
+            let Record { id: letter, origin, is_source_verified, .. } = record;
+            let is_altered = record.is_edited || record.is_imported;
+            let of =
+                Claimed::Letter(LetterSend { letter, kind, target, cause, origin, is_source_verified, is_altered });
+            claims.push(Claim { send: id, message, refusals, of });
+            ids.push(letter.0);
+        }
+        self.set_aside(damaged)?;
+        let sql = format!("UPDATE letters SET due = ?1, flags = flags | {CLAIMED} WHERE id IN ({})", list(ids));
+        self.transaction.execute(&sql, values![until]).map(|()| claims)
+    }
+
+    /// An outcome is ignored if its letter has moved on, as when it has died again already.
+    pub fn record_outcomes(&mut self, outcomes: &[(Row, Outcome)]) -> Result<()> {
+        let of_letters = || {
+            outcomes
+                .iter()
+                .filter_map(|(row, it)| if let Row::Letter(id, send) = row { Some((*id, *send, it)) } else { None })
+        };
+        if of_letters().next().is_none() {
+            return Ok(());
+        }
+        let records = Record::load_all(self.transaction, of_letters().map(|(letter, ..)| letter))?;
+        let mut records: HashMap<_, _> = records.into_iter().map(|record| (record.id, record)).collect();
+        for (letter, id, outcome) in of_letters() {
+            if let Some(record) = records.get_mut(&letter)
+                && record.state == State::Waiting
+                && record.send.as_ref().is_some_and(|send| send.id == id)
+            {
+                self.record_outcome(record, outcome)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn record_outcome(&mut self, record: &mut Record, outcome: &Outcome) -> Result<()> {
         match outcome {
-            SendOutcome::Confirmed => self.confirm(record)?,
-            SendOutcome::Failed(problem) => self.fail(record, storable(&problem))?,
-            SendOutcome::Refused(wait) => {
-                record.send.iter_mut().for_each(|send| send.refusals += 1);
-                (record.due, record.is_claimed) = (Some(self.now + millis(wait)), false);
+            Outcome::Done => self.confirm(record)?,
+            Outcome::Failed(problem) => self.fail(record, storable(problem))?,
+            Outcome::PutOff { wait, problem, is_refusal, .. } => {
+                record.send.iter_mut().for_each(|send| send.refusals += u32::from(*is_refusal));
+                (record.due, record.is_claimed) = (Some(self.now + millis(*wait)), false);
+                record.problem = Some(storable(problem));
                 return record.write(self.transaction);
             }
-            SendOutcome::Unknown => {
-                (record.due, record.is_claimed) = (Some(self.now), false);
+            Outcome::Unknown => {
+                // A letter that is put back must keep its place, and was due when it was planned.
+                let due = if record.lane.is_empty() { record.changed_at } else { self.now };
+                (record.due, record.is_claimed) = (Some(due), false);
                 return record.write(self.transaction);
             }
         }
@@ -211,7 +204,7 @@ impl Changes<'_> {
                 record.replays += 1;
                 self.tally(record.cause).replays += 1;
             }
-            SendKind::Forward => {}
+            SendKind::Forward | SendKind::PutBack => {}
         }
         let user = self.job(job)?.map(|job| job.count_sent());
         let to = target.describe(&self.key(record)?, &record.origin);

@@ -74,6 +74,8 @@ words! {
         Replay = "replay",
         /// A rule passes it on.
         Forward = "forward",
+        /// `restante leave` returns it to the queue that it was taken from.
+        PutBack = "put_back",
     }
 }
 

@@ -23,11 +23,19 @@ fn main() -> ExitCode {
     commands::run().map_or_else(|error| commands::exit::report(&error), |()| ExitCode::SUCCESS)
 }
 
-/// The release profile says the same, but a packaged crate is built without the workspace's profiles.
+/// A panic in the desk fails only its task or its request. Anywhere else it may have left the broker's state broken.
 fn abort_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::abort()
+        if std::thread::current().name() != Some(process::DESK_THREAD) {
+            report(panic);
+            std::process::abort()
+        }
+        // Its text may quote a message.
+        tracing::error!(
+            place = panic.location().map(ToString::to_string),
+            "the desk has a bug, and goes on; please report it"
+        );
+        restante_desk::count_panic();
     }));
 }

@@ -22,6 +22,7 @@ use crate::data_directory::{Contact, DataDirectory};
 use crate::log;
 use crate::signals::Signals;
 
+pub const DESK_THREAD: &str = "desk";
 /// The broker has threads of its own.
 const WORKER_THREADS: usize = 2;
 /// For a search of the ledger that is still running at the end. Nothing is lost by leaving it.
@@ -32,7 +33,7 @@ pub fn run(settings: Settings, main: impl AsyncFnOnce(Settings, Signals) -> anyh
     log::start(settings.log_level, settings.log_format);
     settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    let runtime = runtime.worker_threads(WORKER_THREADS).thread_name("desk").enable_all().build()?;
+    let runtime = runtime.worker_threads(WORKER_THREADS).thread_name(DESK_THREAD).enable_all().build()?;
     let outcome = runtime.block_on(async { main(settings, Signals::catch()?).await });
     runtime.shutdown_timeout(LAST_WAIT);
     outcome
@@ -90,7 +91,7 @@ impl Prepared {
         if let Some(certificates) = self.certificates {
             tokio::spawn(certificates.keep_current(signal(SignalKind::hangup())?));
         }
-        desk.first_measured().await;
+        desk.ready().await;
         Ok(Running { desk, url: contact.url, _data: self.data })
     }
 }

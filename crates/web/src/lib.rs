@@ -10,10 +10,16 @@ mod pages;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::extract::Request;
+use axum::http::StatusCode;
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use futures_util::FutureExt;
 pub use metrics::BrokerMetrics;
 pub use over_tls::OverTls;
 use restante_desk::Desk;
+use std::panic::AssertUnwindSafe;
 
 pub struct Options {
     /// Whoever presents it as a bearer token is the owner.
@@ -36,5 +42,13 @@ pub fn router(desk: Desk, options: Options) -> Router {
         .nest(api::PREFIX, api::router())
         .route("/metrics", get(metrics::scrape))
         .merge(pages::router(&site))
+        .layer(axum::middleware::from_fn(survive_panic))
         .with_state(site)
+}
+
+async fn survive_panic(request: Request, next: Next) -> Response {
+    AssertUnwindSafe(next.run(request)).catch_unwind().await.unwrap_or_else(|_| {
+        let why = "a bug in Restante has failed this request; its log says where";
+        api::Failure::new(StatusCode::INTERNAL_SERVER_ERROR, why).into_response()
+    })
 }

@@ -86,6 +86,16 @@ impl Channel {
         self.call(Method::QueueBind { queue, exchange, key, no_wait: false, arguments }).await.map(drop)
     }
 
+    pub async fn bind_exchange(&self, to: &str, from: &str, arguments: Table<'_>) -> Result<(), Error> {
+        let (destination, source) = (short(to)?, short(from)?);
+        self.call(Method::ExchangeBind { destination, source, key: b"", no_wait: false, arguments }).await.map(drop)
+    }
+
+    /// That of the latest delivery that has come, taken or not.
+    pub fn last_tag(&self) -> u64 {
+        self.lock().channels.get(&self.id()).map_or(0, |channel| channel.last_tag)
+    }
+
     /// Limits the unacknowledged deliveries of each consumer that is made afterwards.
     pub async fn prefetch(&self, count: u16) -> Result<(), Error> {
         self.call(Method::BasicQos { prefetch_size: 0, prefetch_count: count, global: false }).await.map(drop)
@@ -149,6 +159,10 @@ impl Channel {
     }
 
     pub(super) async fn call(&self, method: Method<'_>) -> Result<Reply, Error> {
+        let only_looks = matches!(method, Method::ChannelOpen | Method::QueueDeclare { passive: true, .. });
+        if self.connection().shared().is_read_only && !only_looks {
+            return Err(Error::read_only());
+        }
         let (caller, reply) = oneshot::channel();
         {
             let mut state = self.lock();

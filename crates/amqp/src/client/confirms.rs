@@ -78,6 +78,9 @@ impl Unconfirmed {
 impl Channel {
     /// Asks for confirms. The first publish does so too, without waiting for the answer.
     pub async fn confirm(&self) -> Result<(), Error> {
+        if self.lock().channel(self.id())?.0.unconfirmed.is_selected {
+            return Ok(());
+        }
         self.call(Method::ConfirmSelect { no_wait: false }).await?;
         self.lock().channel(self.id())?.0.unconfirmed.is_selected = true;
         Ok(())
@@ -93,6 +96,9 @@ impl Channel {
     }
 
     fn try_publish(&self, message: &Message) -> Result<Confirmation, Error> {
+        if self.connection().shared().is_read_only {
+            return Err(Error::read_only());
+        }
         let (exchange, key) = (short(&message.exchange)?, short(&message.routing_key)?);
         let (id, frame_max) = (self.id(), self.connection().frame_max());
         if !self.connection().fits(message) {

@@ -7,7 +7,7 @@ use bytes::BytesMut;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::state::{ChannelState, Shared};
+use super::state::{ChannelState, Shared, State};
 use super::{Channel, Error, Io, Options, handshake, socket};
 use crate::{Message, frame};
 
@@ -33,7 +33,9 @@ impl Connection {
         let slow = |_| Error::Lost(format!("the broker did not answer within {} s", HANDSHAKE_TIME.as_secs()));
         let terms =
             timeout(HANDSHAKE_TIME, handshake::perform(&mut io, &mut input, &options)).await.map_err(slow)??;
-        let shared = Arc::new(Shared { terms, state: Mutex::default(), finished: watch::Sender::new(false) });
+        let Options { is_read_only, budget, .. } = options;
+        let state = Mutex::new(State { budget, ..State::default() });
+        let shared = Arc::new(Shared { terms, is_read_only, state, finished: watch::Sender::new(false) });
         socket::spawn(io, input, shared.clone());
         Ok(Self(Arc::new(Owner(shared))))
     }
@@ -51,6 +53,11 @@ impl Connection {
         let id = id.ok_or_else(|| Error::Lost(format!("the broker allows a connection only {most} channels")))?;
         state.channels.insert(id, ChannelState::default());
         Ok(id)
+    }
+
+    /// Whether the broker allows it no further channel.
+    pub fn is_full(&self) -> bool {
+        self.shared().lock().channels.len() >= self.shared().terms.channel_max.into()
     }
 
     pub fn frame_max(&self) -> u32 {

@@ -1,11 +1,12 @@
 //! Opening a connection.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{Error, Io, short, text};
+use super::{Budget, Error, Io, short, text};
 use crate::frame::{self, Kind};
 use crate::{Frame, Method, TableBuf, Value};
 
@@ -21,13 +22,17 @@ const CAPABILITIES: [&str; 5] = [
     "publisher_confirms",
 ];
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Options {
     pub user: String,
     pub password: String,
     pub vhost: String,
     /// What the broker lists the connection as.
     pub name: String,
+    /// Refuses, without asking the broker, all that could change it.
+    pub is_read_only: bool,
+    /// Reading rests while deliveries, on this connection or others, fill it.
+    pub budget: Option<Arc<Budget>>,
 }
 
 /// What both sides agreed on.

@@ -1,9 +1,11 @@
 //! What each frame from the broker does.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
 use super::state::{ChannelState, Output, Reply, State, wake};
-use super::{Delivery, Error, Outcome, QueueCounts, text};
+use super::{Budget, Charge, Delivery, Error, Outcome, QueueCounts, text};
 use crate::frame::{ContentHeader, Kind};
 use crate::{Frame, Message, Method};
 
@@ -18,6 +20,7 @@ pub struct Incoming {
     body_size: Option<u64>,
     /// Used only for a body in several frames.
     parts: Vec<u8>,
+    charge: Option<Charge>,
 }
 
 enum Purpose {
@@ -39,6 +42,16 @@ impl State {
             }
         }
         Ok(())
+    }
+
+    pub fn is_receiving_charged(&self) -> bool {
+        self.channels.values().filter_map(|channel| channel.incoming.as_ref()).any(|it| it.charge.is_some())
+    }
+
+    pub fn charge_incoming(&mut self, budget: &Arc<Budget>) {
+        for incoming in self.channels.values_mut().filter_map(|channel| channel.incoming.as_mut()) {
+            incoming.charge = incoming.body_size.map(|size| budget.charge(incoming.delivery.bytes() + size as usize));
+        }
     }
 
     fn handle_connection_method(&mut self, method: Method) -> Result<(), Error> {
@@ -75,7 +88,7 @@ impl State {
             _ if channel.ended.is_some() => {}
             Some(Method::ChannelFlow { active }) => self.output.send(id, Method::ChannelFlowOk { active }),
             Some(method) => channel.handle_method(method, frames)?,
-            None => channel.handle_content(frame, frames, &mut self.output)?,
+            None => channel.handle_content(frame, frames, &mut self.output, self.budget.as_ref())?,
         }
         Ok(())
     }
@@ -87,7 +100,7 @@ impl ChannelState {
             let (exchange, routing_key) = (frames.slice_ref(exchange), frames.slice_ref(key));
             let message = Message { exchange, routing_key, properties: Bytes::new(), body: Bytes::new() };
             let delivery = Delivery { tag, redelivered, message };
-            self.incoming = Some(Incoming { purpose, delivery, body_size: None, parts: Vec::new() });
+            self.incoming = Some(Incoming { purpose, delivery, body_size: None, parts: Vec::new(), charge: None });
         };
         match method {
             Method::BasicDeliver { consumer, tag, redelivered, exchange, key } => {
@@ -113,7 +126,13 @@ impl ChannelState {
         Ok(())
     }
 
-    fn handle_content(&mut self, frame: Frame, frames: &Bytes, output: &mut Output) -> Result<(), Error> {
+    fn handle_content(
+        &mut self,
+        frame: Frame,
+        frames: &Bytes,
+        output: &mut Output,
+        budget: Option<&Arc<Budget>>,
+    ) -> Result<(), Error> {
         let out_of_place = || Error::unexpected("part of a message");
         let Incoming { delivery, body_size, parts, .. } = self.incoming.as_mut().ok_or_else(out_of_place)?;
         let (message, length) = (&mut delivery.message, frame.payload.len() as u64);
@@ -137,7 +156,13 @@ impl ChannelState {
             _ => return Err(out_of_place()),
         }
         let is_whole = *body_size == Some(message.body.len() as u64);
-        let Some(Incoming { purpose, delivery, .. }) = self.incoming.take_if(|_| is_whole) else { return Ok(()) };
+        let Some(Incoming { purpose, mut delivery, charge, .. }) = self.incoming.take_if(|_| is_whole) else {
+            return Ok(());
+        };
+        if let Some(charge) = charge.or_else(|| budget.map(|budget| budget.charge(delivery.bytes()))) {
+            delivery.message.body = charge.attach(std::mem::take(&mut delivery.message.body));
+        }
+        self.last_tag = self.last_tag.max(delivery.tag);
         match purpose {
             Purpose::Deliver { consumer } => match self.inbox(&consumer) {
                 Some(inbox) => inbox.push(delivery),

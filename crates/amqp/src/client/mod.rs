@@ -3,6 +3,7 @@
 //! It never looks inside what it is delivered, so no message can end a connection. It does not reconnect: delivery
 //! tags die with their channel, and only the caller knows what to do about that.
 
+mod budget;
 mod channel;
 mod confirms;
 mod connection;
@@ -14,6 +15,7 @@ mod state;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
+pub use budget::{Budget, Charge};
 pub use channel::{Channel, QueueCounts};
 pub use confirms::{Confirmation, ID_HEADER, Outcome};
 pub use connection::Connection;
@@ -48,6 +50,10 @@ impl Error {
 
     fn unsendable(text: String) -> Self {
         Self::Channel { code: ReplyCode::PreconditionFailed as u16, text }
+    }
+
+    fn read_only() -> Self {
+        Self::Channel { code: ReplyCode::AccessRefused as u16, text: "this connection only looks".into() }
     }
 
     fn unexpected(what: &str) -> Self {

@@ -77,6 +77,13 @@ async fn read(mut reader: impl AsyncRead + Unpin, mut input: BytesMut, shared: &
 }
 
 async fn room(shared: &Shared) {
+    // A message that has been charged is read to its end, or its bytes could never be freed.
+    let budget =
+        Some(shared.lock()).filter(|state| !state.is_receiving_charged()).and_then(|state| state.budget.clone());
+    if let Some(budget) = budget {
+        budget.room().await;
+        shared.lock().charge_incoming(&budget);
+    }
     poll_fn(|context| {
         let mut state = shared.lock();
         if state.has_room() {

@@ -1,7 +1,7 @@
 //! What a connection's handles share with the task that serves its socket.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
 use tokio::sync::{oneshot, watch};
@@ -10,10 +10,10 @@ use super::confirms::Unconfirmed;
 use super::consumer::Inbox;
 use super::handshake::Terms;
 use super::input::Incoming;
-use super::{Delivery, Error, QueueCounts};
+use super::{Budget, Delivery, Error, QueueCounts};
 use crate::Method;
 
-/// Reading rests while deliveries of this size are untaken.
+/// With no budget, reading rests while deliveries of this size are untaken.
 const UNTAKEN_BYTES: usize = 32 << 20;
 /// A reply may lie behind deliveries that its caller will take only once it has the reply.
 const UNTAKEN_BYTES_BEFORE_A_REPLY: usize = 256 << 20;
@@ -21,6 +21,7 @@ const REPLY_SUCCESS: u16 = 200;
 
 pub struct Shared {
     pub terms: Terms,
+    pub is_read_only: bool,
     pub state: Mutex<State>,
     /// Whether the socket is closed.
     pub finished: watch::Sender<bool>,
@@ -41,6 +42,7 @@ pub struct State {
     pub ended: watch::Sender<Option<Error>>,
     /// Set while reading rests.
     pub reader: Option<Waker>,
+    pub budget: Option<Arc<Budget>>,
 }
 
 /// Frames that wait for the socket.
@@ -77,6 +79,7 @@ pub struct ChannelState {
     pub calls: VecDeque<oneshot::Sender<Result<Reply, Error>>>,
     pub inboxes: Vec<Inbox>,
     pub consumers_made: u64,
+    pub last_tag: u64,
     pub unconfirmed: Unconfirmed,
     pub incoming: Option<Incoming>,
     /// From our `channel.close` until its answer, which drops the sender.
@@ -146,7 +149,7 @@ impl State {
     pub fn has_room(&self) -> bool {
         let untaken: usize = self.channels.values().flat_map(|channel| &channel.inboxes).map(Inbox::bytes).sum();
         let is_awaited = || self.channels.values().any(|channel| !channel.calls.is_empty());
-        untaken < UNTAKEN_BYTES || (untaken < UNTAKEN_BYTES_BEFORE_A_REPLY && is_awaited())
+        self.budget.is_some() || untaken < UNTAKEN_BYTES || (untaken < UNTAKEN_BYTES_BEFORE_A_REPLY && is_awaited())
     }
 }
 

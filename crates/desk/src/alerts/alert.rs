@@ -62,6 +62,7 @@ pub enum AlertKind {
     LedgerUnreachable,
     LedgerSize,
     IntakeStopped,
+    Paused,
     /// Sent by `restante alerts test`.
     Test,
 }
@@ -142,6 +143,11 @@ impl AlertSubject {
             (AlertKind::LedgerSize, _) => format!("The ledger is {value}% full"),
             (AlertKind::IntakeStopped, true) => format!("The desk cannot take letters from {queue}"),
             (AlertKind::IntakeStopped, false) => format!("Nothing keeps the desk from {queue} any more"),
+            (AlertKind::Paused, true) => format!(
+                "Retries, forwards and replays have been paused for {}",
+                crate::wording::duration(std::time::Duration::from_secs(value))
+            ),
+            (AlertKind::Paused, false) => "The long pause has ended".into(),
             (AlertKind::Test, _) => "This is a test of Restante's alerts; nothing is wrong".into(),
         }
     }
@@ -160,6 +166,7 @@ impl AlertKind {
             Self::LedgerUnreachable => "ledger_unreachable",
             Self::LedgerSize => "ledger_size",
             Self::IntakeStopped => "intake_stopped",
+            Self::Paused => "paused",
             Self::Test => "test",
         }
     }

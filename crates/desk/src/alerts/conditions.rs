@@ -40,7 +40,7 @@ impl Conditions<'_> {
         }
         breaches.extend(self.outages());
         if let Ok(ledger) = &self.figures.ledger {
-            breaches.extend(self.ledger_size(ledger).into_iter().chain(self.lateness()));
+            breaches.extend(self.ledger_size(ledger).into_iter().chain(self.lateness()).chain(self.pause(ledger)));
             breaches.extend(self.unrouted(ledger));
             breaches.extend(self.new_causes(ledger, firing, known_causes));
         }
@@ -74,6 +74,7 @@ impl Conditions<'_> {
             }
             (AlertKind::Unrouted, _) => figures.ledger.is_ok().then_some(0),
             (AlertKind::SchedulerBehind, _) => self.seconds_behind().filter(|_| figures.scheduled.is_some()),
+            (AlertKind::Paused, _) => figures.ledger.as_ref().ok().map(|it| it.paused.unwrap_or_default().as_secs()),
             (AlertKind::LedgerSize, _) => figures.ledger.as_ref().ok().map(percent_used),
             (AlertKind::LedgerUnreachable | AlertKind::Test, _) => Some(0),
         }
@@ -138,6 +139,11 @@ impl Conditions<'_> {
     fn lateness(&self) -> Option<Alert> {
         let (behind, limit) = (self.seconds_behind()?, self.settings.alerts.max_lateness?.as_secs());
         (behind > limit).then(|| self.alert(AlertSubject::desk(AlertKind::SchedulerBehind), Warning, behind, limit))
+    }
+
+    fn pause(&self, ledger: &LedgerFigures) -> Option<Alert> {
+        let (paused, limit) = (ledger.paused?.as_secs(), self.settings.alerts.max_pause?.as_secs());
+        (paused > limit).then(|| self.alert(AlertSubject::desk(AlertKind::Paused), Warning, paused, limit))
     }
 
     fn seconds_behind(&self) -> Option<u64> {
@@ -245,7 +251,7 @@ mod tests {
             unexplored: Some(Default::default()),
             broker_error: None,
             management_error: None,
-            ledger: Ok(LedgerFigures { tally, used_bytes, max_bytes: 1000, overdue }),
+            ledger: Ok(LedgerFigures { tally, used_bytes, max_bytes: 1000, overdue, paused: None }),
             scheduled: None,
             stopped: Vec::new(),
         }

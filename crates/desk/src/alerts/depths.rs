@@ -7,14 +7,12 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use restante_amqp::ReplyCode;
-use restante_amqp::client::{self, Channel, QueueCounts};
+use restante_amqp::client::{self, QueueCounts};
 
-use super::explore::Listed;
-use crate::Desk;
-use crate::link::ApiError;
+use super::Monitor;
+use super::statistics::Listed;
+use crate::link::{ApiError, TOTALS};
 
-/// Gives a classic queue's counts as they are now, even where statistics are off.
-const TOTALS: [(&str, &str); 2] = [("disable_stats", "true"), ("enable_queue_totals", "true")];
 const API_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,8 +32,6 @@ pub struct Question<'a> {
 
 #[derive(Default)]
 pub struct Depths {
-    /// Out of here during a call, so that one which is given up leaves no reply behind.
-    channel: Option<Channel>,
     /// Queues that the broker will not let us declare, which it would log each time.
     refused: HashSet<String>,
     /// Of the queues that were not empty.
@@ -48,10 +44,14 @@ impl Depths {
     }
 
     /// `None` if the broker does not say.
-    pub async fn measure(&mut self, desk: &Desk, question: &Question<'_>) -> Result<Option<Depth>, client::Error> {
+    pub async fn measure(
+        &mut self,
+        monitor: &Monitor,
+        question: &Question<'_>,
+    ) -> Result<Option<Depth>, client::Error> {
         let (queue, last) = (question.queue, self.last.get(question.queue).copied().unwrap_or_default());
         let counts = match question.may_declare && !self.refused.contains(queue) {
-            true => self.inspect(desk, question).await?,
+            true => self.inspect(monitor, question).await?,
             false => None,
         };
         let depth = match counts {
@@ -61,8 +61,8 @@ impl Depths {
             {
                 Some(Depth { ready: messages.into(), total: messages.into() })
             }
-            Some(counts) => Some(reconcile(counts, ask_api(desk, question).await.unwrap_or_default())),
-            None => ask_api(desk, question).await,
+            Some(counts) => Some(reconcile(counts, ask_api(monitor, question).await.unwrap_or_default())),
+            None => ask_api(monitor, question).await,
         };
         match depth {
             Some(Depth { total: 0, .. }) => self.last.remove(queue),
@@ -77,14 +77,12 @@ impl Depths {
         self.last.retain(|queue, _| exists(queue));
     }
 
-    async fn inspect(&mut self, desk: &Desk, question: &Question<'_>) -> Result<Option<QueueCounts>, client::Error> {
-        let channel = match self.channel.take().filter(|channel| !channel.is_closed()) {
-            Some(channel) => channel,
-            None => desk.0.consuming.get(question.vhost).await?.channel().await?,
-        };
-        let counts = channel.inspect_queue(question.queue).await;
-        self.channel = Some(channel);
-        match counts {
+    async fn inspect(
+        &mut self,
+        monitor: &Monitor,
+        question: &Question<'_>,
+    ) -> Result<Option<QueueCounts>, client::Error> {
+        match monitor.engine.context.broker.inspect(question.vhost, question.queue).await {
             Err(error) if error.is(ReplyCode::AccessRefused) || error.is(ReplyCode::ResourceLocked) => {
                 self.refused.insert(question.queue.into());
                 Ok(None)
@@ -96,10 +94,12 @@ impl Depths {
     }
 }
 
-async fn ask_api(desk: &Desk, question: &Question<'_>) -> Option<Depth> {
-    let (api, path) = (desk.broker().api(), ["queues", question.vhost, question.queue]);
+async fn ask_api(monitor: &Monitor, question: &Question<'_>) -> Option<Depth> {
+    let (api, path) = (monitor.engine.context.broker.api(), ["queues", question.vhost, question.queue]);
     match tokio::time::timeout(API_TIMEOUT, api.get::<Listed>(&path, &TOTALS)).await.ok()? {
-        Err(ApiError::NotFound(_)) if desk.queue_names(question.vhost).is_some() => Some(Depth::default()),
+        Err(ApiError::NotFound(_)) if monitor.engine.inventory.queue_names(question.vhost).is_some() => {
+            Some(Depth::default())
+        }
         listed => listed.ok()?.depth(question.is_consumed),
     }
 }

@@ -40,6 +40,8 @@ pub struct LedgerFigures {
     pub max_bytes: u64,
     /// How long the most overdue retry or replay has been due.
     pub overdue: Duration,
+    /// How long the oldest pause has lasted.
+    pub paused: Option<Duration>,
 }
 
 impl Figures {

@@ -8,11 +8,13 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 use tokio::time::timeout;
 
-use super::costly::Costly;
+use super::Monitor;
+use super::cached::Cached;
 use super::vhost::Vhost;
 use super::{Figures, LedgerFigures, Tally};
+use crate::engine::Holders;
 use crate::scheduled::ScheduledFigures;
-use crate::{Concern, Desk, Problem, State};
+use crate::{Concern, Problem, State};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// While letters are being taken, a round looks again in the hope of a still moment.
@@ -20,42 +22,47 @@ const LOOKS: usize = 4;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(15);
 
 pub struct Measurer<'a> {
-    desk: &'a Desk,
+    monitor: &'a Monitor,
     /// The ledger as it was before this desk took a letter.
     first: Option<Arc<Tally>>,
     tally: Option<Arc<Tally>>,
     revision: Option<i64>,
     vhosts: BTreeMap<String, Vhost>,
-    is_surveyed: bool,
-    used_bytes: Costly<Result<u64, String>>,
-    scheduled: Costly<Option<Arc<ScheduledFigures>>>,
+    is_listed: bool,
+    used_bytes: Cached<Result<u64, String>>,
+    scheduled: Cached<Option<Arc<ScheduledFigures>>>,
 }
 
-impl Desk {
+impl Monitor {
     /// Intake waits for it, so that every letter that it takes counts as an arrival.
     pub(crate) async fn first_tally(&self) -> Option<Arc<Tally>> {
-        let read =
-            async || Some(Arc::new(Tally::new(None, timeout(TIMEOUT, self.ledger().causes()).await.ok()?.ok()?, None)));
-        self.0.monitor.first_tally.get_or_init(read).await.clone()
+        let read = async || {
+            Some(Arc::new(Tally::new(
+                None,
+                timeout(TIMEOUT, self.engine.context.ledger.causes()).await.ok()?.ok()?,
+                None,
+            )))
+        };
+        self.first_tally.get_or_init(read).await.clone()
     }
 }
 
 impl<'a> Measurer<'a> {
-    pub fn new(desk: &'a Desk, first: Option<Arc<Tally>>) -> Self {
+    pub fn new(monitor: &'a Monitor, first: Option<Arc<Tally>>) -> Self {
         Self {
-            desk,
+            monitor,
             tally: first.clone(),
             first,
             revision: None,
             vhosts: BTreeMap::new(),
-            is_surveyed: false,
-            used_bytes: Costly::default(),
-            scheduled: Costly::default(),
+            is_listed: false,
+            used_bytes: Cached::default(),
+            scheduled: Cached::default(),
         }
     }
 
     pub async fn measure(&mut self) -> Figures {
-        let (desk, problems) = (self.desk, self.desk.problems());
+        let (monitor, problems) = (self.monitor, self.monitor.engine.context.health.problems());
         let mut tally = self.read_tally().await;
         self.follow_vhosts();
         for look in 1..=LOOKS {
@@ -64,7 +71,7 @@ impl<'a> Measurer<'a> {
             };
             let looks = self.vhosts.iter_mut().filter(|(_, vhost)| look == 1 || !vhost.moving.is_empty());
             join_all(
-                looks.map(|(name, vhost)| vhost.look(desk, name, tally.as_deref().ok(), is_cut_off(name), look > 1)),
+                looks.map(|(name, vhost)| vhost.look(monitor, name, tally.as_deref().ok(), is_cut_off(name), look > 1)),
             )
             .await;
             if self.vhosts.values().all(|vhost| vhost.moving.is_empty()) {
@@ -78,15 +85,18 @@ impl<'a> Measurer<'a> {
 
         let (mut queues, first) = (Vec::new(), self.first.as_deref());
         for (name, vhost) in &mut self.vhosts {
-            vhost.conclude(desk, name, tally.as_deref().ok(), first, &mut queues);
+            vhost.conclude(monitor, name, tally.as_deref().ok(), first, &mut queues);
         }
         let message = |concern| problems.iter().find(|it| it.concern == concern).map(|it| it.message.clone());
         let cut_off = problems.iter().filter(|problem| problem.concern == Concern::Connection).count();
         let unexplored = self.vhosts.iter().filter(|(_, vhost)| vhost.explored.is_none()).map(|(name, _)| name.clone());
-        let scheduled = async { timeout(TIMEOUT, desk.scheduled_figures()).await.ok()?.ok().map(Arc::new) };
+        let scheduled = async {
+            let holders = timeout(TIMEOUT, Holders::read(&monitor.engine.context)).await.ok()?.ok()?;
+            Some(Arc::new(holders.figures(&monitor.engine.outbox.lateness.lock())))
+        };
         Figures {
             queues,
-            unexplored: self.is_surveyed.then(|| unexplored.collect()),
+            unexplored: self.is_listed.then(|| unexplored.collect()),
             broker_error: message(Concern::Connection).filter(|_| cut_off >= self.vhosts.len()),
             management_error: message(Concern::Management),
             ledger: match (message(Concern::Ledger), tally) {
@@ -108,7 +118,7 @@ impl<'a> Measurer<'a> {
 
     /// Reads the causes only if a letter has changed.
     async fn read_tally(&mut self) -> Result<Arc<Tally>, String> {
-        let ledger = self.desk.ledger();
+        let ledger = &self.monitor.engine.context.ledger;
         let revision = in_time(ledger.revision()).await?;
         if let Some(tally) = self.tally.as_ref().filter(|_| self.revision == Some(revision)) {
             return Ok(tally.clone());
@@ -119,18 +129,22 @@ impl<'a> Measurer<'a> {
     }
 
     async fn ledger_figures(&mut self, tally: Arc<Tally>) -> Result<LedgerFigures, String> {
-        let (ledger, max_bytes) = (self.desk.ledger(), self.desk.settings().max_ledger_bytes);
-        let (used_bytes, overdue) =
-            (self.used_bytes.get(in_time(ledger.used_bytes())).await?, in_time(ledger.most_overdue()).await?);
-        Ok(LedgerFigures { tally, used_bytes, max_bytes, overdue })
+        let (ledger, max_bytes) =
+            (&self.monitor.engine.context.ledger, self.monitor.engine.context.settings.max_ledger_bytes);
+        let used_bytes = self.used_bytes.get(in_time(ledger.used_bytes())).await?;
+        let earliest = in_time(ledger.next_due()).await?.into_values().filter_map(|next| next.letters).min();
+        let overdue = Duration::from_millis(earliest.unwrap_or(0).min(0).unsigned_abs());
+        let (holds, now) = (in_time(ledger.holds()).await?, in_time(ledger.now()).await?);
+        let paused = holds.pauses.iter().map(|pause| now.duration_since(pause.since).unsigned_abs()).max();
+        Ok(LedgerFigures { tally, used_bytes, max_bytes, overdue, paused })
     }
 
     fn follow_vhosts(&mut self) {
-        let (mut before, was_surveyed) = (std::mem::take(&mut self.vhosts), self.is_surveyed);
-        for name in self.desk.vhosts() {
+        let (mut before, was_listed) = (std::mem::take(&mut self.vhosts), self.is_listed);
+        for name in self.monitor.engine.inventory.vhosts() {
             let mut vhost = before.remove(&name).unwrap_or_default();
-            vhost.follow_queues(self.desk, &name, self.tally.as_deref(), was_surveyed);
-            self.is_surveyed |= vhost.names.is_some();
+            vhost.follow_queues(self.monitor, &name, self.tally.as_deref(), was_listed);
+            self.is_listed |= vhost.names.is_some();
             self.vhosts.insert(name, vhost);
         }
     }

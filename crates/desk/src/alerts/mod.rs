@@ -4,18 +4,18 @@
 //! the alerts say who must be told.
 
 mod alert;
+mod alert_store;
 mod arrivals;
+mod cached;
 mod conditions;
-mod costly;
 mod depths;
-mod explore;
 mod figures;
-mod gauge;
-mod keeper;
 mod measure;
 mod monitor;
+mod queue_meter;
 mod settings;
 mod state;
+mod statistics;
 mod tally;
 mod vhost;
 
@@ -23,7 +23,7 @@ use std::cmp::Reverse;
 
 pub use alert::{Alert, AlertCause, AlertKind, AlertSeverity, AlertSubject};
 pub use arrivals::Rate;
-pub(crate) use arrivals::WINDOW;
+
 pub use figures::{Figures, LedgerFigures, QueueFigures};
 use jiff::Timestamp;
 pub(crate) use monitor::Monitor;
@@ -35,6 +35,11 @@ use crate::notify::{ReceiverStatus, ReceiverTest};
 use crate::{Caller, Desk, Result, Tag};
 
 impl Desk {
+    /// Of every virtual host, whoever asks.
+    pub async fn snapshot(&self) -> Snapshot {
+        self.0.monitor.snapshot().await
+    }
+
     /// Those that fire and that the caller may see: the most severe first, and then the oldest.
     pub fn alerts(&self, caller: &Caller) -> Vec<Alert> {
         let visible = |alert: &Alert| {

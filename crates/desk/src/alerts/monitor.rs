@@ -8,15 +8,14 @@ use futures_util::FutureExt;
 use tokio::sync::{Notify, OnceCell, watch};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
+use super::alert_store::{AlertStore, RENEW_EVERY};
 use super::conditions::Conditions;
-use super::explore::Explored;
-use super::keeper::{Keeper, RENEW_EVERY};
 use super::measure::Measurer;
-use super::{Alert, AlertSettings, Figures, Tally};
-use crate::Desk;
+use super::statistics::Statistics;
+use super::{Alert, Figures, Tally};
+use crate::engine::Engine;
 use crate::lock::Lock;
 use crate::notify::{Notifier, ReceiverStatus};
-use crate::tasks::Running;
 
 /// A scrape asks for new figures if they are older, and waits this long for them.
 const FRESH: Duration = Duration::from_secs(1);
@@ -26,8 +25,9 @@ const START_PATIENCE: Duration = Duration::from_secs(1);
 const STOP_PATIENCE: Duration = Duration::from_millis(500);
 
 pub(crate) struct Monitor {
+    pub(super) engine: Engine,
     pub(super) notifier: Notifier,
-    pub(super) explored: Lock<HashMap<String, Explored>>,
+    pub(super) explored: Lock<HashMap<String, Statistics>>,
     pub(super) first_tally: OnceCell<Option<Arc<Tally>>>,
     /// Asks for a measurement before its time.
     pub(super) wanted: Notify,
@@ -44,9 +44,10 @@ pub struct Snapshot {
 }
 
 impl Monitor {
-    pub fn new(settings: &AlertSettings) -> Self {
+    pub fn new(engine: &Engine) -> Self {
         Self {
-            notifier: Notifier::new(&settings.receivers),
+            engine: engine.clone(),
+            notifier: Notifier::new(&engine.context.settings.alerts.receivers),
             explored: Lock::default(),
             first_tally: OnceCell::new(),
             wanted: Notify::new(),
@@ -54,44 +55,43 @@ impl Monitor {
             figures: watch::Sender::new(None),
         }
     }
-}
 
-impl Desk {
     /// Of every virtual host, whoever asks.
     pub async fn snapshot(&self) -> Snapshot {
-        let monitor = &self.0.monitor;
-        let mut figures = monitor.figures.subscribe();
+        let mut figures = self.figures.subscribe();
         if figures.borrow_and_update().as_ref().is_none_or(|(measured, _)| measured.elapsed() > FRESH) {
-            monitor.wanted.notify_one();
+            self.wanted.notify_one();
             timeout(SCRAPE_PATIENCE, figures.changed()).await.ok();
         }
         let figures = figures.borrow().as_ref().map(|(_, figures)| figures.clone());
-        Snapshot { figures, firing: monitor.firing.lock().clone(), receivers: monitor.notifier.statuses() }
+        Snapshot { figures, firing: self.firing.lock().clone(), receivers: self.notifier.statuses() }
     }
 
     /// Waits briefly for the first measurement. What reaches a queue after that counts as an arrival, not as a backlog.
     pub async fn first_measured(&self) {
-        // With nothing to watch and nobody to tell, a quick start matters more.
-        if self.settings().watches.is_empty() && self.settings().alerts.receivers.is_empty() {
-            return;
-        }
-        timeout(START_PATIENCE, self.0.monitor.figures.subscribe().wait_for(Option::is_some)).await.ok();
+        timeout(START_PATIENCE, self.figures.subscribe().wait_for(Option::is_some)).await.ok();
     }
 
     /// Until the desk stops.
-    pub(crate) async fn monitor(self, mut running: Running) {
+    pub async fn run(self: Arc<Self>) {
+        let running = &self.engine.context.tasks;
         let Some(first) = running.unless_stopped(self.first_tally()).await else { return };
-        let (due, announced, notifier) = (watch::Sender::default(), watch::Sender::default(), &self.0.monitor.notifier);
+        let (due, announced, notifier) = (watch::Sender::default(), watch::Sender::default(), &self.notifier);
         let known_causes = first.as_ref().map(|tally| tally.causes.last().map_or(0, |cause| cause.id));
-        let (mut keeper, repeated) = (Keeper::new(self.ledger(), notifier, known_causes), announced.subscribe());
+        let (mut store, repeated) =
+            (AlertStore::new(&self.engine.context.ledger, notifier, known_causes), announced.subscribe());
         let work = async {
             let work = async {
-                tokio::join!(self.explore(), self.measure(first, &due), self.decide(&mut keeper, &due, &announced))
+                tokio::join!(
+                    self.follow_statistics(),
+                    self.measure(first, &due),
+                    self.decide(&mut store, &due, &announced)
+                )
             };
             running.unless_stopped(work).await;
             // A notice that is on its way should not be sent again after the next start.
             let _paused = timeout(STOP_PATIENCE, notifier.pause()).await;
-            keeper.hand_over().await;
+            store.hand_over().await;
         };
         tokio::select! {
             () = work => {}
@@ -101,31 +101,31 @@ impl Desk {
 
     /// Each interval's figures go to `due`, and those that were wanted in between only to scrapes.
     async fn measure(&self, first: Option<Arc<Tally>>, due: &watch::Sender<Option<Arc<Figures>>>) {
-        let (monitor, mut measurer) = (&self.0.monitor, Measurer::new(self, first));
-        timeout(START_PATIENCE / 2, monitor.wanted.notified()).await.ok();
+        let mut measurer = Measurer::new(self, first);
+        timeout(START_PATIENCE / 2, self.wanted.notified()).await.ok();
         let mut next = Instant::now();
         loop {
             let began = Instant::now();
             let figures = Arc::new(measurer.measure().await);
-            monitor.figures.send_replace(Some((Instant::now(), figures.clone())));
+            self.figures.send_replace(Some((Instant::now(), figures.clone())));
             if began >= next {
                 due.send_replace(Some(figures));
-                next = began + self.settings().alerts.interval;
+                next = began + self.engine.context.settings.alerts.interval;
             }
             // However short the interval, and however often it is scraped, it rests for half of the time.
             tokio::time::sleep(began.elapsed().min(FRESH)).await;
-            timeout_at(next, monitor.wanted.notified()).await.ok();
+            timeout_at(next, self.wanted.notified()).await.ok();
         }
     }
 
     /// `announced` are the alerts that this desk, and no other, tells receivers of.
     async fn decide(
         &self,
-        keeper: &mut Keeper<'_>,
+        store: &mut AlertStore<'_>,
         due: &watch::Sender<Option<Arc<Figures>>>,
         announced: &watch::Sender<Arc<[Alert]>>,
     ) {
-        let (monitor, settings, mut due) = (&self.0.monitor, self.settings(), due.subscribe());
+        let (settings, mut due) = (&*self.engine.context.settings, due.subscribe());
         if !settings.alerts.enabled {
             return;
         }
@@ -134,24 +134,24 @@ impl Desk {
         loop {
             tokio::select! {
                 biased;
-                () = sleep_until(renew_at), if self.ledger().is_shared() || !keeper.is_leader() => {
-                    keeper.renew().await;
+                () = sleep_until(renew_at), if self.engine.context.ledger.is_shared() || !store.is_leader() => {
+                    store.renew().await;
                     renew_at = Instant::now() + RENEW_EVERY;
                 }
-                () = sleep_until(store_at).then(|()| monitor.notifier.progress.notified()) => {
+                () = sleep_until(store_at).then(|()| self.notifier.progress.notified()) => {
                     let began = Instant::now();
-                    keeper.store().await;
+                    store.store().await;
                     // A flood of notices leaves most of the ledger's time to letters.
                     store_at = began + began.elapsed() * 5;
                 }
                 _ = due.changed() => {
                     let Some(figures) = due.borrow_and_update().clone() else { continue };
-                    keeper.evaluate(&Conditions { figures: &figures, settings }).await;
+                    store.evaluate(&Conditions { figures: &figures, settings }).await;
                 }
             }
-            let firing: Arc<[Alert]> = keeper.firing().cloned().collect();
-            announced.send_replace(if keeper.is_leader() { firing.clone() } else { Arc::default() });
-            *monitor.firing.lock() = firing;
+            let firing: Arc<[Alert]> = store.firing().cloned().collect();
+            announced.send_replace(if store.is_leader() { firing.clone() } else { Arc::default() });
+            *self.firing.lock() = firing;
         }
     }
 }

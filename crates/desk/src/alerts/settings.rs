@@ -19,6 +19,8 @@ pub struct AlertSettings {
     pub unrouted: bool,
     /// How late a retry or a scheduled message may be. `None` is any time.
     pub max_lateness: Option<Duration>,
+    /// How long a pause may last. `None` is any time.
+    pub max_pause: Option<Duration>,
     /// Where people reach the pages. Without it, notices have no links.
     pub public_url: Option<Url>,
     /// Whether `/metrics` needs no account. With `None` it needs one only through a proxy.
@@ -37,6 +39,7 @@ impl Default for AlertSettings {
             new_cause: true,
             unrouted: true,
             max_lateness: Some(Duration::from_mins(1)),
+            max_pause: Some(Duration::from_mins(15)),
             public_url: None,
             public_metrics: None,
             receivers: Vec::new(),

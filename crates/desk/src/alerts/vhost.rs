@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use tokio::time::timeout_at;
 
+use super::Monitor;
 use super::arrivals::WINDOW;
 use super::depths::{Depth, Depths, Question};
-use super::explore::{Explored, FEW_QUEUES};
-use super::gauge::{Gauge, Reading};
+use super::queue_meter::{QueueMeter, Reading};
+use super::statistics::{FEW_QUEUES, Statistics};
 use super::{QueueFigures, Tally};
-use crate::Desk;
-use crate::survey::QueueNames;
+use crate::engine::QueueNames;
 use crate::topology::QueueKind;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -23,51 +23,54 @@ pub struct Vhost {
     pub names: Option<QueueNames>,
     /// When queues were first seen that had not been there before.
     born: HashMap<String, Instant>,
-    pub explored: Option<Explored>,
+    pub explored: Option<Statistics>,
     depths: Depths,
     /// Of each queue that is taken. The count goes on when a queue is deleted and declared again.
     deaths: HashMap<String, u64>,
-    gauges: BTreeMap<String, Gauge>,
+    meters: BTreeMap<String, QueueMeter>,
     /// Queues whose last two readings differ, or had letters in hand.
     pub moving: BTreeSet<String>,
 }
 
 impl Vhost {
-    /// Gives each queue that is to be measured a gauge. Once the broker `was_surveyed`, a queue not seen before is new.
-    pub fn follow_queues(&mut self, desk: &Desk, vhost: &str, tally: Option<&Tally>, was_surveyed: bool) {
-        let (now, names) = (Instant::now(), desk.queue_names(vhost));
+    /// Gives each queue that is to be measured a meter. Once the broker `was_listed`, a queue not seen before is new.
+    pub fn follow_queues(&mut self, monitor: &Monitor, vhost: &str, tally: Option<&Tally>, was_listed: bool) {
+        let (now, names) = (Instant::now(), monitor.engine.inventory.queue_names(vhost));
         self.born.retain(|_, born| now - *born < WINDOW);
-        if let Some(names) = names.as_ref().filter(|_| was_surveyed && names != self.names) {
+        if let Some(names) = names.as_ref().filter(|_| was_listed && names != self.names) {
             let is_new = |queue: &&String| self.names.as_ref().is_none_or(|known| !known.contains(*queue));
             self.born.extend(names.iter().filter(is_new).map(|queue| (queue.clone(), now)));
         }
-        (self.names, self.explored) = (names, desk.0.monitor.explored.lock().get(vhost).cloned());
+        (self.names, self.explored) = (names, monitor.explored.lock().get(vhost).cloned());
 
         let topology = self.explored.as_ref().map(|explored| &*explored.topology);
-        let mut queues = desk.measured_queues(vhost, self.names.as_ref(), topology);
+        let mut queues = monitor.measured_queues(vhost, self.names.as_ref(), topology);
         // Letters in review count though their queue is gone, or no longer watched.
         let taken = tally.iter().flat_map(|tally| tally.taken.range((vhost.to_owned(), String::new())..));
         let taken = taken.take_while(|((of, _), _)| of == vhost).filter(|(_, taken)| taken.letters.review > 0);
         queues.extend(taken.map(|((_, queue), _)| queue.clone()));
         // A consumer that comes or goes can change a queue's role, which must not pass for its letters being gone.
-        let holds_any = |gauge: &Gauge| gauge.reading.is_some_and(|it| it.depth.is_none_or(|depth| depth.total > 0));
-        queues.extend(self.gauges.iter().filter(|(_, gauge)| holds_any(gauge)).map(|(queue, _)| queue.clone()));
-        self.gauges.retain(|queue, _| queues.contains(queue));
+        let holds_any =
+            |meter: &QueueMeter| meter.reading.is_some_and(|it| it.depth.is_none_or(|depth| depth.total > 0));
+        queues.extend(self.meters.iter().filter(|(_, meter)| holds_any(meter)).map(|(queue, _)| queue.clone()));
+        self.meters.retain(|queue, _| queues.contains(queue));
         self.depths.retain(|queue| queues.contains(queue));
         for queue in queues {
-            let counted =
-                |queue: &String| desk.takes(vhost, queue).then(|| self.deaths.get(queue).copied().unwrap_or(0));
-            let gauge = |queue: &String| Gauge::new(now, self.born.contains_key(queue), counted(queue));
-            self.gauges.entry(queue).or_insert_with_key(gauge);
+            let counted = |queue: &String| {
+                monitor.engine.intake.takes(vhost, queue).then(|| self.deaths.get(queue).copied().unwrap_or(0))
+            };
+            let meter = |queue: &String| QueueMeter::new(now, self.born.contains_key(queue), counted(queue));
+            self.meters.entry(queue).or_insert_with_key(meter);
         }
     }
 
     /// Reads each queue, or `again` those that were moving.
-    pub async fn look(&mut self, desk: &Desk, vhost: &str, tally: Option<&Tally>, is_cut_off: bool, again: bool) {
+    pub async fn look(&mut self, monitor: &Monitor, vhost: &str, tally: Option<&Tally>, is_cut_off: bool, again: bool) {
         let (deadline, was_moving) = (tokio::time::Instant::now() + TIMEOUT, std::mem::take(&mut self.moving));
-        let (are_many, mut asked, mut has_failed) = (self.gauges.len() > FEW_QUEUES, 0, is_cut_off);
-        for (queue, gauge) in self.gauges.iter_mut().filter(|(queue, _)| !again || was_moving.contains(*queue)) {
-            let is_consumed = desk.intake_of(vhost, queue).is_some_and(|intake| intake.is_consuming);
+        let (are_many, mut asked, mut has_failed) = (self.meters.len() > FEW_QUEUES, 0, is_cut_off);
+        for (queue, meter) in self.meters.iter_mut().filter(|(queue, _)| !again || was_moving.contains(*queue)) {
+            let is_consumed =
+                monitor.engine.intake.progress(vhost, queue).is_some_and(|intake| intake.phase.is_consuming());
             let known = self.explored.as_ref().and_then(|explored| explored.topology.queue(queue));
             let listed = self.explored.as_ref().and_then(|explored| explored.statistics.get(queue)?.depth(is_consumed));
             let is_quiet = listed.is_some_and(|listed| listed.total == 0) && self.depths.was_empty(queue);
@@ -83,40 +86,41 @@ impl Vhost {
                 let may_declare =
                     is_consumed || known.is_none_or(|known| known.expires_ms.is_none() && !known.exclusive);
                 let question = Question { vhost, queue, may_declare, is_consumed };
-                let answer = timeout_at(deadline, self.depths.measure(desk, &question)).await.ok().and_then(Result::ok);
+                let answer =
+                    timeout_at(deadline, self.depths.measure(monitor, &question)).await.ok().and_then(Result::ok);
                 has_failed = answer.is_none();
                 answer.flatten()
             };
-            let intake = desk.intake_of(vhost, queue);
+            let intake = monitor.engine.intake.progress(vhost, queue);
             let review = tally.map(|tally| review(tally, vhost, queue));
-            let reading = Reading { review, depth, in_hand: intake.map_or(0, |intake| intake.in_hand) };
-            if intake.is_some() && depth.is_some() && !gauge.is_still(reading) {
+            let reading = Reading { review, depth, in_hand: intake.as_ref().map_or(0, |intake| intake.in_hand) };
+            if intake.is_some() && depth.is_some() && !meter.is_still(reading) {
                 self.moving.insert(queue.clone());
             }
-            gauge.reading = Some(reading);
+            meter.reading = Some(reading);
         }
     }
 
     pub fn conclude(
         &mut self,
-        desk: &Desk,
+        monitor: &Monitor,
         vhost: &str,
         tally: Option<&Tally>,
         first: Option<&Tally>,
         figures: &mut Vec<QueueFigures>,
     ) {
         let now = Instant::now();
-        for (queue, gauge) in &mut self.gauges {
-            let Some(reading) = gauge.reading else { continue };
-            let backlog = desk.intake_of(vhost, queue).unwrap_or_default().backlog;
-            let at_start = first.zip(backlog.first).map(|(first, backlog)| review(first, vhost, queue) + backlog);
+        for (queue, meter) in &mut self.meters {
+            let Some(reading) = meter.reading else { continue };
+            let backlog = monitor.engine.intake.progress(vhost, queue).unwrap_or_default();
+            let at_start = first.zip(backlog.first_depth).map(|(first, backlog)| review(first, vhost, queue) + backlog);
             let later_review = tally.map_or(0, |tally| review(tally, vhost, queue));
-            let size = gauge.size(reading, self.moving.contains(queue), later_review, at_start);
+            let size = meter.size(reading, self.moving.contains(queue), later_review, at_start);
 
-            let rate = if desk.takes(vhost, queue) {
+            let rate = if monitor.engine.intake.takes(vhost, queue) {
                 let deaths = tally.map(|tally| tally.of(vhost, queue).map_or(0, |taken| taken.deaths));
                 self.deaths.extend(deaths.map(|deaths| (queue.clone(), deaths)));
-                gauge.rate(
+                meter.rate(
                     now,
                     reading.depth.map(|depth| depth.total),
                     deaths.map(|deaths| deaths.saturating_sub(backlog.old)),
@@ -131,7 +135,7 @@ impl Vhost {
                         depth.ready
                     }))
                 });
-                gauge.rate(now, reading.depth.map(|depth| depth.total), total)
+                meter.rate(now, reading.depth.map(|depth| depth.total), total)
             };
             figures.push(QueueFigures { vhost: vhost.into(), name: queue.clone(), size, rate });
         }

@@ -8,7 +8,9 @@ impl Examination<'_> {
     pub(super) fn unread_dead_letters(&self, queue: &Queue) -> Option<Finding> {
         let (vhost, name) = (self.topology.vhost(), &queue.name);
         let watch = self.settings.watch(vhost, name);
-        if self.role(queue) != Role::DeadLetters || queue.consumers != Some(0) || watch.is_some_and(|watch| watch.take)
+        if self.role(queue) != Role::DeadLetters
+            || queue.consumers != Some(0)
+            || self.settings.takes(self.topology, queue)
         {
             return None;
         }

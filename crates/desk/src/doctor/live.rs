@@ -8,8 +8,8 @@ use restante_amqp::client::{Connection, Error as AmqpError};
 use restante_ledger::{Order, Selection};
 
 use super::{Evidence, Examination, Product, Report, Routes};
+use crate::link::off_thread;
 use crate::queues::Glimpse;
-use crate::tasks::off_thread;
 use crate::topology::{Queue, QueueId, Role, Topology};
 use crate::{Caller, Desk, Error, Result, State};
 
@@ -33,7 +33,8 @@ impl Desk {
             return self.examine(caller, self.entered(caller, Some(vhost))?).await;
         }
         let mut report = Report::default();
-        for vhost in self.current_vhosts().await?.into_iter().filter(|vhost| caller.may_enter(vhost)) {
+        for vhost in self.0.engine.inventory.current_vhosts().await?.into_iter().filter(|vhost| caller.may_enter(vhost))
+        {
             match self.examine(caller, &vhost).await {
                 // It is named in the settings, and need not exist yet.
                 Err(Error::NotFound(_)) if vhost != self.settings().home_vhost => {}
@@ -46,15 +47,15 @@ impl Desk {
     /// Where dead letters and delayed messages go, around one queue or in the whole virtual host.
     pub async fn routes(&self, caller: &Caller, vhost: Option<&str>, around: Option<&str>) -> Result<Routes> {
         let vhost = self.entered(caller, vhost)?;
-        let mut topology = self.topology(vhost, TOPOLOGY_AGE).await?;
+        let mut topology = self.broker().topology(vhost, TOPOLOGY_AGE).await?;
         if around.is_some_and(|name| !topology.has_queue(name)) {
-            topology = self.topology(vhost, Duration::ZERO).await?;
+            topology = self.broker().topology(vhost, Duration::ZERO).await?;
         }
         let around = around.map(|name| match topology.queue(name) {
             Some(queue) if may_see(caller, vhost, name) => Ok(queue.id),
             _ => Err(Error::NotFound(format!("virtual host '{vhost}' has no queue '{name}' that you may read"))),
         });
-        let (around, product) = (around.transpose()?, Product::of(&self.0.consuming.get(vhost).await?));
+        let (around, product) = (around.transpose()?, Product::of(&self.broker().connection(vhost).await?));
         let (desk, caller) = (self.clone(), caller.clone());
         Ok(off_thread(move || {
             let (evidence, may_see) = (Evidence::default(), |name: &str| may_see(&caller, topology.vhost(), name));
@@ -65,8 +66,8 @@ impl Desk {
     }
 
     async fn examine(&self, caller: &Caller, vhost: &str) -> Result<Report> {
-        let mut topology = Topology::read(&self.broker().api(), vhost).await?;
-        let connection = self.0.consuming.get(vhost).await?;
+        let mut topology = self.broker().api().topology(vhost).await?;
+        let connection = self.broker().connection(vhost).await?;
         let (product, mut evidence) = (Product::of(&connection), self.read_letters(caller, vhost).await?);
         if product.is_built_in() {
             self.read_delay_queues(&topology, &mut evidence).await;

@@ -14,6 +14,7 @@ mod own_queues;
 mod policies;
 mod routes;
 mod shell;
+pub(crate) use shell::word as quoted;
 #[cfg(test)]
 mod tests;
 mod waits;
@@ -129,7 +130,8 @@ impl<'a> Examination<'a> {
     /// A watch says that a queue is for dead letters, whatever the topology suggests.
     fn role(&self, queue: &Queue) -> Role {
         match self.settings.watch(self.topology.vhost(), &queue.name) {
-            Some(watch) if watch.take || queue.role != Role::Delay => Role::DeadLetters,
+            Some(watch) if watch.take && self.settings.takes(self.topology, queue) => Role::DeadLetters,
+            Some(watch) if !watch.take && queue.role != Role::Delay => Role::DeadLetters,
             _ => queue.role,
         }
     }

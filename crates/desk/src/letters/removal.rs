@@ -31,7 +31,7 @@ impl Desk {
         let (desk, count) = (self.clone(), plan.count);
         let work = async move {
             let removed = desk.ledger().remove(removal, selection, count, act).await;
-            desk.0.replays_changed.notify_one();
+            desk.0.engine.wakeups.replays.notify_one();
             Ok(removed?)
         };
         let done = self.to_the_end(work).await?;

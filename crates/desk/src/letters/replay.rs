@@ -7,7 +7,7 @@ use restante_ledger::{Control, Replay, ReplayOrder};
 use serde::{Deserialize, Serialize};
 
 use super::{Batch, Plan, Verb, may_change};
-use crate::dispatch::SHARED_POLL;
+
 use crate::{Caller, Desk, Error, Page, Paging, Result};
 
 const CANARY_WAIT: Duration = Duration::from_secs(10);
@@ -63,6 +63,7 @@ impl Desk {
     /// Checks all that [`Self::start_replay`] would, and starts nothing.
     pub async fn plan_replay(&self, caller: &Caller, NewReplay { letters, options }: &NewReplay) -> Result<Plan> {
         options.order()?;
+        self.require_at_work("replay letters").await?;
         let plan = self.plan(caller, Verb::Replay, letters).await?;
         self.check_destinations(caller, &plan, options).await.map(|()| plan)
     }
@@ -70,11 +71,12 @@ impl Desk {
     /// Returns once the job is stored.
     pub async fn start_replay(&self, caller: &Caller, NewReplay { letters, options }: &NewReplay) -> Result<Replay> {
         let order = options.order()?;
+        self.require_at_work("replay letters").await?;
         let (plan, selection, mut act) = self.prepare(caller, Verb::Replay, letters).await?;
         self.check_destinations(caller, &plan, options).await?;
         act.subject.extend(options.to.as_ref().map(|queue| format!(", to queue {queue}")));
         let replay = self.ledger().start_replay(selection, ReplayOrder { total: plan.count, ..order }, act).await?;
-        self.0.replays_changed.notify_one();
+        self.0.engine.wakeups.replays.notify_one();
         Ok(replay)
     }
 
@@ -85,8 +87,9 @@ impl Desk {
             let Some(queue) = &options.to else { continue };
             may_change(caller, vhost, queue)?;
             // A typing mistake would otherwise fail each letter in turn. If the broker is away, the job waits for it.
-            let is_listed = self.queue_names(vhost).is_some_and(|names| names.contains(queue));
-            if !is_listed && self.topology(vhost, Duration::ZERO).await.is_ok_and(|topology| !topology.has_queue(queue))
+            let is_listed = self.0.engine.inventory.queue_names(vhost).is_some_and(|names| names.contains(queue));
+            if !is_listed
+                && self.broker().topology(vhost, Duration::ZERO).await.is_ok_and(|topology| !topology.has_queue(queue))
             {
                 return Err(Error::NotFound(format!("there is no queue '{queue}' in virtual host '{vhost}'")));
             }
@@ -115,19 +118,13 @@ impl Desk {
             Control::Resume => "resume",
             Control::Cancel => "cancel",
         };
+        if control == Control::Resume {
+            self.require_at_work("replay letters").await?;
+        }
         let act = caller.act(action, format!("replay {}", self.replay(caller, id).await?.id));
         let replay = self.ledger().control_replay(replay_number(id)?, control, act).await?;
-        self.0.replays_changed.notify_one();
+        self.0.engine.wakeups.replays.notify_one();
         Ok(replay)
-    }
-
-    pub(crate) async fn feed_replays(self) {
-        let longest = if self.ledger().is_shared() { SHARED_POLL } else { Duration::from_secs(30) };
-        loop {
-            let wait = self.insist(|| self.ledger().feed_replays()).await;
-            self.0.sends_changed.notify_one();
-            tokio::time::timeout(wait.unwrap_or(longest).min(longest), self.0.replays_changed.notified()).await.ok();
-        }
     }
 }
 

@@ -1,6 +1,5 @@
 //! A client of RabbitMQ's management API.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
@@ -12,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use super::{Credentials, Link};
+use super::{Account, Credentials};
 
 const REQUEST_TIME: Duration = Duration::from_secs(90);
 const REASON_CHARACTERS: usize = 500;
@@ -45,16 +44,9 @@ pub(crate) struct User {
 
 /// Acts as one user. A path is the segments after `/api`, not yet encoded.
 #[derive(Clone)]
-pub struct Api {
-    link: Arc<dyn Link>,
-    account: Credentials,
-}
+pub struct Api(pub(super) Account);
 
 impl Api {
-    pub(super) fn new(link: Arc<dyn Link>, account: Credentials) -> Self {
-        Self { link, account }
-    }
-
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, &str)]) -> Result<T, ApiError> {
         decode(path, &self.request(Method::GET, path, query, Bytes::new()).await?)
     }
@@ -109,15 +101,18 @@ impl Api {
         query: &[(&str, &str)],
         body: Bytes,
     ) -> Result<Bytes, ApiError> {
+        if self.0.is_read_only && method != Method::GET {
+            return Err(ApiError::Refused(format!("this desk only looks, and does not change {}", shown(path))));
+        }
         let invalid = |error: http::Error| ApiError::Refused(format!("cannot ask for {}: {error}", shown(path)));
-        let Credentials { user, password } = &self.account;
+        let Credentials { user, password } = &*self.0.credentials;
         let basic = HeaderValue::try_from(format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))));
         let mut basic = basic.map_err(|error| invalid(error.into()))?;
         basic.set_sensitive(true);
         let request = Request::builder().method(method).uri(uri(path, query)?).header(header::AUTHORIZATION, basic);
         let request = request.header(header::CONTENT_TYPE, "application/json").body(body).map_err(invalid)?;
 
-        let why = match timeout(REQUEST_TIME, self.link.http(request)).await {
+        let why = match timeout(REQUEST_TIME, self.0.link.http(request)).await {
             Ok(Ok(reply)) if reply.status().is_success() => return Ok(reply.into_body()),
             Ok(Ok(reply)) => return Err(self.failure(path, &reply)),
             Ok(Err(error)) => error.to_string(),
@@ -128,7 +123,7 @@ impl Api {
 
     /// The API's address is guessed unless it is given, and the guess may lead to another broker.
     fn advice(&self) -> &'static str {
-        if self.link.describe_api().is_some() { "; check --management" } else { "" }
+        if self.0.link.describe_api().is_some() { "; check --management" } else { "" }
     }
 
     fn failure(&self, path: &[&str], reply: &Response<Bytes>) -> ApiError {
@@ -136,7 +131,7 @@ impl Api {
         struct Body {
             reason: String,
         }
-        let (user, path, status) = (&self.account.user, shown(path), reply.status());
+        let (user, path, status) = (&self.0.credentials.user, shown(path), reply.status());
         let reason = serde_json::from_slice(reply.body()).map_or_else(|_| status.to_string(), |body: Body| body.reason);
         let reason: String = reason.trim().chars().take(REASON_CHARACTERS).collect();
         let lacks =
@@ -156,7 +151,7 @@ impl Api {
             }
             (401, "Not_Authorized" | "Login failed" | "401 Unauthorized") => ApiError::Unauthorized(format!(
                 "the broker's management API{} does not accept the name or password of user '{user}'{}",
-                self.link.describe_api().map(|address| format!(" at {address}")).unwrap_or_default(),
+                self.0.link.describe_api().map(|address| format!(" at {address}")).unwrap_or_default(),
                 self.advice()
             )),
             (401 | 403, _) => ApiError::Forbidden(format!("the broker refuses {path} to user '{user}': {reason}")),

@@ -2,11 +2,18 @@
 
 mod address;
 mod api;
+mod connections;
 mod content;
+pub(crate) mod declare;
+pub(crate) mod held;
+mod inspect;
 mod nodes;
 mod product;
+mod publisher;
 mod remote;
+pub(crate) mod republish;
 mod tls;
+mod topologies;
 
 use std::sync::Arc;
 use std::{fmt, io};
@@ -16,11 +23,16 @@ pub(crate) use api::RESERVED;
 pub use api::{Api, ApiError};
 use async_trait::async_trait;
 use bytes::Bytes;
+pub use connections::Connections;
 pub(crate) use content::Content;
+pub(crate) use inspect::TOTALS;
 pub(crate) use product::{BUILT_IN_NAME, Product};
+pub(crate) use publisher::Published;
 use remote::Remote;
-use restante_amqp::client::{self, Connection, Io, Options};
+use restante_amqp::client::{self, Budget, Connection, Io, Options};
 pub use tls::{TlsError, TlsFiles};
+use tokio::task::{JoinError, spawn_blocking};
+use topologies::Topologies;
 
 use crate::backup::Cut;
 
@@ -66,56 +78,96 @@ impl fmt::Debug for Credentials {
     }
 }
 
-/// A link, and the desk's own account at the other end.
+/// A link, and who the desk is at its other end.
 #[derive(Clone)]
-pub struct Broker {
+struct Account {
     link: Arc<dyn Link>,
-    account: Arc<Credentials>,
-    api_account: Arc<Credentials>,
+    credentials: Arc<Credentials>,
+    /// Whatever would change the broker is refused here, before it is sent.
+    is_read_only: bool,
 }
 
-impl Broker {
-    pub fn new(link: impl Link + 'static, account: Credentials) -> Self {
-        let account = Arc::new(account);
-        Self { link: Arc::new(link), api_account: account.clone(), account }
-    }
-
-    /// Connects to nothing yet. Without `management`, the API is looked for on the AMQP hosts.
-    pub fn remote(amqp: &AmqpUrl, management: Option<&ManagementUrl>, tls: &TlsFiles) -> Result<Self, TlsError> {
-        let mut broker = Self::new(Remote::new(amqp, management, tls)?, amqp.credentials.clone());
-        if let Some(credentials) = management.and_then(|url| url.credentials.clone()) {
-            broker.api_account = Arc::new(credentials);
-        }
-        Ok(broker)
-    }
-
-    /// `name` is what the broker lists the connection as.
-    pub async fn connect(&self, vhost: &str, name: &str) -> Result<Connection, client::Error> {
-        self.connect_as(&self.account, vhost, name).await
-    }
-
-    pub async fn connect_as(
-        &self,
-        account: &Credentials,
-        vhost: &str,
-        name: &str,
-    ) -> Result<Connection, client::Error> {
-        let Credentials { user, password } = account.clone();
-        let options = Options { user, password, vhost: vhost.into(), name: name.into() };
+impl Account {
+    async fn connect(&self, vhost: &str, name: &str, budget: Option<Arc<Budget>>) -> Result<Connection, client::Error> {
+        let Credentials { user, password } = (*self.credentials).clone();
+        let options =
+            Options { user, password, vhost: vhost.into(), name: name.into(), is_read_only: self.is_read_only, budget };
         Connection::open(self.link.dial().await?, options).await.map_err(|error| match error {
             // RabbitMQ's own text names neither the user nor the likely cause.
             client::Error::Connection { code: 403, text } => {
-                let hint = if account.user == "guest" { ", or it is not on the broker's machine" } else { "" };
-                let text = format!("the name or password of user '{}' is wrong{hint} ({text})", account.user);
+                let user = &self.credentials.user;
+                let hint = if user == "guest" { ", or it is not on the broker's machine" } else { "" };
+                let text = format!("the name or password of user '{user}' is wrong{hint} ({text})");
                 client::Error::Connection { code: 403, text }
             }
             error => error,
         })
     }
 
+    fn with(&self, credentials: &Credentials) -> Self {
+        Self { credentials: Arc::new(credentials.clone()), ..self.clone() }
+    }
+}
+
+/// All that the desk asks of a broker goes through this.
+#[derive(Clone)]
+pub struct Broker {
+    account: Account,
+    api_credentials: Arc<Credentials>,
+    looking: Arc<Connections>,
+    topologies: Arc<Topologies>,
+    holds_messages: Arc<std::sync::OnceLock<bool>>,
+}
+
+impl Broker {
+    pub fn new(link: impl Link + 'static, credentials: Credentials) -> Self {
+        Self::of(Account { link: Arc::new(link), credentials: Arc::new(credentials), is_read_only: false })
+    }
+
+    fn of(account: Account) -> Self {
+        let looking = Arc::new(Connections::new(account.clone(), "restante desk: looking", None));
+        Self {
+            api_credentials: account.credentials.clone(),
+            account,
+            looking,
+            topologies: Arc::default(),
+            holds_messages: Arc::default(),
+        }
+    }
+
+    /// Connects to nothing yet. Without `management`, the API is looked for on the AMQP hosts.
+    pub fn remote(amqp: &AmqpUrl, management: Option<&ManagementUrl>, tls: &TlsFiles) -> Result<Self, TlsError> {
+        let mut broker = Self::new(Remote::new(amqp, management, tls)?, amqp.credentials.clone());
+        if let Some(credentials) = management.and_then(|url| url.credentials.clone()) {
+            broker.api_credentials = Arc::new(credentials);
+        }
+        Ok(broker)
+    }
+
+    pub(crate) fn read_only(self) -> Self {
+        Self { api_credentials: self.api_credentials, ..Self::of(Account { is_read_only: true, ..self.account }) }
+    }
+
+    /// `name` is what the broker lists the connection as.
+    pub async fn connect(&self, vhost: &str, name: &str) -> Result<Connection, client::Error> {
+        self.account.connect(vhost, name, None).await
+    }
+
+    pub async fn connect_as(&self, user: &Credentials, vhost: &str, name: &str) -> Result<Connection, client::Error> {
+        self.account.with(user).connect(vhost, name, None).await
+    }
+
+    pub fn connections(&self, name: &'static str, budget: Option<Arc<Budget>>) -> Connections {
+        Connections::new(self.account.clone(), name, budget)
+    }
+
+    pub(crate) async fn close(&self) {
+        self.looking.close().await;
+    }
+
     /// The name under which the desk publishes.
     pub fn user(&self) -> &str {
-        &self.account.user
+        &self.account.credentials.user
     }
 
     /// Whether the desk may publish under another's `user_id`. In doubt it may not.
@@ -125,28 +177,38 @@ impl Broker {
     }
 
     pub(crate) fn revision(&self) -> Option<u64> {
-        self.link.revision()
+        self.account.link.revision()
     }
 
     pub fn describe(&self) -> String {
-        self.link.describe()
+        self.account.link.describe()
     }
 
     pub(crate) async fn cut(&self) -> io::Result<Option<Cut>> {
-        self.link.cut().await
+        self.account.link.cut().await
     }
 
     pub fn api(&self) -> Api {
-        self.api_as(&self.api_account)
+        self.api_as(&self.api_credentials)
     }
 
     pub(crate) fn api_as(&self, account: &Credentials) -> Api {
-        Api::new(self.link.clone(), account.clone())
+        Api(self.account.with(account))
     }
 }
 
 impl fmt::Debug for Broker {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "{} as '{}'", self.describe(), self.user())
+    }
+}
+
+/// Runs work that grows with its input where it holds up no other task.
+pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match spawn_blocking(work).await.map_err(JoinError::try_into_panic) {
+        Ok(outcome) => outcome,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop the caller too.
+        Err(Err(_)) => std::future::pending().await,
     }
 }

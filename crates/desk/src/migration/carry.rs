@@ -3,8 +3,8 @@
 use restante_amqp::client::ID_HEADER;
 use restante_amqp::{Message, Properties, Value};
 
-use crate::republish;
-use crate::scheduled::EXPIRATION_HEADER;
+use crate::link::republish;
+use crate::own::EXPIRATION_HEADER;
 
 #[derive(Clone, Copy)]
 pub enum Ttl {

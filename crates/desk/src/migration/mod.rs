@@ -74,6 +74,7 @@ impl Desk {
 
     /// If the same migration is running, that is the answer.
     pub async fn start_migration(&self, caller: &Caller, request: &NewMigration) -> Result<Migration> {
+        self.require_not_looking("move messages")?;
         may_migrate(caller)?;
         let target = Target::reach(request).await?;
         let prepared = self.prepare_migration(&target).await?;
@@ -92,9 +93,8 @@ impl Desk {
         };
         let progress = Arc::new(Lock::new(migration.clone()));
         let act = caller.act("migrate", format!("everything to {}", migration.target));
-        let (work, mut running) =
-            (run::Run::new(self.clone(), target, progress.clone()).run(prepared, act), self.running());
-        let task = tokio::spawn(async move { running.unless_stopped(work).await });
+        let work = run::Run::new(self.clone(), target, progress.clone()).run(prepared, act);
+        let task = self.0.engine.context.tasks.spawn(work);
         *latest = Some((request.clone(), progress, task.abort_handle()));
         Ok(migration)
     }

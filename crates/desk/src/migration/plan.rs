@@ -91,7 +91,7 @@ impl Desk {
         let mut differences = Differences::default();
         let mut delaying = definitions.adapt(target, &mut differences);
         for vhost in &vhosts {
-            let topology = self.topology(vhost, Duration::ZERO).await?;
+            let topology = self.broker().topology(vhost, Duration::ZERO).await?;
             compare_queues(&topology, target, &mut differences);
             let twinned = topology.exchanges().iter().filter_map(Exchange::twinned);
             delaying.extend(twinned.map(|exchange| (vhost.clone(), exchange.into())));

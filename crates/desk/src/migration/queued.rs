@@ -15,8 +15,8 @@ use super::room::Room;
 use super::run::{IMMINENT, Run};
 use crate::link::Content;
 use crate::own::{OWN_ARGUMENT, UNROUTED_QUEUE};
-use crate::topology::Topology;
-use crate::{Desk, Error, Result, own};
+
+use crate::{Desk, Error, Result};
 
 /// An interruption repeats this many at most.
 const BATCH: u64 = 250;
@@ -66,7 +66,8 @@ pub async fn list(desk: &Desk) -> Result<Vec<Queue>> {
     queues.retain(|queue| is_movable(&queue.name, queue.exclusive));
     for queue in &mut queues {
         let is_own = queue.name == UNROUTED_QUEUE || queue.arguments.get(OWN_ARGUMENT).is_some();
-        queue.is_the_desks = is_own || (desk.settings().serves(&queue.vhost) && desk.takes(&queue.vhost, &queue.name));
+        queue.is_the_desks =
+            is_own || (desk.settings().serves(&queue.vhost) && desk.0.engine.intake.takes(&queue.vhost, &queue.name));
         queue.consumers = queue.consumers.saturating_sub(queue.is_the_desks.into());
     }
     Ok(queues)
@@ -81,7 +82,7 @@ impl Run {
             // The queue may have been there already, and other policies may apply to it there.
             let topology = match there.entry(queue.vhost.clone()) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(place) => place.insert(Topology::read(&self.target.broker.api(), &queue.vhost).await?),
+                Entry::Vacant(place) => place.insert(self.target.broker.api().topology(&queue.vhost).await?),
             };
             let found = topology.queue(&queue.name);
             let room = found.map(|it| Room::of(it, &self.target));
@@ -111,8 +112,8 @@ impl Run {
         let digest = ring::digest::digest(&ring::digest::SHA256, name.as_bytes());
         let exchange =
             digest.as_ref()[..8].iter().fold("restante.migrate.".to_owned(), |name, byte| format!("{name}{byte:02x}"));
-        let channel = self.publishers.connection(vhost).await?.channel().await?;
-        channel.declare_exchange(&exchange, "fanout", own::mark().as_table()).await?;
+        let channel = self.publishers.get(vhost).await?.channel().await?;
+        channel.declare_exchange(&exchange, "fanout", crate::link::declare::mark().as_table()).await?;
         channel.bind_queue(name, &exchange, "", Table::default()).await?;
 
         let (api, mut left, mut refusal) = (self.desk.broker().api(), *messages_ready, None);

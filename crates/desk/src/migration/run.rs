@@ -9,8 +9,8 @@ use restante_ledger::{Act, Ledger};
 use super::plan::{Amounts, Prepared};
 use super::target::Target;
 use super::{MigrationState, Progress, queued, scheduled};
-use crate::dispatch::{Published, Publishers};
-use crate::{Desk, Error, Result, own};
+use crate::link::{Connections, Published, declare};
+use crate::{Desk, Error, Result};
 
 /// What is about to expire or fall due is left to do so here, and moved from where that takes it.
 pub const IMMINENT: Duration = Duration::from_secs(1);
@@ -23,14 +23,20 @@ const PROBLEMS: usize = 20;
 pub struct Run {
     pub desk: Desk,
     pub target: Target,
-    pub publishers: Publishers,
+    pub publishers: Connections,
     pub may_impersonate: bool,
     progress: Progress,
 }
 
 impl Run {
     pub fn new(desk: Desk, target: Target, progress: Progress) -> Self {
-        Self { desk, publishers: Publishers::new(target.broker.clone()), target, may_impersonate: false, progress }
+        Self {
+            desk,
+            publishers: target.broker.connections("restante desk: sending", None),
+            target,
+            may_impersonate: false,
+            progress,
+        }
     }
 
     pub async fn run(mut self, prepared: Prepared, act: Act) {
@@ -88,10 +94,10 @@ impl Run {
         self.target.broker.api().post::<serde::de::IgnoredAny>(&["definitions"], &definitions).await?;
         // Policies may send letters there before any desk is attached.
         for vhost in &vhosts {
-            own::declare_dead_letters(&self.publishers.connection(vhost).await?).await?;
+            declare::dead_letters(&self.publishers.get(vhost).await?).await?;
         }
         for (vhost, exchange) in &delaying {
-            crate::scheduled::declare_twin(&self.publishers.connection(vhost).await?, exchange).await?;
+            declare::twin(&self.publishers.get(vhost).await?, exchange).await?;
         }
         Ok(())
     }

@@ -14,10 +14,10 @@ use serde::Deserialize;
 
 use super::carry::{Terms, Ttl, carry};
 use super::run::{IMMINENT, Run};
-use crate::dispatch::{QUEUE_HEADER, bind_way_back};
-use crate::link::{ApiError, Content};
-use crate::own::{RETURN_EXCHANGE, twin_of};
-use crate::scheduled::declare_twin;
+
+use crate::link::{ApiError, Content, declare};
+use crate::own::{QUEUE_HEADER, RETURN_EXCHANGE, twin_of};
+
 use crate::{Desk, Page, Result};
 
 const BATCH: u64 = 250;
@@ -137,11 +137,11 @@ impl Run {
             let queue = (holder_type == "queue").then_some(holder.as_str());
             let exchange = if queue.is_some() { RETURN_EXCHANGE } else { holder };
             if declared.insert((vhost.clone(), holder.clone(), queue.is_some())) {
-                let connection = self.publishers.connection(vhost).await?;
+                let connection = self.publishers.get(vhost).await?;
                 if let Some(queue) = queue {
-                    bind_way_back(&connection, queue).await?;
+                    declare::way_back(&connection, queue).await?;
                 }
-                declare_twin(&connection, exchange).await?;
+                declare::twin(&connection, exchange).await?;
             }
             let due = due.to_string();
             let headers: Vec<_> =

@@ -6,7 +6,7 @@ use restante_ledger::{Entry, LetterId, Order, Selection};
 use serde::{Deserialize, Serialize};
 
 use super::{ExportedLetter, spreadsheet};
-use crate::tasks::off_thread;
+use crate::link::off_thread;
 use crate::{Caller, Desk, Error, Filter, Result, State};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]

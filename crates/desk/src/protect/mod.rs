@@ -5,18 +5,16 @@ mod plan;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use names::{glob_of, policy_name};
-pub(crate) use plan::EXCHANGE_KEY;
-use plan::Planner;
+pub(crate) use names::{glob_of, globs_in_force, policy_name};
+pub(crate) use plan::{EXCHANGE_KEY, Planner};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::link::ApiError;
+use crate::engine::change_policies;
+use crate::link::{declare, off_thread};
 use crate::own::DEAD_LETTERS;
-use crate::tasks::off_thread;
-use crate::topology::Listing;
-use crate::{Caller, Desk, Error, Glob, Result, Tag, own};
+use crate::{Caller, Desk, Error, Glob, Result, Tag};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -109,8 +107,12 @@ impl Desk {
             ));
         }
         let vhost = self.entered(caller, request.vhost.as_deref())?.to_owned();
-        let listing = Listing::read(&caller.api(self.broker()), &vhost).await?;
-        let connection = self.0.consuming.get(&vhost).await?;
+        let turn = self.0.engine.upkeep.turn.clone().lock_owned().await;
+        if !request.dry_run {
+            self.require_at_work("change policies").await?;
+        }
+        let listing = caller.api(self.broker()).listing(&vhost).await?;
+        let connection = self.broker().connection(&vhost).await?;
         let (desk, matches_bytes) = (self.clone(), !connection.is_built_in());
         let ProtectRequest { glob, undo, dry_run, .. } = request;
         let plan = off_thread(move || {
@@ -123,7 +125,7 @@ impl Desk {
         }
         if !undo {
             // A policy that led to an exchange which is not there would only seem to protect.
-            own::declare_dead_letters(&connection).await.map_err(|error| {
+            declare::dead_letters(&connection).await.map_err(|error| {
                 Error::Conflict(format!(
                     "nothing was changed, because the desk cannot declare '{DEAD_LETTERS}': {error}"
                 ))
@@ -131,27 +133,13 @@ impl Desk {
         }
 
         let (desk, caller) = (self.clone(), caller.clone());
-        self.to_the_end(async move { desk.change_policies(&caller, plan, undo).await }).await
+        self.to_the_end(async move { (desk.change_policies(&caller, plan, undo).await, turn).0 }).await
     }
 
     async fn change_policies(&self, caller: &Caller, plan: Protection, undo: bool) -> Result<Protection> {
-        let (api, mut done, mut failure) = (caller.api(self.broker()), 0, None);
-        for PolicyChange { action, name, pattern, apply_to, priority, definition } in &plan.policies {
-            let path = ["policies", &plan.vhost, name];
-            let body =
-                json!({"pattern": pattern, "apply-to": apply_to, "priority": priority, "definition": definition});
-            let outcome = match action {
-                PolicyAction::Put => api.put(&path, &body).await,
-                PolicyAction::Delete => api.delete(&path).await,
-            };
-            match (outcome, action) {
-                (Ok(()), _) | (Err(ApiError::NotFound(_)), PolicyAction::Delete) => done += 1,
-                (Err(error), _) => {
-                    failure = Some(error);
-                    break;
-                }
-            }
-        }
+        let changed = change_policies(&caller.api(self.broker()), &plan).await;
+        let (done, failure) =
+            changed.map_or_else(|(done, error)| (done, Some(error)), |()| (plan.policies.len(), None));
         if done > 0 {
             let part = if failure.is_some() { ", in part" } else { "" };
             let subject = format!("queues '{}' of virtual host '{}'{part}", plan.glob, plan.vhost);
@@ -160,7 +148,7 @@ impl Desk {
         }
         match failure {
             None => Ok(Protection { applied: true, ..plan }),
-            Some(error) if done == 0 => Err(error.into()),
+            Some(error) if done == 0 => Err(error),
             Some(error) => Err(Error::Unavailable(format!(
                 "{done} of {} policies were changed, and then: {error}; run it again to finish, or undo it",
                 plan.policies.len()

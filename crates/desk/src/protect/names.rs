@@ -38,3 +38,12 @@ pub fn glob_of(policy: &str) -> Option<String> {
 pub fn original_of(policy: &str) -> Option<&str> {
     Some(policy.strip_prefix(PREFIX)?.split_once(':')?.1)
 }
+
+/// Those whose protection is complete. Its last policy is set last, and removed first.
+pub fn globs_in_force<'a>(policies: impl IntoIterator<Item = &'a crate::topology::ListedPolicy>) -> Vec<String> {
+    policies
+        .into_iter()
+        .filter(|policy| original_of(&policy.name).is_none())
+        .filter_map(|policy| glob_of(&policy.name))
+        .collect()
+}

@@ -11,7 +11,7 @@ use restante_amqp::pattern::literal;
 
 use super::names::{base_name, glob_of, original_of, policy_name};
 use super::{PolicyAction, PolicyChange, Protection, QueueOutcome, QueuePlan};
-use crate::own::{DEAD_LETTERS, OWN_PREFIX, OWN_QUEUES};
+use crate::own::{DEAD_LETTERS, OWN_PREFIX, OWN_QUEUES, SHIELD_POLICY};
 use crate::topology::{
     Arguments, ListedPolicy, Listing, Origin, Policy, PolicyId, Queue, QueueKind, Role, Topology, literal_prefix,
 };
@@ -96,8 +96,8 @@ impl Planner<'_> {
     }
 
     /// What a dead-letter queue lets go of, by its TTL or its reader, is meant to go. Naming it in full overrides that.
-    fn is_spared(&self, queue: &Queue) -> bool {
-        let is_taken = self.settings.watch(self.vhost, &queue.name).is_some_and(|watch| watch.take);
+    fn is_spared(&self, topology: &Topology, queue: &Queue) -> bool {
+        let is_taken = self.settings.takes(topology, queue);
         self.glob.literal().is_none() && (queue.role == Role::DeadLetters || is_taken || has_dead_name(&queue.name))
     }
 
@@ -119,7 +119,8 @@ impl Planner<'_> {
         if self.glob.literal().is_none() {
             spared.push(DEAD_NAMES.into());
         }
-        let by_name = self.matching(topology).filter(|queue| self.is_spared(queue) && !has_dead_name(&queue.name));
+        let by_name =
+            self.matching(topology).filter(|queue| self.is_spared(topology, queue) && !has_dead_name(&queue.name));
         spared.extend(by_name.map(|queue| literal(&queue.name) + "$"));
         match spared.join("|") {
             spared if spared.is_empty() => Ok(format!("^(?={glob}$)")),
@@ -137,7 +138,8 @@ impl Planner<'_> {
 
     fn may_cover(&self, policy: &Policy) -> bool {
         let (prefix, start) = (literal_prefix(&policy.pattern), self.start());
-        (policy.is_for(QueueKind::Classic) || policy.is_for(QueueKind::Quorum))
+        policy.name != SHIELD_POLICY
+            && (policy.is_for(QueueKind::Classic) || policy.is_for(QueueKind::Quorum))
             && (prefix.starts_with(start) || start.starts_with(&prefix))
             && self.glob.literal().is_none_or(|name| policy.matches(name) != Some(false))
     }
@@ -146,7 +148,7 @@ impl Planner<'_> {
     fn policies(&self, base: &str, topology: &Topology) -> Result<Vec<ListedPolicy>> {
         let scope = self.scope(topology)?;
         let (mut win_a_tie, mut working, mut broken) = (HashSet::new(), HashSet::new(), HashSet::new());
-        for queue in self.matching(topology).filter(|queue| !self.is_spared(queue)) {
+        for queue in self.matching(topology).filter(|queue| !self.is_spared(topology, queue)) {
             let Some(id) = queue.policy else { continue };
             if queue.passed_over.iter().any(|&other| other < id && topology[other].priority == topology[id].priority) {
                 win_a_tie.insert(id);

@@ -111,7 +111,7 @@ impl Desk {
                 "page starts at 1, page_size is from 1 to {LARGEST_PAGE_SIZE}, and search has at most {SEARCH_BYTES} bytes"
             )));
         }
-        let mut topology = self.topology(vhost, SETTINGS_AGE).await?;
+        let mut topology = self.broker().topology(vhost, SETTINGS_AGE).await?;
         let (number, size) = (page.to_string(), size.to_string());
         let mut parameters = vec![("page", &*number), ("page_size", &*size), ("columns", COLUMNS), ("name", search)];
         match query.order.unwrap_or_default() {
@@ -125,7 +125,7 @@ impl Desk {
 
         let named = || listed.items.iter().filter_map(|figures| Some((figures["name"].as_str()?, figures)));
         if named().any(|(name, _)| !topology.has_queue(name)) {
-            topology = self.topology(vhost, Duration::ZERO).await?;
+            topology = self.broker().topology(vhost, Duration::ZERO).await?;
         }
         let rows = named()
             .filter_map(|(name, figures)| Some(self.queue_row(caller, &topology, topology.queue(name)?, figures)));
@@ -152,7 +152,7 @@ impl Desk {
             kind: kind.into(),
             durable: queue.durable,
             is_own: queue.is_own,
-            is_taken: self.takes(vhost, &queue.name),
+            is_taken: self.0.engine.intake.takes(vhost, &queue.name),
             may_peek: caller.may_read(vhost, &queue.name) && !queue.exclusive && queue.kind != QueueKind::Stream,
             depth: figures["messages"].as_u64(),
             ready: figures["messages_ready"].as_u64(),

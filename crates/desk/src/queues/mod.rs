@@ -43,7 +43,7 @@ impl Opened {
     async fn open(desk: &Desk, caller: &Caller, vhost: Option<String>, name: String) -> Result<Self, Error> {
         let vhost = desk.settings().vhost_or_home(vhost.as_deref()).to_owned();
         caller.require(Right::Read, &vhost, "queue", &name)?;
-        let topology = desk.topology(&vhost, Duration::ZERO).await?;
+        let topology = desk.broker().topology(&vhost, Duration::ZERO).await?;
         let missing = || Error::NotFound(format!("there is no queue '{name}' in virtual host '{vhost}'"));
         let queue = topology.queue(&name).ok_or_else(missing)?;
         if queue.kind == QueueKind::Stream {

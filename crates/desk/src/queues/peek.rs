@@ -85,11 +85,17 @@ pub struct Glimpse {
 impl Desk {
     /// Whether the broker is the built-in one, where a look disturbs nothing.
     pub async fn peeks_without_trace(&self) -> Result<bool, Error> {
-        Ok(self.0.consuming.get(&self.settings().home_vhost).await?.is_built_in())
+        Ok(self.broker().connection(&self.settings().home_vhost).await?.is_built_in())
+    }
+
+    async fn require_may_peek(&self) -> Result<(), Error> {
+        let is_harmless = !self.settings().look_only || self.peeks_without_trace().await?;
+        if is_harmless { Ok(()) } else { self.require_not_looking("take messages from a queue to show them") }
     }
 
     /// Why a peek would have to be forced. Empty if it need not be.
     pub async fn peek_costs(&self, caller: &Caller, request: &PeekRequest) -> Result<Vec<String>, Error> {
+        self.require_may_peek().await?;
         let queue = Opened::open(self, caller, request.vhost.clone(), request.queue.clone()).await?;
         Ok(if queue.connection().is_built_in() { Vec::new() } else { queue.costs() })
     }
@@ -100,6 +106,7 @@ impl Desk {
         if !(1..=most).contains(&limit) {
             return Err(Error::Invalid(format!("the limit must be from 1 to {most}")));
         }
+        self.require_may_peek().await?;
         let queue = Opened::open(self, caller, request.vhost, request.queue).await?;
         self.to_the_end(queue.peek(limit, request.max_body_bytes.unwrap_or(u32::MAX), request.force)).await
     }

@@ -86,6 +86,7 @@ impl PruneCounts {
 impl Desk {
     /// Like a purge, it needs only read permission.
     pub async fn prune_queue(&self, caller: &Caller, request: PruneRequest) -> Result<PruneReport, Error> {
+        self.require_not_looking("prune a queue")?;
         let before = match (&request.older_than, request.before) {
             (Some(text), None) => spelling::since(text).map_err(|why| Error::invalid("older_than", why))?.at,
             (None, Some(before)) => before,

@@ -15,7 +15,7 @@ use restante_ledger::{
 use tokio::time::timeout;
 
 use super::Opened;
-use crate::republish;
+use crate::link::republish;
 
 /// The most that waits in memory to be copied.
 const COPY_BYTES: usize = 128 << 20;
@@ -99,7 +99,12 @@ impl<'a> Rescue<'a> {
         if !ids.is_empty() {
             let letters = Selection { ids: Some(ids), states: vec![State::Review], ..Selection::default() };
             let act = caller.act("put back", format!("messages of {}", self.queue.subject()));
-            desk.insist(|| desk.ledger().remove(Removal::Delete, letters.clone(), u64::MAX, act.clone())).await;
+            desk.0
+                .engine
+                .context
+                .health
+                .insist(|| desk.ledger().remove(Removal::Delete, letters.clone(), u64::MAX, act.clone()))
+                .await;
         }
         (copied.len() as u64, kept.len() as u64)
     }
@@ -109,9 +114,14 @@ impl<'a> Rescue<'a> {
         if arrivals.is_empty() {
             return Vec::new();
         }
-        let (desk, arrivals) = (&self.queue.desk, Arrivals::new(arrivals));
-        let taken = desk.insist(|| desk.ledger().take(arrivals.clone(), |_, _| Fate::Review(Some(PROBLEM.into()))));
-        taken.await.into_iter().map(|taken| taken.id).collect()
+        let (desk, arrivals) = (&self.queue.desk, Arrivals::new(arrivals, Vec::new()));
+        let taken = desk
+            .0
+            .engine
+            .context
+            .health
+            .insist(|| desk.ledger().store_batch(arrivals.clone(), |_, _| Fate::Review(Some(PROBLEM.into()))));
+        taken.await.letters.into_iter().map(|taken| taken.id).collect()
     }
 
     /// As a death in the scanned queue, so that a replay sends it there.
@@ -133,6 +143,7 @@ impl<'a> Rescue<'a> {
             framework: None,
             is_source_verified: true,
             is_redelivered: false,
+            is_from_queue: false,
             echo: None,
         })
     }

@@ -3,16 +3,14 @@
 use jiff::Timestamp;
 use restante_amqp::Message;
 use restante_input::spelling;
-use restante_ledger::{Delaying, ScheduledQuery, Standing};
+use restante_ledger::{ScheduledQuery, Standing};
 use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 
-use super::built_in::{self, Counted, Holder, Listed, Shown};
 use super::cursor::Cursor;
-use super::view::{
-    self, Id, Place, ScheduledBucket, ScheduledDetail, ScheduledFigures, ScheduledHistogram, ScheduledHolder,
-    ScheduledMessage,
-};
+use super::view::{self, Id, ScheduledBucket, ScheduledDetail, ScheduledHistogram, ScheduledMessage};
+use crate::engine::{Holders, Place, ScheduledHolder};
+use crate::link::held::{Counted, Listed, Shown};
 use crate::{Caller, Desk, Error, Page, Paging, Result};
 
 const SEARCH_BYTES: usize = 1000;
@@ -49,12 +47,6 @@ pub struct HistogramQuery {
     pub step_seconds: Option<u64>,
     /// From 1 to 1,000. The default is 24.
     pub buckets: Option<u64>,
-}
-
-/// The exchanges and queues that a request covers.
-struct Holders {
-    in_broker: Vec<Holder>,
-    in_ledger: Vec<Delaying>,
 }
 
 impl Desk {
@@ -96,7 +88,7 @@ impl Desk {
         while (items.len() as u64) < rows {
             let before = in_ledger.peek().map(|row| view::time(row.due));
             if let Some(held) = in_broker.next_if(|held| before.is_none_or(|time| held.due <= time)) {
-                items.push(held.view(caller));
+                items.push(ScheduledMessage::of_held(&held, caller));
                 cursor.broker = Some(held.cursor);
             } else if let Some(row) = in_ledger.next() {
                 cursor.ledger = Some((row.due, row.id));
@@ -164,9 +156,11 @@ impl Desk {
             Id::Broker(name) => {
                 let query: &[_] = if with_content { &[] } else { &[("truncate", "0")] };
                 let shown = self.broker().api().get::<Shown>(&["scheduled", name], query).await;
-                let shown = shown.map_err(|error| built_in::failure(id, error))?;
-                let is_seen = self.sees(caller, &shown.held.holder.vhost, shown.held.holder.place());
-                is_seen.then(|| (shown.held.view(caller), shown.message)).ok_or_else(|| id.unknown())
+                let shown = shown.map_err(|error| id.failure(error))?;
+                let is_seen = self.sees(caller, &shown.held.holder.vhost, (&shown.held.holder).into());
+                is_seen
+                    .then(|| (ScheduledMessage::of_held(&shown.held, caller), shown.message))
+                    .ok_or_else(|| id.unknown())
             }
             Id::Ledger(number) => match self.ledger().scheduled_message(*number, with_content).await? {
                 Standing::Waiting(row, content) if self.sees(caller, &row.vhost, Place::Twin(&row.exchange)) => {
@@ -180,30 +174,12 @@ impl Desk {
         }
     }
 
-    /// Of every virtual host that is served, whoever asks.
-    pub(crate) async fn scheduled_figures(&self) -> Result<ScheduledFigures> {
-        let summary = self.broker_summary().await?;
-        let mut holders = Holders { in_broker: summary.holders, in_ledger: self.ledger().delaying().await? };
-        holders.retain(|vhost, _| self.settings().serves(vhost));
-        let behind = holders.in_ledger.iter().map(|delaying| -delaying.wait as f64 / 1e3);
-        let behind = behind.chain(holders.in_broker.iter().map(|holder| holder.behind_seconds));
-        let (behind_seconds, holders, mut lateness) = (behind.fold(0.0, f64::max), holders.views(), summary.lateness);
-        lateness.add(&self.0.scheduler.lateness.lock());
-        Ok(ScheduledFigures {
-            count: holders.iter().map(|holder| holder.count).sum(),
-            holders,
-            behind_seconds,
-            lateness,
-        })
-    }
-
     fn sees(&self, caller: &Caller, vhost: &str, place: Place) -> bool {
         self.settings().serves(vhost) && place.allows(|name| caller.may_read(vhost, name))
     }
 
     async fn holders(&self, caller: &Caller, filter: &ScheduledFilter) -> Result<Holders> {
-        let mut holders =
-            Holders { in_broker: self.broker_summary().await?.holders, in_ledger: self.ledger().delaying().await? };
+        let mut holders = Holders::read(&self.0.engine.context).await?;
         holders.retain(|vhost, place| {
             let is_named = |asked: &Option<String>, is_of_kind: bool| {
                 given(asked).is_none_or(|asked| is_of_kind && place.allows(|name| name == asked))
@@ -231,31 +207,6 @@ impl Desk {
         let query = query.iter().filter_map(|(name, value)| Some((*name, value.as_deref()?)));
         let query: Vec<_> = query.chain([("holders", keys.as_str())]).collect();
         Ok(Some(self.broker().api().get(path, &query).await?))
-    }
-}
-
-impl Holders {
-    fn retain(&mut self, keep: impl Fn(&str, Place) -> bool) {
-        self.in_broker.retain(|holder| keep(&holder.name.vhost, holder.name.place()));
-        self.in_ledger.retain(|delaying| keep(&delaying.vhost, Place::Twin(&delaying.exchange)));
-    }
-
-    fn ledger_ids(&self) -> Vec<i64> {
-        self.in_ledger.iter().map(|delaying| delaying.id).collect()
-    }
-
-    /// An exchange with messages in both places is there once.
-    fn views(&self) -> Vec<ScheduledHolder> {
-        let in_broker = self.in_broker.iter().map(|it| it.name.place().holder(&it.name.vhost, it.count));
-        let in_ledger = self.in_ledger.iter().map(|it| Place::Twin(&it.exchange).holder(&it.vhost, it.count));
-        let mut holders: Vec<_> = in_broker.chain(in_ledger).collect();
-        holders.sort_unstable();
-        holders.dedup_by(|next, kept| {
-            let is_same = (&next.vhost, &next.exchange, &next.queue) == (&kept.vhost, &kept.exchange, &kept.queue);
-            kept.count += if is_same { next.count } else { 0 };
-            is_same
-        });
-        holders
     }
 }
 

@@ -7,9 +7,9 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use super::ScheduledFilter;
-use super::built_in::{self, Held};
 use super::view::{self, Id, ScheduledMessage};
 use crate::access::Right;
+use crate::link::held::Held;
 use crate::{Caller, Desk, Error, Paging, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,10 +88,11 @@ impl Desk {
         mut message: ScheduledMessage,
         change: ScheduledChange,
     ) -> Result<ScheduledMessage> {
+        self.require_not_looking("change a scheduled message")?;
         let (desk, caller) = (self.clone(), caller.clone());
         let work = async move {
             let ScheduledMessage { id, vhost, due: was_due, .. } = &message;
-            let due = desk.carry_out(&id.parse()?, vhost, change).await?;
+            let due = desk.carry_out(&id.parse()?, change).await?;
             let name = message.message_id.as_ref().map(|name| format!(" (message_id '{name}')")).unwrap_or_default();
             let what = format!("scheduled message {id}{name} for {} in '{vhost}', due {was_due}", message.holder());
             let act = match (change, due) {
@@ -107,7 +108,7 @@ impl Desk {
     }
 
     /// Returns the new due time, if there is one.
-    async fn carry_out(&self, id: &Id, vhost: &str, change: ScheduledChange) -> Result<Option<Timestamp>> {
+    async fn carry_out(&self, id: &Id, change: ScheduledChange) -> Result<Option<Timestamp>> {
         // Now is by the clock of whoever holds the message.
         let time = match change {
             ScheduledChange::Cancel => None,
@@ -119,7 +120,7 @@ impl Desk {
                 let method = if time.is_some() { Method::PATCH } else { Method::DELETE };
                 let held =
                     self.broker().api().call::<Held>(method, &["scheduled", name], &json!({ "due": time })).await;
-                let held = held.map_err(|error| built_in::failure(id, error))?;
+                let held = held.map_err(|error| id.failure(error))?;
                 Ok(time.map(|_| held.due))
             }
             Id::Ledger(number) => {
@@ -131,7 +132,7 @@ impl Desk {
                         "it is too late for {id}: it is being sent, or has just gone"
                     )));
                 }
-                self.wake_releaser(vhost);
+                self.0.engine.wakeups.reread.notify_one();
                 Ok(due.map(view::time))
             }
         }

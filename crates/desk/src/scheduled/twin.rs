@@ -1,22 +1,16 @@
-//! The delaying twin of an exchange.
-//!
-//! `X.delayed` is a headers exchange. What asks to wait goes to a queue of the desk's, and all else goes straight to `X`,
-//! its alternate exchange. Each twin has a queue of its own, because a message does not always name the exchange that
-//! it came by.
+//! Giving an exchange a delaying twin, and taking it away.
 
 use std::time::Duration;
 
-use restante_amqp::client::{self, Connection};
-use restante_amqp::delay::{DELAY_HEADER, TARGET_HEADER, TIME_HEADER};
-use restante_amqp::{ReplyCode, TableBuf, Value};
+use restante_amqp::ReplyCode;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::access::Right;
-use crate::link::ApiError;
-use crate::own::{DEAD_LETTERS, INTAKE_PREFIX, OWN_ARGUMENT, intake_of, twin_of};
-use crate::topology::{Destination, Exchange, Topology};
-use crate::{Caller, Desk, Error, Result, own};
+use crate::engine::twin_problem;
+use crate::link::{ApiError, declare};
+use crate::own::{INTAKE_PREFIX, OWN_ARGUMENT, intake_of, twin_of};
+use crate::{Caller, Desk, Error, Result};
 
 const LONGEST_NAME: usize = 255 - INTAKE_PREFIX.len();
 
@@ -63,6 +57,8 @@ impl Desk {
     /// A twin that is there already is mended.
     pub async fn enable_delays(&self, caller: &Caller, request: &TwinRequest) -> Result<Twin> {
         let allowed = self.allowed_twin(caller, request)?;
+        let _turn = self.0.engine.upkeep.turn.lock().await;
+        self.require_at_work("change a delaying twin").await?;
         let Twin { vhost, exchange, twin, .. } = &allowed;
         let declared = self.declared(vhost, exchange).await?.ok_or_else(|| {
             Error::NotFound(format!(
@@ -80,14 +76,14 @@ impl Desk {
             let advice = "delete it, and let your applications only publish to it, without declaring it";
             return Err(Error::Conflict(format!("there is an exchange '{twin}' that is not Restante's; {advice}")));
         }
-        let connection = self.0.consuming.get(vhost).await?;
-        declare_twin(&connection, exchange).await.map_err(|error| match error.is(ReplyCode::AccessRefused) {
+        let connection = self.broker().connection(vhost).await?;
+        declare::twin(&connection, exchange).await.map_err(|error| match error.is(ReplyCode::AccessRefused) {
             true => {
                 Error::Forbidden(format!("the desk's own user '{}' lacks a permission: {error}", self.broker().user()))
             }
             false => error.into(),
         })?;
-        self.take_delays(vhost, exchange);
+        self.0.engine.inventory.wanted.notify_one();
         if existing.is_none() {
             self.audit_done(caller.act("enable delays", format!("exchange '{exchange}' in '{vhost}'")), 1).await;
         }
@@ -97,6 +93,8 @@ impl Desk {
     /// Deletes the twin. What waits is still sent at its time, and so the queue stays, for it may not be empty.
     pub async fn disable_delays(&self, caller: &Caller, request: &TwinRequest) -> Result<Twin> {
         let allowed = self.allowed_twin(caller, request)?;
+        let _turn = self.0.engine.upkeep.turn.lock().await;
+        self.require_at_work("change a delaying twin").await?;
         let Twin { vhost, exchange, twin, .. } = &allowed;
         if !self.declared(vhost, twin).await?.is_some_and(|declared| declared.is_own()) {
             return Err(Error::NotFound(format!("exchange '{exchange}' in '{vhost}' has no delaying twin")));
@@ -108,9 +106,9 @@ impl Desk {
 
     pub async fn delaying_exchanges(&self, caller: &Caller) -> Result<Vec<DelayingExchange>> {
         let (holders, mut found) = (self.scheduled_holders(caller).await?, Vec::new());
-        let is_built_in = self.0.scheduler.is_built_in.get() == Some(&true);
-        for vhost in self.current_vhosts().await?.iter().filter(|vhost| caller.may_enter(vhost)) {
-            let topology = match self.topology(vhost, Duration::ZERO).await {
+        let is_built_in = self.broker().holds_messages();
+        for vhost in self.0.engine.inventory.current_vhosts().await?.iter().filter(|vhost| caller.may_enter(vhost)) {
+            let topology = match self.broker().topology(vhost, Duration::ZERO).await {
                 // It is named in the settings, and need not exist yet.
                 Err(ApiError::NotFound(_)) => continue,
                 topology => topology?,
@@ -161,35 +159,4 @@ impl Declared {
     fn is_own(&self) -> bool {
         self.arguments.get(OWN_ARGUMENT).is_some()
     }
-}
-
-/// The exchange comes just before its binding: until that is there, it delays nothing.
-pub async fn declare_twin(connection: &Connection, exchange: &str) -> std::result::Result<(), client::Error> {
-    let (twin, intake) = (twin_of(exchange), intake_of(exchange));
-    own::declare_dead_letters(connection).await?;
-    let channel = connection.channel().await?;
-    // A message's own `expiration` runs while it is here, and a desk may be away for longer.
-    let keeps_all = own::mark()
-        .with("x-dead-letter-exchange", Value::text(DEAD_LETTERS))
-        .with("x-dead-letter-strategy", Value::text("at-least-once"))
-        .with("x-overflow", Value::text("reject-publish"));
-    own::declare_queue(&channel, &intake, keeps_all).await?;
-    let passes_on = own::mark().with("alternate-exchange", Value::text(exchange));
-    channel.declare_exchange(&twin, "headers", passes_on.as_table()).await?;
-    // A void matches a header with any value.
-    let any = TableBuf::new().with("x-match", Value::text("any-with-x"));
-    let any = [DELAY_HEADER, TIME_HEADER, TARGET_HEADER].iter().fold(any, |any, name| any.with(name, Value::Void));
-    channel.bind_queue(&intake, &twin, "", any.as_table()).await
-}
-
-pub fn twin_problem(topology: &Topology, twin: &Exchange, exchange: &str) -> Option<String> {
-    if topology.exchange(exchange).is_none() {
-        return Some(format!(
-            "there is no exchange '{exchange}', so what falls due becomes a letter; declare it again"
-        ));
-    }
-    let intake = topology.queue(&intake_of(exchange)).map(|queue| Destination::Queue(queue.id));
-    let is_bound = twin.bindings.iter().any(|binding| Some(binding.destination) == intake);
-    (!is_bound)
-        .then(|| "its queue or that binding is gone, so nothing is delayed; run `restante delay enable` again".into())
 }

@@ -4,11 +4,13 @@ use std::fmt;
 use std::str::FromStr;
 
 use jiff::Timestamp;
-use restante_amqp::delay::Lateness;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::own::twin_of;
+use crate::engine::Place;
+use crate::link::ApiError;
+use crate::link::held::Held;
 use crate::portable::MessageView;
 use crate::{Caller, Error};
 
@@ -43,15 +45,6 @@ pub struct ScheduledDetail {
     pub message: MessageView,
 }
 
-/// An exchange or a queue, and how many messages wait for it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
-pub struct ScheduledHolder {
-    pub vhost: String,
-    pub exchange: Option<String>,
-    pub queue: Option<String>,
-    pub count: u64,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ScheduledHistogram {
     pub total: u64,
@@ -70,17 +63,6 @@ pub struct ScheduledBucket {
     pub count: u64,
 }
 
-/// For metrics and alerts.
-#[derive(Clone, Debug, Default)]
-pub struct ScheduledFigures {
-    pub holders: Vec<ScheduledHolder>,
-    pub count: u64,
-    /// For how long the most overdue message has been due.
-    pub behind_seconds: f64,
-    /// Of what this process has released.
-    pub lateness: Lateness,
-}
-
 impl ScheduledMessage {
     pub(super) fn of_row(row: restante_ledger::Scheduled, caller: &Caller) -> Self {
         Self {
@@ -97,6 +79,23 @@ impl ScheduledMessage {
         }
     }
 
+    pub(super) fn of_held(held: &Held, caller: &Caller) -> Self {
+        let (vhost, place) = (&held.holder.vhost, Place::from(&held.holder));
+        let holder = place.holder(vhost, 1);
+        Self {
+            id: Id::Broker(held.id.clone()).to_string(),
+            due: held.due,
+            message_id: held.message_id.clone(),
+            vhost: holder.vhost,
+            exchange: holder.exchange,
+            queue: holder.queue,
+            routing_key: held.routing_key.clone(),
+            size: held.body_bytes,
+            retry: held.retry,
+            may_change: place.allows(|name| caller.may_write(vhost, name)),
+        }
+    }
+
     /// `exchange 'reminders'`
     pub fn holder(&self) -> String {
         let (kind, name) = self.queue.as_ref().map_or(("exchange", self.exchange.as_ref()), |it| ("queue", Some(it)));
@@ -109,33 +108,6 @@ pub fn time(millis: i64) -> Timestamp {
     Timestamp::from_millisecond(millis).unwrap_or(Timestamp::MAX)
 }
 
-/// What messages wait for.
-#[derive(Clone, Copy)]
-pub enum Place<'a> {
-    Exchange(&'a str),
-    Queue(&'a str),
-    /// The exchange that has the twin.
-    Twin(&'a str),
-}
-
-impl Place<'_> {
-    /// A twin passes on all that it gets, so a right on it is as good as one on its exchange.
-    pub fn allows(self, is_allowed: impl Fn(&str) -> bool) -> bool {
-        match self {
-            Self::Exchange(name) | Self::Queue(name) => is_allowed(name),
-            Self::Twin(exchange) => is_allowed(exchange) || is_allowed(&twin_of(exchange)),
-        }
-    }
-
-    pub fn holder(self, vhost: &str, count: u64) -> ScheduledHolder {
-        let (exchange, queue) = match self {
-            Self::Exchange(name) | Self::Twin(name) => (Some(name.into()), None),
-            Self::Queue(name) => (None, Some(name.into())),
-        };
-        ScheduledHolder { vhost: vhost.into(), exchange, queue, count }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Id {
     Ledger(i64),
@@ -146,6 +118,15 @@ pub enum Id {
 impl Id {
     pub fn unknown(&self) -> Error {
         Error::NotFound(format!("no scheduled message has the id {self}"))
+    }
+
+    /// For a request to the built-in broker about this message.
+    pub fn failure(&self, error: ApiError) -> Error {
+        match error {
+            ApiError::NotFound(_) => self.unknown(),
+            ApiError::Refused(_) => self.gone(),
+            other => other.into(),
+        }
     }
 
     pub fn gone(&self) -> Error {

@@ -4,13 +4,6 @@ use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::link::{Api, ApiError};
-
-const QUEUE_COLUMNS: &str = "name,durable,auto_delete,exclusive,type,arguments,policy,consumers,\
-                             dead_letter_stats,message_stats.publish";
-const EXCHANGE_COLUMNS: &str = "name,type,arguments";
-const BINDING_COLUMNS: &str = "source,destination,destination_type,routing_key,arguments";
-
 #[derive(Clone, Debug, Default)]
 pub struct Listing {
     pub queues: Vec<ListedQueue>,
@@ -18,24 +11,6 @@ pub struct Listing {
     pub bindings: Vec<ListedBinding>,
     pub policies: Vec<ListedPolicy>,
     pub operator_policies: Vec<ListedPolicy>,
-}
-
-impl Listing {
-    pub async fn read(api: &Api, vhost: &str) -> Result<Self, ApiError> {
-        let paths = ["queues", "exchanges", "bindings", "policies", "operator-policies"].map(|list| [list, vhost]);
-        let (queues, exchanges, bindings, policies, operator_policies) = tokio::try_join!(
-            api.get(&paths[0], &[("columns", QUEUE_COLUMNS)]),
-            api.get(&paths[1], &[("columns", EXCHANGE_COLUMNS), ("disable_stats", "true")]),
-            api.get(&paths[2], &[("columns", BINDING_COLUMNS)]),
-            api.get(&paths[3], &[]),
-            api.get(&paths[4], &[]),
-        )
-        .map_err(|error| match error {
-            ApiError::NotFound(_) => ApiError::NotFound(format!("the broker has no virtual host '{vhost}'")),
-            error => error,
-        })?;
-        Ok(Self { queues, exchanges, bindings, policies, operator_policies })
-    }
 }
 
 #[derive(Clone, Debug, Deserialize)]

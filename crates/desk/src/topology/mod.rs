@@ -5,6 +5,7 @@ mod key;
 mod listing;
 mod policy;
 mod queue;
+mod resting;
 mod roles;
 mod routing;
 #[cfg(test)]
@@ -23,11 +24,9 @@ pub use listing::{
 };
 pub use policy::{Policy, PolicyId, literal_prefix};
 pub use queue::{Origin, Overflow, Queue, QueueKind, Setting};
+pub use resting::Unfit;
 pub use roles::{DAY_MS, Role};
 pub use routing::{DELAYED_TYPE, Destination, Exchange, ExchangeKind, Reach};
-
-use crate::link::{Api, ApiError};
-use crate::tasks::off_thread;
 
 /// A queue's place in [`Topology::queues`], which is in the order of names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,12 +48,6 @@ pub struct Topology {
 }
 
 impl Topology {
-    /// Needs the `management` tag, and any permission in the virtual host.
-    pub async fn read(api: &Api, vhost: &str) -> Result<Self, ApiError> {
-        let (vhost, listing) = (vhost.to_owned(), Listing::read(api, vhost).await?);
-        Ok(off_thread(move || Self::new(vhost, listing)).await)
-    }
-
     /// A binding whose ends are not both listed is left out: the lists are not read in one step.
     pub fn new(vhost: String, listing: Listing) -> Self {
         let (policies, operator_policies) =

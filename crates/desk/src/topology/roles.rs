@@ -60,13 +60,13 @@ pub enum Role {
 
 /// What a name suggests. Its last telling word decides.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Hint {
+pub(super) enum Hint {
     Waiting,
     Dead,
     Nothing,
 }
 
-fn hint(name: &str) -> Hint {
+pub(super) fn hint(name: &str) -> Hint {
     let mut spaced = String::new();
     let mut follows_lower_case = false;
     for character in name.chars() {
@@ -185,7 +185,7 @@ impl Topology {
     }
 
     /// Frameworks and applications move letters themselves, by no route that the broker knows.
-    fn is_named_for_letters(&self, queue: &Queue) -> bool {
+    pub(super) fn is_named_for_letters(&self, queue: &Queue) -> bool {
         let name = queue.name.as_str();
         let letters: String = name.to_ascii_lowercase().chars().filter(char::is_ascii_alphanumeric).collect();
         // A queue `error` that is bound to an exchange of logs holds logs.

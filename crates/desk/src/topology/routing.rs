@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::trie::Trie;
 use super::{Arguments, DestinationType, ExchangeId, Key, ListedBinding, ListedExchange, Policy, QueueId, Topology};
-use crate::own::{OWN_ARGUMENT, RETURN_EXCHANGE, TWIN_SUFFIX, UNROUTED_QUEUE};
+use crate::own::{INTAKE_PREFIX, OWN_ARGUMENT, RETURN_EXCHANGE, TWIN_SUFFIX, UNROUTED_QUEUE};
 
 pub const DELAYED_TYPE: &str = "x-delayed-message";
 /// Every virtual host has them, so a definitions file leaves them out.
@@ -157,6 +157,12 @@ impl Exchange {
 impl Topology {
     pub(super) fn bind(&mut self, listed: ListedBinding) {
         if listed.source.is_empty() || listed.source == RETURN_EXCHANGE {
+            return;
+        }
+        // A twin's spare route to its queue takes no message anywhere else, and would only double each drawing.
+        let is_to_exchange = matches!(listed.destination_type, DestinationType::Exchange);
+        if listed.source.starts_with(INTAKE_PREFIX) || (is_to_exchange && listed.destination.starts_with(INTAKE_PREFIX))
+        {
             return;
         }
         let destination = match listed.destination_type {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Control;
+use super::{CaughtUp, Control};
 use crate::database::{Transaction, millis, time, values};
 use crate::error::Result;
 use crate::{Act, LetterId, ReplayState};
@@ -16,6 +16,9 @@ const AHEAD: u64 = 500;
 const CATCH_UP_MS: f64 = 200.0;
 /// Each step is a transaction, so a fast pace takes several letters at a time.
 const SHORTEST_STEP: Duration = Duration::from_millis(20);
+
+/// After a wait for canaries, how long the other desks have to store what they hold.
+const OTHER_DESKS_MS: i64 = 60_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct ReplayOrder {
@@ -71,6 +74,9 @@ pub struct Job {
     /// Until the canaries have lived through their wait.
     is_on_trial: bool,
     canary_wait_ms: i64,
+    /// The desks that have stored all that had died when that wait ended.
+    #[serde(default)]
+    caught_up: Vec<i64>,
     /// When the pace allows the next send.
     next_ms: f64,
 }
@@ -105,6 +111,7 @@ impl Job {
             is_on_trial: order.canary.is_some(),
             canary_wait_ms: millis(order.canary_wait),
             next_ms: now as f64,
+            caught_up: Vec::new(),
         };
         job.advance(now);
         job
@@ -205,6 +212,25 @@ impl Job {
         Ok(())
     }
 
+    /// When the wait for its canaries ended, if it has and the replay has not gone on.
+    pub fn watch_ended(&self, now: i64) -> Option<Timestamp> {
+        self.replay
+            .watching_until
+            .filter(|end| self.replay.state == ReplayState::Watching && end.as_millisecond() <= now)
+    }
+
+    /// Lets it go on once every desk has caught up. Returns whether anything changed.
+    pub fn pass_canaries(&mut self, CaughtUp { desk, to, desks }: CaughtUp, now: i64) -> bool {
+        let Some(end) = self.watch_ended(now).filter(|&end| to >= Some(end)) else { return false };
+        let is_news = !self.caught_up.contains(&desk);
+        self.caught_up.extend(is_news.then_some(desk));
+        let has_passed = self.caught_up.len() >= desks as usize || now > end.as_millisecond() + OTHER_DESKS_MS;
+        if has_passed {
+            (self.is_on_trial, self.replay.watching_until, self.replay.state) = (false, None, ReplayState::Running);
+        }
+        is_news || has_passed
+    }
+
     /// Moves on to whatever state its counts and the time call for.
     pub fn advance(&mut self, now: i64) {
         let replay = &mut self.replay;
@@ -220,11 +246,11 @@ impl Job {
             return;
         }
         if self.is_on_trial && (self.is_exhausted || self.planned >= self.goal()) {
-            let end = *self.replay.watching_until.get_or_insert(time(now + self.canary_wait_ms));
-            if self.replay.sent > 0 && now < end.as_millisecond() {
+            if self.replay.sent > 0 {
+                self.replay.watching_until.get_or_insert(time(now + self.canary_wait_ms));
                 return self.replay.state = ReplayState::Watching;
             }
-            (self.is_on_trial, self.replay.watching_until, self.replay.state) = (false, None, ReplayState::Running);
+            self.is_on_trial = false;
         }
         if self.is_exhausted {
             self.replay.skipped = self.replay.total - self.replay.sent - self.replay.failed;

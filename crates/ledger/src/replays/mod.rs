@@ -5,17 +5,20 @@
 
 mod job;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
+
+use jiff::Timestamp;
 
 pub(crate) use job::Job;
 pub use job::{Replay, ReplayOrder};
 
 use crate::changes::Changes;
-use crate::database::{storable, values};
+use crate::database::{storable, time, values};
 use crate::error::{Error, Result};
 use crate::record::Record;
 use crate::sends::Send;
-use crate::{Act, Ledger, LetterId, Order, ReplayState, Selection, SendKind, Target};
+use crate::{Act, Ledger, LetterId, Order, Selection, SendKind, Target};
 
 const OPEN_REPLAYS: i64 = 100;
 
@@ -25,6 +28,26 @@ pub enum Control {
     Pause,
     Resume,
     Cancel,
+}
+
+/// How far a desk's intake has come.
+#[derive(Clone, Copy, Debug)]
+pub struct CaughtUp {
+    /// Any number that no other desk has.
+    pub desk: i64,
+    /// It has stored all that it had been handed, or that was in its queues, at this time.
+    pub to: Option<Timestamp>,
+    /// How many desks take from those queues, at most.
+    pub desks: u32,
+}
+
+pub struct Fed {
+    /// How soon it is worth feeding again, if no send is answered before.
+    pub wait: Option<Duration>,
+    pub has_planned: bool,
+    /// If a replay waits for the intake to catch up to `now`: the virtual hosts and queues that its letters came from.
+    pub awaited: Option<BTreeSet<(String, String)>>,
+    pub now: Timestamp,
 }
 
 impl Ledger {
@@ -85,9 +108,8 @@ impl Ledger {
         .await
     }
 
-    /// Plans the sends that each running replay may make now. Returns how soon it is worth calling again, if no send
-    /// is concluded before.
-    pub async fn feed_replays(&self) -> Result<Option<Duration>> {
+    /// Plans the sends that each running replay may make now.
+    pub async fn feed_replays(&self, caught_up: CaughtUp) -> Result<Fed> {
         let sql = "SELECT id, job, selection FROM replays WHERE is_open = 1 ORDER BY id";
         let open = self.read(|transaction| {
             let read = |mut row: crate::database::Fields| {
@@ -96,25 +118,39 @@ impl Ledger {
             Ok((transaction.rows::<(i64, Option<(Job, Selection)>)>(sql, &[], read)?, transaction.now()))
         });
         let ((open, now), mut waits) = (open.await?, Vec::new());
+        let (mut awaited, mut has_planned) = (None::<BTreeSet<_>>, false);
+        let caught_up = CaughtUp { desks: if self.is_shared() { caught_up.desks } else { 1 }, ..caught_up };
         for (id, stored) in open {
-            let Some((job, selection)) = stored else {
+            let Some((mut job, selection)) = stored else {
                 self.write(move |it| it.execute("DELETE FROM replays WHERE id = ?1", values![id])).await?;
                 tracing::error!(
                     "replay {id} is damaged, and is deleted; the letters that it had not reached are unchanged"
                 );
                 continue;
             };
-            let room = job.room(now);
-            let is_watch_over = job.replay.state == ReplayState::Watching && job.wait(now) == Some(Duration::ZERO);
-            if room == 0 && !is_watch_over {
+
+            let (room, id) = (job.room(now), Some(job.number));
+            if let Some(end) = job.watch_ended(now) {
+                if caught_up.to < Some(end) {
+                    let causes = self.causes().await?.into_iter();
+                    let causes =
+                        causes.filter(|cause| selection.causes.as_ref().is_none_or(|ids| ids.contains(&cause.id)));
+                    awaited.get_or_insert_default().extend(causes.map(|cause| (cause.key.vhost, cause.key.taken_from)));
+                } else if job.pass_canaries(caught_up, now) {
+                    self.change(move |changes| Ok(changes.job(id)?.map(|job| job.pass_canaries(caught_up, now))))
+                        .await?;
+                    waits.push(Duration::ZERO);
+                }
+            } else if room == 0 {
                 waits.extend(job.wait(now));
-                continue;
+            } else {
+                // The search for them may be long, and is done before the turn to write.
+                let ids = self.ids(selection.clone(), Order::OldestFirst, job.place, room).await?;
+                has_planned |= !ids.is_empty();
+                waits.extend(self.change(move |changes| feed(changes, &job, &selection, ids, room)).await?);
             }
-            // The search for them may be long, and is done before the turn to write.
-            let ids = self.ids(selection.clone(), Order::OldestFirst, job.place, room).await?;
-            waits.extend(self.change(move |changes| feed(changes, &job, &selection, ids, room)).await?);
         }
-        Ok(waits.into_iter().min())
+        Ok(Fed { wait: waits.into_iter().min(), has_planned, awaited, now: time(now) })
     }
 }
 
@@ -139,7 +175,8 @@ fn feed(
     let wait = job.wait(now);
     for record in &mut records {
         changes.withdraw(record)?;
-        record.plan(Send { job: id, ..Send::new(SendKind::Replay, target.clone()) }, now);
+        let cause = changes.key(record)?;
+        record.plan(Send { job: id, ..Send::new(SendKind::Replay, target.clone()) }, cause.guard(), now);
         changes.save(record)?;
     }
     Ok(wait)
@@ -164,12 +201,21 @@ pub(crate) fn recount_sends(changes: &mut Changes) -> Result<()> {
     Ok(())
 }
 
+pub(crate) fn cancel_all(changes: &mut Changes) -> Result<()> {
+    let now = changes.now;
+    for id in changes.transaction.rows("SELECT id FROM replays WHERE is_open = 1", &[], |mut row| Ok(row.number()))? {
+        changes.job(Some(id))?.map(|job| job.control(Control::Cancel, now));
+        withdraw_sends(changes, id)?;
+    }
+    Ok(())
+}
+
 fn withdraw_sends(changes: &mut Changes, job: i64) -> Result<()> {
-    // A replay's sends are due at once, or a few seconds after a refusal.
+    // A replay's sends are due at once, or a few minutes after a refusal.
     let sql = "SELECT id FROM letters WHERE vhost IN (SELECT vhost FROM causes WHERE waiting > 0) AND due <= ?1 AND send LIKE ?2";
     let ids = changes
         .transaction
-        .rows(sql, values![changes.now + 60_000, sends_of(job)], |mut row| Ok(LetterId(row.number())))?;
+        .rows(sql, values![changes.now + 600_000, sends_of(job)], |mut row| Ok(LetterId(row.number())))?;
     for mut record in Record::load_all(changes.transaction, ids)? {
         if !record.is_claimed && record.send.as_ref().is_some_and(|send| send.job == Some(job)) {
             changes.withdraw(&mut record)?;

@@ -24,7 +24,7 @@ pub fn find_damaged(transaction: &dyn Transaction) -> Result<Vec<i64>> {
 }
 
 impl Ledger {
-    pub(super) async fn set_scheduled_aside(&self, ids: Vec<i64>) -> Result<()> {
+    pub(crate) async fn set_scheduled_aside(&self, ids: Vec<i64>) -> Result<()> {
         self.change(move |changes| {
             let mut gone = BTreeMap::new();
             ids.into_iter().try_for_each(|id| make_letter(changes, id, &mut gone))?;

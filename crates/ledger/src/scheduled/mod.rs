@@ -5,15 +5,15 @@
 
 mod browse;
 mod damage;
-mod release;
+pub mod release;
 mod store;
 
 use std::collections::BTreeMap;
 
 pub use browse::{Scheduled, ScheduledChange, ScheduledQuery, Standing};
 pub use damage::find_damaged;
-pub use release::{Release, ReleaseOutcome, Releases};
-pub use store::{Due, Taker};
+pub use release::Release;
+pub use store::{Due, Held, store_all};
 
 use crate::Ledger;
 use crate::database::{Transaction, values};
@@ -53,7 +53,7 @@ fn delete(transaction: &dyn Transaction, condition: &str, gone: &mut BTreeMap<i6
     })
 }
 
-fn recount(transaction: &dyn Transaction, changes: BTreeMap<i64, i64>) -> Result<()> {
+pub fn recount(transaction: &dyn Transaction, changes: BTreeMap<i64, i64>) -> Result<()> {
     let sql = "UPDATE scheduled_exchanges SET count = count + ?2 WHERE id = ?1";
     changes.into_iter().try_for_each(|(exchange, change)| transaction.execute(sql, values![exchange, change]))
 }

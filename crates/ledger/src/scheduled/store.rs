@@ -4,8 +4,8 @@
 //! again: two equal messages are two. But one that is surely the same gets the send id of its first copy, by which a
 //! consumer can discard it.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use bytes::Bytes;
 use restante_amqp::Message;
@@ -15,7 +15,7 @@ use super::recount;
 use crate::database::{Transaction, storable, values};
 use crate::error::Result;
 use crate::likeness::lasting_properties;
-use crate::{Ledger, SendId, checksum};
+use crate::{SendId, Stored, checksum};
 
 /// How many of a consumer's batches may lack their acknowledgement, and how many consumers of the past are remembered.
 const DOUBTFUL_BATCHES: u64 = 16;
@@ -32,46 +32,67 @@ pub struct Due {
     pub is_redelivered: bool,
 }
 
-/// One consumer of the messages for one exchange.
-#[derive(Clone, Copy, Debug)]
-pub struct Taker {
+/// One batch of one consumer, for one exchange. Handing it in a second time stores nothing.
+#[derive(Clone, Debug)]
+pub struct Held {
+    pub vhost: String,
+    pub exchange: String,
+    /// Any number that no other consumer has.
+    pub consumer: i64,
+    /// It counts the consumer's batches from 0.
+    pub batch: u64,
+    pub messages: Vec<Due>,
+}
+
+pub fn store_all(transaction: &dyn Transaction, all: &[Held], stored: &mut Stored) -> Result<()> {
+    let mut added = BTreeMap::new();
+    for held in all {
+        let (vhost, name) = (storable(&held.vhost), storable(&held.exchange));
+        let find = "SELECT id FROM scheduled_exchanges WHERE vhost = ?1 AND name = ?2";
+        let add = "INSERT INTO scheduled_exchanges (vhost, name) VALUES (?1, ?2)
+                   ON CONFLICT (vhost, name) DO UPDATE SET name = ?2 RETURNING id";
+        let exchange = match transaction.number(find, values![vhost, name])? {
+            Some(id) => id,
+            None => transaction.number(add, values![vhost, name])?.unwrap_or_default(),
+        };
+        let receipt = Receipt { exchange, id: held.consumer, batches: held.batch };
+        if let Some(repeats) = receipt.store(transaction, &held.messages)? {
+            stored.repeats += repeats;
+            *added.entry(exchange).or_default() += held.messages.len() as i64;
+        }
+        let first = held.messages.iter().map(|it| it.time(transaction.now()) - transaction.now()).min();
+        stored.note_due(&held.vhost, Duration::from_millis(first.unwrap_or_default() as u64));
+    }
+    recount(transaction, added)
+}
+
+impl Due {
+    fn time(&self, now: i64) -> i64 {
+        // The clock's reading is rounded down, and nothing may be early.
+        if self.is_relative { now.saturating_add(self.millis).saturating_add(1) } else { self.millis.max(now) }
+    }
+}
+
+/// What shows that a batch was stored.
+struct Receipt {
     exchange: i64,
     id: i64,
     batches: u64,
 }
 
-impl Ledger {
-    pub async fn taker(&self, vhost: &str, exchange: &str) -> Result<Taker> {
-        let (vhost, name) = (storable(vhost), storable(exchange));
-        self.schedule(move |transaction| {
-            let sql = "INSERT INTO scheduled_exchanges (vhost, name) VALUES (?1, ?2)
-                       ON CONFLICT (vhost, name) DO UPDATE SET name = ?2 RETURNING id";
-            let exchange = transaction.number(sql, values![vhost, name])?.unwrap_or_default();
-            Ok(Taker { exchange, id: fastrand::i64(0..), batches: 0 })
-        })
-        .await
-    }
-
-    /// Stores all or none. Returns the taker of the next batch, and how many are repeats of what was stored before.
-    /// After an error, which may have come too late to stop the commit, the same call stores nothing twice.
-    pub async fn hold(&self, &taker: &Taker, arrivals: Arc<[Due]>) -> Result<(Taker, u64)> {
-        let repeats = self.schedule(move |transaction| taker.hold(transaction, &arrivals)).await?;
-        Ok((Taker { batches: taker.batches + 1, ..taker }, repeats))
-    }
-}
-
-impl Taker {
-    fn hold(&self, transaction: &dyn Transaction, arrivals: &[Due]) -> Result<u64> {
+impl Receipt {
+    /// Returns how many are repeats of what other consumers stored, or `None` if the batch was there.
+    fn store(&self, transaction: &dyn Transaction, arrivals: &[Due]) -> Result<Option<u64>> {
         let sql = "INSERT INTO scheduled_receipts VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO NOTHING RETURNING batch";
         let now = transaction.now();
         if transaction.number(sql, values![self.exchange, self.id, self.batches, now, Bytes::new()])?.is_none() {
-            return Ok(0);
+            return Ok(None);
         }
         let fingerprints: Vec<_> = arrivals.iter().map(|arrival| fingerprint(&arrival.message)).collect();
         let any_redelivered = arrivals.iter().any(|arrival| arrival.is_redelivered);
         let mut earlier = if any_redelivered { self.sure_sends(transaction)? } else { HashMap::new() };
         let (mut receipts, mut repeats) = (Vec::new(), 0);
-        for (Due { message, millis, is_relative, is_redelivered }, fingerprint) in arrivals.iter().zip(&fingerprints) {
+        for (arrival @ Due { message, is_redelivered, .. }, fingerprint) in arrivals.iter().zip(&fingerprints) {
             let is_alone = || fingerprints.iter().filter(|other| *other == fingerprint).count() == 1;
             let first =
                 fingerprint.filter(|_| *is_redelivered).and_then(|it| earlier.remove(&it)?).filter(|_| is_alone());
@@ -79,8 +100,7 @@ impl Taker {
             repeats += u64::from(first.is_some());
             receipts.extend(fingerprint.iter().flat_map(|it| it.iter().copied().chain(send.0.to_be_bytes())));
 
-            // The clock's reading is rounded down, and nothing may be early.
-            let due = if *is_relative { now.saturating_add(*millis).saturating_add(1) } else { (*millis).max(now) };
+            let due = arrival.time(now);
             let id = message.properties().message_id.map(|id| storable(&String::from_utf8_lossy(id)));
             let sql = "INSERT INTO scheduled (exchange, due, send, size, message_id, routing_key, properties, body,
                        checksum) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)";
@@ -90,8 +110,7 @@ impl Taker {
                 .execute(sql, values![self.exchange, due, send, size, id, routing_key, properties, body, sum])?;
         }
         self.keep_receipts(transaction, receipts.into())?;
-        recount(transaction, [(self.exchange, arrivals.len() as i64)].into())?;
-        Ok(repeats)
+        Ok(Some(repeats))
     }
 
     /// The send of each message that was stored lately, unless several were equal.

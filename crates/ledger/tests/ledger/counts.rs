@@ -27,8 +27,8 @@ async fn the_counts_equal_the_rows_after_any_run(site: Site) {
 pub struct Run {
     pub ledger: Ledger,
     random: Rng,
-    unanswered: Vec<Claim>,
-    ever_sent: Vec<Claim>,
+    unanswered: Vec<LetterClaim>,
+    ever_sent: Vec<LetterClaim>,
 }
 
 impl Run {
@@ -65,17 +65,18 @@ impl Run {
                 ledger.store(back.into_iter().map(|death| self.dress(death))).await;
             }
             4 | 5 => {
-                ledger.feed_replays().await.unwrap();
+                ledger.feed().await;
                 let lease = self.random.choice([Duration::ZERO, HOUR]).unwrap();
-                let claims = ledger.claim("/", self.random.u32(..12), lease).await.unwrap();
+                let claims = ledger.claim("/", self.random.u32(..12), lease).await;
                 self.ever_sent.extend(claims.clone());
                 self.unanswered.extend(claims);
             }
             6 | 7 => {
-                use SendOutcome::*;
-                let outcomes = [Confirmed, Confirmed, Failed("no".into()), Refused(Duration::ZERO), Unknown];
-                let answer = |it: Claim| (it.letter, it.send, self.random.choice(&outcomes).unwrap().clone());
-                ledger.conclude(self.unanswered.drain(..).map(answer).collect()).await.unwrap();
+                use Outcome::*;
+                let outcomes = [Done, Done, Failed("no".into()), refused(Duration::ZERO), Unknown];
+                let answer =
+                    |it: LetterClaim| (Row::Letter(it.letter, it.send), self.random.choice(&outcomes).unwrap().clone());
+                ledger.release(self.unanswered.drain(..).map(answer).collect(), 0, HOUR).await;
             }
             8 => {
                 let removal = self.random.choice([Removal::Discard, Removal::Delete]).unwrap();
@@ -89,7 +90,9 @@ impl Run {
                 if let Some(replay) = self.random.choice(ledger.replays(None, true, None, 9).await.unwrap()) {
                     let control = self.random.choice([Control::Pause, Control::Resume, Control::Cancel]).unwrap();
                     let outcome = ledger.control_replay(replay.id.parse().unwrap(), control, act("control")).await;
-                    assert!(matches!(outcome, Ok(_) | Err(Error::Refused(_))), "{outcome:?}");
+                    let is_paused = replay.state == ReplayState::Paused;
+                    let is_allowed = control == Control::Cancel || is_paused == (control == Control::Resume);
+                    assert_eq!(outcome.is_ok(), is_allowed, "{control:?} of {replay:?}");
                 }
             }
             _ => {

@@ -1,7 +1,5 @@
 //! Rows that are changed behind the ledger's back.
 
-use std::sync::Arc;
-
 use restante_ledger::*;
 
 use crate::site::Site;
@@ -55,7 +53,7 @@ async fn a_damaged_letter_is_set_aside_and_the_rest_are_sent(site: Site) {
         ledger.confirm(&[claim]).await;
 
         assert!(is_set_aside(&ledger, ids[0]).await, "{statement}");
-        assert_eq!(ledger.next_sends().await.unwrap(), [], "{statement}");
+        assert!(ledger.next_due().await.unwrap().is_empty(), "{statement}");
         assert_eq!((ledger.counted(all()).await, ledger.export().await.len()), (2, 2), "{statement}");
         assert_eq!(ledger.remove_all(Removal::Discard, all()).await, 2, "{statement}");
         assert_eq!(ledger.remove_all(Removal::Delete, all()).await, 2, "{statement}");
@@ -85,7 +83,7 @@ async fn a_replay_ends_though_one_of_its_sends_is_lost(site: Site) {
     let ledger = site.open().await;
     let ids = ledger.store(deaths(3)).await;
     let replay = ledger.begin_replay(all(), ReplayOrder::default()).await;
-    ledger.feed_replays().await.unwrap();
+    ledger.feed().await;
     damage(&site, "UPDATE letters SET send = '{' WHERE id = ?").await;
 
     assert_eq!(letters_of(&ledger.dispatch_until(replay, ReplayState::Done).await), ids[1..]);
@@ -96,7 +94,7 @@ async fn a_damaged_replay_holds_up_no_other(site: Site) {
     let ledger = site.open().await;
     let ids = ledger.store(deaths(2)).await;
     ledger.begin_replay(only(&ids[..1]), ReplayOrder::default()).await;
-    ledger.feed_replays().await.unwrap();
+    ledger.feed().await;
     site.sql("UPDATE replays SET job = '{'").await;
     let sound = ledger.begin_replay(only(&ids[1..]), ReplayOrder::default()).await;
 
@@ -106,11 +104,11 @@ async fn a_damaged_replay_holds_up_no_other(site: Site) {
 
 async fn schedule(ledger: &Ledger, bodies: [&str; 3]) {
     let due = bodies.map(|body| Due { message: message(body), millis: 0, is_relative: false, is_redelivered: false });
-    ledger.hold(&ledger.taker("/", "reminders").await.unwrap(), Arc::from(due)).await.unwrap();
+    ledger.hold(held("reminders", due)).await.unwrap();
 }
 
 async fn released(ledger: &Ledger) -> Vec<bytes::Bytes> {
-    let claimed = ledger.release("/", Vec::new(), 9, HOUR).await.unwrap().claimed;
+    let claimed = ledger.release(Vec::new(), 9, HOUR).await.claims;
     claimed.into_iter().map(|release| release.message.body).collect()
 }
 

@@ -54,7 +54,7 @@ async fn discarding_takes_back_a_retry_but_not_one_under_way(site: Site) {
     assert_eq!(ledger.found(in_state(State::Discarded)).await, ids);
     assert_eq!(ledger.found(in_state(State::Waiting)).await, [claimed]);
     ledger.tick().await;
-    assert!(ledger.claim_due().await.is_empty());
+    assert!(ledger.claim_now().await.is_empty());
 }
 
 async fn a_letter_that_is_edited_after_a_plan_is_replayed_but_not_removed(site: Site) {

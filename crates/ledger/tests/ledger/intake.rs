@@ -199,10 +199,12 @@ async fn the_rules_learn_the_attempts_or_that_the_letter_is_gone(site: Site) {
     let (kept, deleted) = (ledger.sent("kept").await, ledger.sent("deleted").await);
     ledger.remove_all(Removal::Delete, only(&[deleted.letter])).await;
 
-    let arrivals = Arrivals::new([death("new"), death_of(&kept), death_of(&deleted)]);
-    let taken = ledger.take(arrivals, |_: &Death, attempts| Fate::Review(Some(format!("{attempts:?}")))).await;
+    let arrivals = Arrivals::new([death("new"), death_of(&kept), death_of(&deleted)], Vec::new());
+    let taken = ledger
+        .store_batch(arrivals, |_: &Death, Facts { attempts, .. }| Fate::Review(Some(format!("{attempts:?}"))))
+        .await;
 
-    for (taken, told) in taken.unwrap().iter().zip(["Some(0)", "Some(1)", "None"]) {
+    for (taken, told) in taken.unwrap().letters.iter().zip(["Some(0)", "Some(1)", "None"]) {
         assert_eq!(ledger.letter(taken.id).await.problem.unwrap(), told);
     }
 }

@@ -1,6 +1,6 @@
 //! A PostgreSQL server, or a desk, that goes away or stands still.
 
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 
 use futures_util::future::join_all;
 use restante_ledger::*;
@@ -118,8 +118,8 @@ async fn a_statement_that_was_put_off_and_fails_stores_nothing() {
     let ledger = site.open().await;
     site.sql("ALTER TABLE messages ADD CHECK (body <> '7')").await;
 
-    let batch = Arrivals::new(deaths(9));
-    let take = async || ledger.take(batch.clone(), |_, _| Fate::Review(None)).await;
+    let batch = Arrivals::new(deaths(9), Vec::new());
+    let take = async || ledger.store_batch(batch.clone(), |_, _| Fate::Review(None)).await;
 
     let error = take().await.unwrap_err().to_string();
 
@@ -157,20 +157,20 @@ async fn a_batch_whose_commit_got_no_answer_is_stored_once() {
     let site = Site::postgres();
     let (url, line) = behind_a_line(&site).await;
     let ledger = Ledger::open(Location::Postgres(url)).await.unwrap();
-    let (letters, taker) = (Arrivals::new(deaths(3)), ledger.taker("/", "shop").await.unwrap());
+    let letters = Arrivals::new(deaths(3), Vec::new());
     let due = |body| Due { message: message(body), millis: 0, is_relative: true, is_redelivered: false };
-    let delayed: Arc<[_]> = ["a", "b"].map(due).into();
-    let take = async || ledger.take(letters.clone(), |_, _| Fate::Review(None)).await;
+    let delayed = held("shop", ["a", "b"].map(due));
+    let take = async || ledger.store_batch(letters.clone(), |_, _| Fate::Review(None)).await;
     let rows = async || site.sql("SELECT (SELECT count(*) FROM letters), (SELECT count(*) FROM scheduled)").await;
 
     line.send(Line::CutAtCommit).unwrap();
-    assert!(take().await.is_err() && ledger.hold(&taker, delayed.clone()).await.is_err());
+    assert!(take().await.is_err() && ledger.hold(delayed.clone()).await.is_err());
     assert_eq!(rows().await, [[3, 2]]);
     line.send(Line::Open).unwrap();
     let taken = take().await.unwrap();
-    ledger.hold(&taker, delayed).await.unwrap();
+    ledger.hold(delayed).await.unwrap();
 
     assert_eq!(rows().await, [[3, 2]]);
-    assert_eq!(taken.iter().map(|taken| taken.id).collect::<Vec<_>>(), ledger.found(all()).await);
+    assert_eq!(taken.letters.iter().map(|taken| taken.id).collect::<Vec<_>>(), ledger.found(all()).await);
     assert_eq!(ledger.delaying().await.unwrap()[0].count, 2);
 }

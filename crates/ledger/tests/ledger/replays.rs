@@ -48,7 +48,7 @@ async fn a_replay_sends_each_letter_once_and_survives_a_reopening(site: Site) {
     let entry = ledger.whole(ids[0]).await;
     assert_eq!((entry.letter.state, entry.letter.replays, entry.letter.attempts), (State::Sent, 1, 0));
     assert_eq!(entry.history[1].what.to_string(), "replayed to orders by ada");
-    assert_eq!(ledger.feed_replays().await.unwrap(), None);
+    assert_eq!(ledger.feed().await, None);
 }
 
 async fn a_replay_may_take_the_oldest_few_to_another_queue(site: Site) {
@@ -114,7 +114,7 @@ async fn a_replay_stops_when_a_canary_dies(site: Site) {
     ledger.store(deaths(5)).await;
     let number = ledger.begin_replay(all(), with_canaries(HOUR)).await;
     let canaries = ledger.dispatch().await;
-    assert!(ledger.feed_replays().await.unwrap().unwrap() > HOUR / 2);
+    assert!(ledger.feed().await.unwrap() > HOUR / 2);
 
     ledger.store_one(death_of(&canaries[1])).await;
 
@@ -128,9 +128,9 @@ async fn a_replay_stops_when_a_canary_cannot_be_sent(site: Site) {
     let ledger = site.open().await;
     ledger.store(deaths(5)).await;
     let number = ledger.begin_replay(all(), with_canaries(HOUR)).await;
-    ledger.feed_replays().await.unwrap();
+    ledger.feed().await;
 
-    ledger.answer(&ledger.claim_due().await, SendOutcome::Failed("no queue".into())).await;
+    ledger.answer(&ledger.claim_now().await, Outcome::Failed("no queue".into())).await;
 
     assert_eq!(ledger.job(number).await.problem.unwrap(), "a canary could not be sent: no queue");
     assert_eq!((ledger.job(number).await.state, tally(&ledger, number).await), (ReplayState::Stopped, [0, 2, 0]));
@@ -157,7 +157,7 @@ async fn cancelling_takes_back_what_has_not_begun(site: Site) {
     let ids = ledger.store(deaths(6)).await;
     let number = ledger.begin_replay(only(&ids[..5]), at_once()).await;
     let other = ledger.begin_replay(only(&ids[5..]), at_once()).await;
-    ledger.feed_replays().await.unwrap();
+    ledger.feed().await;
     let under_way = ledger.claim_all(2, HOUR).await;
 
     ledger.control_replay(number, Control::Cancel, act("cancel")).await.unwrap();

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use restante_amqp::{Message, Properties};
-use restante_ledger::{Due, Ledger, Release, ReleaseOutcome, ScheduledChange, ScheduledQuery, Standing};
+use restante_ledger::{Claim, Claimed, Due, Held, Ledger, Outcome, Release, ScheduledChange, ScheduledQuery, Standing};
 
 use crate::site::Site;
+use crate::story::{Story, held, refused};
 
 const HOUR: i64 = 3_600_000;
 const LEASE: Duration = Duration::from_secs(600);
@@ -35,12 +36,16 @@ fn due_at(name: &str, millis: i64) -> Due {
 }
 
 async fn hold(ledger: &Ledger, exchange: &str, arrivals: impl IntoIterator<Item = Due>) -> u64 {
-    let taker = ledger.taker("/", exchange).await.unwrap();
-    ledger.hold(&taker, arrivals.into_iter().collect()).await.unwrap().1
+    ledger.hold(held(exchange, arrivals)).await.unwrap()
 }
 
-async fn claim(ledger: &Ledger, limit: u32, lease: Duration) -> Vec<Release> {
-    ledger.release("/", Vec::new(), limit, lease).await.unwrap().claimed
+async fn claim(ledger: &Ledger, limit: u32, lease: Duration) -> Vec<Claim> {
+    ledger.release(Vec::new(), limit, lease).await.claims
+}
+
+fn release(claim: &Claim) -> &Release {
+    let Claimed::Scheduled(release) = &claim.of else { panic!("a letter was claimed") };
+    release
 }
 
 async fn everything(ledger: &Ledger) -> ScheduledQuery {
@@ -62,10 +67,10 @@ async fn only_what_is_due_is_claimed_and_only_once(site: Site) {
     assert_eq!(sent, [("x".into(), "first".into()), ("x".into(), "second".into())]);
     assert!(claim(&ledger, 10, LEASE).await.is_empty());
 
-    let outcomes = [ReleaseOutcome::Done, ReleaseOutcome::Refused(Duration::from_hours(2))];
-    let next = ledger.release("/", claimed.iter().map(|it| it.id).zip(outcomes).collect(), 10, LEASE).await.unwrap();
-    assert!(next.claimed.is_empty());
-    assert!((Duration::from_mins(50)..Duration::from_mins(61)).contains(&next.wait.unwrap()));
+    let outcomes = [Outcome::Done, refused(Duration::from_hours(2))];
+    let next = ledger.release(claimed.iter().map(Claim::row).zip(outcomes).collect(), 10, LEASE).await;
+    assert!(next.claims.is_empty());
+    assert!((Duration::from_mins(50)..Duration::from_mins(61)).contains(&next.next.wait().unwrap()));
     assert_eq!(names(&ledger, everything(&ledger).await).await, ["later", "second"]);
     assert_eq!(ledger.delaying().await.unwrap()[0].count, 2);
 }
@@ -76,10 +81,10 @@ async fn a_claim_that_ends_is_repeated_under_the_same_send(site: Site) {
 
     let lapsed = claim(&ledger, 1, Duration::ZERO).await.remove(0);
     let abandoned = claim(&ledger, 1, LEASE).await.remove(0);
-    ledger.abandon_releases("/", 10).await.unwrap();
+    ledger.abandon_claims(LEASE).await.unwrap();
     let last = claim(&ledger, 1, LEASE).await.remove(0);
 
-    let sends = [&lapsed, &abandoned, &last].map(|release| (release.send, release.is_repeat));
+    let sends = [&lapsed, &abandoned, &last].map(|claim| (claim.send, release(claim).is_repeat));
     assert_eq!(sends, [false, true, true].map(|is_repeat| (lapsed.send, is_repeat)));
 }
 
@@ -120,7 +125,7 @@ async fn pages_filters_and_counts_cover_several_exchanges(site: Site) {
 async fn what_is_being_sent_cannot_be_cancelled_or_moved(site: Site) {
     let ledger = site.open().await;
     hold(&ledger, "x", [due_at("sent", 0), due_at("waits", LATER)]).await;
-    let sent = claim(&ledger, 10, LEASE).await[0].id;
+    let sent = release(&claim(&ledger, 10, LEASE).await[0]).id;
     let waits = ledger.scheduled(everything(&ledger).await).await.unwrap()[1].id;
 
     let just_after = ScheduledChange::Move(Timestamp::from_microsecond(LATER * 1000 + 1).unwrap());
@@ -134,10 +139,9 @@ async fn what_is_being_sent_cannot_be_cancelled_or_moved(site: Site) {
 
 async fn a_batch_that_is_stored_again_after_an_error_is_there_once(site: Site) {
     let ledger = site.open().await;
-    let mut taker = ledger.taker("/", "x").await.unwrap();
-    for _ in 0..20 {
-        ledger.hold(&taker, [due_at("", LATER)].into()).await.unwrap();
-        (taker, _) = ledger.hold(&taker, [due_at("", LATER)].into()).await.unwrap();
+    let first = held("x", [due_at("", LATER)]);
+    for batch in (0..20).flat_map(|batch| [batch; 2]) {
+        ledger.hold(Held { batch, ..first.clone() }).await.unwrap();
     }
 
     assert_eq!(site.sql("SELECT count(*) FROM scheduled").await, [[20]]);
@@ -165,12 +169,12 @@ async fn desks_that_share_a_ledger_release_each_message_once() {
     let drain = async |ledger: &Ledger| {
         let (mut released, mut outcomes) = (Vec::new(), Vec::new());
         loop {
-            let claimed = ledger.release("/", outcomes, 25, LEASE).await.unwrap().claimed;
+            let claimed = ledger.release(outcomes, 25, LEASE).await.claims;
             if claimed.is_empty() {
                 return released;
             }
-            released.extend(claimed.iter().map(|release| release.id));
-            outcomes = claimed.iter().map(|release| (release.id, ReleaseOutcome::Done)).collect();
+            released.extend(claimed.iter().map(|claim| release(claim).id));
+            outcomes = claimed.iter().map(|claim| (claim.row(), Outcome::Done)).collect();
         }
     };
 

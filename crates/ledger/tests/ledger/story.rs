@@ -22,6 +22,32 @@ impl AsRef<Arrival> for Death {
     }
 }
 
+#[derive(Clone, Debug)]
+pub struct LetterClaim {
+    pub send: SendId,
+    pub message: Message,
+    pub refusals: u32,
+    of: LetterSend,
+}
+
+impl std::ops::Deref for LetterClaim {
+    type Target = LetterSend;
+
+    fn deref(&self) -> &LetterSend {
+        &self.of
+    }
+}
+
+pub fn refused(wait: Duration) -> Outcome {
+    Outcome::PutOff { wait, problem: "it is full".into(), is_refusal: true, only: Vec::new() }
+}
+
+/// The first batch of a new consumer.
+pub fn held(exchange: &str, messages: impl IntoIterator<Item = Due>) -> Held {
+    let (vhost, exchange, messages) = ("/".into(), exchange.into(), messages.into_iter().collect());
+    Held { vhost, exchange, consumer: fastrand::i64(0..), batch: 0, messages }
+}
+
 pub fn message(body: impl AsRef<[u8]>) -> Message {
     let (exchange, routing_key) = ("dead".into(), "order.created".into());
     Message { exchange, routing_key, properties: Bytes::from_static(&[0, 0]), body: body.as_ref().to_vec().into() }
@@ -46,6 +72,7 @@ pub fn death(body: impl AsRef<[u8]>) -> Death {
         framework: None,
         is_source_verified: true,
         is_redelivered: false,
+        is_from_queue: true,
         echo: None,
     };
     Death { arrival, fate: Fate::Review(None) }
@@ -57,7 +84,7 @@ pub fn deaths(count: usize) -> impl Iterator<Item = Death> {
 }
 
 /// What was sent dies where it died before.
-pub fn death_of(claim: &Claim) -> Death {
+pub fn death_of(claim: &LetterClaim) -> Death {
     death(&claim.message.body).with(|arrival| {
         arrival.cause = claim.cause.clone();
         arrival.echo = Some(Echo { letter: claim.letter, send: Some(claim.send) });
@@ -133,7 +160,9 @@ pub trait Story {
     fn ledger(&self) -> &Ledger;
 
     async fn try_to_store(&self, deaths: impl IntoIterator<Item = Death>) -> Result<Vec<Taken>, Error> {
-        self.ledger().take(Arrivals::new(deaths), |death: &Death, _| death.fate.clone()).await
+        let stored =
+            self.ledger().store_batch(Arrivals::new(deaths, Vec::new()), |death: &Death, _| death.fate.clone());
+        Ok(stored.await?.letters)
     }
 
     async fn store(&self, deaths: impl IntoIterator<Item = Death>) -> Vec<LetterId> {
@@ -166,36 +195,65 @@ pub trait Story {
         self.ledger().count(selection, None).await.unwrap().values().map(|counts| counts.total()).sum()
     }
 
-    async fn claim_due(&self) -> Vec<Claim> {
-        self.ledger().claim("/", 1000, HOUR).await.unwrap()
+    async fn claim(&self, vhost: &str, letters: u32, lease: Duration) -> Vec<LetterClaim> {
+        let claims =
+            self.ledger().claim_due(vhost, Vec::new(), Limits { letters, scheduled: 0, in_all: letters }, lease);
+        let of_letter = |Claim { send, message, refusals, of }| {
+            let Claimed::Letter(of) = of else { panic!("a scheduled message was claimed") };
+            LetterClaim { send, message, refusals, of }
+        };
+        claims.await.unwrap().claims.into_iter().map(of_letter).collect()
+    }
+
+    async fn claim_now(&self) -> Vec<LetterClaim> {
+        self.claim("/", 1000, HOUR).await
+    }
+
+    /// Returns how many were repeats.
+    async fn hold(&self, held: Held) -> Result<u64, Error> {
+        let stored = self.ledger().store_batch(Arrivals::<Death>::new([], vec![held]), |_, _| unreachable!());
+        Ok(stored.await?.repeats)
+    }
+
+    async fn release(&self, outcomes: Vec<(Row, Outcome)>, scheduled: u32, lease: Duration) -> Claims {
+        self.ledger()
+            .claim_due("/", outcomes, Limits { letters: 0, scheduled, in_all: scheduled }, lease)
+            .await
+            .unwrap()
+    }
+
+    /// As a desk does whose intake is never behind.
+    async fn feed(&self) -> Option<Duration> {
+        let to = Some(self.ledger().now().await.unwrap());
+        self.ledger().feed_replays(CaughtUp { desk: 1, to, desks: 1 }).await.unwrap().wait
     }
 
     /// Waits until that many have been due.
-    async fn claim_all(&self, count: usize, lease: Duration) -> Vec<Claim> {
+    async fn claim_all(&self, count: usize, lease: Duration) -> Vec<LetterClaim> {
         let mut claims = Vec::new();
         eventually(async || {
-            claims.extend(self.ledger().claim("/", (count - claims.len()) as u32, lease).await.unwrap());
+            claims.extend(self.claim("/", (count - claims.len()) as u32, lease).await);
             (claims.len() == count).then_some(())
         })
         .await;
         claims
     }
 
-    async fn claim_one(&self) -> Claim {
+    async fn claim_one(&self) -> LetterClaim {
         self.claim_all(1, HOUR).await.remove(0)
     }
 
-    async fn answer(&self, claims: &[Claim], outcome: SendOutcome) {
-        let outcomes = claims.iter().map(|claim| (claim.letter, claim.send, outcome.clone()));
-        self.ledger().conclude(outcomes.collect()).await.unwrap();
+    async fn answer(&self, claims: &[LetterClaim], outcome: Outcome) {
+        let outcomes = claims.iter().map(|claim| (Row::Letter(claim.letter, claim.send), outcome.clone()));
+        self.release(outcomes.collect(), 0, HOUR).await;
     }
 
-    async fn confirm(&self, claims: &[Claim]) {
-        self.answer(claims, SendOutcome::Confirmed).await;
+    async fn confirm(&self, claims: &[LetterClaim]) {
+        self.answer(claims, Outcome::Done).await;
     }
 
     /// A new letter, retried once and confirmed.
-    async fn sent(&self, body: &str) -> Claim {
+    async fn sent(&self, body: &str) -> LetterClaim {
         self.store_one(death(body).retried()).await;
         let mut claims = self.claim_all(1, HOUR).await;
         self.confirm(&claims).await;
@@ -219,15 +277,15 @@ pub trait Story {
     }
 
     /// One turn of a dispatcher whose broker takes everything.
-    async fn dispatch(&self) -> Vec<Claim> {
-        self.ledger().feed_replays().await.unwrap();
-        let claims = self.claim_due().await;
+    async fn dispatch(&self) -> Vec<LetterClaim> {
+        self.feed().await;
+        let claims = self.claim_now().await;
         self.confirm(&claims).await;
         claims
     }
 
     /// Returns what was sent until then.
-    async fn dispatch_until(&self, number: i64, state: ReplayState) -> Vec<Claim> {
+    async fn dispatch_until(&self, number: i64, state: ReplayState) -> Vec<LetterClaim> {
         let mut claims = Vec::new();
         eventually(async || {
             claims.extend(self.dispatch().await);
@@ -261,7 +319,7 @@ impl Story for Ledger {
     }
 }
 
-pub fn letters_of(claims: &[Claim]) -> Vec<LetterId> {
+pub fn letters_of(claims: &[LetterClaim]) -> Vec<LetterId> {
     let mut ids: Vec<_> = claims.iter().map(|claim| claim.letter).collect();
     ids.sort();
     ids

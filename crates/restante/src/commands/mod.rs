@@ -13,11 +13,13 @@ mod doctor;
 pub mod exit;
 mod filter;
 mod interruption;
+mod leave;
 mod letters;
 mod listing;
 mod manpages;
 mod message;
 mod migrate;
+mod pause;
 mod protect;
 mod queue;
 mod replays;
@@ -61,8 +63,10 @@ enum Command {
         Flags override RESTANTE_* variables, which override the configuration file.")]
     Serve(Box<serve::Serve>),
     /// Run the desk alone, on RabbitMQ
-    #[command(after_help = "Example:\n  restante attach amqp://guest:guest@localhost --watch dead_letter_queue\n\n\
-        Flags override RESTANTE_* variables, which override the configuration file.")]
+    #[command(
+        after_help = "Example:\n  restante attach amqp://guest:guest@localhost --watch dead_letter_queue --look-only\n\n\
+        Flags override RESTANTE_* variables, which override the configuration file."
+    )]
     Attach(Box<attach::Attach>),
     #[command(flatten)]
     Task(Task),
@@ -80,6 +84,15 @@ enum Task {
     /// Watch, pause and cancel replays
     #[command(subcommand, after_help = "Example:\n  restante replays list")]
     Replays(replays::Command),
+    /// Stop every retry, forward and replay, on all desks of the ledger. Letters are still taken
+    #[command(after_help = "Examples:\n  restante pause\n  restante pause --queue 'payments.*'")]
+    Pause(pause::Command),
+    /// End a pause
+    #[command(after_help = "Example:\n  restante resume")]
+    Resume(pause::Command),
+    /// Put open letters back in their queues, and remove all that the desk has declared
+    #[command(after_help = "Example:\n  restante leave --dry-run\n\nThe desk then stays idle until it is restarted.")]
+    Leave(leave::Command),
     /// List the broker's queues, look into one, or prune one
     #[command(subcommand, after_help = "Example:\n  restante queue peek dead_letter_queue")]
     Queue(queue::Command),
@@ -134,6 +147,9 @@ impl Task {
             Self::Status => status::run(global).await,
             Self::Letters(command) => command.run(global).await,
             Self::Replays(command) => command.run(global).await,
+            Self::Pause(command) => command.pause(global).await,
+            Self::Resume(command) => command.resume(global).await,
+            Self::Leave(command) => command.run(global).await,
             Self::Queue(command) => command.run(global).await,
             Self::Send(command) => command.run(global).await,
             Self::Scheduled(command) => command.run(global).await,

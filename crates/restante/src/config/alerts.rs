@@ -21,6 +21,7 @@ pub fn read(sources: &mut Sources) -> AlertSettings {
         new_cause: sources.get("alerts.new_cause", values::boolean).unwrap_or(default.new_cause),
         unrouted: sources.get("alerts.unrouted", values::boolean).unwrap_or(default.unrouted),
         max_lateness: sources.get("alerts.max_lateness", period_or_off).unwrap_or(default.max_lateness),
+        max_pause: sources.get("alerts.max_pause", period_or_off).unwrap_or(default.max_pause),
         public_url: sources.get("http.public_url", public_url),
         public_metrics: sources.get("http.public_metrics", values::boolean),
         receivers: notify::read(sources),

@@ -21,6 +21,8 @@ pub fn read(sources: &mut Sources, flags: &Flags, role: Role, remote_vhost: Opti
     // Each virtual host of the built-in broker has unrouted letters, which would pile up unseen.
     let by_default = if role == Role::Attach { Vec::new() } else { vec![Glob::new("*")] };
     desk.vhosts = sources.list("desk.vhosts", values::glob).unwrap_or(by_default);
+    let look_only = sources.get(super::remote::LOOK_ONLY, values::boolean).unwrap_or(false);
+    desk.look_only = role != Role::Serve && (flags.remote.look_only || look_only);
     desk.error_headers = sources.list("desk.error_headers", values::name).unwrap_or_default();
     desk.source_headers = sources.list("desk.source_headers", values::name).unwrap_or_default();
     desk.log_preview = sources.get("log.preview", values::boolean).unwrap_or(desk.log_preview);

@@ -98,4 +98,7 @@ pub struct RemoteFlags {
     /// The authorities that sign the broker's certificate, in PEM [default: those of this system]
     #[arg(long, value_name = "FILE", value_parser = values::path())]
     pub ca: Option<PathBuf>,
+    /// Measure, alert and say what would be taken, and change nothing in the broker
+    #[arg(long)]
+    pub look_only: bool,
 }

@@ -12,7 +12,8 @@ const MANAGEMENT_URL: &str = "desk.management_url";
 const CA: &str = "desk.ca";
 const CERTIFICATE: &str = "desk.client_certificate";
 const KEY: &str = "desk.client_key";
-pub const KEYS: [&str; 5] = [AMQP_URL, MANAGEMENT_URL, CA, CERTIFICATE, KEY];
+pub const LOOK_ONLY: &str = "desk.look_only";
+pub const KEYS: [&str; 6] = [AMQP_URL, MANAGEMENT_URL, CA, CERTIFICATE, KEY, LOOK_ONLY];
 
 pub struct Keys {
     amqp: Option<AmqpUrl>,

@@ -77,12 +77,13 @@ fn read_backoff(table: &mut Sources) -> Backoff {
     let factor = table.get("factor", values::number_within(1.0..=1000.0)).unwrap_or(default.factor);
     let max_delay = table.get("max_delay", wait);
     let jitter = table.get("jitter", values::number_within(0.0..=1.0)).unwrap_or(default.jitter);
+    let max_age = table.get("max_age", |text| wait(text).and_then(|_| values::period(text))).unwrap_or(default.max_age);
     if delay.zip(max_delay).is_some_and(|(delay, max_delay)| max_delay < delay) {
         table.object("max_delay", "it is shorter than `delay`; raise it, or leave it out");
     }
     // A default gives way to what was written.
     let delay = delay.unwrap_or(default.delay.min(max_delay.unwrap_or(Duration::MAX)));
-    Backoff { attempts, delay, factor, max_delay: max_delay.unwrap_or(default.max_delay.max(delay)), jitter }
+    Backoff { attempts, delay, factor, max_delay: max_delay.unwrap_or(default.max_delay.max(delay)), jitter, max_age }
 }
 
 fn wait(text: &str) -> Result<Duration, String> {

@@ -8,7 +8,13 @@ use restante_amqp::client::Options;
 use restante_amqp::{Message, Properties, TableBuf};
 
 fn guest() -> Options {
-    Options { user: "guest".into(), password: "guest".into(), vhost: "/".into(), name: "test".into() }
+    Options {
+        user: "guest".into(),
+        password: "guest".into(),
+        vhost: "/".into(),
+        name: "test".into(),
+        ..Options::default()
+    }
 }
 
 fn message(key: &str, headers: &TableBuf, body: impl Into<Bytes>) -> Message {

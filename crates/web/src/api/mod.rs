@@ -2,6 +2,7 @@
 
 mod alerts;
 mod backup;
+mod control;
 mod doctor;
 mod failure;
 mod files;
@@ -39,6 +40,7 @@ type Routes = OpenApiRouter<Site>;
 fn routes() -> Routes {
     let parts = [
         status::routes(),
+        control::routes(),
         doctor::routes(),
         letters::routes(),
         files::routes(),

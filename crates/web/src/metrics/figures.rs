@@ -10,6 +10,8 @@ use restante_desk::notify::ReceiverStatus;
 use restante_desk::scheduled::ScheduledFigures;
 use restante_desk::{Caller, State};
 
+const NO_LABELS: [(&str, &str); 0] = [];
+
 pub struct DeskMetrics {
     pub snapshot: Snapshot,
     /// With one, the queues of virtual hosts that it may not enter are left out.
@@ -21,6 +23,8 @@ impl Collector for DeskMetrics {
         let mut families = Families(encoder);
         let version = [("version", env!("CARGO_PKG_VERSION"))];
         families.gauges("restante_build_info", "The version of Restante.", [(version, 1u64)])?;
+        let help = "Tasks and requests of the desk that failed for a bug.";
+        families.counters("restante_panics", help, [(NO_LABELS, restante_desk::panics())])?;
         if let Some(figures) = &self.snapshot.figures {
             let shows = |vhost: &str| self.caller.as_ref().is_none_or(|caller| caller.may_enter(vhost));
             families.queues(figures, &shows)?;

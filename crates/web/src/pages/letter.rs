@@ -109,6 +109,7 @@ fn steps(history: &[Event]) -> Vec<Step<'_>> {
                     SendKind::Retry => "A retry",
                     SendKind::Replay => "A replay",
                     SendKind::Forward => "A forward",
+                    SendKind::PutBack => "Its return to the dead-letter queue",
                 };
                 ("bad", format!("{noun} could not be sent"), Some(problem.sentence()))
             }

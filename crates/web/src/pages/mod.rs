@@ -19,6 +19,7 @@ mod letters;
 mod link;
 mod message;
 mod overview;
+mod pause;
 mod queues;
 mod range;
 mod replay;
@@ -50,6 +51,8 @@ const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; st
 pub fn router(site: &Site) -> Router<Site> {
     let signed_in = Router::new()
         .route("/", get(overview::show))
+        .route("/pause", post(pause::pause))
+        .route("/resume", post(pause::resume))
         .route("/causes", get(causes::list))
         .route("/letters", get(letters::list))
         .route("/letters/{id}", get(letter::show))

@@ -3,7 +3,7 @@
 use askama::Template;
 use axum::Extension;
 use restante_desk::alerts::Alert;
-use restante_desk::{Activity, Counts, Filter, Status};
+use restante_desk::{Activity, Counts, Filter, Mode, Status};
 
 use super::causes::CauseTable;
 use super::chart::Chart;
@@ -16,12 +16,14 @@ use super::{Outcome, Screen, Section, Visit};
 /// The others are folded.
 const TOP_ALERTS: usize = 3;
 const MOST_ALERTS: usize = 100;
+const MOST_QUEUES: usize = 50;
 const TOP_CAUSES: usize = 8;
 const RANGES: Ranges = Ranges { offered: &["15m", "1h", "24h", "7d"], default: "1h" };
 
 #[derive(Template)]
 #[template(path = "overview.html")]
 struct Overview<'a> {
+    visit: &'a Visit,
     status: &'a Status,
     alerts: Vec<Alert>,
     letters: Counts,
@@ -44,6 +46,7 @@ pub async fn show(Extension(visit): Extension<Visit>) -> Outcome {
     let cause_count = groups.len() as u64;
     groups.truncate(TOP_CAUSES);
     let overview = Overview {
+        visit: &visit,
         status: &status,
         alerts: desk.alerts(caller),
         letters: status.letters.unwrap_or_default(),

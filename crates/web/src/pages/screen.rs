@@ -5,7 +5,7 @@ use axum::Extension;
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use restante_desk::alerts::AlertSeverity;
-use restante_desk::{Error, Filter, Problem};
+use restante_desk::{Error, Filter, Mode, Pause, Problem};
 
 use super::text::{Moment, Number, Sentence};
 use super::{Visit, assets};
@@ -49,6 +49,8 @@ struct Layout<'a> {
 struct Frame<'a> {
     visit: &'a Visit,
     items: Vec<Item>,
+    mode: Mode,
+    pauses: Vec<Pause>,
     problems: Vec<Problem>,
     more_problems: u64,
     notice: Option<String>,
@@ -129,7 +131,15 @@ impl Screen {
         let mut problems = status.problems;
         let more_problems = problems.len().saturating_sub(SHOWN_PROBLEMS) as u64;
         problems.truncate(SHOWN_PROBLEMS);
-        self.laid_out(Some(Frame { visit, items, problems, more_problems, notice }))
+        self.laid_out(Some(Frame {
+            visit,
+            items,
+            mode: status.mode,
+            pauses: status.pauses,
+            problems,
+            more_problems,
+            notice,
+        }))
     }
 
     fn laid_out(&self, frame: Option<Frame>) -> Response {

@@ -2,9 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use crate::commands::pause;
 use anyhow::{Context, bail};
 use reqwest::StatusCode;
-use restante_desk::{NewReplay, Plan, Replay, ReplayOptions, ReplayState, Verb};
+use restante_desk::{Glob, NewReplay, Pause, Plan, Replay, ReplayOptions, ReplayState, Status, Verb};
 use restante_input::spelling;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -55,6 +56,20 @@ impl Command {
         // Caught before the job exists, so that nobody is left with a job that they were not told of.
         let mut interrupt = signal(SignalKind::interrupt())?;
         let started: Replay = client.post("replays", &order).await?;
+        if let Ok(Status { pauses, .. }) = client.get("status", &()).await {
+            let is_held = |pause: &&Pause| {
+                let mut queues =
+                    plan.queues.iter().filter_map(|share| order.options.to.as_ref().or(share.queue.as_ref()));
+                pause.queue == "*" || queues.any(|queue| Glob::new(&pause.queue).matches(queue))
+            };
+            for held in pauses.iter().filter(is_held) {
+                note!(
+                    "The desk is paused {}. Those letters wait for `{}`.",
+                    pause::describe(held),
+                    global.command("resume")
+                );
+            }
+        }
         let command = |verb| global.command(&format!("replays {verb} {}", started.id));
         let goes_on = format!("replay {} goes on in the desk", started.id);
         let replay = tokio::select! {

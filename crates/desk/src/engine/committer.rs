@@ -1,0 +1,155 @@
+//! Storing what has come in. One commit takes what all queues have brought meanwhile, letters and scheduled messages.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use restante_ledger::{Arrival, Arrivals, Held, Stored};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
+
+use super::death_log::DeathLog;
+use super::{Concern, Context, Wakeups};
+use crate::lock::Lock;
+use crate::rules;
+use crate::settings::Action;
+
+const ROOM_CHECK: Duration = Duration::from_secs(1);
+/// The ledger is measured again once this part of its room has come in. Letters take more there than here.
+const ROOM_SHARE: u64 = 32;
+
+/// A message that has died, before the rules have seen it.
+pub struct Received {
+    pub arrival: Arrival,
+    /// By a framework or the application, which the default rule does not repeat.
+    pub retried_already: bool,
+}
+
+/// The rules are matched before the ledger's turn to write, which then only adds what it knows.
+struct Judged {
+    arrival: Arrival,
+    action: Action,
+}
+
+impl AsRef<Arrival> for Judged {
+    fn as_ref(&self) -> &Arrival {
+        &self.arrival
+    }
+}
+
+struct Request {
+    letters: Vec<Judged>,
+    scheduled: Vec<Held>,
+    stored: oneshot::Sender<()>,
+}
+
+impl Request {
+    fn len(&self) -> usize {
+        self.letters.len() + self.scheduled.iter().map(|held| held.messages.len()).sum::<usize>()
+    }
+}
+
+pub struct Committer {
+    context: Context,
+    wakeups: Arc<Wakeups>,
+    /// Each queue has one here at most, so they take turns.
+    requests: Lock<VecDeque<Request>>,
+    requested: Notify,
+    /// The bytes that may come in before the ledger is measured again, and when it last was.
+    allowance: tokio::sync::Mutex<(u64, Option<Instant>)>,
+    pub(super) death_log: DeathLog,
+}
+
+impl Committer {
+    pub(super) fn new(context: &Context, wakeups: &Arc<Wakeups>) -> Arc<Self> {
+        let (context, wakeups, (requests, requested, allowance)) =
+            (context.clone(), wakeups.clone(), Default::default());
+        let death_log = DeathLog::new(context.settings.log_preview);
+        Arc::new(Self { context, wakeups, requests, requested, allowance, death_log })
+    }
+
+    /// Applies the rules, and returns true once all is on disk, however long that takes. After false the messages
+    /// must be handed in afresh, as ones that may have been stored.
+    #[must_use]
+    pub async fn store(&self, letters: Vec<Received>, scheduled: Vec<Held>) -> bool {
+        let judge = |Received { arrival, retried_already }| Judged {
+            action: rules::action(&self.context.settings.rules, &arrival, retried_already),
+            arrival,
+        };
+        let (letters, (stored, answer)) = (letters.into_iter().map(judge).collect(), oneshot::channel());
+        self.requests.lock().push_back(Request { letters, scheduled, stored });
+        self.requested.notify_one();
+        answer.await.is_ok()
+    }
+
+    /// Whether the ledger is below its `max_size`. If so, `bytes` count as stored.
+    pub(super) async fn has_room(&self, bytes: u64) -> bool {
+        let Context { ledger, settings, health, .. } = &self.context;
+        let (left, measured) = &mut *self.allowance.lock().await;
+        if measured.is_none_or(|at| at.elapsed() > ROOM_CHECK) || (1..=bytes).contains(left) {
+            let room = settings.max_ledger_bytes.saturating_sub(health.insist(|| ledger.used_bytes()).await);
+            (*left, *measured) = (room.div_ceil(ROOM_SHARE), Some(Instant::now()));
+        }
+        if *left == 0 {
+            let advice = "make room with `restante letters prune`, or raise max_size in [ledger]";
+            health.report(Concern::LedgerFull, format!("the ledger is full, so letters wait in the broker; {advice}"));
+            return false;
+        }
+        health.clear(Concern::LedgerFull);
+        *left = left.saturating_sub(bytes).max(1);
+        true
+    }
+
+    pub(super) async fn run(self: Arc<Self>) {
+        let commit_all = async {
+            loop {
+                match self.next_group() {
+                    group if group.is_empty() => self.requested.notified().await,
+                    group => self.commit(group).await,
+                }
+            }
+        };
+        tokio::join!(commit_all, self.death_log.summarise_floods());
+    }
+
+    fn next_group(&self) -> Vec<Request> {
+        let (mut requests, mut group, mut size) = (self.requests.lock(), Vec::new(), 0);
+        while let Some(request) = requests.pop_front_if(|next| size == 0 || size + next.len() <= self.context.batch()) {
+            if !request.stored.is_closed() {
+                size += request.len();
+                group.push(request);
+            }
+        }
+        group
+    }
+
+    async fn commit(&self, group: Vec<Request>) {
+        let (mut letters, mut scheduled, mut waiting) = (Vec::new(), Vec::new(), Vec::new());
+        for request in group {
+            letters.extend(request.letters);
+            scheduled.extend(request.scheduled);
+            waiting.push(request.stored);
+        }
+        let batch = Arrivals::new(letters, scheduled);
+        let decide = |judged: &Judged, facts| rules::fate(&judged.action, &judged.arrival, facts, fastrand::f64());
+        let mut tries = 0;
+        let attempt = || {
+            // What the broker has taken back while the ledger was away must not be stored as well.
+            let is_wanted = tries == 0 || !waiting.iter().any(oneshot::Sender::is_closed);
+            let store = is_wanted.then(|| self.context.ledger.store_batch(batch.clone(), decide));
+            tries += 1;
+            async move { futures_util::future::OptionFuture::from(store).await.transpose() }
+        };
+        let Some(Stored { letters, due, repeats }) = self.context.health.insist(attempt).await else { return };
+        waiting.into_iter().for_each(|stored| _ = stored.send(()));
+
+        due.iter().for_each(|(vhost, &wait)| self.wakeups.due_in(vhost, wait));
+        if batch.letters.iter().any(|judged| judged.arrival.echo.is_some()) {
+            self.wakeups.replays.notify_one();
+        }
+        if repeats > 0 {
+            tracing::warn!(repeats, "scheduled messages came twice; both copies have one x-restante-id");
+        }
+        self.death_log.write(batch.letters.iter().map(|judged| &judged.arrival).zip(letters));
+    }
+}

@@ -1,0 +1,375 @@
+//! Emptying one queue into the ledger: consume, commit, and then acknowledge.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use restante_amqp::ReplyCode;
+use restante_amqp::client::{self, Channel, Delivery, Error, QueueCounts};
+use restante_ledger::Held;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::progress::{Phase, Progress};
+use super::{GLANCE, Key, letters, scheduled};
+use crate::engine::backoff::Backoff;
+use crate::engine::{Committer, Concern, Context, Received, Tasks};
+use crate::link::{Connections, declare};
+use crate::lock::Lock;
+use crate::own::{DEAD_LETTERS, INTAKE_PREFIX, OWN_PREFIX, UNROUTED_QUEUE};
+use crate::topology::{Queue, Unfit};
+use crate::wording;
+
+/// The next batch arrives while one is stored.
+pub const PREFETCH: u16 = 500;
+/// A consumer that lasted this long was no failure to start.
+const STEADY: Duration = Duration::from_secs(5);
+/// How often a queue that a glob gave the desk is asked for other consumers: while it is busy, and while it is quiet.
+const BUSY_CHECK: Duration = Duration::from_secs(1);
+const QUIET_CHECK: Duration = Duration::from_secs(2);
+/// With many quiet queues each is asked less often, so that the broker gets one question in this time.
+const QUESTION_TIME: Duration = Duration::from_millis(10);
+/// A letter that died longer ago than this before it was found counts in no rate.
+const RATE_WINDOW: Duration = Duration::from_mins(1);
+
+/// What all consumers use.
+pub struct Shared {
+    pub context: Context,
+    pub committer: Arc<Committer>,
+    pub connections: Connections,
+    pub subscribing: Semaphore,
+    /// Until when each virtual host's topology is not read for the sake of a letter.
+    pub tracing: Lock<BTreeMap<String, Instant>>,
+}
+
+pub struct Consumer {
+    shared: Arc<Shared>,
+    vhost: String,
+    queue: String,
+    /// If not, a glob gave it to the desk, which yields to any other consumer.
+    is_named: bool,
+    /// Whether a passive declare would keep it from expiring.
+    expires: bool,
+    /// It is known not to be an auto-delete queue. After a consumer is lost, it may be another queue of that name.
+    is_lasting: AtomicBool,
+    declares: AtomicBool,
+    progress: Lock<Progress>,
+    /// How many desks are known to consume from it.
+    desks: Lock<u32>,
+    pub tasks: Tasks,
+}
+
+#[derive(Default)]
+struct Batch {
+    letters: Vec<Received>,
+    scheduled: Vec<Held>,
+    count: usize,
+    bytes: u64,
+    last_tag: u64,
+}
+
+/// The command that replays the letters that were in a queue before the watch began.
+pub fn replay_command(vhost: &str, queue: &str) -> String {
+    let (vhost, queue) = (crate::doctor::quoted(vhost), crate::doctor::quoted(queue));
+    format!("restante letters replay --vhost {vhost} --taken-from {queue} --state review --search 'already waiting'")
+}
+
+impl Consumer {
+    pub fn start(shared: &Arc<Shared>, (vhost, queue): Key, is_named: bool, known: Option<&Queue>) -> Arc<Self> {
+        let consumer = Arc::new(Self {
+            shared: shared.clone(),
+            is_named,
+            expires: known.is_some_and(|queue| queue.expires_ms.is_some()),
+            is_lasting: known.is_some().into(),
+            declares: (queue == DEAD_LETTERS && known.is_none()).into(),
+            progress: Lock::default(),
+            desks: Lock::default(),
+            tasks: shared.context.tasks.child(),
+            vhost,
+            queue,
+        });
+        consumer.tasks.run_orderly("consumer", &consumer, |it| it.run());
+        consumer
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.progress.lock().clone()
+    }
+
+    /// Whether it makes its queue when that is missing.
+    pub fn set_declaring(&self, declares: bool) {
+        self.declares.store(declares, Ordering::Relaxed);
+    }
+
+    /// Returns once what the queue holds now is stored, with the number of its consumers.
+    pub async fn catch_up(&self, is_needed: bool) -> u32 {
+        let mut goal = (0, u64::MAX);
+        while !self.tasks.is_stopping() {
+            let Progress { phase, subscriptions, .. } = self.progress();
+            match phase {
+                Phase::Idle | Phase::Unfit(_) => break,
+                Phase::Failing if !is_needed => break,
+                Phase::Starting | Phase::Failing => {}
+                // The answer to `prefetch` comes behind every delivery that had left the queue when it was counted.
+                Phase::Consuming(channel) => {
+                    if let Ok(QueueCounts { messages, consumers }) = self.inspect().await
+                        && channel.prefetch(PREFETCH).await.is_ok()
+                    {
+                        let known = if goal.0 == subscriptions { goal.1 } else { u64::MAX };
+                        goal = (subscriptions, known.min(channel.last_tag() + u64::from(messages)));
+                        let progress = self.progress();
+                        if progress.subscriptions == goal.0 && progress.acknowledged >= goal.1 {
+                            return consumers;
+                        }
+                    }
+                }
+            }
+            sleep(GLANCE * 5).await;
+        }
+        0
+    }
+
+    async fn run(self: Arc<Self>) {
+        let (Self { vhost, queue, tasks, .. }, mut backoff) = (&*self, Backoff::default());
+        // After a panic, this lets go of the channel and so of what was not stored.
+        self.set_phase(Phase::Starting);
+        while let Some(subscribed) = tasks.unless_stopped(self.subscribe()).await {
+            let phase = match subscribed {
+                Err(phase) => phase,
+                Ok(mut consumer) => {
+                    let began = Instant::now();
+                    let ended = self.drain(&mut consumer).await;
+                    // Gives back what was not stored, in one step and in order.
+                    consumer.channel().close().await.ok();
+                    if began.elapsed() > STEADY {
+                        backoff.reset();
+                    }
+                    ended.unwrap_or_else(|error| {
+                        tracing::info!(
+                            vhost,
+                            queue,
+                            why = error.to_string(),
+                            "stopped consuming, and will begin again"
+                        );
+                        Phase::Failing
+                    })
+                }
+            };
+            let rest =
+                if matches!(phase, Phase::Failing) { Duration::ZERO } else { self.check_interval() - QUIET_CHECK };
+            self.set_phase(phase);
+            self.is_lasting.store(false, Ordering::Relaxed);
+            tasks.unless_stopped(async { tokio::join!(backoff.wait(), sleep(rest)) }).await;
+        }
+        self.set_phase(Phase::Idle);
+    }
+
+    fn set_phase(&self, phase: Phase) {
+        let mut progress = self.progress.lock();
+        (progress.phase, progress.in_hand, progress.acknowledged) = (phase, 0, 0);
+        progress.subscriptions += 1;
+    }
+
+    async fn inspect(&self) -> Result<QueueCounts, Error> {
+        self.shared.context.broker.inspect(&self.vhost, &self.queue).await
+    }
+
+    /// Without a consumer, it gives the phase that the queue is in.
+    async fn subscribe(&self) -> Result<client::Consumer, Phase> {
+        let Self { vhost, queue, .. } = self;
+        let Shared { context: Context { broker, health, settings, .. }, connections, committer, .. } = &*self.shared;
+        if !settings.look_only && !committer.has_room(0).await {
+            return Err(Phase::Failing);
+        }
+        let _turn = self.shared.subscribing.acquire().await;
+        let connected = if settings.look_only { broker.connection(vhost).await } else { connections.get(vhost).await };
+        if let Err(error) = connected {
+            health.report(Concern::Connection.of(vhost, None), broker.cannot_connect(vhost, &error));
+            return Err(Phase::Failing);
+        }
+        health.clear(Concern::Connection.of(vhost, None));
+
+        let subject = Concern::Intake.of(vhost, Some(queue));
+        match self.try_subscribe().await {
+            Ok(Ok(consumer)) => {
+                health.clear(subject);
+                Ok(consumer)
+            }
+            Ok(Err(phase)) => {
+                health.forget(subject);
+                Err(phase)
+            }
+            // It need not exist yet.
+            Err(error) if error.is(ReplyCode::NotFound) && error.to_string().contains("no queue") => {
+                health.forget(subject);
+                self.note_depth(QueueCounts { messages: 0, consumers: 0 }).await;
+                Err(Phase::Idle)
+            }
+            Err(error) => {
+                let needs = format!("; give user '{}' that permission in virtual host '{vhost}'", broker.user());
+                let advice = if error.is(ReplyCode::AccessRefused) { needs.as_str() } else { "" };
+                health.report(subject, format!("cannot take from queue '{queue}': {error}{advice}"));
+                Err(Phase::Failing)
+            }
+        }
+    }
+
+    async fn try_subscribe(&self) -> Result<Result<client::Consumer, Phase>, Error> {
+        let (Self { vhost, queue, .. }, Context { broker, settings, .. }) = (self, &self.shared.context);
+        if settings.look_only {
+            let has_other = match self.expires {
+                _ if self.is_named => false,
+                true => broker.consumers(vhost, queue).await.1 > 0,
+                false => self.has_other_consumer(self.inspect().await?, 0).await,
+            };
+            return Ok(Err(if has_other { Phase::Unfit(Unfit::Consumed) } else { Phase::Idle }));
+        }
+        if self.declares.load(Ordering::Relaxed) {
+            declare::dead_letters(&broker.connection(vhost).await?).await?;
+        }
+        let counts = self.inspect().await?;
+        if self.has_other_consumer(counts, 0).await {
+            return Ok(Err(Phase::Unfit(Unfit::Consumed)));
+        }
+        if !self.is_lasting.load(Ordering::Relaxed) && !queue.starts_with(OWN_PREFIX) && queue != UNROUTED_QUEUE {
+            let unknown = "without the management API it cannot be checked that this is no auto-delete queue";
+            if broker.is_auto_delete(vhost, queue).await.ok_or(Error::Lost(unknown.into()))? {
+                return Ok(Err(Phase::Unfit(Unfit::AutoDelete)));
+            }
+        }
+        self.note_depth(counts).await;
+        let channel = self.shared.connections.channel(vhost).await?;
+        channel.prefetch(PREFETCH).await?;
+        let consumer = channel.consume(queue).await?;
+        self.set_phase(Phase::Consuming(channel));
+        Ok(Ok(consumer))
+    }
+
+    async fn note_depth(&self, QueueCounts { messages, consumers }: QueueCounts) {
+        let (Self { vhost, queue, .. }, Context { ledger, health, settings, .. }) = (self, &self.shared.context);
+        {
+            let mut progress = self.progress.lock();
+            progress.first_depth.get_or_insert(messages.into());
+            progress.left = messages.into();
+        }
+        if settings.look_only || queue.starts_with(INTAKE_PREFIX) {
+            return;
+        }
+        let old = health.insist(|| ledger.count_backlog(vhost, queue, messages.into(), consumers == 0)).await;
+        if old > 0 {
+            let (letters, replay) = (wording::count(old, "letter"), replay_command(vhost, queue));
+            let why = "what was already waiting when the watch began goes to review, and is not retried";
+            tracing::warn!(vhost, queue, replay, "found {letters}: {why}");
+        }
+    }
+
+    /// `own` is 1 while this desk consumes.
+    async fn has_other_consumer(&self, QueueCounts { consumers, .. }: QueueCounts, own: u32) -> bool {
+        let Context { broker, ledger, .. } = &self.shared.context;
+        let known = std::mem::replace(&mut *self.desks.lock(), own).max(own);
+        if self.is_named || consumers <= known {
+            *self.desks.lock() = consumers;
+            return false;
+        } else if !ledger.is_shared() {
+            return true;
+        }
+        // The management API is seconds behind. In doubt a desk neither begins nor stops.
+        let (desks, others) = broker.consumers(&self.vhost, &self.queue).await;
+        *self.desks.lock() = desks.min(consumers) * own;
+        others > 0 || (own == 0 && desks < consumers)
+    }
+
+    async fn must_yield(&self) -> Result<bool, Error> {
+        Ok(!self.is_named && self.has_other_consumer(self.inspect().await?, 1).await)
+    }
+
+    fn check_interval(&self) -> Duration {
+        // Each consumer holds one reference.
+        QUIET_CHECK.max(QUESTION_TIME * Arc::strong_count(&self.shared) as u32)
+    }
+
+    /// Until the desk lets go of the queue, or the ledger is full.
+    async fn drain(&self, consumer: &mut client::Consumer) -> Result<Phase, Error> {
+        let (channel, size) = (consumer.channel().clone(), self.shared.context.batch());
+        let (mut reader, mut ahead, mut checked) = (scheduled::Reader::new(), None, Instant::now());
+        loop {
+            let next = async {
+                match ahead.take() {
+                    Some(batch) => Ok(batch),
+                    None => match timeout(self.check_interval(), consumer.next_batch(size)).await {
+                        Ok(deliveries) => deliveries.map(|deliveries| self.read(&mut reader, deliveries)),
+                        Err(_) => Ok(Batch::default()),
+                    },
+                }
+            };
+            let Some(batch) = self.tasks.unless_stopped(next).await.transpose()? else { return Ok(Phase::Idle) };
+            if batch.count < size || checked.elapsed() > BUSY_CHECK {
+                checked = Instant::now();
+                if self.must_yield().await? {
+                    return Ok(Phase::Unfit(Unfit::Consumed));
+                }
+            }
+            if batch.count == 0 {
+                continue;
+            }
+            if !self.shared.committer.has_room(batch.bytes).await {
+                return Ok(Phase::Failing);
+            }
+            let last_tag = batch.last_tag;
+            self.progress.lock().in_hand = batch.count as u64;
+            let read_ahead = async {
+                // An error comes again with the next call.
+                ahead = consumer.full_batch(size).await.ok().map(|deliveries| self.read(&mut reader, deliveries));
+                given_up(&channel).await;
+            };
+            // While the ledger is away they are held, not given back: each return would count toward a quorum queue's
+            // delivery limit. If the broker takes them back itself, they must not be stored as well.
+            tokio::select! {
+                biased;
+                is_stored = self.store(batch) => match is_stored {
+                    true => channel.ack(last_tag, true),
+                    false => return Err(Error::Lost("the ledger did not take a batch".into())),
+                },
+                () = read_ahead => return Err(Error::Lost("the channel closed while the ledger was away".into())),
+            }
+            let mut progress = self.progress.lock();
+            (progress.in_hand, progress.acknowledged) = (ahead.as_ref().map_or(0, |it| it.count as u64), last_tag);
+        }
+    }
+
+    /// The work that can be done while the batch before is being stored.
+    fn read(&self, reader: &mut scheduled::Reader, deliveries: Vec<Delivery>) -> Batch {
+        let (Self { vhost, queue, .. }, context) = (self, &self.shared.context);
+        let mut batch = Batch { count: deliveries.len(), ..Batch::default() };
+        for delivery in deliveries {
+            (batch.bytes, batch.last_tag) = (batch.bytes + delivery.bytes() as u64, delivery.tag);
+            batch.letters.extend(match scheduled::exchange_of(context, vhost, queue, &delivery.message) {
+                Some(exchange) => reader.read(&context.settings, vhost, exchange, delivery),
+                None => Some(letters::read(&context.settings, vhost, queue, delivery)),
+            });
+        }
+        Batch { scheduled: reader.take(), ..batch }
+    }
+
+    async fn store(&self, Batch { mut letters, scheduled, .. }: Batch) -> bool {
+        letters::trace_all(&self.shared, &self.vhost, &mut letters).await;
+        {
+            // Before they are stored, so that no rate ever includes the old ones.
+            let (mut progress, limit) = (self.progress.lock(), jiff::Timestamp::now() - RATE_WINDOW);
+            let is_old = |it: &&Received| it.arrival.died_at.is_some_and(|died| died < limit);
+            progress.old += letters.iter().take(progress.left as usize).filter(is_old).count() as u64;
+            progress.left = progress.left.saturating_sub(letters.len() as u64);
+        }
+        self.shared.committer.store(letters, scheduled).await
+    }
+}
+
+async fn given_up(channel: &Channel) {
+    loop {
+        sleep(STEADY).await;
+        if channel.is_closed() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! From a delivery to a letter.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use restante_amqp::client::{Delivery, ID_HEADER};
+use restante_amqp::{Message, Value};
+use restante_ledger::{Arrival, CauseKey, Echo, Origin};
+use tokio::time::{Instant, timeout};
+
+use super::consumer::Shared;
+use crate::cause::{self, Evidence, Framework};
+use crate::engine::Received;
+use crate::own::{LETTER_HEADER, QUEUE_HEADER, RETURN_EXCHANGE, UNROUTED_QUEUE};
+use crate::topology::Topology;
+use crate::{Reason, Settings};
+
+/// A route that was there this recently may have carried the letter.
+const TOPOLOGY_AGE: Duration = Duration::from_secs(60);
+/// For a fresh topology. A letter that is stored without one is checked again before it is sent.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// A message that makes its reader panic is kept as it is, or it would come back for ever.
+pub fn read(settings: &Settings, vhost: &str, taken_from: &str, delivery: Delivery) -> Received {
+    let Delivery { message, redelivered: is_redelivered, .. } = delivery;
+    let (vhost, taken_from) = (vhost.to_owned(), taken_from.to_owned());
+    let cause =
+        CauseKey { vhost, queue: None, reason: Reason::Failed, text: String::new(), taken_from, unrouted: None };
+    let origin = Origin { exchange: None, routing_key: message.routing_key.clone() };
+    let mut arrival = Arrival { is_redelivered, is_from_queue: true, ..Arrival::new(message, cause, origin) };
+    let retried_already = catch_unwind(AssertUnwindSafe(|| diagnose(settings, &mut arrival))).unwrap_or_else(|_| {
+        arrival.cause.text = "(the desk could not read it)".into();
+        true
+    });
+    Received { arrival, retried_already }
+}
+
+/// Returns whether it was retried already.
+fn diagnose(settings: &Settings, arrival: &mut Arrival) -> bool {
+    let Arrival { message, cause, .. } = arrival;
+    let found = cause::diagnose(message, &cause.taken_from, settings);
+    let unwrapped = (found.framework == Some(Framework::EasyNetQ)).then(|| cause::unwrapped(message)).flatten();
+    let sent = unwrapped.as_ref().unwrap_or(message);
+    let came_back = found.exchange.as_deref() == Some(RETURN_EXCHANGE.as_bytes());
+    let returned_to = || text(sent, QUEUE_HEADER).filter(|queue| came_back && !queue.contains('\0')).map(Into::into);
+    (cause.queue, cause.reason) = (found.queue.or_else(returned_to), found.reason);
+    (cause.text, cause.unrouted) = (found.cause, found.unrouted);
+    // No client can publish to the built-in broker's queue of unrouted letters.
+    arrival.is_source_verified = found.evidence == Evidence::Naming
+        || cause.taken_from == UNROUTED_QUEUE
+        || cause.queue.as_ref().is_some_and(|queue| settings.allows_source(&cause.vhost, &cause.taken_from, queue));
+    arrival.echo = echo(sent);
+    arrival.origin = Origin { exchange: found.exchange, routing_key: found.routing_key };
+    (arrival.died_at, arrival.error) = (found.died_at, found.error);
+    arrival.framework = found.framework.map(Framework::as_str);
+    found.retried_already
+}
+
+fn text<'a>(message: &'a Message, header: &str) -> Option<&'a str> {
+    str::from_utf8(message.header(header).and_then(Value::as_text)?).ok()
+}
+
+fn echo(message: &Message) -> Option<Echo> {
+    let read = |letter: &str, send: Option<&str>| {
+        Some(Echo { letter: letter.parse().ok()?, send: send.and_then(|id| id.parse().ok()) })
+    };
+    if let Some(letter) = text(message, LETTER_HEADER) {
+        return read(letter, text(message, ID_HEADER));
+    }
+    let headers = cause::headers_kept_by_kicks(message)?;
+    read(headers[LETTER_HEADER].as_str()?, headers[ID_HEADER].as_str())
+}
+
+/// Reads the topology afresh for letters that the known one does not explain. If that does not help either, it rests
+/// for ten times as long as it took, so that forged letters cannot keep the broker busy.
+pub async fn trace_all(Shared { context, tracing, .. }: &Shared, vhost: &str, batch: &mut [Received]) {
+    let mut trace_by = |topology: Option<&Topology>| {
+        batch.iter_mut().map(|received| trace(&mut received.arrival, topology)).filter(|is_done| !is_done).count() == 0
+    };
+    let began = Instant::now();
+    if trace_by(context.broker.known_topology(vhost, TOPOLOGY_AGE).as_deref())
+        || tracing.lock().get(vhost).is_some_and(|&until| began < until)
+    {
+        return;
+    }
+    let fresh = timeout(PATIENCE, context.broker.topology(vhost, Duration::ZERO)).await;
+    if !trace_by(fresh.ok().and_then(Result::ok).as_deref()) {
+        tracing.lock().insert(vhost.into(), began + began.elapsed() * 11);
+    }
+}
+
+/// Finds the source of a letter that names only an exchange and a key, and checks that a source feeds the queue.
+/// Returns whether a fresher topology could tell nothing more.
+fn trace(Arrival { cause, origin, is_source_verified, .. }: &mut Arrival, topology: Option<&Topology>) -> bool {
+    if cause.queue.is_none() {
+        let exchange = origin.exchange.as_deref().and_then(|exchange| str::from_utf8(exchange).ok());
+        let Some(exchange) = exchange.filter(|_| cause.reason != Reason::Unroutable) else { return true };
+        match topology.map(|topology| topology.route(exchange, &origin.routing_key)).as_deref() {
+            Some([only]) if !only.contains('\0') => cause.queue = Some((*only).into()),
+            reached => return reached.is_some_and(|queues| !queues.is_empty()),
+        }
+    }
+    let feeds = |(topology, queue): (&Topology, &str)| topology.feeds(queue, &cause.taken_from);
+    *is_source_verified = *is_source_verified || topology.zip(cause.queue.as_deref()).is_some_and(feeds);
+    *is_source_verified
+}

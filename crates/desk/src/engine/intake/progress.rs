@@ -1,0 +1,40 @@
+//! How far the desk has come with one queue.
+
+use restante_amqp::client::Channel;
+
+use crate::topology::Unfit;
+
+#[derive(Clone, Default)]
+pub enum Phase {
+    /// It has not been tried yet.
+    #[default]
+    Starting,
+    Consuming(Channel),
+    /// It cannot be taken now, and will be tried again.
+    Failing,
+    /// There is no such queue, or the desk only looks, or has let go of it.
+    Idle,
+    Unfit(Unfit),
+}
+
+impl Phase {
+    pub fn is_consuming(&self) -> bool {
+        matches!(self, Self::Consuming(_))
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Progress {
+    pub phase: Phase,
+    /// Deliveries that are being stored.
+    pub in_hand: u64,
+    /// What the queue held before this desk's first consumer.
+    pub first_depth: Option<u64>,
+    /// Letters that it found waiting, and that had died too long ago to count in a rate.
+    pub old: u64,
+    /// Of those that the latest consumer found waiting.
+    pub(super) left: u64,
+    /// Counts the consumers, each of which has delivery tags of its own.
+    pub(super) subscriptions: u64,
+    pub(super) acknowledged: u64,
+}

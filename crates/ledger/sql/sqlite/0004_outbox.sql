@@ -1,0 +1,30 @@
+-- While a letter waits: the queue whose turn it waits for. Empty if it is being put back.
+ALTER TABLE letters ADD COLUMN lane TEXT NOT NULL DEFAULT '';
+UPDATE letters SET lane = coalesce(
+    (SELECT coalesce(nullif(queue, ''), taken_from) FROM causes WHERE id = letters.cause), '?'
+) WHERE due IS NOT NULL;
+DROP INDEX letters_by_due;
+CREATE INDEX letters_by_due ON letters (vhost, lane, due) WHERE due IS NOT NULL;
+
+-- The queues that still lack it, in JSON, if others have had it.
+ALTER TABLE scheduled ADD COLUMN lacking TEXT;
+
+-- The names and patterns that a desk has been told to take from.
+CREATE TABLE watches (
+    vhost TEXT NOT NULL,
+    pattern TEXT NOT NULL,
+    PRIMARY KEY (vhost, pattern)
+) STRICT;
+
+CREATE TABLE watched_queues (
+    vhost TEXT NOT NULL,
+    queue TEXT NOT NULL,
+    -- When its watch began. 0 if nothing was in it then.
+    since INTEGER NOT NULL,
+    -- Of the messages that it held when it was first counted. Null before that.
+    remaining INTEGER,
+    -- Of those, how many went to review.
+    kept INTEGER NOT NULL,
+    PRIMARY KEY (vhost, queue)
+) STRICT;
+INSERT INTO watched_queues SELECT DISTINCT vhost, taken_from, 0, 0, 0 FROM causes WHERE deaths > 0;
