@@ -121,6 +121,7 @@ def test_a_wrong_port_or_password_is_named_and_the_password_is_not(desk):
 @pytest.mark.only("built_in")
 def test_the_built_in_desk_needs_no_listener_that_it_could_use(desk):
     desk.declare_queue("orders", dead="dead")
+    desk.start(RETRY_ONCE).run("pause")
     desk.fail("orders", b"waiting")
     identity = saved(desk.directory / "own.pem", trustme.CA().issue_cert("other").private_key_and_cert_chain_pem)
     desk.stop()
@@ -130,6 +131,7 @@ def test_the_built_in_desk_needs_no_listener_that_it_could_use(desk):
     closed.flags = ["--data", desk.data, "--amqp", "off", "--amqps", "127.0.0.1:0", "--http", "127.0.0.1:0"]
     closed.flags += ["--tls-certificate", identity, "--tls-key", identity]
     desk.process = closed.start().process
+    desk.run("resume")
 
     desk.wait_for_letters(1, state="sent")
     assert [row["message"]["body"] for row in desk.rows("queue", "peek", "orders")] == ["waiting"]

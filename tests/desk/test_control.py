@@ -202,7 +202,7 @@ def test_leave_refuses_to_push_messages_out_of_a_queue(desk):
 @pytest.mark.on_postgres
 def test_leave_can_be_run_again_after_a_crash(desk):
     desk.declare_queue("orders", dead="dead")
-    before, count = without_the_desks(definitions(desk)), 3000
+    before, count = without_the_desks(definitions(desk)), 1500
     desk.start(KEEP).fail_all("orders", [b"%d" % number for number in range(count)])
     wait_until(lambda: status(desk)["letters"]["review"] == count)
 

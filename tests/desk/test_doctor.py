@@ -277,8 +277,11 @@ def test_the_fix_for_a_direct_exchange_that_delays_asks_for_the_key(desk):
     desk.wait_for_letters(1, routing_key="mail $é", taken_from="restante.dead-letters")
 
 
+@pytest.mark.only("rabbitmq")
 @pytest.mark.parametrize("kind", ["policies", "operator-policies"])
 def test_a_policy_that_limits_the_desks_own_queues_is_found_and_its_fix_keeps_their_letters(desk, kind):
+    """A desk that may set policies needs no such help."""
+    desk.attach_url = desk.amqp_url_of(desk.add_user("management"))
     start(desk)
     desk.amqp.queue_bind("dead", "amq.fanout")
     desk.amqp.exchange_declare("later", "fanout", durable=True)

@@ -16,7 +16,8 @@ def in_force(desk):
     """By the broker's own word. Without statistics, RabbitMQ names the policy that applies right now."""
     queues = desk.management.call("GET", f"/queues/{desk.quoted_vhost}", disable_stats="true")
     known = policies(desk)
-    return {queue["name"]: known[queue["policy"]]["definition"] if queue.get("policy") else {} for queue in queues}
+    users = {name: policy["definition"] for name, policy in known.items() if name != "restante.own-queues"}
+    return {queue["name"]: users.get(queue.get("policy"), {}) for queue in queues}
 
 
 def test_it_plans_protects_keeps_every_key_and_is_undone(desk):
@@ -91,10 +92,24 @@ def test_a_glob_of_everything_spares_the_desk_and_follows_a_changed_policy(desk)
     assert desk.rows("doctor") == []
 
     set_policy(desk, "all", "^orders", 0, {"max-length": 7})
+    changed = {"max-length": 7, "dead-letter-exchange": "restante.dead-letters"}
+    wait_until(lambda: in_force(desk)["orders"] == changed)
+    assert desk.rows("doctor") == []
+
+
+@pytest.mark.only("rabbitmq")
+def test_a_desk_that_may_set_no_policy_says_that_a_copy_is_out_of_date(desk):
+    desk.attach_url = desk.amqp_url_of(desk.add_user("management"))
+    desk.start("").declare_queue("orders")
+    set_policy(desk, "all", "^orders", 0, {"max-length": 5})
+    desk.run("protect", "*", "--yes", account=desk.account)
+
+    set_policy(desk, "all", "^orders", 0, {"max-length": 7})
+    assert "policymaker" in wait_until(lambda: desk.api.call("GET", "/status")["problems"])[0]["message"]
     [finding] = desk.rows("doctor")
     assert (finding["check"], finding["subject"]) == ("hidden_policy", "orders")
     assert finding["fix"].startswith("restante protect '*'")
-    desk.run("protect", "*", "--yes")
+    desk.run("protect", "*", "--yes", account=desk.account)
     assert in_force(desk)["orders"] == {"max-length": 7, "dead-letter-exchange": "restante.dead-letters"}
     assert desk.rows("doctor") == []
 

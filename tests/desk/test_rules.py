@@ -171,17 +171,19 @@ def test_a_message_that_copies_a_retrys_headers_is_a_letter_of_its_own(desk):
     assert desk.show(order)["message"]["body"] == "order"
 
 
-def test_a_retry_whose_queue_is_gone_or_full_stays_in_review(desk):
+def test_a_retry_whose_queue_is_gone_goes_to_review_and_one_whose_queue_is_full_waits(desk):
     desk.declare_queue("gone", dead="dead")
     desk.declare_queue("full", dead="dead", arguments={"x-max-length": 1, "x-overflow": "reject-publish"})
+    desk.start(QUICK).run("pause")
     desk.fail("gone")
-    desk.fail("full")
+    desk.fail("full", b"retried")
+    desk.wait_for_letters(2)
     desk.amqp.queue_delete("gone")
-    desk.publish("full")
-    desk.start(QUICK)
-    problems = {letter["queue"]: letter["problem"] for letter in desk.wait_for_letters(2, state="review")}
-    assert "does not exist" in problems["gone"]
-    assert "full" in problems["full"]
+    desk.publish("full", b"in the way")
+    desk.run("resume")
+    assert "does not exist" in desk.wait_for_letters(1, "--state", "review")[0]["problem"]
+    wait_until(lambda: "is full" in (desk.letters("--state", "waiting")[0]["problem"] or ""))
+    assert [desk.get("full").body for _ in range(2)] == [b"in the way", b"retried"]
 
 
 def test_a_forwarded_letter_is_retried_with_its_new_key(desk):

@@ -210,9 +210,6 @@ def test_enabling_and_disabling(desk):
     assert "already has" in desk.run("delay", "enable", "reminders").stdout
     for name, advice in [("typo", "declare it first"), ("taken", "not Restante's"), ("amq.topic", "reserves")]:
         assert advice in desk.run("delay", "enable", name, status=None).stderr
-    desk.amqp.queue_delete("restante.delayed.reminders")
-    assert "nothing is delayed" in desk.rows("delay", "list")[0]["problem"]
-    desk.run("delay", "enable", "reminders")
     schedule(desk, "stays", HOUR)
     waiting(desk, 1)
 
@@ -257,14 +254,19 @@ def test_a_kill_loses_nothing_and_repeats_few_under_the_same_id(desk):
     assert [name for name, ids in sends.items() if len(set(ids)) > 1] == []
 
 
-def test_nothing_is_sent_to_a_twin_that_has_lost_its_queue(desk):
+@pytest.mark.only("rabbitmq")
+def test_nothing_is_sent_to_a_twin_that_has_lost_both_ways_to_the_desk(desk):
     desk.start("")
     desk.amqp.exchange_declare("lame", "fanout", durable=True)
     desk.amqp.queue_bind(desk.declare_queue("early"), "lame")
     desk.run("delay", "enable", "lame")
+    desk.attach_url = desk.amqp_url_of(desk.add_user(configure="^$"))
+    desk.start()
     desk.amqp.queue_delete("restante.delayed.lame")
+    desk.amqp.exchange_delete("restante.delayed.lame")
+    assert "queue is gone" in desk.rows("delay", "list")[0]["problem"]
     refused = desk.run("send", "--exchange", "lame", "--key", "k", "--delay", "1h", "later", status=1)
-    assert "delay enable" in refused.stderr
+    assert "queue is gone" in refused.stderr
     assert desk.depth("early") == 0
     [finding] = [it for it in desk.rows("doctor", status=1) if it["severity"] == "error"]
     assert (finding["subject"], "delay enable lame" in finding["fix"]) == ("lame.delayed", True)

@@ -11,6 +11,7 @@ use crate::changes::Changes;
 use crate::database::{Database, Mode, Transaction, time};
 use crate::error::{Error, Result};
 use crate::postgres::Postgres;
+use crate::simulated::Faults;
 use crate::sqlite::Sqlite;
 use crate::sqlite::file::Image;
 use crate::{Checked, damage, schema};
@@ -54,6 +55,8 @@ pub struct Ledger {
     schedulers: Arc<Semaphore>,
     /// `None` on a server.
     file: Option<PathBuf>,
+    /// Only in a simulation.
+    faults: Option<Arc<dyn Faults>>,
 }
 
 impl Ledger {
@@ -63,14 +66,18 @@ impl Ledger {
             Location::Sqlite(path) => (Some(path.clone()), Arc::new(blocking(move || Sqlite::open(&path)).await?)),
             Location::Postgres(url) => (None, Arc::new(blocking(move || Postgres::open(&url)).await?)),
         };
-        let (readers, writer) = (Arc::new(Semaphore::new(READERS)), Arc::new(Semaphore::new(1)));
-        let schedulers = if file.is_none() { Arc::new(Semaphore::new(SCHEDULERS)) } else { writer.clone() };
-        let ledger = Self { database, readers, writer, schedulers, file };
+        let ledger = Self::of(database, file, None);
         if ledger.is_shared() {
             ledger.refuse_older_desks().await?;
         }
         ledger.write(schema::migrate).await?;
         Ok(ledger)
+    }
+
+    pub(crate) fn of(database: Arc<dyn Database>, file: Option<PathBuf>, faults: Option<Arc<dyn Faults>>) -> Self {
+        let (readers, writer) = (Arc::new(Semaphore::new(READERS)), Arc::new(Semaphore::new(1)));
+        let schedulers = if file.is_none() { Arc::new(Semaphore::new(SCHEDULERS)) } else { writer.clone() };
+        Self { database, readers, writer, schedulers, file, faults }
     }
 
     /// A desk that is running would go on writing the earlier format after a migration. One of the running desks renews
@@ -159,15 +166,18 @@ impl Ledger {
         work: impl FnOnce(&dyn Transaction) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (turn, database) = (gate.clone().acquire_owned().await, self.database.clone());
-        blocking(move || {
+        let run = move || {
             let (_turn, mut work, mut outcome) = (turn, Some(work), None);
             database.transact(mode, &mut |transaction| {
                 outcome = work.take().map(|work| work(transaction)).transpose()?;
                 Ok(())
             })?;
             outcome.ok_or_else(|| Error::Unavailable("a transaction did not run".into()))
-        })
-        .await
+        };
+        let Some(faults) = &self.faults else { return blocking(run).await };
+        faults.before(mode != Mode::Read).await?;
+        let outcome = run();
+        faults.after(mode != Mode::Read).await.and(outcome)
     }
 }
 

@@ -30,6 +30,7 @@ mod schema;
 mod search;
 mod selection;
 mod sends;
+pub mod simulated;
 mod sqlite;
 mod transfer;
 mod watches;

@@ -160,7 +160,7 @@ impl Ledger {
             .await
     }
 
-    /// For the only desk of a ledger, at its start: what it had claimed need not wait for the lease to end.
+    /// For a desk that knows that none is sending: what was claimed need not wait for the lease to end.
     pub async fn abandon_claims(&self, lease: Duration) -> Result<()> {
         self.write(move |transaction| {
             let (now, sql) = (

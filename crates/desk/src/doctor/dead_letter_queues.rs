@@ -8,10 +8,10 @@ impl Examination<'_> {
     pub(super) fn unread_dead_letters(&self, queue: &Queue) -> Option<Finding> {
         let (vhost, name) = (self.topology.vhost(), &queue.name);
         let watch = self.settings.watch(vhost, name);
-        if self.role(queue) != Role::DeadLetters
-            || queue.consumers != Some(0)
-            || self.settings.takes(self.topology, queue)
-        {
+        // A glob takes a queue as soon as a route leads there.
+        let will_be_taken = watch.is_some_and(|watch| watch.take) && queue.inlets.is_empty();
+        let is_taken = will_be_taken || self.settings.takes(self.topology, queue);
+        if self.role(queue) != Role::DeadLetters || queue.consumers != Some(0) || is_taken {
             return None;
         }
         let end = match queue.message_ttl_ms.or(queue.max_length).or(queue.max_length_bytes) {

@@ -130,7 +130,11 @@ impl<'a> Examination<'a> {
     /// A watch says that a queue is for dead letters, whatever the topology suggests.
     fn role(&self, queue: &Queue) -> Role {
         match self.settings.watch(self.topology.vhost(), &queue.name) {
-            Some(watch) if watch.take && self.settings.takes(self.topology, queue) => Role::DeadLetters,
+            Some(watch)
+                if watch.take && (queue.is_named_for_failures() || self.settings.takes(self.topology, queue)) =>
+            {
+                Role::DeadLetters
+            }
             Some(watch) if !watch.take && queue.role != Role::Delay => Role::DeadLetters,
             _ => queue.role,
         }

@@ -51,7 +51,7 @@ impl Examination<'_> {
         })
     }
 
-    /// `protect` copies the policies that it stands in for, and a copy does not follow later changes.
+    /// `protect` copies the policies that it stands in for, and only a desk that may set policies keeps a copy current.
     fn outdated_copy(&self, queue: &Queue, copy: &Policy) -> Option<Finding> {
         let glob = protect::glob_of(&copy.name)?;
         let mut others = queue.passed_over.iter().map(|&id| &self.topology[id]);

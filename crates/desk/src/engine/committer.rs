@@ -114,7 +114,8 @@ impl Committer {
 
     fn next_group(&self) -> Vec<Request> {
         let (mut requests, mut group, mut size) = (self.requests.lock(), Vec::new(), 0);
-        while let Some(request) = requests.pop_front_if(|next| size == 0 || size + next.len() <= self.context.batch()) {
+        let most = self.context.batch(requests.iter().any(|request| !request.scheduled.is_empty()));
+        while let Some(request) = requests.pop_front_if(|next| size == 0 || size + next.len() <= most) {
             if !request.stored.is_closed() {
                 size += request.len();
                 group.push(request);

@@ -163,12 +163,12 @@ impl Leave {
         let Context { ledger, broker, .. } = &self.context;
         ledger.begin_leaving().await?;
         self.upkeep.set_at_work(false);
-        self.outbox.set_idle(false);
         self.inventory.wanted.notify_one();
         self.intake.set_scope(Scope::Own);
         // The other desks need this long to notice.
         sleep(if ledger.is_shared() { 3 * SHARED_POLL } else { Duration::ZERO }).await;
         self.outbox.settle().await;
+        self.outbox.take_over().await?;
 
         let unfinished = |error: Error| match error {
             Error::Conflict(why) | Error::Forbidden(why) | Error::Unavailable(why) | Error::NotFound(why) => {

@@ -57,10 +57,10 @@ pub struct Context {
 }
 
 impl Context {
-    /// How many messages are stored, or sent, in one step. A crash repeats one batch of each at most, and desks that
-    /// take over from a dead one 300 messages.
-    fn batch(&self) -> usize {
-        if self.ledger.is_shared() { 150 } else { 250 }
+    /// How many messages are stored, or sent, in one step. A crash repeats one batch of each at most: 300 scheduled
+    /// messages, and 300 letters where other desks take over.
+    fn batch(&self, has_scheduled: bool) -> usize {
+        if has_scheduled || self.ledger.is_shared() { 150 } else { 250 }
     }
 
     /// How long a task that is woken for what this desk does may go without looking. The wall clock may be set.

@@ -83,6 +83,10 @@ pub(super) fn hint(name: &str) -> Hint {
 }
 
 impl Queue {
+    pub fn is_named_for_failures(&self) -> bool {
+        hint(&self.name) == Hint::Dead
+    }
+
     pub fn is_named_for_waiting(&self) -> bool {
         hint(&self.name) == Hint::Waiting
     }

@@ -142,8 +142,17 @@ impl Database for Sqlite {
 }
 
 fn run(connection: &Connection, begin: &str, work: &mut dyn FnMut(&dyn Transaction) -> Result<()>) -> Result<()> {
+    run_at(connection, begin, jiff::Timestamp::now().as_millisecond(), work)
+}
+
+pub fn run_at(
+    connection: &Connection,
+    begin: &str,
+    now: i64,
+    work: &mut dyn FnMut(&dyn Transaction) -> Result<()>,
+) -> Result<()> {
     connection.execute_batch(begin)?;
-    let transaction = Open { connection, now: jiff::Timestamp::now().as_millisecond() };
+    let transaction = Open { connection, now };
     let outcome = work(&transaction).and_then(|()| transaction.script("COMMIT"));
     if !connection.is_autocommit() {
         connection.execute_batch("ROLLBACK")?;

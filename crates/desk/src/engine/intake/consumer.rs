@@ -291,7 +291,8 @@ impl Consumer {
 
     /// Until the desk lets go of the queue, or the ledger is full.
     async fn drain(&self, consumer: &mut client::Consumer) -> Result<Phase, Error> {
-        let (channel, size) = (consumer.channel().clone(), self.shared.context.batch());
+        let (channel, size) =
+            (consumer.channel().clone(), self.shared.context.batch(self.queue.starts_with(INTAKE_PREFIX)));
         let (mut reader, mut ahead, mut checked) = (scheduled::Reader::new(), None, Instant::now());
         loop {
             let next = async {

@@ -72,6 +72,15 @@ impl Outbox {
         }
     }
 
+    /// For when every other desk is idle: what a dead one had claimed goes first, and so keeps its place.
+    pub(super) async fn take_over(&self) -> crate::Result<()> {
+        if self.is_idle.load(Ordering::Relaxed) {
+            self.context.ledger.abandon_claims(LEASE).await?;
+        }
+        self.set_idle(false);
+        Ok(())
+    }
+
     /// Waits briefly until no desk is sending a letter that it would not claim now.
     pub async fn settle(&self) {
         let settled = async {
@@ -158,8 +167,8 @@ impl Outbox {
     /// letters fail for that reason.
     async fn send_rounds(&self, vhost: &str, refusal: Option<&str>) -> bool {
         let Context { ledger, health, settings, tasks, .. } = &self.context;
-        let (batch, rate) = (self.context.batch() as u32, settings.scheduled.max_rate.max(1));
-        let scheduled = if refusal.is_some() { 0 } else { batch.min(rate.div_ceil(10)) };
+        let (batch, rate) = (self.context.batch(false) as u32, settings.scheduled.max_rate.max(1));
+        let scheduled = if refusal.is_some() { 0 } else { (self.context.batch(true) as u32).min(rate.div_ceil(10)) };
         // On a server, letters need a lock that all desks share, so they are asked for only when some are due.
         let (mut outcomes, mut wants_letters, mut goes_on) = (Vec::new(), !ledger.is_shared(), true);
         loop {
