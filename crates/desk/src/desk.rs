@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use restante_ledger::Ledger;
 
 use crate::access::SignIn;
-use crate::alerts::Monitor;
+use crate::alerts::{AlertSettings, Monitor};
 use crate::engine::Engine;
 use crate::link::{Broker, Credentials};
 use crate::migration::Migrations;
@@ -25,10 +25,10 @@ pub(crate) struct Parts {
 
 impl Desk {
     /// Returns at once. The desk keeps trying to reach its broker, and [`Self::status`] tells how that goes.
-    pub fn start(broker: Broker, ledger: Ledger, settings: Settings) -> Self {
+    pub fn start(broker: Broker, ledger: Ledger, settings: Settings, alerts: AlertSettings) -> Self {
         let broker = if settings.look_only { broker.read_only() } else { broker };
         let (sign_in, engine) = (SignIn::new(broker.clone()), Engine::new(broker, &ledger, settings.into()));
-        let (monitor, tasks) = (Arc::new(Monitor::new(&engine)), &engine.context.tasks);
+        let (monitor, tasks) = (Arc::new(Monitor::new(&engine, alerts)), &engine.context.tasks);
         tasks.run("sign-in", &sign_in, SignIn::keep_current);
         tasks.run_orderly("alerts", &monitor, Monitor::run);
         tasks.run("start", &(engine.clone(), monitor.clone()), |(engine, monitor)| async move {
@@ -40,7 +40,7 @@ impl Desk {
 
     /// Waits briefly until the desk knows what its queues hold. What reaches them after that is new.
     pub async fn ready(&self) {
-        let Settings { watches, alerts, .. } = self.settings();
+        let (watches, alerts) = (&self.settings().watches, self.alert_settings());
         // With nothing to watch and nobody to tell, a quick start of the built-in broker matters more.
         if !watches.is_empty() || !alerts.receivers.is_empty() || self.broker().revision().is_none() {
             tokio::join!(self.0.engine.started(), self.0.monitor.first_measured());
@@ -61,6 +61,10 @@ impl Desk {
 
     pub fn settings(&self) -> &Settings {
         &self.0.engine.context.settings
+    }
+
+    pub fn alert_settings(&self) -> &AlertSettings {
+        &self.0.monitor.settings
     }
 
     /// Of every virtual host, whoever asks.

@@ -1,6 +1,7 @@
 //! Why the desk did not do what a caller asked.
 
 use restante_amqp::{ReplyCode, client};
+use restante_analysis::Refusal;
 
 use crate::access::SignInError;
 use crate::link::ApiError;
@@ -32,6 +33,15 @@ impl Error {
     /// For a field of a request that cannot be read.
     pub fn invalid(field: &str, advice: impl std::fmt::Display) -> Self {
         Self::Invalid(format!("invalid {field}: {advice}"))
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Invalid(why) => Self::Invalid(why),
+            Refusal::Conflict(why) => Self::Conflict(why),
+        }
     }
 }
 

@@ -4,37 +4,23 @@ mod access;
 pub mod alerts;
 mod audit;
 pub mod backup;
-pub mod cause;
-
 mod control;
 mod desk;
 mod engine;
-
-pub mod doctor;
 mod error;
-mod glob;
-
 mod letters;
 pub mod link;
 mod lock;
 pub mod migration;
 pub mod notify;
-mod own;
 mod paging;
-
 pub mod portable;
-pub mod protect;
+mod protect;
 pub mod queues;
-
-mod rules;
+mod routes;
 pub mod scheduled;
 pub mod send;
-pub mod settings;
 mod status;
-
-mod topology;
-
-pub mod wording;
 
 pub use access::{Caller, Tag};
 pub use control::{LeaveRequest, PauseRequest, Pauses};
@@ -43,13 +29,13 @@ pub use engine::{
     Concern, Departure, LettersOf, Made, PassedOver, Problem, TakenQueue, count_panic, panics, replay_command,
 };
 pub use error::{Error, Result};
-pub use glob::Glob;
-pub use letters::{Batch, Edit, Filter, Group, LetterDetail, NewReplay, Plan, Removed, ReplayOptions, Share, Verb};
+pub use letters::{Batch, Filter, Group, LetterDetail, NewReplay, Plan, Removed, ReplayOptions, Share, Verb};
 pub use paging::{Page, Paging};
 pub use restante_amqp::Message;
+pub use restante_analysis::message::Edit;
+pub use restante_analysis::{Glob, Settings};
 pub use restante_ledger::{
     Activity, AuditEntry, Control, Counts, Entry, Event, Happening, Letter, LetterId, Order, Pause, Reason, Replay,
     ReplayState, SendKind, State,
 };
-pub use settings::Settings;
 pub use status::{LedgerStatus, Mode, Status};

@@ -8,6 +8,9 @@ use restante_amqp::client::Outcome;
 use restante_amqp::delay::{DELAY_HEADER, DELIVERY_TIME_HEADER, TARGET_HEADER, TIME_HEADER};
 use restante_amqp::properties::PERSISTENT;
 use restante_amqp::{Message, Properties, TableBuf, Value};
+use restante_analysis::message::given_body;
+use restante_analysis::own::twin_of;
+use restante_analysis::topology::{Exchange, Topology};
 use restante_input::spelling;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
@@ -15,9 +18,6 @@ use utoipa::ToSchema;
 
 use crate::access::Right;
 use crate::link::republish::LONGEST_TTL;
-use crate::own::twin_of;
-use crate::portable::given_body;
-use crate::topology::{Exchange, Topology};
 use crate::{Caller, Desk, Error};
 
 const CONFIRM_TIME: Duration = Duration::from_secs(30);

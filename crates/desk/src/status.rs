@@ -1,11 +1,11 @@
 //! How the desk is doing, in one look.
 
 use jiff::Timestamp;
+use restante_analysis::own::{DEAD_LETTERS, RETURN_EXCHANGE, SHIELD_POLICY};
 use restante_ledger::{Counts, Leaving, Order, Pause, Replay, Selection};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::own::{DEAD_LETTERS, RETURN_EXCHANGE, SHIELD_POLICY};
 use crate::{Caller, Concern, Desk, Glob, Made, PassedOver, Problem, Result, State, TakenQueue};
 
 /// Only what the caller may see.

@@ -5,8 +5,11 @@
 
 use std::net::IpAddr;
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str};
 use url::{ParseError, Position, Url, form_urlencoded};
+
+/// What is encoded in a segment of a path, or in a value of a query.
+pub const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// Each of these ends a URL's host.
 const AFTER_HOST: [char; 3] = ['/', '?', '#'];

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::database::{Fields, Transaction, list, values};
 use crate::error::{Error, Result};
 use crate::record::Record;
-use crate::{Ledger, Reason, State, damage};
+use crate::{CauseKey, Ledger, Reason, State, damage};
 
 /// Errors that masking cannot bring together must not make every list of groups slow.
 const CAUSES_OF_A_QUEUE: i64 = 1000;
@@ -17,34 +17,6 @@ const COLUMNS: &str = "id, vhost, queue, reason, text, taken_from, unrouted, fir
                        waiting, sent, review, discarded, deaths, retries, replays";
 
 pub type CauseId = i64;
-
-/// None of its texts may hold a NUL.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct CauseKey {
-    pub vhost: String,
-    /// Where the messages died, if that is known.
-    pub queue: Option<String>,
-    pub reason: Reason,
-    /// The masked error, or what stands in for one.
-    pub text: String,
-    pub taken_from: String,
-    /// Why the built-in broker had no route for them.
-    pub unrouted: Option<String>,
-}
-
-impl CauseKey {
-    /// The queue whose permissions apply to these letters.
-    pub fn guard(&self) -> &str {
-        self.queue.as_deref().unwrap_or(&self.taken_from)
-    }
-
-    /// The cause in one line. Within a virtual host, the rows that share it are one group.
-    pub fn label(&self) -> String {
-        let (guard, reason, text) = (self.guard(), self.reason, &self.text);
-        let unknown = if self.queue.is_none() { "unknown source of " } else { "" };
-        format!("{unknown}{guard} {reason}{}{text}", if text.is_empty() { "" } else { ": " })
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Cause {

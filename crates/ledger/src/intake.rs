@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use restante_amqp::Message;
+use restante_analysis::retry_rules::DeadLetter;
 
 use crate::changes::Changes;
 use crate::database::{millis, time, values};
@@ -14,7 +15,9 @@ use crate::likeness::lasting_properties;
 use crate::record::{self, Record};
 use crate::sends::Send;
 use crate::watches::Backlogs;
-use crate::{CauseKey, Happening, Held, Ledger, LetterId, Origin, SendId, SendKind, State, Target, scheduled};
+use crate::{
+    CauseKey, Facts, Fate, Happening, Held, Ledger, LetterId, Origin, SendId, SendKind, State, Target, scheduled,
+};
 
 /// How far back a redelivered message is looked for. What was stored and not acknowledged is among the last taken.
 const RECENT_LETTERS: i64 = 5000;
@@ -39,6 +42,11 @@ pub struct Arrival {
 }
 
 impl Arrival {
+    pub fn for_rules(&self) -> DeadLetter<'_> {
+        let Self { message, cause, origin, error, is_from_queue, .. } = self;
+        DeadLetter { message, cause, origin, error: error.as_deref(), is_from_queue: *is_from_queue }
+    }
+
     pub fn new(message: Message, cause: CauseKey, origin: Origin) -> Self {
         let (died_at, error, framework, is_source_verified, is_redelivered, is_from_queue, echo) = Default::default();
         Self {
@@ -56,33 +64,11 @@ impl Arrival {
     }
 }
 
-/// What the ledger knows of an arrival, for the rules.
-#[derive(Clone, Copy, Debug)]
-pub struct Facts {
-    /// Its retries so far. `None` if a desk has sent the message before, and its letter is no longer here.
-    pub attempts: Option<u32>,
-    /// Since its death, or zero if it does not say.
-    pub age: Duration,
-    /// It was in its queue before the watch began.
-    pub was_waiting: bool,
-}
-
 /// What a message says of having been sent by a desk.
 #[derive(Clone, Copy, Debug)]
 pub struct Echo {
     pub letter: LetterId,
     pub send: Option<SendId>,
-}
-
-#[derive(Clone, Debug)]
-pub enum Fate {
-    Retry {
-        after: Duration,
-    },
-    Forward(Target),
-    /// With why, if it is not what a rule asked for.
-    Review(Option<String>),
-    Discard,
 }
 
 /// What became of an arrival.

@@ -11,7 +11,7 @@ use crate::causes::Keys;
 use crate::database::{Transaction, list, time, values};
 use crate::error::Result;
 use crate::record::{self, Record};
-use crate::{CauseKey, Event, Ledger, LetterId, Order, Reason, Selection, State, checksum, damage};
+use crate::{CauseKey, Event, Ledger, LetterId, Order, Origin, Reason, Selection, State, checksum, damage};
 
 const SCAN_LETTERS: u64 = 500;
 
@@ -70,13 +70,6 @@ impl Letter {
     pub fn guard(&self) -> &str {
         self.queue.as_deref().unwrap_or(&self.taken_from)
     }
-}
-
-/// How the source queue first received a message.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Origin {
-    pub exchange: Option<Bytes>,
-    pub routing_key: Bytes,
 }
 
 /// All that the ledger has of one letter.

@@ -1,10 +1,9 @@
 //! Finding text and headers in stored messages. It is a scan, so that intake pays for no index.
 
-use std::borrow::Cow;
-
 use memchr::memmem::Finder;
 use regex::bytes::{Regex, RegexBuilder};
 use restante_amqp::{Properties, Table, Value};
+use restante_analysis::message::header_text;
 
 use crate::Selection;
 use crate::error::{Error, Result};
@@ -46,20 +45,6 @@ impl<'a> Sieve<'a> {
                     || needle.is_in_properties(properties)
             })
     }
-}
-
-/// A header's value as people would type it. Tables and arrays have none.
-pub fn header_text(value: Value<'_>) -> Option<Cow<'_, str>> {
-    Some(match value {
-        Value::Text(text) | Value::Bytes(text) => String::from_utf8_lossy(text),
-        Value::Void => "".into(),
-        Value::Bool(flag) => flag.to_string().into(),
-        Value::Timestamp(seconds) => seconds.to_string().into(),
-        Value::F32(number) => number.to_string().into(),
-        _ => {
-            value.as_integer().map(|number| number.to_string()).or_else(|| Some(value.as_number()?.to_string()))?.into()
-        }
-    })
 }
 
 impl Needle {

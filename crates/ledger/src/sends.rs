@@ -11,25 +11,12 @@ use crate::error::Result;
 use crate::outbox::Due;
 use crate::record::{CLAIMED, Record};
 use crate::{
-    CauseId, CauseKey, Claim, Claimed, Happening, Ledger, LetterId, Order, Origin, Outcome, Reason, Row, Selection,
-    SendId, SendKind, State, letters, replays,
+    CauseId, CauseKey, Claim, Claimed, Happening, Ledger, LetterId, Order, Origin, Outcome, Row, Selection, SendId,
+    SendKind, State, Target, letters, replays,
 };
 
 /// In one transaction, so that intake never waits long.
 const BATCH_LETTERS: u64 = 1000;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Target {
-    /// Where it died or, for a scheduled message with no route, the exchange that had none.
-    Source,
-    Queue(String),
-    /// Without a routing key, the message keeps its own.
-    Exchange {
-        exchange: String,
-        routing_key: Option<String>,
-    },
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Send {
@@ -245,26 +232,5 @@ impl Changes<'_> {
             job.count_withdrawn();
         }
         Ok(())
-    }
-}
-
-impl Target {
-    /// Where a letter with this cause goes, for people.
-    pub fn describe(&self, cause: &CauseKey, origin: &Origin) -> String {
-        let text = |bytes: &[u8]| storable(&String::from_utf8_lossy(bytes));
-        let routed = |exchange: &str, key: String| match exchange {
-            "" => key,
-            _ => format!("exchange {exchange} with key {key}"),
-        };
-        match (self, &cause.queue, &origin.exchange) {
-            (Self::Source, Some(queue), _) | (Self::Queue(queue), ..) => queue.clone(),
-            (Self::Source, None, Some(exchange)) if cause.reason == Reason::Unroutable => {
-                routed(&text(exchange), text(&origin.routing_key))
-            }
-            (Self::Source, None, _) => "an unknown queue".into(),
-            (Self::Exchange { exchange, routing_key }, ..) => {
-                routed(exchange, routing_key.clone().unwrap_or_else(|| text(&origin.routing_key)))
-            }
-        }
     }
 }

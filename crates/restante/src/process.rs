@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Context;
 use axum::extract::Request;
 use axum::{Extension, Router};
+use restante_desk::alerts::AlertSettings;
 use restante_desk::backup::LEDGER_FILE;
 use restante_desk::{Desk, link};
 use restante_ledger::{Ledger, Location};
@@ -46,6 +47,7 @@ pub struct Prepared {
     certificates: Option<Certificates>,
     ledger: Ledger,
     desk: restante_desk::Settings,
+    alerts: AlertSettings,
     file: Option<PathBuf>,
 }
 
@@ -58,12 +60,12 @@ pub struct Running {
 
 impl Prepared {
     pub async fn open(settings: Settings) -> anyhow::Result<Self> {
-        let Settings { file, data, listeners, ledger, desk, .. } = settings;
+        let Settings { file, data, listeners, ledger, desk, alerts, .. } = settings;
         let http = bind("HTTP", listeners.http)?;
         let data = DataDirectory::lock(data)?;
         let ledger = ledger.unwrap_or_else(|| Location::Sqlite(data.path().join(LEDGER_FILE)));
         let ledger = Ledger::open(ledger).await?;
-        Ok(Self { data, http, certificates: listeners.certificates, ledger, desk, file })
+        Ok(Self { data, http, certificates: listeners.certificates, ledger, desk, alerts, file })
     }
 
     /// The built-in broker brings its own part of `/api`, and of `/metrics`.
@@ -80,8 +82,8 @@ impl Prepared {
         }
 
         let (management, broker_metrics) = built_in.unzip();
-        self.desk.alerts.public_url = self.desk.alerts.public_url.or_else(|| public_url(&self.http));
-        let desk = Desk::start(broker, self.ledger, self.desk);
+        self.alerts.public_url = self.alerts.public_url.or_else(|| public_url(&self.http));
+        let desk = Desk::start(broker, self.ledger, self.desk, self.alerts);
         let web = restante_web::router(desk.clone(), restante_web::Options { token: contact.token, broker_metrics });
         let router = management.map_or(web.clone(), |management| beside(web, management));
         for listener in self.http {

@@ -5,12 +5,12 @@
 
 #![no_main]
 
-// The whole desk would take many minutes to build. What the module needs of it is stood in for below.
-#[path = "../../../crates/desk/src/cause/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "the rest of the desk uses more of it")]
+// The whole crate would take minutes to build. What the module needs of it is stood in for below.
+#[path = "../../../crates/analysis/src/cause/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the rest of its crate uses more of it")]
 mod cause;
-#[path = "../../../crates/desk/tests/letters/samples.rs"]
-#[allow(dead_code, reason = "the desk's tests use more of it")]
+#[path = "../../../crates/analysis/tests/letters/samples.rs"]
+#[allow(dead_code, reason = "that crate's tests use more of it")]
 mod samples;
 
 use bytes::Bytes;

@@ -145,7 +145,7 @@ impl AlertSubject {
             (AlertKind::IntakeStopped, false) => format!("Nothing keeps the desk from {queue} any more"),
             (AlertKind::Paused, true) => format!(
                 "Retries, forwards and replays have been paused for {}",
-                crate::wording::duration(std::time::Duration::from_secs(value))
+                restante_analysis::wording::duration(std::time::Duration::from_secs(value))
             ),
             (AlertKind::Paused, false) => "The long pause has ended".into(),
             (AlertKind::Test, _) => "This is a test of Restante's alerts; nothing is wrong".into(),

@@ -89,7 +89,7 @@ impl<'a> AlertStore<'a> {
         if !self.is_leader {
             return;
         }
-        let (settings, known_causes) = (&conditions.settings.alerts, self.known_causes);
+        let (settings, known_causes) = (conditions.alerts, self.known_causes);
         let round = Round {
             now: conditions.figures.measured_at,
             interval: settings.interval,

@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
+use restante_analysis::settings::Thresholds;
 use restante_ledger::{Cause, CauseId};
 
-use super::AlertSeverity::{Critical, Info, Warning};
+use super::AlertSeverity::{self, Critical, Info, Warning};
 use super::arrivals::WINDOW;
-use super::{Alert, AlertCause, AlertKind, AlertSeverity, AlertSubject, Figures, LedgerFigures, QueueFigures};
+use super::{Alert, AlertCause, AlertKind, AlertSettings, AlertSubject, Figures, LedgerFigures, QueueFigures};
 use crate::Settings;
 
 const TOP_CAUSES: usize = 3;
@@ -25,6 +26,7 @@ const MAX_UNROUTED_SOURCES: usize = 100;
 pub struct Conditions<'a> {
     pub figures: &'a Figures,
     pub settings: &'a Settings,
+    pub alerts: &'a AlertSettings,
 }
 
 impl Conditions<'_> {
@@ -80,8 +82,15 @@ impl Conditions<'_> {
         }
     }
 
+    fn thresholds(&self, queue: &QueueFigures) -> Thresholds {
+        self.settings
+            .watch(&queue.vhost, &queue.name)
+            .and_then(|watch| watch.thresholds)
+            .unwrap_or(self.alerts.thresholds)
+    }
+
     fn size(&self, queue: &QueueFigures) -> Option<Alert> {
-        let (size, limits) = (queue.size?, self.settings.thresholds(&queue.vhost, &queue.name));
+        let (size, limits) = (queue.size?, self.thresholds(queue));
         let levels = [(Critical, limits.critical_size), (Warning, limits.warn_size)];
         let (severity, limit) =
             levels.into_iter().find_map(|(severity, limit)| Some((severity, limit.filter(|&limit| size > limit)?)))?;
@@ -91,8 +100,7 @@ impl Conditions<'_> {
 
     fn rate(&self, queue: &QueueFigures) -> Option<Alert> {
         let rate = queue.rate?.per_minute;
-        let limit =
-            self.settings.thresholds(&queue.vhost, &queue.name).critical_per_minute.filter(|&limit| rate > limit)?;
+        let limit = self.thresholds(queue).critical_per_minute.filter(|&limit| rate > limit)?;
         let alert = self.alert(AlertSubject::queue(AlertKind::Rate, &queue.vhost, &queue.name), Critical, rate, limit);
         let is_recent = |cause: &&Cause| self.now().duration_since(cause.last_seen).unsigned_abs() <= WINDOW;
         Some(Alert {
@@ -137,12 +145,12 @@ impl Conditions<'_> {
     }
 
     fn lateness(&self) -> Option<Alert> {
-        let (behind, limit) = (self.seconds_behind()?, self.settings.alerts.max_lateness?.as_secs());
+        let (behind, limit) = (self.seconds_behind()?, self.alerts.max_lateness?.as_secs());
         (behind > limit).then(|| self.alert(AlertSubject::desk(AlertKind::SchedulerBehind), Warning, behind, limit))
     }
 
     fn pause(&self, ledger: &LedgerFigures) -> Option<Alert> {
-        let (paused, limit) = (ledger.paused?.as_secs(), self.settings.alerts.max_pause?.as_secs());
+        let (paused, limit) = (ledger.paused?.as_secs(), self.alerts.max_pause?.as_secs());
         (paused > limit).then(|| self.alert(AlertSubject::desk(AlertKind::Paused), Warning, paused, limit))
     }
 
@@ -155,7 +163,7 @@ impl Conditions<'_> {
 
     fn unrouted(&self, ledger: &LedgerFigures) -> Vec<Alert> {
         let mut by_source = BTreeMap::<_, Vec<&Cause>>::new();
-        for cause in ledger.tally.unrouted().filter(|_| self.settings.alerts.unrouted) {
+        for cause in ledger.tally.unrouted().filter(|_| self.alerts.unrouted) {
             let source = (cause.key.vhost.as_str(), cause.key.guard());
             if by_source.len() < MAX_UNROUTED_SOURCES || by_source.contains_key(&source) {
                 by_source.entry(source).or_default().push(cause);
@@ -184,7 +192,7 @@ impl Conditions<'_> {
         let causes = &ledger.tally.causes;
         let newest = causes.last().map_or(0, |cause| cause.id).max(known.unwrap_or_default());
         let known = known.replace(newest).unwrap_or(newest);
-        if !self.settings.alerts.new_cause {
+        if !self.alerts.new_cause {
             return Vec::new();
         }
         let recent = firing.filter(|alert| self.now().duration_since(alert.since) < NOVELTY);
@@ -202,10 +210,7 @@ impl Conditions<'_> {
     }
 
     fn alert(&self, subject: AlertSubject, severity: AlertSeverity, value: u64, threshold: u64) -> Alert {
-        Alert {
-            link: self.settings.alerts.link(&subject.page()),
-            ..Alert::new(subject, severity, value, threshold, self.now())
-        }
+        Alert { link: self.alerts.link(&subject.page()), ..Alert::new(subject, severity, value, threshold, self.now()) }
     }
 
     fn causes_of(&self, queue: &QueueFigures) -> impl Iterator<Item = &Cause> {
@@ -220,7 +225,7 @@ impl Conditions<'_> {
             cause: cause.key.label().chars().take(MAX_CAUSE_CHARACTERS).collect(),
             queue: cause.key.guard().into(),
             count: count(cause),
-            link: self.settings.alerts.link(&format!("/letters?cause={}", cause.id)),
+            link: self.alerts.link(&format!("/letters?cause={}", cause.id)),
         };
         causes.into_iter().take(TOP_CAUSES).map(shown).collect()
     }
@@ -266,7 +271,8 @@ mod tests {
     }
 
     fn breaches(figures: &Figures, firing: &[Alert], known: &mut Option<CauseId>) -> Vec<Alert> {
-        Conditions { figures, settings: &Settings::default() }.breaches(firing.iter(), known)
+        Conditions { figures, settings: &Settings::default(), alerts: &AlertSettings::default() }
+            .breaches(firing.iter(), known)
     }
 
     #[test]
@@ -293,7 +299,7 @@ mod tests {
     #[test]
     fn what_was_not_measured_is_not_zero() {
         let value = |figures: Figures, kind| {
-            Conditions { figures: &figures, settings: &Settings::default() }
+            Conditions { figures: &figures, settings: &Settings::default(), alerts: &AlertSettings::default() }
                 .value_of(&AlertSubject::queue(kind, "/", "dead"))
         };
         assert_eq!(value(with_queue(0, 2, false), AlertKind::Rate), Some(2));

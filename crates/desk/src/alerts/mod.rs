@@ -23,12 +23,11 @@ use std::cmp::Reverse;
 
 pub use alert::{Alert, AlertCause, AlertKind, AlertSeverity, AlertSubject};
 pub use arrivals::Rate;
-
 pub use figures::{Figures, LedgerFigures, QueueFigures};
 use jiff::Timestamp;
 pub(crate) use monitor::Monitor;
 pub use monitor::Snapshot;
-pub use settings::{AlertSettings, Thresholds};
+pub use settings::AlertSettings;
 pub use tally::{Taken, Tally, Totals};
 
 use crate::notify::{ReceiverStatus, ReceiverTest};
@@ -65,7 +64,7 @@ impl Desk {
         caller.require_tag(Tag::Administrator, "send a test alert")?;
         let alert = Alert {
             detail: Some(format!("sent by {}", caller.actor())),
-            link: self.settings().alerts.link("/"),
+            link: self.alert_settings().link("/"),
             ..Alert::new(AlertSubject::desk(AlertKind::Test), AlertSeverity::Info, 0, 0, Timestamp::now())
         };
         Ok(self.0.monitor.notifier.test(&alert).await)

@@ -12,7 +12,7 @@ use super::alert_store::{AlertStore, RENEW_EVERY};
 use super::conditions::Conditions;
 use super::measure::Measurer;
 use super::statistics::Statistics;
-use super::{Alert, Figures, Tally};
+use super::{Alert, AlertSettings, Figures, Tally};
 use crate::engine::Engine;
 use crate::lock::Lock;
 use crate::notify::{Notifier, ReceiverStatus};
@@ -26,6 +26,7 @@ const STOP_PATIENCE: Duration = Duration::from_millis(500);
 
 pub(crate) struct Monitor {
     pub(super) engine: Engine,
+    pub settings: AlertSettings,
     pub(super) notifier: Notifier,
     pub(super) explored: Lock<HashMap<String, Statistics>>,
     pub(super) first_tally: OnceCell<Option<Arc<Tally>>>,
@@ -44,10 +45,11 @@ pub struct Snapshot {
 }
 
 impl Monitor {
-    pub fn new(engine: &Engine) -> Self {
+    pub fn new(engine: &Engine, settings: AlertSettings) -> Self {
         Self {
             engine: engine.clone(),
-            notifier: Notifier::new(&engine.context.settings.alerts.receivers),
+            notifier: Notifier::new(&settings.receivers),
+            settings,
             explored: Lock::default(),
             first_tally: OnceCell::new(),
             wanted: Notify::new(),
@@ -110,7 +112,7 @@ impl Monitor {
             self.figures.send_replace(Some((Instant::now(), figures.clone())));
             if began >= next {
                 due.send_replace(Some(figures));
-                next = began + self.engine.context.settings.alerts.interval;
+                next = began + self.settings.interval;
             }
             // However short the interval, and however often it is scraped, it rests for half of the time.
             tokio::time::sleep(began.elapsed().min(FRESH)).await;
@@ -126,7 +128,7 @@ impl Monitor {
         announced: &watch::Sender<Arc<[Alert]>>,
     ) {
         let (settings, mut due) = (&*self.engine.context.settings, due.subscribe());
-        if !settings.alerts.enabled {
+        if !self.settings.enabled {
             return;
         }
         let (mut renew_at, mut store_at) = (Instant::now(), Instant::now());
@@ -146,7 +148,7 @@ impl Monitor {
                 }
                 _ = due.changed() => {
                     let Some(figures) = due.borrow_and_update().clone() else { continue };
-                    store.evaluate(&Conditions { figures: &figures, settings }).await;
+                    store.evaluate(&Conditions { figures: &figures, settings, alerts: &self.settings }).await;
                 }
             }
             let firing: Arc<[Alert]> = store.firing().cloned().collect();

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use restante_analysis::settings::Thresholds;
 use url::Url;
 
-use crate::Settings;
 use crate::notify::Receiver;
 
 #[derive(Clone, Debug)]
@@ -50,25 +50,5 @@ impl Default for AlertSettings {
 impl AlertSettings {
     pub(crate) fn link(&self, page: &str) -> Option<String> {
         self.public_url.as_ref().map(|url| format!("{}{page}", url.as_str().trim_end_matches('/')))
-    }
-}
-
-impl Settings {
-    pub fn thresholds(&self, vhost: &str, queue: &str) -> Thresholds {
-        self.watch(vhost, queue).and_then(|watch| watch.thresholds).unwrap_or(self.alerts.thresholds)
-    }
-}
-
-/// Each fires above its number. `None` is off.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Thresholds {
-    pub warn_size: Option<u64>,
-    pub critical_size: Option<u64>,
-    pub critical_per_minute: Option<u64>,
-}
-
-impl Default for Thresholds {
-    fn default() -> Self {
-        Self { warn_size: Some(10), critical_size: Some(100), critical_per_minute: Some(5) }
     }
 }

@@ -4,6 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use restante_analysis::own::OWN_PREFIX;
+use restante_analysis::topology::Topology;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -11,8 +13,6 @@ use super::Monitor;
 use super::depths::Depth;
 use crate::engine::QueueNames;
 use crate::link::ApiError;
-use crate::own::OWN_PREFIX;
-use crate::topology::Topology;
 
 /// With more dead-letter queues than this, one listing is cheaper than a question about each.
 pub const FEW_QUEUES: usize = 50;

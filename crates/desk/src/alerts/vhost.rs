@@ -3,16 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
+use restante_analysis::topology::QueueKind;
 use tokio::time::timeout_at;
 
-use super::Monitor;
 use super::arrivals::WINDOW;
 use super::depths::{Depth, Depths, Question};
 use super::queue_meter::{QueueMeter, Reading};
 use super::statistics::{FEW_QUEUES, Statistics};
-use super::{QueueFigures, Tally};
+use super::{Monitor, QueueFigures, Tally};
 use crate::engine::QueueNames;
-use crate::topology::QueueKind;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// Of many queues, so many are asked directly.

@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use restante_analysis::retry_rules;
+use restante_analysis::settings::Action;
 use restante_ledger::{Arrival, Arrivals, Held, Stored};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
@@ -11,8 +13,6 @@ use tokio::time::Instant;
 use super::death_log::DeathLog;
 use super::{Concern, Context, Wakeups};
 use crate::lock::Lock;
-use crate::rules;
-use crate::settings::Action;
 
 const ROOM_CHECK: Duration = Duration::from_secs(1);
 /// The ledger is measured again once this part of its room has come in. Letters take more there than here.
@@ -73,7 +73,7 @@ impl Committer {
     #[must_use]
     pub async fn store(&self, letters: Vec<Received>, scheduled: Vec<Held>) -> bool {
         let judge = |Received { arrival, retried_already }| Judged {
-            action: rules::action(&self.context.settings.rules, &arrival, retried_already),
+            action: retry_rules::action(&self.context.settings.rules, arrival.for_rules(), retried_already),
             arrival,
         };
         let (letters, (stored, answer)) = (letters.into_iter().map(judge).collect(), oneshot::channel());
@@ -132,7 +132,9 @@ impl Committer {
             waiting.push(request.stored);
         }
         let batch = Arrivals::new(letters, scheduled);
-        let decide = |judged: &Judged, facts| rules::fate(&judged.action, &judged.arrival, facts, fastrand::f64());
+        let decide = |judged: &Judged, facts| {
+            retry_rules::fate(&judged.action, judged.arrival.for_rules(), facts, fastrand::f64())
+        };
         let mut tries = 0;
         let attempt = || {
             // What the broker has taken back while the ledger was away must not be stored as well.

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use restante_analysis::message::escaped;
 use restante_ledger::{Arrival, Reason, Taken};
 use tokio::sync::Notify;
 
 use crate::lock::Lock;
-use crate::portable::escaped;
 
 const PREVIEW_BYTES: usize = 100;
 const BURST_LINES: f64 = 200.0;

@@ -5,12 +5,12 @@ use std::fmt::Display;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use jiff::Timestamp;
+use restante_analysis::message::escaped;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::backoff::Backoff;
 use crate::lock::Lock;
-use crate::portable::escaped;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]

@@ -1,6 +1,7 @@
 //! The exchanges and queues that scheduled messages wait for, in the built-in broker and in the ledger together.
 
 use restante_amqp::delay::Lateness;
+use restante_analysis::own::twin_of;
 use restante_ledger::Delaying;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -8,7 +9,6 @@ use utoipa::ToSchema;
 use super::Context;
 use crate::Result;
 use crate::link::held::{Holder, HolderName};
-use crate::own::twin_of;
 
 /// An exchange or a queue, and how many messages wait for it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use restante_analysis::topology::{ListedPolicy, Topology};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
@@ -11,7 +12,6 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Concern, Context};
 use crate::link::ApiError;
-use crate::topology::{ListedPolicy, Topology};
 
 /// A large listing is asked for less often, so that it takes about a hundredth of the time.
 const PAUSE: std::ops::RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(5);

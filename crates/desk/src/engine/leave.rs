@@ -9,6 +9,10 @@ use std::time::Duration;
 
 use restante_amqp::ReplyCode;
 use restante_amqp::client::QueueCounts;
+use restante_analysis::own::{DEAD_LETTERS, INTAKE_PREFIX, OWN_PREFIX, RETURN_EXCHANGE, SHIELD_POLICY, TWIN_SUFFIX};
+use restante_analysis::protect::glob_of;
+use restante_analysis::topology::{Queue, Topology};
+use restante_analysis::wording::count;
 use restante_ledger::{Act, Cause, CauseId, Leaving};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
@@ -18,10 +22,6 @@ use super::intake::Scope;
 use super::{Context, Holders, Intake, Inventory, Outbox, SHARED_POLL, Upkeep, Wakeups};
 use crate::link::{Api, ApiError, declare};
 use crate::lock::Lock;
-use crate::own::{DEAD_LETTERS, INTAKE_PREFIX, OWN_PREFIX, RETURN_EXCHANGE, SHIELD_POLICY, TWIN_SUFFIX};
-use crate::protect::glob_of;
-use crate::topology::{Queue, Topology};
-use crate::wording::count;
 use crate::{Error, Result, State};
 
 /// For a step that makes no progress. A full queue is tried for four minutes.
@@ -371,7 +371,9 @@ fn add_own(topology: &Topology, plan: &mut Departure) {
     for queue in topology.queues().iter().filter(|queue| !queue.is_own) {
         let by_protect = queue.policy.is_some_and(|id| glob_of(&topology[id].name).is_some());
         let exchange = queue.dead_letter_exchange.as_ref().filter(|exchange| exchange.value == DEAD_LETTERS);
-        if exchange.is_some_and(|exchange| !by_protect || exchange.origin == crate::topology::Origin::Argument) {
+        if exchange
+            .is_some_and(|exchange| !by_protect || exchange.origin == restante_analysis::topology::Origin::Argument)
+        {
             let (name, vhost) = (&queue.name, topology.vhost());
             plan.warnings.push(format!(
                 "you have sent the dead letters of '{name}' in '{vhost}' to '{DEAD_LETTERS}'; give it another exchange"

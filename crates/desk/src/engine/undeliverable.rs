@@ -2,10 +2,10 @@
 
 use restante_amqp::Message;
 use restante_amqp::delay::{self, TARGET_HEADER, Unreadable};
+use restante_analysis::own::{DEAD_LETTERS, OWN_PREFIX};
 use restante_ledger::{Arrival, CauseKey, Origin};
 
 use super::Received;
-use crate::own::{DEAD_LETTERS, OWN_PREFIX};
 use crate::{Reason, Settings};
 
 /// Why a message is not delivered.

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use restante_analysis::own::{DEAD_LETTERS, OWN_PREFIX, SHIELD_POLICY, intake_of, shield_policy};
+use restante_analysis::protect::{Planner, PolicyAction, PolicyChange, Protection, globs_in_force};
+use restante_analysis::topology::{Destination, Exchange, ListedPolicy, Policy, QueueKind, Topology};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, timeout};
 
 use super::{Concern, Context, Inventory};
 use crate::link::{Api, ApiError, declare, off_thread};
-use crate::own::{DEAD_LETTERS, OWN_PREFIX, SHIELD_POLICY, intake_of, shield_policy};
-use crate::protect::{Planner, PolicyAction, PolicyChange, Protection, globs_in_force};
-use crate::topology::{Destination, Exchange, ListedPolicy, Policy, QueueKind, Topology};
 use crate::{Error, Glob, Result};
 
 /// A policy with one of these keys can destroy or refuse what waits in the desk's queues.

@@ -1,10 +1,9 @@
 //! All of one letter, as the API gives it.
 
+use restante_analysis::cause::stack_trace;
+use restante_analysis::message::MessageView;
 use restante_ledger::{Entry, Event, Letter};
 use serde::{Deserialize, Serialize};
-
-use crate::cause::stack_trace;
-use crate::portable::MessageView;
 
 #[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct LetterDetail {

@@ -11,7 +11,6 @@ mod replay;
 use restante_ledger::{Activity, Cause, Counts, Entry, Letter, LetterId, Order};
 
 pub use self::detail::LetterDetail;
-pub use self::edit::Edit;
 pub use self::filter::Filter;
 pub use self::groups::Group;
 pub use self::plan::{Batch, Plan, Share, Verb};

@@ -6,7 +6,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, header};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::utf8_percent_encode;
+use restante_input::address::RESERVED;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
@@ -15,8 +16,6 @@ use super::{Account, Credentials};
 
 const REQUEST_TIME: Duration = Duration::from_secs(90);
 const REASON_CHARACTERS: usize = 500;
-/// What is encoded in a segment of a path, or in a value of a query.
-pub(crate) const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// Each text is a whole sentence, without a secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -3,9 +3,9 @@
 use restante_amqp::client::{Channel, Connection, Error};
 use restante_amqp::delay::{DELAY_HEADER, TARGET_HEADER, TIME_HEADER};
 use restante_amqp::{ReplyCode, Table, TableBuf, Value};
+use restante_analysis::own::{DEAD_LETTERS, OWN_ARGUMENT, QUEUE_HEADER, RETURN_EXCHANGE, intake_of, twin_of};
 
-use super::Product;
-use crate::own::{DEAD_LETTERS, OWN_ARGUMENT, QUEUE_HEADER, RETURN_EXCHANGE, intake_of, twin_of};
+use super::product_of;
 
 pub fn mark() -> TableBuf {
     TableBuf::new().with(OWN_ARGUMENT, Value::Bool(true))
@@ -67,7 +67,7 @@ pub async fn way_back(connection: &Connection, queue: &str) -> Result<(), Error>
 /// A quorum queue with no delivery limit, which a crashing desk could otherwise use up.
 async fn queue(channel: &Channel, name: &str, arguments: TableBuf) -> Result<(), Error> {
     let mut arguments = arguments.with("x-queue-type", Value::text("quorum"));
-    if Product::of(channel.connection()).default_delivery_limit().is_some() {
+    if product_of(channel.connection()).default_delivery_limit().is_some() {
         arguments.push("x-delivery-limit", Value::I64(-1));
     }
     channel.declare_queue(name, arguments.as_table()).await

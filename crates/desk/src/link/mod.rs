@@ -8,7 +8,6 @@ pub(crate) mod declare;
 pub(crate) mod held;
 mod inspect;
 mod nodes;
-mod product;
 mod publisher;
 mod remote;
 pub(crate) mod republish;
@@ -19,17 +18,16 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 pub use address::{AmqpUrl, ManagementUrl};
-pub(crate) use api::RESERVED;
 pub use api::{Api, ApiError};
 use async_trait::async_trait;
 use bytes::Bytes;
 pub use connections::Connections;
 pub(crate) use content::Content;
 pub(crate) use inspect::TOTALS;
-pub(crate) use product::{BUILT_IN_NAME, Product};
 pub(crate) use publisher::Published;
 use remote::Remote;
 use restante_amqp::client::{self, Budget, Connection, Io, Options};
+use restante_analysis::Product;
 pub use tls::{TlsError, TlsFiles};
 use tokio::task::{JoinError, spawn_blocking};
 use topologies::Topologies;
@@ -201,6 +199,10 @@ impl fmt::Debug for Broker {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         write!(formatter, "{} as '{}'", self.describe(), self.user())
     }
+}
+
+pub fn product_of(connection: &Connection) -> Product {
+    Product::new(connection.product(), connection.version())
 }
 
 /// Runs work that grows with its input where it holds up no other task.

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use restante_analysis::topology::{ListedTopology, Topology};
 use tokio::time::Instant;
 
 use super::{Api, ApiError, Broker, off_thread};
 use crate::lock::Lock;
-use crate::topology::{Listing, Topology};
 
 const QUEUE_COLUMNS: &str = "name,durable,auto_delete,exclusive,type,arguments,policy,consumers,\
     dead_letter_stats,message_stats.publish";
@@ -37,7 +37,7 @@ struct Reading {
 
 impl Api {
     /// Needs the `management` tag, and any permission in the virtual host.
-    pub async fn listing(&self, vhost: &str) -> Result<Listing, ApiError> {
+    pub async fn listing(&self, vhost: &str) -> Result<ListedTopology, ApiError> {
         let paths = ["queues", "exchanges", "bindings", "policies", "operator-policies"].map(|list| [list, vhost]);
         let lists = tokio::try_join!(
             self.get(&paths[0], &[("columns", QUEUE_COLUMNS)]),
@@ -50,7 +50,7 @@ impl Api {
             ApiError::NotFound(_) => ApiError::NotFound(format!("the broker has no virtual host '{vhost}'")),
             error => error,
         })?;
-        Ok(Listing { queues, exchanges, bindings, policies, operator_policies })
+        Ok(ListedTopology { queues, exchanges, bindings, policies, operator_policies })
     }
 
     pub async fn topology(&self, vhost: &str) -> Result<Topology, ApiError> {

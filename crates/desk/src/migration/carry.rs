@@ -2,9 +2,9 @@
 
 use restante_amqp::client::ID_HEADER;
 use restante_amqp::{Message, Properties, Value};
+use restante_analysis::own::EXPIRATION_HEADER;
 
 use crate::link::republish;
-use crate::own::EXPIRATION_HEADER;
 
 #[derive(Clone, Copy)]
 pub enum Ttl {

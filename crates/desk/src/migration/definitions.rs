@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use restante_amqp::pattern::Expression;
+use restante_analysis::own::{DEAD_LETTERS, RETURN_EXCHANGE, SHIELD_POLICY, intake_of, shield_policy};
+use restante_analysis::topology::DELAYED_TYPE;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::plan::Differences;
 use super::target::Target;
-use crate::own::{DEAD_LETTERS, RETURN_EXCHANGE, SHIELD_POLICY, intake_of, shield_policy};
-use crate::topology::DELAYED_TYPE;
 use crate::{Error, Result};
 
 /// A quorum queue refuses these.

@@ -3,14 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use restante_analysis::topology::{Exchange, Overflow, QueueKind, Topology};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::definitions::{Definitions, label, text};
 use super::target::{Overview, Target};
 use super::{queued, scheduled};
-
-use crate::topology::{Exchange, Overflow, QueueKind, Topology};
 use crate::{Desk, Error, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -7,6 +7,7 @@ use std::collections::btree_map::Entry;
 use std::time::Duration;
 
 use restante_amqp::{Message, Table};
+use restante_analysis::own::{OWN_ARGUMENT, UNROUTED_QUEUE};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -14,8 +15,6 @@ use super::carry::{Terms, Ttl, carry};
 use super::room::Room;
 use super::run::{IMMINENT, Run};
 use crate::link::Content;
-use crate::own::{OWN_ARGUMENT, UNROUTED_QUEUE};
-
 use crate::{Desk, Error, Result};
 
 /// An interruption repeats this many at most.

@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use restante_amqp::Message;
 use restante_amqp::client::Channel;
+use restante_analysis::topology::{Overflow, Queue, QueueKind, Setting};
 use serde::Deserialize;
 
 use super::target::Target;
 use crate::Result;
 use crate::link::Api;
-use crate::topology::{Overflow, Queue, QueueKind, Setting};
 
 /// RabbitMQ's figures are usually 5 to 10 seconds old.
 const FIGURES_WAIT: Duration = Duration::from_secs(30);

@@ -9,15 +9,13 @@ use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use restante_amqp::Message;
 use restante_amqp::delay::TIME_HEADER;
+use restante_analysis::own::{QUEUE_HEADER, RETURN_EXCHANGE, twin_of};
 use restante_ledger::{ScheduledChange, ScheduledQuery, Standing};
 use serde::Deserialize;
 
 use super::carry::{Terms, Ttl, carry};
 use super::run::{IMMINENT, Run};
-
 use crate::link::{ApiError, Content, declare};
-use crate::own::{QUEUE_HEADER, RETURN_EXCHANGE, twin_of};
-
 use crate::{Desk, Page, Result};
 
 const BATCH: u64 = 250;

@@ -1,10 +1,11 @@
 //! The cluster that everything goes to.
 
+use restante_analysis::BUILT_IN_NAME;
 use restante_ledger::Location;
 use serde::Deserialize;
 
 use super::NewMigration;
-use crate::link::{AmqpUrl, BUILT_IN_NAME, Broker, ManagementUrl, TlsFiles};
+use crate::link::{AmqpUrl, Broker, ManagementUrl, TlsFiles};
 use crate::{Error, Result};
 
 pub struct Target {

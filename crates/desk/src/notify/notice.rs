@@ -1,10 +1,10 @@
 //! One thing to tell about an alert. As JSON it is the webhook's body.
 
 use jiff::Timestamp;
+use restante_analysis::cause::is_unprintable;
 use serde::{Deserialize, Serialize};
 
 use crate::alerts::{Alert, AlertSeverity};
-use crate::cause::is_unprintable;
 
 /// Of a queue's name or an error, in one line of text.
 const MAX_LINE: usize = 700;

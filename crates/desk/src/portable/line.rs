@@ -2,12 +2,12 @@
 
 use jiff::Timestamp;
 use restante_amqp::Message;
+use restante_analysis::message::{self, MessageView};
 use restante_ledger::{CauseKey, Entry, Event, Letter, LetterId, Origin};
 use serde::{Deserialize, Serialize};
 use serde_json::error::Category;
 use utoipa::ToSchema;
 
-use super::message::{self, MessageView};
 use crate::{Reason, State};
 
 const FORMAT_VERSION: u32 = 1;

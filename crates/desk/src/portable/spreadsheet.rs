@@ -4,9 +4,8 @@ use std::borrow::Cow;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use restante_analysis::message::{as_text, escaped, show_headers};
 use restante_ledger::Entry;
-
-use super::display::{as_text, escaped, show_headers};
 
 /// Without it, Excel reads the file in the system's legacy encoding.
 const BYTE_ORDER_MARK: &str = "\u{feff}";

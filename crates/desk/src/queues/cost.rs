@@ -4,11 +4,11 @@
 //! messages as they would have without the look.
 
 use restante_amqp::client::Connection;
+use restante_analysis::topology::{Queue, QueueKind, Topology};
+use restante_analysis::{Product, wording};
 
 use super::Opened;
-use crate::link::Product;
-use crate::topology::{Queue, QueueKind, Topology};
-use crate::{Error, Result, wording};
+use crate::{Error, Result};
 
 /// How often a message may be requeued. One more time, and it dies.
 pub fn delivery_limit(queue: &Queue, default: Option<u64>) -> Option<u64> {

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use restante_analysis::topology::{Overflow, Queue, QueueKind, Setting, Topology};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
 use super::cost::delivery_limit;
 use crate::link::ApiError;
-use crate::topology::{Overflow, Queue, QueueKind, Setting, Topology};
 use crate::{Caller, Desk, Error};
 
 const DEFAULT_PAGE_SIZE: u32 = 50;

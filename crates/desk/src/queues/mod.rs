@@ -1,6 +1,5 @@
 //! Queues as they are in the broker: listing them, looking into one, pruning one. `docs/queues.md` is for users.
 
-mod age;
 mod cost;
 mod listing;
 mod peek;
@@ -15,11 +14,11 @@ pub(crate) use peek::Glimpse;
 pub use peek::{Peek, PeekRequest, PeekedMessage};
 pub use prune::{PruneCounts, PruneReport, PruneRequest};
 use restante_amqp::client::{Channel, Connection, QueueCounts};
+use restante_analysis::topology::QueueKind;
 use serde::de::DeserializeOwned;
 
 use crate::access::Right;
-use crate::link::{ApiError, Product};
-use crate::topology::QueueKind;
+use crate::link::{ApiError, product_of};
 use crate::{Caller, Desk, Error};
 
 /// A queue that a caller may read, and their own connection to it.
@@ -58,7 +57,7 @@ impl Opened {
             is_own: queue.is_own,
             has_delayed_retry: cost::has_delayed_retry(channel.connection(), queue),
             has_single_active_consumer: queue.arguments.0.get("x-single-active-consumer") == Some(&true.into()),
-            delivery_limit: cost::delivery_limit_on(Product::of(channel.connection()), &topology, queue),
+            delivery_limit: cost::delivery_limit_on(product_of(channel.connection()), &topology, queue),
             counts: channel.inspect_queue(&name).await?,
             vhost,
             name,

@@ -4,14 +4,15 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use restante_amqp::Message;
 use restante_amqp::client::Delivery;
+use restante_analysis::age;
+use restante_analysis::cause::diagnose;
+use restante_analysis::message::MessageView;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::Opened;
 use super::scan::{Scanned, Verdict};
-use super::{Opened, age};
-use crate::cause::diagnose;
 use crate::link::Content;
-use crate::portable::MessageView;
 use crate::{Caller, Desk, Error};
 
 const DEFAULT_MESSAGES: u16 = 10;

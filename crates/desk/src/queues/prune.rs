@@ -2,14 +2,15 @@
 
 use jiff::Timestamp;
 use restante_amqp::Message;
+use restante_analysis::age;
+use restante_analysis::cause::diagnose;
 use restante_input::spelling;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
 use super::scan::{Scanned, Verdict};
-use super::{Opened, PeekRequest, age};
-use crate::cause::diagnose;
+use super::{Opened, PeekRequest};
 use crate::link::Content;
 use crate::{Caller, Desk, Error};
 

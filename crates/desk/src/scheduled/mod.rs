@@ -14,19 +14,4 @@ pub use change::{NamedMessages, ScheduledChange};
 pub use twin::{DelayingExchange, Twin, TwinRequest};
 pub use view::{ID_PREFIX, ScheduledBucket, ScheduledDetail, ScheduledHistogram, ScheduledMessage};
 
-use crate::Glob;
 pub use crate::engine::{ScheduledFigures, ScheduledHolder};
-
-#[derive(Clone, Debug)]
-pub struct ScheduledSettings {
-    /// The queues that `x-delay-target` may name. The desk publishes with its own rights, so by default none.
-    pub targets: Vec<Glob>,
-    /// The most that a desk releases in a second, in each virtual host.
-    pub max_rate: u32,
-}
-
-impl Default for ScheduledSettings {
-    fn default() -> Self {
-        Self { targets: Vec::new(), max_rate: 50_000 }
-    }
-}

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use restante_amqp::ReplyCode;
+use restante_analysis::own::{INTAKE_PREFIX, OWN_ARGUMENT, intake_of, twin_of};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::access::Right;
 use crate::engine::twin_problem;
 use crate::link::{ApiError, declare};
-use crate::own::{INTAKE_PREFIX, OWN_ARGUMENT, intake_of, twin_of};
 use crate::{Caller, Desk, Error, Result};
 
 const LONGEST_NAME: usize = 255 - INTAKE_PREFIX.len();

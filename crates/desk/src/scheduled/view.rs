@@ -4,14 +4,13 @@ use std::fmt;
 use std::str::FromStr;
 
 use jiff::Timestamp;
-
+use restante_analysis::message::MessageView;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::engine::Place;
 use crate::link::ApiError;
 use crate::link::held::Held;
-use crate::portable::MessageView;
 use crate::{Caller, Error};
 
 /// Every id starts with it, which tells an id from a `message_id`.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::bail;
-use restante_desk::doctor::{API_VARIABLE, Definitions, Finding, Report, Severity, Silence, SubjectType};
+use restante_analysis::doctor::{API_VARIABLE, Definitions, Finding, Report, Severity, Silence, SubjectType};
 
 use super::exit::{Reported, Usage};
 use super::{Global, source};

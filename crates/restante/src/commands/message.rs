@@ -1,7 +1,7 @@
 //! A message's properties, headers and body, for people.
 
 use restante_amqp::Message;
-use restante_desk::portable::{MessageView, show_body, show_headers};
+use restante_analysis::message::{MessageView, show_body, show_headers};
 
 use crate::terminal::{self, bold, dim, say, text};
 

@@ -1,6 +1,6 @@
 //! `restante protect`.
 
-use restante_desk::protect::{PolicyAction, ProtectRequest, Protection, QueueOutcome, QueuePlan};
+use restante_analysis::protect::{PolicyAction, ProtectRequest, Protection, QueueOutcome, QueuePlan};
 
 use super::Global;
 use super::consent::Consent;

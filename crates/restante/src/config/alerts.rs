@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use restante_desk::alerts::{AlertSettings, Thresholds};
+use restante_analysis::settings::Thresholds;
+use restante_desk::alerts::AlertSettings;
 use url::Url;
 
 use super::{Sources, notify};

@@ -2,15 +2,20 @@
 
 use std::time::Duration;
 
-use restante_desk::alerts::Thresholds;
-use restante_desk::settings::Watch;
+use restante_analysis::settings::{Thresholds, Watch};
+use restante_desk::alerts::AlertSettings;
 use restante_desk::{Glob, Settings};
 use restante_input::spelling;
 
 use super::{Flags, Role, Sources, alerts, rules};
 use crate::values;
 
-pub fn read(sources: &mut Sources, flags: &Flags, role: Role, remote_vhost: Option<String>) -> Settings {
+pub fn read(
+    sources: &mut Sources,
+    flags: &Flags,
+    role: Role,
+    remote_vhost: Option<String>,
+) -> (Settings, AlertSettings) {
     let mut desk = Settings::default();
     desk.home_vhost = remote_vhost.filter(|_| role == Role::Attach).unwrap_or(desk.home_vhost);
     desk.keep_closed = sources.get("ledger.keep_closed", retention).unwrap_or(desk.keep_closed);
@@ -31,8 +36,8 @@ pub fn read(sources: &mut Sources, flags: &Flags, role: Role, remote_vhost: Opti
     let rate = sources.get("scheduled.max_rate", values::number_within(1..=1_000_000));
     desk.scheduled.max_rate = rate.unwrap_or(desk.scheduled.max_rate);
 
-    desk.alerts = alerts::read(sources);
-    desk.watches = sources.each("watch", |table| read_watch(table, desk.alerts.thresholds));
+    let alerts = alerts::read(sources);
+    desk.watches = sources.each("watch", |table| read_watch(table, alerts.thresholds));
     desk.silenced_checks = super::doctor::read(sources);
 
     for queue in flags.watch.iter().rev() {
@@ -42,7 +47,7 @@ pub fn read(sources: &mut Sources, flags: &Flags, role: Role, remote_vhost: Opti
         desk.watches.insert(0, watch.unwrap_or_else(|| Watch::taking(queue.clone())));
     }
     desk.rules = rules::read(sources);
-    desk
+    (desk, alerts)
 }
 
 fn read_watch(table: &mut Sources, thresholds: Thresholds) -> Option<Watch> {

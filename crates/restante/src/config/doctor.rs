@@ -1,7 +1,7 @@
 //! `[doctor]`.
 
+use restante_analysis::doctor::Silence;
 use restante_desk::Settings;
-use restante_desk::doctor::Silence;
 
 use super::{Flags, Places, Problems, Role, Sources, desk};
 
@@ -19,5 +19,5 @@ pub fn without_a_broker(places: &Places) -> Result<Settings, Problems> {
     for text in sources.list(SILENCE, |text| Ok(text.to_owned())).unwrap_or_default() {
         text.parse::<Silence>().map_err(|advice| sources.refuse(SILENCE, &advice))?;
     }
-    Ok(desk::read(&mut sources, &Flags::default(), Role::Either, None))
+    Ok(desk::read(&mut sources, &Flags::default(), Role::Either, None).0)
 }

@@ -49,6 +49,7 @@ pub struct Settings {
     pub remote: Option<restante_desk::link::Broker>,
     pub ledger: Option<restante_ledger::Location>,
     pub desk: restante_desk::Settings,
+    pub alerts: restante_desk::alerts::AlertSettings,
     pub log_level: log::Level,
     pub log_format: log::Format,
     /// What looks like a mistake, and is no reason to stop.
@@ -71,7 +72,7 @@ impl Settings {
         let log_format = flags.log_format.or(sources.get("log.format", values::choice)).unwrap_or(log::Format::Text);
         let ledger = ledger::read(&mut sources, &flags)?;
         let remote = remote::Keys::read(&mut sources, &flags.remote)?;
-        let mut desk = desk::read(&mut sources, &flags, role, remote.vhost());
+        let (mut desk, alerts) = desk::read(&mut sources, &flags, role, remote.vhost());
         desk.scratch.clone_from(&data);
 
         // A key that was mistyped would be reported again as missing.
@@ -84,7 +85,20 @@ impl Settings {
         let remote = if role == Role::Serve { None } else { remote.resolve(&sources)? };
         let listeners = listeners.resolve(&sources, &mut warnings)?;
         let file = sources.file_path();
-        Ok(Self { file, data, listeners, broker, definitions, remote, ledger, desk, log_level, log_format, warnings })
+        Ok(Self {
+            file,
+            data,
+            listeners,
+            broker,
+            definitions,
+            remote,
+            ledger,
+            desk,
+            alerts,
+            log_level,
+            log_format,
+            warnings,
+        })
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use restante_analysis::settings::{Action, Backoff, Match, Rule};
 use restante_desk::Glob;
-use restante_desk::settings::{Action, Backoff, Match, Rule};
 use restante_input::spelling;
 
 use super::Sources;

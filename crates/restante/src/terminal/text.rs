@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-pub use restante_desk::wording::{count, duration, number, relative};
+pub use restante_analysis::wording::{count, duration, number};
 use restante_input::spelling::{self, Time};
 
 use super::note;
@@ -67,6 +67,10 @@ pub fn echoed(flag: &str, time: &Time) -> Timestamp {
         note!("{flag} is read as local time: {echo}");
     }
     time.at
+}
+
+pub fn relative(time: Timestamp) -> String {
+    restante_analysis::wording::relative(time, Timestamp::now())
 }
 
 #[cfg(test)]

@@ -1,8 +1,8 @@
 //! The doctor, the drawing of routes, and `protect`.
 
 use axum::Json;
-use restante_desk::doctor::{self, Report};
-use restante_desk::protect::{ProtectRequest, Protection};
+use restante_analysis::doctor::{self, Report};
+use restante_analysis::protect::{ProtectRequest, Protection};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;

@@ -21,7 +21,7 @@ use crate::api::{Failure, SignedIn};
 pub type BrokerMetrics = Box<dyn Fn() -> BoxFuture<'static, Option<Box<dyn Collector>>> + Send + Sync>;
 
 pub async fn scrape(State(site): State<Site>, mut request: Parts) -> Result<impl IntoResponse, Failure> {
-    let is_open = site.desk.settings().alerts.public_metrics.unwrap_or(Visitor::of(&request) != Visitor::Proxied);
+    let is_open = site.desk.alert_settings().public_metrics.unwrap_or(Visitor::of(&request) != Visitor::Proxied);
     let caller = if is_open { None } else { Some(SignedIn::from_request_parts(&mut request, &site).await?.caller) };
     if let Some(caller) = &caller {
         caller.require_tag(Tag::Monitoring, "read the metrics")?;

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use askama::Template;
 use askama::filters::HtmlSafe;
+use restante_analysis::message::{BodyFormat, show_body, show_body_as, show_headers};
 use restante_desk::Message;
-use restante_desk::portable::{BodyFormat, show_body, show_body_as, show_headers};
 use similar::{ChangeTag, TextDiff};
 
 use super::text::Sentence;
@@ -38,7 +38,7 @@ impl HtmlSafe for Diff {}
 impl Diff {
     pub fn between(old: &Message, new: &Message) -> Self {
         let headers = |message| {
-            let line = |header: restante_desk::portable::ShownHeader| {
+            let line = |header: restante_analysis::message::ShownHeader| {
                 format!("{} ({}): {}\n", header.name, header.kind, header.text.replace('\n', "\\n"))
             };
             // An edit moves a header to the end, which is no news.

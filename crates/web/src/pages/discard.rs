@@ -3,7 +3,8 @@
 use askama::Template;
 use axum::Extension;
 use axum::response::Redirect;
-use restante_desk::{Batch, Plan, Verb, wording};
+use restante_analysis::wording;
+use restante_desk::{Batch, Plan, Verb};
 
 use super::batch::{Chosen, none_left, shortfall};
 use super::text::Number;

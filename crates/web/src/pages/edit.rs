@@ -4,7 +4,7 @@ use askama::Template;
 use axum::Extension;
 use axum::extract::Path;
 use axum::response::{IntoResponse, Response};
-use restante_desk::portable::{BodyFormat, HeaderContent, HeaderValue, show_body};
+use restante_analysis::message::{BodyFormat, HeaderContent, HeaderValue, show_body};
 use restante_desk::{Edit, Entry, Error, Letter, Message, Result, State};
 use serde::de::IgnoredAny;
 

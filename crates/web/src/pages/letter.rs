@@ -5,8 +5,8 @@ use axum::Extension;
 use axum::extract::Path;
 use axum::http::header;
 use axum::response::IntoResponse;
-use restante_desk::cause::stack_trace;
-use restante_desk::portable::{BodyFormat, ShownBody, show_body, show_body_as};
+use restante_analysis::cause::stack_trace;
+use restante_analysis::message::{BodyFormat, ShownBody, show_body, show_body_as};
 use restante_desk::{Event, Happening, Letter, SendKind, State};
 
 use super::diff::Diff;

@@ -2,8 +2,8 @@
 
 use askama::Template;
 use askama::filters::HtmlSafe;
+use restante_analysis::message::{MessageView, ShownHeader, escaped, show_headers};
 use restante_desk::Message;
-use restante_desk::portable::{MessageView, ShownHeader, escaped, show_headers};
 
 use super::text::{Number, Sentence};
 

@@ -3,7 +3,7 @@
 use askama::Template;
 use axum::Extension;
 use axum::http::Method;
-use restante_desk::portable::{ShownBody, show_body};
+use restante_analysis::message::{ShownBody, show_body};
 use restante_desk::queues::{Peek, PeekRequest, PeekedMessage, QueueOrder, QueueQuery, QueueRow};
 use restante_desk::{Error, Message, Result};
 

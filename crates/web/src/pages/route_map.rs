@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use askama::Template;
 use askama::filters::HtmlSafe;
-use restante_desk::doctor::{EdgeKind, Finding, NodeKind, Role, RouteEdge, RouteNode, Routes, Severity, SubjectType};
+use restante_analysis::doctor::{
+    EdgeKind, Finding, NodeKind, Role, RouteEdge, RouteNode, Routes, Severity, SubjectType,
+};
 
 use super::link::Link;
 use super::text::{Number, Sentence};

@@ -2,7 +2,7 @@
 
 use askama::Template;
 use axum::Extension;
-use restante_desk::doctor::{API_VARIABLE, Finding, Routes, Severity, SubjectType};
+use restante_analysis::doctor::{API_VARIABLE, Finding, Routes, Severity, SubjectType};
 
 use super::link::Link;
 use super::route_map::RouteMap;

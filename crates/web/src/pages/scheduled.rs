@@ -5,7 +5,7 @@ use axum::Extension;
 use axum::extract::Path;
 use axum::response::{IntoResponse, Redirect, Response};
 use jiff::Timestamp;
-use restante_desk::portable::{ShownBody, show_body};
+use restante_analysis::message::{ShownBody, show_body};
 use restante_desk::scheduled::{
     HistogramQuery, ScheduledChange, ScheduledFilter, ScheduledHistogram, ScheduledHolder, ScheduledMessage,
 };

@@ -5,7 +5,7 @@ use std::fmt;
 use askama::filters::HtmlSafe;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use restante_desk::wording;
+use restante_analysis::wording;
 use restante_input::spelling;
 
 pub trait Number {
@@ -66,7 +66,11 @@ impl Moment for Timestamp {
 impl fmt::Display for Relative {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let (time, exact) = (self.0, self.0.exact());
-        write!(out, r#"<time datetime="{time:.3}" title="{exact}" data-relative>{}</time>"#, wording::relative(time))
+        write!(
+            out,
+            r#"<time datetime="{time:.3}" title="{exact}" data-relative>{}</time>"#,
+            wording::relative(time, Timestamp::now())
+        )
     }
 }
 

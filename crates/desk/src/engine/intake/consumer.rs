@@ -7,6 +7,9 @@ use std::time::Duration;
 
 use restante_amqp::ReplyCode;
 use restante_amqp::client::{self, Channel, Delivery, Error, QueueCounts};
+use restante_analysis::own::{DEAD_LETTERS, INTAKE_PREFIX, OWN_PREFIX, UNROUTED_QUEUE};
+use restante_analysis::topology::{Queue, Unfit};
+use restante_analysis::wording;
 use restante_ledger::Held;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
@@ -17,9 +20,6 @@ use crate::engine::backoff::Backoff;
 use crate::engine::{Committer, Concern, Context, Received, Tasks};
 use crate::link::{Connections, declare};
 use crate::lock::Lock;
-use crate::own::{DEAD_LETTERS, INTAKE_PREFIX, OWN_PREFIX, UNROUTED_QUEUE};
-use crate::topology::{Queue, Unfit};
-use crate::wording;
 
 /// The next batch arrives while one is stored.
 pub const PREFETCH: u16 = 500;
@@ -71,7 +71,7 @@ struct Batch {
 
 /// The command that replays the letters that were in a queue before the watch began.
 pub fn replay_command(vhost: &str, queue: &str) -> String {
-    let (vhost, queue) = (crate::doctor::quoted(vhost), crate::doctor::quoted(queue));
+    let (vhost, queue) = (restante_analysis::doctor::quoted(vhost), restante_analysis::doctor::quoted(queue));
     format!("restante letters replay --vhost {vhost} --taken-from {queue} --state review --search 'already waiting'")
 }
 

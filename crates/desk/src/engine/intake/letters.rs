@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use restante_amqp::client::{Delivery, ID_HEADER};
 use restante_amqp::{Message, Value};
+use restante_analysis::cause::{self, Evidence, Framework};
+use restante_analysis::own::{LETTER_HEADER, QUEUE_HEADER, RETURN_EXCHANGE, UNROUTED_QUEUE};
+use restante_analysis::topology::Topology;
 use restante_ledger::{Arrival, CauseKey, Echo, Origin};
 use tokio::time::{Instant, timeout};
 
 use super::consumer::Shared;
-use crate::cause::{self, Evidence, Framework};
 use crate::engine::Received;
-use crate::own::{LETTER_HEADER, QUEUE_HEADER, RETURN_EXCHANGE, UNROUTED_QUEUE};
-use crate::topology::Topology;
 use crate::{Reason, Settings};
 
 /// A route that was there this recently may have carried the letter.

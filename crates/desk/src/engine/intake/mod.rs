@@ -11,6 +11,8 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use restante_amqp::client::Budget;
+use restante_analysis::own::{DEAD_LETTERS, INTAKE_PREFIX, OWN_PREFIX, UNROUTED_QUEUE};
+use restante_analysis::topology::Unfit;
 use restante_ledger::Watched;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, watch};
@@ -23,8 +25,6 @@ use self::progress::{Phase, Progress};
 use super::inventory::Seen;
 use super::{Committer, Concern, Context, INTAKE_BYTES, Inventory};
 use crate::lock::Lock;
-use crate::own::{DEAD_LETTERS, INTAKE_PREFIX, OWN_PREFIX, UNROUTED_QUEUE};
-use crate::topology::Unfit;
 
 /// Further queues are passed over.
 const MOST_QUEUES: usize = 20_000;

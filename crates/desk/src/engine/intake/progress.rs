@@ -1,8 +1,7 @@
 //! How far the desk has come with one queue.
 
 use restante_amqp::client::Channel;
-
-use crate::topology::Unfit;
+use restante_analysis::topology::Unfit;
 
 #[derive(Clone, Default)]
 pub enum Phase {

@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use restante_amqp::client::Delivery;
 use restante_amqp::delay::{self, DELAY_HEADER, TIME_HEADER, Wait};
 use restante_amqp::{Message, Properties};
+use restante_analysis::own::{DEAD_LETTERS, INTAKE_PREFIX, TWIN_SUFFIX, twin_of};
 use restante_ledger::{DELIVERY_COUNTERS, Due, Held};
 
 use crate::Settings;
 use crate::engine::undeliverable::{Undeliverable, target_of};
 use crate::engine::{Context, Received};
-use crate::own::{DEAD_LETTERS, INTAKE_PREFIX, TWIN_SUFFIX, twin_of};
 
 /// The end of the year 9999.
 const LATEST_MILLIS: u64 = 253_402_300_800_000;

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use restante_analysis::topology::Topology;
 use restante_ledger::{LetterSend, Outcome, SendKind, Target};
 
 use crate::Reason;
 use crate::engine::Context;
 use crate::link::ApiError;
-use crate::topology::Topology;
 
 pub const TOPOLOGY_AGE: Duration = Duration::from_secs(60);
 const WITHOUT_TOPOLOGY: Duration = Duration::from_secs(5);

@@ -6,9 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use restante_amqp::{Message, Value};
+use restante_analysis::topology::{Key, Overflow, Queue, Topology};
 
 use super::destination::{Fresh, TOPOLOGY_AGE};
-use crate::topology::{Key, Overflow, Queue, Topology};
 
 /// Who may lack a message that was refused.
 pub enum Lacking {

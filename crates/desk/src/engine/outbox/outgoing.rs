@@ -5,12 +5,12 @@ use restante_amqp::client::ID_HEADER;
 use restante_amqp::delay::{self, DELAY_HEADER, TARGET_HEADER, TIME_HEADER};
 use restante_amqp::table::write_entry;
 use restante_amqp::{Message, Properties, Value};
+use restante_analysis::cause;
+use restante_analysis::own::{EXPIRATION_HEADER, FORWARDS_HEADER, LETTER_HEADER, QUEUE_HEADER, twin_of};
 use restante_ledger::{Claim, Claimed, DELIVERY_COUNTERS, SendKind};
 
 use super::way_back::Address;
-use crate::cause;
 use crate::link::republish;
-use crate::own::{EXPIRATION_HEADER, FORWARDS_HEADER, LETTER_HEADER, QUEUE_HEADER, twin_of};
 
 const RETRY_HEADER: &str = "x-retry-from-dlq";
 

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use restante_amqp::client::{Connection, Error};
+use restante_analysis::own::RETURN_EXCHANGE;
 use tokio::time::Instant;
 
 use crate::link::declare;
 use crate::lock::Lock;
-use crate::own::RETURN_EXCHANGE;
 
 /// Permissions change, and queues come and go.
 const KNOWN_FOR: Duration = Duration::from_secs(60);

@@ -7,7 +7,7 @@ use anyhow::{Context, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use encoding_rs::Encoding;
 use reqwest::Method;
-use restante_desk::portable::MessageView;
+use restante_analysis::message::MessageView;
 use restante_desk::{Edit, LetterDetail, State};
 use serde::de::IgnoredAny;
 use tempfile::TempPath;

@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use anyhow::Context;
 use restante_amqp::Message;
-use restante_desk::portable::escaped;
+use restante_analysis::message::escaped;
 use restante_desk::{Event, Letter, LetterDetail, State};
 
 use crate::commands::Global;

@@ -1,0 +1,25 @@
+//! What Restante's desk concludes from messages and topologies.
+//!
+//! Values go in and values come out. It has no runtime, socket or database, and a caller passes it the time.
+
+pub mod age;
+pub mod cause;
+pub mod doctor;
+mod glob;
+mod letter;
+pub mod message;
+pub mod own;
+mod product;
+pub mod protect;
+mod refusal;
+pub mod retry_rules;
+pub mod settings;
+pub mod topology;
+pub mod wording;
+mod words;
+
+pub use glob::Glob;
+pub use letter::{CauseKey, Origin, Reason, Target};
+pub use product::{BUILT_IN_NAME, Product};
+pub use refusal::Refusal;
+pub use settings::Settings;
