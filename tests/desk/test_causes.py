@@ -3,6 +3,7 @@
 import base64
 import json
 import struct
+import time
 from pathlib import Path
 
 import wire
@@ -32,6 +33,8 @@ EXPECTED = {
 
 def encoded(typed):
     tag, value = typed["type"], typed.get("value")
+    # An old letter would go to review for its age alone.
+    value = int(time.time()) if tag == "T" else value
     encoders = {
         "S": lambda: wire.longstr(value),
         "x": lambda: wire.longstr(base64.b64decode(typed["base64"])),
@@ -49,6 +52,7 @@ def test_each_sample_shows_its_source_and_its_error_or_none(desk):
     for queue in queues:
         desk.amqp.exchange_declare(f"into.{queue}", "fanout")
         desk.amqp.queue_bind(desk.declare_queue(queue), f"into.{queue}")
+    desk.start("".join(f'[[watch]]\nqueue = "{queue}"\n' for queue in queues))
     with desk.raw() as client:
         for sample in SAMPLES:
             # The headers, delivery_mode, and the sample's source as the message_id.
@@ -57,12 +61,11 @@ def test_each_sample_shows_its_source_and_its_error_or_none(desk):
             body = base64.b64decode(sample["body_base64"])
             client.send(wire.publish(1, sample["routing_key"], body, properties, exchange=f"into.{sample['queue']}"))
         assert client.works()
-    desk.start("".join(f'[[watch]]\nqueue = "{queue}"\n' for queue in queues))
 
     letters = desk.wait_for_letters(len(SAMPLES))
     for letter in letters:
         # By now its first retry may have failed, for the sources do not exist here.
-        state = "waiting" if letter["problem"] else letter["state"]
+        state = "waiting" if "does not exist" in (letter["problem"] or "") else letter["state"]
         assert (letter["queue"], letter["error"], state) == EXPECTED[letter["message_id"]], letter
     by_source = {letter["message_id"]: letter["id"] for letter in letters}
     assert "dramatiq_app.py" in desk.run("letters", "show", by_source["dramatiq_retries_to_xq"]).stdout

@@ -1,5 +1,9 @@
 """`restante protect`: by policy, with every other key kept, and undone exactly."""
 
+import pytest
+
+from rig import wait_until
+
 KEEP = '[[rule]]\nmatch = { reason = "rejected" }\nkeep = true\n'
 
 

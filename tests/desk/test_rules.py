@@ -4,7 +4,7 @@ import json
 import signal
 
 import kit
-from rig import WATCH, forged_death
+from rig import WATCH, forged_death, wait_until
 
 QUICK = WATCH + '[[rule]]\nmatch = { reason = "rejected" }\nretry = { delay = "10ms" }\n'
 

@@ -6,7 +6,7 @@ mod audit;
 pub mod backup;
 mod control;
 mod desk;
-mod engine;
+pub mod engine;
 mod error;
 mod letters;
 pub mod link;

@@ -15,6 +15,7 @@ pub struct Changes<'a> {
     /// What this transaction stamps on letters.
     revision: i64,
     last_letter: LetterId,
+    gap: i64,
     known_causes: HashMap<CauseKey, CauseId>,
     keys: Keys,
     tallies: BTreeMap<CauseId, Tally>,
@@ -40,6 +41,7 @@ impl<'a> Changes<'a> {
             now: transaction.now(),
             revision: revision + 1,
             last_letter: LetterId(last),
+            gap: fastrand::i64(0..1 << 14),
             known_causes: HashMap::new(),
             keys: Keys::default(),
             tallies: BTreeMap::new(),
@@ -51,7 +53,9 @@ impl<'a> Changes<'a> {
         self.last_letter
     }
 
+    /// The first of a transaction is random, so that no other gets the same if this one is undone.
     pub fn new_id(&mut self) -> LetterId {
+        self.last_letter.0 += std::mem::take(&mut self.gap);
         self.last_letter = LetterId::after(self.last_letter, self.now);
         self.last_letter
     }

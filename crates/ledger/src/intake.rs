@@ -154,9 +154,7 @@ impl Ledger {
             earlier.backlogs.store(changes.transaction)?;
             scheduled::store_all(changes.transaction, &batch.scheduled, &mut stored)?;
             let first_new = batch.letters.iter().zip(&stored.letters).find(|(_, taken)| taken.id > last_before);
-            // An id that merely follows the last is not random, and another batch may get it if this one is undone.
-            let witness = first_new.filter(|(_, taken)| taken.id.0 > last_before.0 + 1);
-            let witness = witness.map(|(arrival, taken)| (taken.id, fingerprint(arrival.as_ref())));
+            let witness = first_new.map(|(arrival, taken)| (taken.id, fingerprint(arrival.as_ref())));
             *tried = witness.map(|witness| Attempt { witness, stored: stored.clone() });
             Ok(stored)
         })
@@ -178,11 +176,15 @@ impl Earlier {
     fn load(changes: &Changes, arrivals: &[impl AsRef<Arrival>]) -> Result<Self> {
         let (arrivals, mut earlier) = (arrivals.iter().map(AsRef::as_ref), Self::default());
         if arrivals.clone().any(|arrival| arrival.is_redelivered) {
-            let sql = "SELECT fingerprint, id FROM letters ORDER BY id DESC LIMIT ?1";
+            let sql = "SELECT fingerprint, id, repeat_of FROM letters ORDER BY id DESC LIMIT ?1";
             changes.transaction.visit(sql, values![RECENT_LETTERS], &mut |mut row| {
-                let (ids, count) = earlier.recent.entry(row.number()).or_default();
-                ids.push(LetterId(row.number()));
-                *count += 1;
+                let (fingerprint, id) = (row.number(), LetterId(row.number()));
+                // However often a message is stored again, its first letter stands for all.
+                if row.optional_number().is_none() {
+                    let (ids, count) = earlier.recent.entry(fingerprint).or_default();
+                    ids.push(id);
+                    *count += 1;
+                }
                 Ok(true)
             })?;
         }
@@ -242,14 +244,14 @@ fn take(
             let copy = arrival.is_redelivered.then(|| earlier.copy(fingerprint)).flatten();
             sure_copy = copy.filter(|&(_, is_alone)| is_alone && arrival.message.properties().message_id.is_some());
             let new = Record::new(id, cause, arrival.cause.vhost.clone(), arrival.origin.clone());
-            Record { repeat_of: copy.map(|(id, _)| id).or(resembles), implies_death: true, ..new }
+            Record { repeat_of: copy.map(|(id, _)| id).or(resembles), implies_death: true, fingerprint, ..new }
         }
     };
 
     let (now, Arrival { cause, error, .. }) = (changes.now, arrival);
     record.died_at = arrival.died_at.map(Timestamp::as_millisecond).filter(|&at| at < now - JUST_NOW_MS).unwrap_or(now);
     record.deaths += 1;
-    (record.fingerprint, record.is_source_verified) = (fingerprint, arrival.is_source_verified);
+    record.is_source_verified = arrival.is_source_verified;
     (record.error, record.framework) = (error.clone(), arrival.framework.map(Into::into));
     record.put_message(changes.transaction, &arrival.message)?;
     if !record.implies_death {
@@ -323,8 +325,14 @@ fn recognise(changes: &mut Changes, arrival: &Arrival, earlier: &mut Earlier) ->
     if !died_here || !stored()?.iter().any(|(_, message)| message.body == arrival.message.body) {
         return unknown;
     }
+    let was_sent = |send: SendId| {
+        let sql = "SELECT count(*) FROM events WHERE letter = ?1 AND event LIKE ?2";
+        Ok::<_, crate::Error>(
+            changes.transaction.number(sql, values![record.id, format!("%\"send_id\":\"{send}\"%")])? > Some(0),
+        )
+    };
     Ok(match echo.send {
-        Some(send) if record.answered == Some(send) => Known::Repeats(record, send),
+        Some(send) if record.answered == Some(send) || was_sent(send)? => Known::Repeats(record, send),
         _ => Known::No { resembles: Some(record.id), is_forgotten: false },
     })
 }

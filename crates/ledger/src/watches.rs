@@ -119,8 +119,9 @@ impl Backlog {
     fn count(&mut self, arrival: &Arrival, is_repeat: bool) -> bool {
         let is_later = arrival.died_at.is_some_and(|died| died.as_millisecond() > self.since);
         let is_among_first = self.remaining.is_none_or(|remaining| remaining > 0);
-        // Another consumer may have held it when the queue was counted.
-        let was_held = arrival.is_redelivered && (arrival.died_at.is_some() || is_repeat);
+        // Another consumer may have held it when the queue was counted. `x-death` has whole seconds.
+        let is_surely_earlier = arrival.died_at.is_some_and(|died| died.as_millisecond() + 1000 <= self.since);
+        let was_held = arrival.is_redelivered && (is_surely_earlier || is_repeat);
         let is_old = self.since > 0 && !is_later && (is_among_first || was_held);
         let has_overtaken = || is_later && arrival.message.properties().priority > Some(0);
         if !is_repeat && self.since > 0 && !has_overtaken() {

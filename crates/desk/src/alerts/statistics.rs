@@ -56,9 +56,10 @@ impl Listed {
 
 impl Monitor {
     pub(super) async fn follow_statistics(&self) {
-        let (mut seen, mut due) = (self.engine.inventory.subscribe(), HashMap::<String, Instant>::new());
+        let mut due = HashMap::<String, Instant>::new();
         loop {
-            let (vhosts, mut has_news) = (seen.borrow_and_update().clone().unwrap_or_default(), false);
+            let (vhosts, changed) = self.engine.inventory.follow();
+            let (vhosts, mut has_news) = (vhosts.unwrap_or_default(), false);
             due.retain(|vhost, _| vhosts.contains_key(vhost));
             self.explored.lock().retain(|vhost, _| vhosts.contains_key(vhost));
             for (vhost, seen) in vhosts {
@@ -76,7 +77,7 @@ impl Monitor {
             if has_news {
                 self.wanted.notify_one();
             }
-            tokio::time::timeout(PAUSE, seen.changed()).await.ok();
+            tokio::time::timeout(PAUSE, changed).await.ok();
         }
     }
 

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::lock::Lock;
 use restante_analysis::topology::{ListedPolicy, Topology};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Concern, Context};
@@ -45,7 +47,9 @@ pub struct Seen {
 
 pub struct Inventory {
     context: Context,
-    seen: watch::Sender<Vhosts>,
+    seen: Lock<Vhosts>,
+    /// Not a `watch`, which wakes its receivers in a random order that no simulation could repeat.
+    changed: Notify,
     /// Asks for a listing before its time.
     pub wanted: Notify,
 }
@@ -67,16 +71,30 @@ const NAMES: [(&str, &str); 2] = [("columns", "name,vhost"), ("disable_stats", "
 
 impl Inventory {
     pub(super) fn new(context: &Context) -> Arc<Self> {
-        Arc::new(Self { context: context.clone(), seen: watch::Sender::new(None), wanted: Notify::new() })
+        Arc::new(Self {
+            context: context.clone(),
+            seen: Lock::default(),
+            changed: Notify::new(),
+            wanted: Notify::new(),
+        })
     }
 
-    pub fn subscribe(&self) -> watch::Receiver<Vhosts> {
-        self.seen.subscribe()
+    /// All that was last seen, and what completes when that changes.
+    pub fn follow(&self) -> (Vhosts, Notified<'_>) {
+        let changed = self.changed.notified();
+        (self.seen.lock().clone(), changed)
+    }
+
+    /// `update` returns whether anything is new.
+    fn update(&self, update: impl FnOnce(&mut Vhosts) -> bool) {
+        if update(&mut self.seen.lock()) {
+            self.changed.notify_waiters();
+        }
     }
 
     /// Those that are served, as last seen.
     pub fn vhosts(&self) -> Vec<String> {
-        match &*self.seen.borrow() {
+        match &*self.seen.lock() {
             Some(seen) => seen.keys().cloned().collect(),
             None => self.named_vhosts().into_iter().collect(),
         }
@@ -88,7 +106,7 @@ impl Inventory {
     }
 
     pub fn seen(&self, vhost: &str) -> Option<Seen> {
-        self.seen.borrow().as_ref()?.get(vhost).cloned()
+        self.seen.lock().as_ref()?.get(vhost).cloned()
     }
 
     /// As seen a few seconds ago. `None` until the management API has answered.
@@ -130,7 +148,7 @@ impl Inventory {
             self.list_all(&served, "queues", &NAMES, |queue: &Listed| &queue.vhost),
             self.list_all(&served, "policies", &[], |it: &ListedPolicy| it.vhost.as_deref().unwrap_or_default()),
         )?;
-        self.seen.send_if_modified(|seen| {
+        self.update(|seen| {
             let (is_first, mut old) = (seen.is_none(), seen.take().unwrap_or_default());
             let (seen, now, mut has_news) = (seen.insert(BTreeMap::new()), Instant::now(), false);
             for vhost in served.into_iter().chain(self.named_vhosts()).collect::<BTreeSet<_>>() {
@@ -186,9 +204,10 @@ impl Inventory {
 
     /// Apart from the names, for a large topology takes seconds to read.
     async fn follow_topologies(&self) {
-        let (broker, mut changes) = (&self.context.broker, self.subscribe());
+        let broker = &self.context.broker;
         loop {
-            let vhosts = changes.borrow_and_update().clone().unwrap_or_default();
+            let (vhosts, changed) = self.follow();
+            let vhosts = vhosts.unwrap_or_default();
             let size = |seen: &Seen| seen.names.as_ref().map_or(0, |names| names.len());
             let are_small = vhosts.values().map(|seen| size(seen) + VHOST_COST).sum::<usize>() <= SMALL + VHOST_COST;
             for (vhost, seen) in vhosts.iter().filter(|(_, seen)| seen.names.is_some()) {
@@ -203,7 +222,7 @@ impl Inventory {
                     // A failure of the API is reported with the names.
                     None => broker.topology(vhost, max_age).await.ok(),
                 };
-                self.seen.send_if_modified(|seen| {
+                self.update(|seen| {
                     let Some((seen, topology)) = seen.as_mut().and_then(|seen| seen.get_mut(vhost)).zip(topology)
                     else {
                         return false;
@@ -215,7 +234,7 @@ impl Inventory {
                 });
             }
             sleep(*PAUSE.start() / 20).await;
-            timeout(*PAUSE.start(), changes.changed()).await.ok();
+            timeout(*PAUSE.start(), changed).await.ok();
         }
     }
 

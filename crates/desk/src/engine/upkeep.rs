@@ -8,7 +8,7 @@ use std::time::Duration;
 use restante_analysis::own::{DEAD_LETTERS, OWN_PREFIX, SHIELD_POLICY, intake_of, shield_policy};
 use restante_analysis::protect::{Planner, PolicyAction, PolicyChange, Protection, globs_in_force};
 use restante_analysis::topology::{Destination, Exchange, ListedPolicy, Policy, QueueKind, Topology};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{Instant, timeout};
 
 use super::{Concern, Context, Inventory};
@@ -25,6 +25,7 @@ pub struct Upkeep {
     /// Held by whoever changes the desk's policies or twins.
     pub turn: Arc<Mutex<()>>,
     is_at_work: AtomicBool,
+    switched: Notify,
     is_checked: watch::Sender<bool>,
 }
 
@@ -37,18 +38,22 @@ struct Checked {
 
 impl Upkeep {
     pub(super) fn new(context: &Context, inventory: &Arc<Inventory>) -> Arc<Self> {
-        let (context, inventory, (turn, is_at_work)) = (context.clone(), inventory.clone(), Default::default());
+        let (context, inventory, (turn, is_at_work, switched)) =
+            (context.clone(), inventory.clone(), Default::default());
         Arc::new(Self {
             is_checked: watch::Sender::new(context.settings.look_only),
             context,
             inventory,
             turn,
             is_at_work,
+            switched,
         })
     }
 
     pub(super) fn set_at_work(&self, is_at_work: bool) {
-        self.is_at_work.store(is_at_work, Ordering::Relaxed);
+        if self.is_at_work.swap(is_at_work, Ordering::Relaxed) != is_at_work {
+            self.switched.notify_one();
+        }
         self.is_checked.send_modify(|is_checked| *is_checked |= !is_at_work);
     }
 
@@ -58,10 +63,10 @@ impl Upkeep {
     }
 
     pub(super) async fn run(self: Arc<Self>) {
-        let (mut seen, mut switched) = (self.inventory.subscribe(), self.is_checked.subscribe());
         let mut known = BTreeMap::<String, Checked>::new();
         loop {
-            let vhosts = seen.borrow_and_update().clone().filter(|_| self.is_at_work.load(Ordering::Relaxed));
+            let (vhosts, changed) = self.inventory.follow();
+            let vhosts = vhosts.filter(|_| self.is_at_work.load(Ordering::Relaxed));
             known.retain(|vhost, _| vhosts.as_ref().is_some_and(|vhosts| vhosts.contains_key(vhost)));
             for topology in vhosts.iter().flat_map(BTreeMap::values).filter_map(|seen| seen.topology.as_deref()) {
                 let policies = topology.policies().iter().chain(topology.operator_policies()).map(|it| (**it).clone());
@@ -85,8 +90,8 @@ impl Upkeep {
             }
             tokio::select! {
                 biased;
-                _ = switched.changed() => {}
-                _ = timeout(AFTER_FAILURE / 2, seen.changed()) => {}
+                () = self.switched.notified() => {}
+                _ = timeout(AFTER_FAILURE / 2, changed) => {}
             }
         }
     }

@@ -191,12 +191,13 @@ impl Intake {
     }
 
     pub(super) async fn run(self: Arc<Self>) {
-        let (mut seen, mut scopes, mut recorded) =
-            (self.inventory.subscribe(), self.scope.subscribe(), BTreeMap::new());
+        let (mut scopes, mut recorded) = (self.scope.subscribe(), BTreeMap::new());
         // Queues that are named in full need no listing, but one that comes at once tells more.
-        tokio::time::timeout(Duration::from_millis(500), seen.wait_for(Option::is_some)).await.ok();
+        if let (None, listed) = self.inventory.follow() {
+            tokio::time::timeout(Duration::from_millis(500), listed).await.ok();
+        }
         loop {
-            seen.mark_unchanged();
+            let (_, changed) = self.inventory.follow();
             let scope = *scopes.borrow_and_update();
             if let Some(scope) = scope {
                 let vhosts: Vec<_> =
@@ -209,7 +210,7 @@ impl Intake {
             tokio::select! {
                 biased;
                 _ = scopes.changed() => {}
-                _ = seen.changed() => {}
+                () = changed => {}
             }
         }
     }

@@ -1,0 +1,157 @@
+//! Desks on one ledger and one model broker, and what people do to them.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Once};
+use std::time::Duration;
+
+use restante_analysis::settings::{Action, Backoff, Match, Rule, Watch};
+use restante_desk::engine::Engine;
+use restante_desk::link::{Broker, Credentials};
+use restante_desk::{Glob, Settings};
+use restante_ledger::simulated::Memory;
+use restante_ledger::{Act, Entry, Ledger, LetterId, Order, Replay, ReplayOrder, Selection, State};
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+
+use crate::broker::{arguments, message};
+use crate::faults::{Life, NoFaults, World};
+
+pub const ATTEMPTS: u32 = 2;
+/// Before the first retry. It doubles.
+pub const DELAY: Duration = Duration::from_secs(1);
+/// Each with its dead-letter queue. One is named in full, and the other by a glob.
+pub const WORK: [(&str, &str); 3] = [("orders", "dead"), ("mails", "dead"), ("bills", "bills.dlq")];
+/// The exchange `later` leads to both. The second can be full.
+pub const DUE: [&str; 2] = ["inbox", "tight"];
+
+/// Runs a story with a seeded source of chance, on a clock that leaps ahead whenever all tasks wait.
+pub fn simulate<T>(seed: u64, story: impl Future<Output = T>) -> T {
+    thread_local!(static HAS_PANICKED: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    // A task that panics is started again, and would pass unseen.
+    HOOK.call_once(|| {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            HAS_PANICKED.set(true);
+            report(panic)
+        }));
+    });
+    HAS_PANICKED.set(false);
+    fastrand::seed(seed);
+    let outcome =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(story);
+    assert!(!HAS_PANICKED.get(), "a task has panicked");
+    outcome
+}
+
+pub struct Rig {
+    pub world: Arc<World>,
+    /// With no faults.
+    pub ledger: Ledger,
+    memory: Arc<Memory>,
+    /// Each that runs, by its number.
+    desks: Mutex<BTreeMap<usize, (Engine, Life)>>,
+}
+
+pub fn act(action: &'static str) -> Act {
+    Act { user: "ada".into(), action, subject: String::new() }
+}
+
+impl Rig {
+    pub fn new(is_shared: bool) -> Arc<Self> {
+        let world = World::new();
+        world.change(|broker| {
+            WORK.iter().for_each(|(queue, dead)| broker.declare_work(queue, dead));
+            broker.declare_queue(DUE[0], BTreeMap::new());
+            broker.declare_queue(
+                DUE[1],
+                arguments([("x-max-length", json!(9)), ("x-overflow", json!("reject-publish"))]),
+            );
+            broker.declare_exchange("later", "fanout", BTreeMap::new());
+            DUE.iter().for_each(|queue| broker.bind("later", queue, true, BTreeMap::new()));
+            // The desk declares the rest of a twin itself.
+            let twin = arguments([("x-restante-own", json!(true)), ("alternate-exchange", json!("later"))]);
+            broker.declare_exchange("later.delayed", "headers", twin);
+        });
+        let clock = world.clone();
+        let memory = Memory::new(move || clock.now()).unwrap();
+        Arc::new(Self { world, ledger: memory.open(is_shared, Arc::new(NoFaults)), memory, desks: Mutex::default() })
+    }
+
+    pub async fn start(&self, desk: usize) -> Life {
+        let life = Life { world: self.world.clone(), ended: CancellationToken::new(), tasks: Arc::default() };
+        let backoff = Backoff { attempts: ATTEMPTS, delay: DELAY, jitter: 0.0, ..Backoff::default() };
+        let settings = Settings {
+            watches: ["dead", "*.dlq"].map(|queue| Watch::taking(Glob::new(queue))).into(),
+            rules: vec![Rule { matches: Match::default(), action: Action::Retry(backoff) }],
+            keep_closed: None,
+            ..Settings::default()
+        };
+        let broker = Broker::new(life.clone(), Credentials { user: "desk".into(), password: String::new() });
+        let engine =
+            Engine::new(broker, &self.memory.open(self.ledger.is_shared(), Arc::new(life.clone())), settings.into());
+        *life.tasks.lock().unwrap() = engine.context.tasks.clone();
+        engine.start();
+        self.desks.lock().unwrap().insert(desk, (engine.clone(), life.clone()));
+        life.ended.run_until_cancelled(engine.started()).await;
+        life
+    }
+
+    pub async fn stop(&self, desk: usize) {
+        let Some((engine, life)) = self.desks.lock().unwrap().remove(&desk) else { return };
+        let began = self.world.now();
+        engine.stop().await;
+        // It gave up waiting for what was under way.
+        if self.world.now() - began >= 3000 {
+            life.crash();
+        }
+        life.ended.cancel();
+    }
+
+    /// As the desk does that is asked to change something. The others find out by themselves.
+    pub fn wake(&self) {
+        if let Some((engine, _)) = self.desks.lock().unwrap().values().next() {
+            engine.wakeups.reread.notify_one();
+            engine.wakeups.replays.notify_one();
+        }
+    }
+
+    /// A message is rejected on its first delivery.
+    pub fn fail(&self, queue: &str, name: &str) {
+        self.world.change(|broker| broker.reject(queue, message(name, "shop", None), self.world.now()));
+    }
+
+    pub fn schedule(&self, name: &str, delay: Duration) {
+        let delayed = message(name, "later.delayed", Some(delay.as_millis() as i64));
+        assert_eq!(self.world.change(|broker| broker.publish(&delayed, None)), Some(true));
+    }
+
+    /// Replays all that is in review, and returns which letters those are.
+    pub async fn replay(&self, order: ReplayOrder) -> (Replay, Vec<LetterId>) {
+        let revision = Some(self.ledger.revision().await.unwrap());
+        let selection = Selection { states: vec![State::Review], revision, ..Selection::default() };
+        let planned = self.ledger.ids(selection.clone(), Order::OldestFirst, None, u64::MAX).await.unwrap();
+        let order = ReplayOrder { total: planned.len() as u64, ..order };
+        let replay = self.ledger.start_replay(selection, order, act("replay")).await.unwrap();
+        self.wake();
+        (replay, planned)
+    }
+
+    pub async fn letters(&self) -> Vec<Entry> {
+        self.ledger.scan(Selection::default(), None).await.unwrap()
+    }
+
+    /// When a desk sent something to a queue, in milliseconds from `since`.
+    pub fn arrivals(&self, queue: &str, since: i64) -> Vec<i64> {
+        self.world
+            .broker
+            .lock()
+            .unwrap()
+            .arrivals
+            .iter()
+            .filter(|it| it.queue == queue)
+            .map(|it| it.at - since)
+            .collect()
+    }
+}
