@@ -2,40 +2,137 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use restante_ledger::Ledger;
 
 use crate::access::SignIn;
-use crate::alerts::{AlertSettings, Monitor};
-use crate::engine::Engine;
+use crate::alerts::{AlertSettings, Monitor, Snapshot};
+use crate::engine::{Context, Engine};
+use crate::jobs::backup::Backups;
+use crate::jobs::migration::Migrations;
 use crate::link::{Broker, Credentials};
-use crate::migration::Migrations;
+use crate::service::{
+    Alerts, Audit, Controls, Files, Letters, ModeCheck, Overview, Publisher, Queues, Replays, Routes, Schedules, Twins,
+};
 use crate::{Caller, Problem, Result, Settings};
 
-#[derive(Clone)]
-pub struct Desk(pub(crate) Arc<Parts>);
-
-pub(crate) struct Parts {
-    ledger: Ledger,
-    sign_in: SignIn,
-    pub engine: Engine,
-    pub monitor: Arc<Monitor>,
+pub struct Desk {
+    pub letters: Letters,
+    pub replays: Replays,
+    pub files: Files,
+    pub schedules: Schedules,
+    pub twins: Twins,
+    pub publisher: Publisher,
+    pub queues: Queues,
+    pub routes: Routes,
+    pub control: Controls,
+    pub overview: Overview,
+    pub audit: Audit,
+    pub alerts: Alerts,
+    pub backups: Backups,
     pub migrations: Migrations,
+    sign_in: SignIn,
+    context: Context,
+    engine: Engine,
+    monitor: Arc<Monitor>,
 }
 
 impl Desk {
-    /// Returns at once. The desk keeps trying to reach its broker, and [`Self::status`] tells how that goes.
-    pub fn start(broker: Broker, ledger: Ledger, settings: Settings, alerts: AlertSettings) -> Self {
+    /// Returns at once. The desk keeps trying to reach its broker, and [`Overview::status`] tells how that goes.
+    pub fn start(broker: Broker, ledger: Ledger, settings: Settings, alerts: AlertSettings) -> Arc<Self> {
         let broker = if settings.look_only { broker.read_only() } else { broker };
         let (sign_in, engine) = (SignIn::new(broker.clone()), Engine::new(broker, &ledger, settings.into()));
-        let (monitor, tasks) = (Arc::new(Monitor::new(&engine, alerts)), &engine.context.tasks);
+        let Engine { context, inventory, intake, outbox, upkeep, leave, wakeups, .. } = &engine;
+        let (monitor, tasks) = (Arc::new(Monitor::new(context, inventory, intake, outbox, alerts)), &context.tasks);
         tasks.run("sign-in", &sign_in, SignIn::keep_current);
         tasks.run_orderly("alerts", &monitor, Monitor::run);
         tasks.run("start", &(engine.clone(), monitor.clone()), |(engine, monitor)| async move {
-            monitor.first_tally().await;
+            monitor.first_summary().await;
             engine.start();
         });
-        Self(Arc::new(Parts { ledger, sign_in, engine, monitor, migrations: Migrations::default() }))
+
+        // People's queries take other connections to the ledger than the engine's, so that none holds it up.
+        let context = Context { ledger, ..context.clone() };
+        let Context { broker, ledger, settings, .. } = &context;
+        let mode = ModeCheck { ledger: ledger.clone(), settings: settings.clone(), leave: leave.clone() };
+        let audit = Audit { ledger: ledger.clone() };
+        let letters = Letters { ledger: ledger.clone(), wakeups: wakeups.clone(), tasks: tasks.clone() };
+        let replays = Replays {
+            letters: letters.clone(),
+            broker: broker.clone(),
+            ledger: ledger.clone(),
+            settings: settings.clone(),
+            inventory: inventory.clone(),
+            wakeups: wakeups.clone(),
+            mode: mode.clone(),
+        };
+        let schedules =
+            Schedules { context: context.clone(), wakeups: wakeups.clone(), audit: audit.clone(), mode: mode.clone() };
+        Arc::new(Self {
+            files: Files { letters: letters.clone(), ledger: ledger.clone(), settings: settings.clone() },
+            twins: Twins {
+                schedules: schedules.clone(),
+                broker: broker.clone(),
+                settings: settings.clone(),
+                inventory: inventory.clone(),
+                upkeep: upkeep.clone(),
+                audit: audit.clone(),
+                mode: mode.clone(),
+            },
+            publisher: Publisher {
+                broker: broker.clone(),
+                ledger: ledger.clone(),
+                settings: settings.clone(),
+                audit: audit.clone(),
+                mode: mode.clone(),
+            },
+            queues: Queues {
+                context: context.clone(),
+                intake: intake.clone(),
+                audit: audit.clone(),
+                mode: mode.clone(),
+            },
+            routes: Routes {
+                context: context.clone(),
+                inventory: inventory.clone(),
+                upkeep: upkeep.clone(),
+                audit: audit.clone(),
+                mode: mode.clone(),
+            },
+            control: Controls {
+                context: context.clone(),
+                inventory: inventory.clone(),
+                outbox: outbox.clone(),
+                upkeep: upkeep.clone(),
+                leave: leave.clone(),
+                wakeups: wakeups.clone(),
+                mode: mode.clone(),
+            },
+            overview: Overview {
+                context: context.clone(),
+                letters: letters.clone(),
+                replays: replays.clone(),
+                inventory: inventory.clone(),
+                intake: intake.clone(),
+                upkeep: upkeep.clone(),
+                leave: leave.clone(),
+            },
+            alerts: Alerts { monitor: monitor.clone() },
+            backups: Backups { context: context.clone(), audit: audit.clone() },
+            migrations: Migrations {
+                context: context.clone(),
+                intake: intake.clone(),
+                mode: mode.clone(),
+                latest: Arc::default(),
+            },
+            audit,
+            letters,
+            replays,
+            schedules,
+            sign_in,
+            context,
+            engine,
+            monitor,
+        })
     }
 
     /// Waits briefly until the desk knows what its queues hold. What reaches them after that is new.
@@ -43,54 +140,47 @@ impl Desk {
         let (watches, alerts) = (&self.settings().watches, self.alert_settings());
         // With nothing to watch and nobody to tell, a quick start of the built-in broker matters more.
         if !watches.is_empty() || !alerts.receivers.is_empty() || self.broker().revision().is_none() {
-            tokio::join!(self.0.engine.started(), self.0.monitor.first_measured());
+            tokio::join!(self.engine.started(), self.monitor.first_measured());
         }
     }
 
     pub async fn stop(&self) {
-        self.0.engine.stop().await;
+        self.engine.stop().await;
     }
 
     pub fn broker(&self) -> &Broker {
-        &self.0.engine.context.broker
+        &self.context.broker
     }
 
     pub fn ledger(&self) -> &Ledger {
-        &self.0.ledger
+        &self.context.ledger
     }
 
     pub fn settings(&self) -> &Settings {
-        &self.0.engine.context.settings
+        &self.context.settings
     }
 
     pub fn alert_settings(&self) -> &AlertSettings {
-        &self.0.monitor.settings
+        &self.monitor.settings
     }
 
     /// Of every virtual host, whoever asks.
     pub fn problems(&self) -> Vec<Problem> {
-        self.0.engine.context.health.problems()
+        self.context.health.problems()
+    }
+
+    /// Of every virtual host, whoever asks.
+    pub async fn snapshot(&self) -> Snapshot {
+        self.monitor.snapshot().await
     }
 
     /// Those that it serves, as last seen.
     pub fn vhosts(&self) -> Vec<String> {
-        self.0.engine.inventory.vhosts()
+        self.engine.inventory.vhosts()
     }
 
-    /// Desks that share a ledger go by its clock, so that one whose own is wrong sends and deletes nothing early.
-    pub(crate) async fn now(&self) -> Result<Timestamp> {
-        Ok(if self.ledger().is_shared() { self.ledger().now().await? } else { Timestamp::now() })
-    }
-
-    pub(crate) async fn to_the_end<T: Send + 'static>(
-        &self,
-        work: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Result<T> {
-        self.0.engine.context.tasks.to_the_end(work).await
-    }
-
-    /// Meant for every request.
+    /// Checks the password with the broker. Cached, so it is cheap enough for every request.
     pub async fn sign_in(&self, credentials: Credentials, from_loopback: bool) -> Result<Caller> {
-        Ok(self.0.sign_in.check(credentials, from_loopback).await?)
+        Ok(self.sign_in.check(credentials, from_loopback).await?)
     }
 }

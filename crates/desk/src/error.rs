@@ -3,7 +3,6 @@
 use restante_amqp::{ReplyCode, client};
 use restante_analysis::Refusal;
 
-use crate::access::SignInError;
 use crate::link::ApiError;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -74,16 +73,6 @@ impl From<client::Error> for Error {
             _ if error.is(ReplyCode::NotFound) => Self::NotFound(error.to_string()),
             client::Error::Channel { text, .. } => Self::Conflict(text),
             _ => Self::Unavailable(format!("the broker cannot be reached: {error}")),
-        }
-    }
-}
-
-impl From<SignInError> for Error {
-    fn from(error: SignInError) -> Self {
-        match error {
-            SignInError::Wrong | SignInError::NotLoopback => Self::Unauthorized(error.to_string()),
-            SignInError::Refused(why) => Self::Forbidden(why),
-            SignInError::Unavailable(why) => Self::Unavailable(why),
         }
     }
 }

@@ -11,8 +11,8 @@ use axum::extract::ConnectInfo;
 use bytes::Bytes;
 use restante_amqp::client::Io;
 use restante_broker::DESK_USER;
-use restante_desk::backup::{BROKER_DIRECTORY, Cut, Files, Listed};
-use restante_desk::link::{Broker, Credentials, Link, REPLY_BYTES};
+use restante_desk::jobs::backup::BROKER_DIRECTORY;
+use restante_desk::link::{Broker, Credentials, Cut, Files, Link, ListedFile, REPLY_BYTES};
 use restante_input::visitor::Visitor;
 use restante_server::{Handle, Stopped};
 use restante_store::SnapshotDisk;
@@ -73,7 +73,7 @@ impl Link for BuiltIn {
         let cut = tokio::task::spawn_blocking(move || files.cut()).await?.map_err(io::Error::other)?;
         Ok(Some(Box::new(move || {
             let mut snapshot = cut.into_snapshot().map_err(io::Error::other)?;
-            let listed = |(name, bytes)| Listed { path: format!("{BROKER_DIRECTORY}/{name}"), bytes };
+            let listed = |(name, bytes)| ListedFile { path: format!("{BROKER_DIRECTORY}/{name}"), bytes };
             let files = snapshot.files().map(listed).collect();
             let readers = std::iter::from_fn(move || snapshot.next_file().transpose());
             Ok(Files(files, Box::new(readers.map(|file| Ok(Box::new(file.map_err(io::Error::other)?) as _)))))

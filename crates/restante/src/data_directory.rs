@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use restante_desk::backup::BROKER_DIRECTORY;
+use restante_desk::jobs::backup::BROKER_DIRECTORY;
 use restante_store::Directory;
 use serde::{Deserialize, Serialize};
 

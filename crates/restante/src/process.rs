@@ -3,13 +3,14 @@
 use std::io::Write;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use axum::extract::Request;
 use axum::{Extension, Router};
 use restante_desk::alerts::AlertSettings;
-use restante_desk::backup::LEDGER_FILE;
+use restante_desk::jobs::backup::LEDGER_FILE;
 use restante_desk::{Desk, link};
 use restante_ledger::{Ledger, Location};
 use restante_server::tls::Certificates;
@@ -52,7 +53,7 @@ pub struct Prepared {
 }
 
 pub struct Running {
-    pub desk: Desk,
+    pub desk: Arc<Desk>,
     /// Where this machine reaches the HTTP port, if there is one.
     pub url: Option<String>,
     _data: DataDirectory,

@@ -6,10 +6,10 @@ use std::path::Path;
 use std::pin::pin;
 
 use anyhow::Context;
-use restante_desk::backup::BROKER_DIRECTORY;
+use restante_desk::jobs::backup::BROKER_DIRECTORY;
 use restante_input::text_file;
-use restante_server::management::Listening;
-use restante_server::{Handle, Server, management};
+use restante_server::management::{self, Listening};
+use restante_server::{Handle, Server};
 
 use crate::built_in;
 use crate::config::{BrokerFlags, Flags, Places, Role, Settings};

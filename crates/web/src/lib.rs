@@ -7,6 +7,7 @@ mod metrics;
 mod over_tls;
 mod pages;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use axum::Router;
@@ -19,7 +20,6 @@ use futures_util::FutureExt;
 pub use metrics::BrokerMetrics;
 pub use over_tls::OverTls;
 use restante_desk::Desk;
-use std::panic::AssertUnwindSafe;
 
 pub struct Options {
     /// Whoever presents it as a bearer token is the owner.
@@ -30,13 +30,13 @@ pub struct Options {
 /// What every request shares.
 #[derive(Clone)]
 struct Site {
-    desk: Desk,
+    desk: Arc<Desk>,
     options: Arc<Options>,
     sessions: Arc<pages::Sessions>,
 }
 
 /// Each request must carry its [`restante_input::visitor::Visitor`].
-pub fn router(desk: Desk, options: Options) -> Router {
+pub fn router(desk: Arc<Desk>, options: Options) -> Router {
     let site = Site { desk, options: Arc::new(options), sessions: Arc::default() };
     Router::new()
         .nest(api::PREFIX, api::router())

@@ -1,7 +1,7 @@
 //! Asking the broker about a name and a password. The desk keeps no users of its own.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use restante_amqp::ReplyCode;
@@ -9,8 +9,11 @@ use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{Caller, Permission};
+use super::Caller;
+use super::rights::Permission;
+use crate::Error;
 use crate::link::{ApiError, Broker, Credentials};
+use crate::lock::Lock;
 
 /// How long the broker's word holds, and so how long a revoked right may still be used.
 const FRESH: Duration = Duration::from_secs(2);
@@ -42,11 +45,21 @@ pub enum SignInError {
     Unavailable(String),
 }
 
+impl From<SignInError> for Error {
+    fn from(error: SignInError) -> Self {
+        match error {
+            SignInError::Wrong | SignInError::NotLoopback => Self::Unauthorized(error.to_string()),
+            SignInError::Refused(why) => Self::Forbidden(why),
+            SignInError::Unavailable(why) => Self::Unavailable(why),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct SignIn {
     broker: Broker,
     /// By the name that was typed.
-    known: Arc<Mutex<HashMap<String, Known>>>,
+    known: Arc<Lock<HashMap<String, Known>>>,
     questions: Arc<Semaphore>,
 }
 
@@ -89,7 +102,7 @@ impl SignIn {
             }
             (Err(error), known) => {
                 if known.is_some() {
-                    self.known().remove(&credentials.user);
+                    self.known.lock().remove(&credentials.user);
                 }
                 sleep_until(began + WRONG_PASSWORD_PAUSE).await;
                 Err(match error {
@@ -108,31 +121,28 @@ impl SignIn {
     pub async fn keep_current(self) {
         loop {
             sleep(ROUND_PAUSES[0]).await;
-            self.known().retain(|_, known| known.fresh_until.elapsed() < IDLE);
-            let all = Vec::from_iter(self.known().values().filter_map(|known| known.caller.credentials().cloned()));
+            self.known.lock().retain(|_, known| known.fresh_until.elapsed() < IDLE);
+            let all =
+                Vec::from_iter(self.known.lock().values().filter_map(|known| known.caller.credentials().cloned()));
             for credentials in all {
                 let answer = timeout(PATIENCE[0], self.ask(&credentials, true)).await;
                 match (answer, self.recall(&credentials)) {
                     (Err(_) | Ok(Err(SignInError::Unavailable(_))), _) | (_, None) => {}
                     (Ok(Ok(caller)), Some(known)) => self.remember(credentials.user, Known { caller, ..known }),
-                    (Ok(Err(_)), Some(_)) => drop(self.known().remove(&credentials.user)),
+                    (Ok(Err(_)), Some(_)) => drop(self.known.lock().remove(&credentials.user)),
                 }
                 sleep(ROUND_PAUSES[1]).await;
             }
         }
     }
 
-    fn known(&self) -> MutexGuard<'_, HashMap<String, Known>> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn recall(&self, Credentials { user, password }: &Credentials) -> Option<Known> {
-        let known = self.known().get(user).filter(|known| known.fresh_until.elapsed() < IDLE).cloned()?;
+        let known = self.known.lock().get(user).filter(|known| known.fresh_until.elapsed() < IDLE).cloned()?;
         bool::from(known.caller.credentials()?.password.as_bytes().ct_eq(password.as_bytes())).then_some(known)
     }
 
     fn remember(&self, user: String, newest: Known) {
-        let mut known = self.known();
+        let mut known = self.known.lock();
         known.insert(user, newest);
         if known.len() > REMEMBERED_USERS
             && let Some(oldest) = known.values().map(|known| known.fresh_until).min()

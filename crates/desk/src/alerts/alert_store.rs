@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 use super::Alert;
 use super::conditions::Conditions;
 use super::state::{AlertState, Firing, Round};
-use crate::notify::{Notifier, Undelivered};
+use crate::alerts::notify::{Notifier, Undelivered};
 
 const NAME: &str = "alerts";
 const VERSION: u32 = 1;

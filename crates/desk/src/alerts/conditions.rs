@@ -53,7 +53,8 @@ impl Conditions<'_> {
     pub fn value_of(&self, subject: &AlertSubject) -> Option<u64> {
         let (figures, vhost) = (self.figures, subject.vhost.as_deref().unwrap_or_default());
         let queue = figures.queue(vhost, subject.queue.as_deref().unwrap_or_default());
-        let is_explored = figures.unexplored.as_ref().is_some_and(|unexplored| !unexplored.contains(vhost));
+        let is_explored =
+            figures.without_topology.as_ref().is_some_and(|without_topology| !without_topology.contains(vhost));
         let is_connected = figures.broker_error.is_none();
         match (subject.kind, queue) {
             (AlertKind::Size, Some(queue)) => queue.size,
@@ -66,10 +67,10 @@ impl Conditions<'_> {
             }
             // Just after a start, nothing has failed yet because nothing has been tried.
             (AlertKind::BrokerUnreachable, _) => {
-                (figures.unexplored.is_some() || figures.management_error.is_some()).then_some(0)
+                (figures.without_topology.is_some() || figures.management_error.is_some()).then_some(0)
             }
             (AlertKind::NewCause, _) => {
-                let mut causes = figures.ledger.as_ref().ok()?.tally.causes.iter();
+                let mut causes = figures.ledger.as_ref().ok()?.summary.causes.iter();
                 Some(
                     causes.find(|cause| Some(cause.id.to_string()) == subject.cause_id).map_or(0, |cause| cause.deaths),
                 )
@@ -163,7 +164,7 @@ impl Conditions<'_> {
 
     fn unrouted(&self, ledger: &LedgerFigures) -> Vec<Alert> {
         let mut by_source = BTreeMap::<_, Vec<&Cause>>::new();
-        for cause in ledger.tally.unrouted().filter(|_| self.alerts.unrouted) {
+        for cause in ledger.summary.unrouted().filter(|_| self.alerts.unrouted) {
             let source = (cause.key.vhost.as_str(), cause.key.guard());
             if by_source.len() < MAX_UNROUTED_SOURCES || by_source.contains_key(&source) {
                 by_source.entry(source).or_default().push(cause);
@@ -189,7 +190,7 @@ impl Conditions<'_> {
         firing: impl Iterator<Item = &'a Alert>,
         known: &mut Option<CauseId>,
     ) -> Vec<Alert> {
-        let causes = &ledger.tally.causes;
+        let causes = &ledger.summary.causes;
         let newest = causes.last().map_or(0, |cause| cause.id).max(known.unwrap_or_default());
         let known = known.replace(newest).unwrap_or(newest);
         if !self.alerts.new_cause {
@@ -214,7 +215,7 @@ impl Conditions<'_> {
     }
 
     fn causes_of(&self, queue: &QueueFigures) -> impl Iterator<Item = &Cause> {
-        self.figures.ledger.iter().flat_map(|ledger| ledger.tally.causes_of(&queue.vhost, &queue.name))
+        self.figures.ledger.iter().flat_map(|ledger| ledger.summary.causes_of(&queue.vhost, &queue.name))
     }
 
     fn top<'a>(&self, causes: impl Iterator<Item = &'a Cause>, count: fn(&Cause) -> u64) -> Vec<AlertCause> {
@@ -245,18 +246,18 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::alerts::tally::tests::cause;
-    use crate::alerts::{Rate, Tally};
+    use crate::alerts::summary::tests::cause;
+    use crate::alerts::{LedgerSummary, Rate};
 
     fn figures(causes: Vec<Cause>, used_bytes: u64, overdue: u64) -> Figures {
-        let (tally, overdue) = (Arc::new(Tally::new(None, causes, None)), Duration::from_secs(overdue));
+        let (summary, overdue) = (Arc::new(LedgerSummary::new(None, causes, None)), Duration::from_secs(overdue));
         Figures {
             measured_at: Timestamp::UNIX_EPOCH,
             queues: Vec::new(),
-            unexplored: Some(Default::default()),
+            without_topology: Some(Default::default()),
             broker_error: None,
             management_error: None,
-            ledger: Ok(LedgerFigures { tally, used_bytes, max_bytes: 1000, overdue, paused: None }),
+            ledger: Ok(LedgerFigures { summary, used_bytes, max_bytes: 1000, overdue, paused: None }),
             scheduled: None,
             stopped: Vec::new(),
         }
@@ -305,7 +306,7 @@ mod tests {
         assert_eq!(value(with_queue(0, 2, false), AlertKind::Rate), Some(2));
         assert_eq!(value(with_queue(0, 2, true), AlertKind::Rate), None);
         assert_eq!(value(figures(Vec::new(), 0, 0), AlertKind::Size), Some(0), "the queue is gone");
-        assert_eq!(value(Figures { unexplored: None, ..figures(Vec::new(), 0, 0) }, AlertKind::Size), None);
+        assert_eq!(value(Figures { without_topology: None, ..figures(Vec::new(), 0, 0) }, AlertKind::Size), None);
         assert_eq!(value(Figures { ledger: Err("away".into()), ..figures(Vec::new(), 0, 0) }, AlertKind::Size), None);
     }
 

@@ -82,7 +82,7 @@ impl Depths {
         monitor: &Monitor,
         question: &Question<'_>,
     ) -> Result<Option<QueueCounts>, client::Error> {
-        match monitor.engine.context.broker.inspect(question.vhost, question.queue).await {
+        match monitor.context.broker.inspect(question.vhost, question.queue).await {
             Err(error) if error.is(ReplyCode::AccessRefused) || error.is(ReplyCode::ResourceLocked) => {
                 self.refused.insert(question.queue.into());
                 Ok(None)
@@ -95,11 +95,9 @@ impl Depths {
 }
 
 async fn ask_api(monitor: &Monitor, question: &Question<'_>) -> Option<Depth> {
-    let (api, path) = (monitor.engine.context.broker.api(), ["queues", question.vhost, question.queue]);
+    let (api, path) = (monitor.context.broker.api(), ["queues", question.vhost, question.queue]);
     match tokio::time::timeout(API_TIMEOUT, api.get::<Listed>(&path, &TOTALS)).await.ok()? {
-        Err(ApiError::NotFound(_)) if monitor.engine.inventory.queue_names(question.vhost).is_some() => {
-            Some(Depth::default())
-        }
+        Err(ApiError::NotFound(_)) if monitor.inventory.queue_names(question.vhost).is_some() => Some(Depth::default()),
         listed => listed.ok()?.depth(question.is_consumed),
     }
 }

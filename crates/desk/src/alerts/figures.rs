@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Rate, Tally};
+use super::{LedgerSummary, Rate};
 use crate::Problem;
-use crate::scheduled::ScheduledFigures;
+use crate::engine::ScheduledFigures;
 
 /// Whatever could not be measured is `None`.
 pub struct Figures {
@@ -16,7 +16,7 @@ pub struct Figures {
     /// By virtual host, and then by name.
     pub queues: Vec<QueueFigures>,
     /// Virtual hosts whose dead-letter queues may be missing from `queues`.
-    pub(crate) unexplored: Option<BTreeSet<String>>,
+    pub(crate) without_topology: Option<BTreeSet<String>>,
     /// Why there is no AMQP connection to any virtual host.
     pub broker_error: Option<String>,
     pub management_error: Option<String>,
@@ -35,7 +35,7 @@ pub struct QueueFigures {
 }
 
 pub struct LedgerFigures {
-    pub tally: Arc<Tally>,
+    pub summary: Arc<LedgerSummary>,
     pub used_bytes: u64,
     pub max_bytes: u64,
     /// How long the most overdue retry or replay has been due.

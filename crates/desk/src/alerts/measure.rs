@@ -11,9 +11,9 @@ use tokio::time::timeout;
 use super::Monitor;
 use super::cached::Cached;
 use super::vhost::Vhost;
-use super::{Figures, LedgerFigures, Tally};
+use super::{Figures, LedgerFigures, LedgerSummary};
 use crate::engine::Holders;
-use crate::scheduled::ScheduledFigures;
+use crate::engine::ScheduledFigures;
 use crate::{Concern, Problem, State};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,8 +24,8 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(15);
 pub struct Measurer<'a> {
     monitor: &'a Monitor,
     /// The ledger as it was before this desk took a letter.
-    first: Option<Arc<Tally>>,
-    tally: Option<Arc<Tally>>,
+    first: Option<Arc<LedgerSummary>>,
+    summary: Option<Arc<LedgerSummary>>,
     revision: Option<i64>,
     vhosts: BTreeMap<String, Vhost>,
     is_listed: bool,
@@ -35,23 +35,23 @@ pub struct Measurer<'a> {
 
 impl Monitor {
     /// Intake waits for it, so that every letter that it takes counts as an arrival.
-    pub(crate) async fn first_tally(&self) -> Option<Arc<Tally>> {
+    pub(crate) async fn first_summary(&self) -> Option<Arc<LedgerSummary>> {
         let read = async || {
-            Some(Arc::new(Tally::new(
+            Some(Arc::new(LedgerSummary::new(
                 None,
-                timeout(TIMEOUT, self.engine.context.ledger.causes()).await.ok()?.ok()?,
+                timeout(TIMEOUT, self.context.ledger.causes()).await.ok()?.ok()?,
                 None,
             )))
         };
-        self.first_tally.get_or_init(read).await.clone()
+        self.first_summary.get_or_init(read).await.clone()
     }
 }
 
 impl<'a> Measurer<'a> {
-    pub fn new(monitor: &'a Monitor, first: Option<Arc<Tally>>) -> Self {
+    pub fn new(monitor: &'a Monitor, first: Option<Arc<LedgerSummary>>) -> Self {
         Self {
             monitor,
-            tally: first.clone(),
+            summary: first.clone(),
             first,
             revision: None,
             vhosts: BTreeMap::new(),
@@ -62,8 +62,8 @@ impl<'a> Measurer<'a> {
     }
 
     pub async fn measure(&mut self) -> Figures {
-        let (monitor, problems) = (self.monitor, self.monitor.engine.context.health.problems());
-        let mut tally = self.read_tally().await;
+        let (monitor, problems) = (self.monitor, self.monitor.context.health.problems());
+        let mut summary = self.read_summary().await;
         self.follow_vhosts();
         for look in 1..=LOOKS {
             let is_cut_off = |vhost: &str| {
@@ -71,7 +71,9 @@ impl<'a> Measurer<'a> {
             };
             let looks = self.vhosts.iter_mut().filter(|(_, vhost)| look == 1 || !vhost.moving.is_empty());
             join_all(
-                looks.map(|(name, vhost)| vhost.look(monitor, name, tally.as_deref().ok(), is_cut_off(name), look > 1)),
+                looks.map(|(name, vhost)| {
+                    vhost.look(monitor, name, summary.as_deref().ok(), is_cut_off(name), look > 1)
+                }),
             )
             .await;
             if self.vhosts.values().all(|vhost| vhost.moving.is_empty()) {
@@ -80,28 +82,29 @@ impl<'a> Measurer<'a> {
             if look < LOOKS {
                 tokio::time::sleep(BETWEEN_LOOKS).await;
             }
-            tally = self.read_tally().await;
+            summary = self.read_summary().await;
         }
 
         let (mut queues, first) = (Vec::new(), self.first.as_deref());
         for (name, vhost) in &mut self.vhosts {
-            vhost.conclude(monitor, name, tally.as_deref().ok(), first, &mut queues);
+            vhost.conclude(monitor, name, summary.as_deref().ok(), first, &mut queues);
         }
         let message = |concern| problems.iter().find(|it| it.concern == concern).map(|it| it.message.clone());
         let cut_off = problems.iter().filter(|problem| problem.concern == Concern::Connection).count();
-        let unexplored = self.vhosts.iter().filter(|(_, vhost)| vhost.explored.is_none()).map(|(name, _)| name.clone());
+        let without_topology =
+            self.vhosts.iter().filter(|(_, vhost)| vhost.statistics.is_none()).map(|(name, _)| name.clone());
         let scheduled = async {
-            let holders = timeout(TIMEOUT, Holders::read(&monitor.engine.context)).await.ok()?.ok()?;
-            Some(Arc::new(holders.figures(&monitor.engine.outbox.lateness.lock())))
+            let holders = timeout(TIMEOUT, Holders::read(&monitor.context)).await.ok()?.ok()?;
+            Some(Arc::new(holders.figures(&monitor.outbox.lateness.lock())))
         };
         Figures {
             queues,
-            unexplored: self.is_listed.then(|| unexplored.collect()),
+            without_topology: self.is_listed.then(|| without_topology.collect()),
             broker_error: message(Concern::Connection).filter(|_| cut_off >= self.vhosts.len()),
             management_error: message(Concern::Management),
-            ledger: match (message(Concern::Ledger), tally) {
+            ledger: match (message(Concern::Ledger), summary) {
                 (Some(error), _) | (_, Err(error)) => Err(error),
-                (None, Ok(tally)) => self.ledger_figures(tally).await,
+                (None, Ok(summary)) => self.ledger_figures(summary).await,
             },
             stopped: problems.iter().filter(|problem| self.keeps_from_letters(problem)).cloned().collect(),
             scheduled: self.scheduled.get(scheduled).await,
@@ -117,33 +120,32 @@ impl<'a> Measurer<'a> {
     }
 
     /// Reads the causes only if a letter has changed.
-    async fn read_tally(&mut self) -> Result<Arc<Tally>, String> {
-        let ledger = &self.monitor.engine.context.ledger;
+    async fn read_summary(&mut self) -> Result<Arc<LedgerSummary>, String> {
+        let ledger = &self.monitor.context.ledger;
         let revision = in_time(ledger.revision()).await?;
-        if let Some(tally) = self.tally.as_ref().filter(|_| self.revision == Some(revision)) {
-            return Ok(tally.clone());
+        if let Some(summary) = self.summary.as_ref().filter(|_| self.revision == Some(revision)) {
+            return Ok(summary.clone());
         }
         let (causes, oldest) = (in_time(ledger.causes()).await?, in_time(ledger.oldest(State::Review)).await?);
         self.revision = Some(revision);
-        Ok(self.tally.insert(Arc::new(Tally::new(self.tally.as_deref(), causes, oldest))).clone())
+        Ok(self.summary.insert(Arc::new(LedgerSummary::new(self.summary.as_deref(), causes, oldest))).clone())
     }
 
-    async fn ledger_figures(&mut self, tally: Arc<Tally>) -> Result<LedgerFigures, String> {
-        let (ledger, max_bytes) =
-            (&self.monitor.engine.context.ledger, self.monitor.engine.context.settings.max_ledger_bytes);
+    async fn ledger_figures(&mut self, summary: Arc<LedgerSummary>) -> Result<LedgerFigures, String> {
+        let (ledger, max_bytes) = (&self.monitor.context.ledger, self.monitor.context.settings.max_ledger_bytes);
         let used_bytes = self.used_bytes.get(in_time(ledger.used_bytes())).await?;
         let earliest = in_time(ledger.next_due()).await?.into_values().filter_map(|next| next.letters).min();
         let overdue = Duration::from_millis(earliest.unwrap_or(0).min(0).unsigned_abs());
         let (holds, now) = (in_time(ledger.holds()).await?, in_time(ledger.now()).await?);
         let paused = holds.pauses.iter().map(|pause| now.duration_since(pause.since).unsigned_abs()).max();
-        Ok(LedgerFigures { tally, used_bytes, max_bytes, overdue, paused })
+        Ok(LedgerFigures { summary, used_bytes, max_bytes, overdue, paused })
     }
 
     fn follow_vhosts(&mut self) {
         let (mut before, was_listed) = (std::mem::take(&mut self.vhosts), self.is_listed);
-        for name in self.monitor.engine.inventory.vhosts() {
+        for name in self.monitor.inventory.vhosts() {
             let mut vhost = before.remove(&name).unwrap_or_default();
-            vhost.follow_queues(self.monitor, &name, self.tally.as_deref(), was_listed);
+            vhost.follow_queues(self.monitor, &name, self.summary.as_deref(), was_listed);
             self.is_listed |= vhost.names.is_some();
             self.vhosts.insert(name, vhost);
         }

@@ -12,10 +12,10 @@ use super::alert_store::{AlertStore, RENEW_EVERY};
 use super::conditions::Conditions;
 use super::measure::Measurer;
 use super::statistics::Statistics;
-use super::{Alert, AlertSettings, Figures, Tally};
-use crate::engine::Engine;
+use super::{Alert, AlertSettings, Figures, LedgerSummary};
+use crate::alerts::notify::{Notifier, ReceiverStatus};
+use crate::engine::{Context, Intake, Inventory, Outbox};
 use crate::lock::Lock;
-use crate::notify::{Notifier, ReceiverStatus};
 
 /// A scrape asks for new figures if they are older, and waits this long for them.
 const FRESH: Duration = Duration::from_secs(1);
@@ -25,14 +25,17 @@ const START_PATIENCE: Duration = Duration::from_secs(1);
 const STOP_PATIENCE: Duration = Duration::from_millis(500);
 
 pub(crate) struct Monitor {
-    pub(super) engine: Engine,
+    pub(super) context: Context,
+    pub(super) inventory: Arc<Inventory>,
+    pub(super) intake: Arc<Intake>,
+    pub(super) outbox: Arc<Outbox>,
     pub settings: AlertSettings,
-    pub(super) notifier: Notifier,
-    pub(super) explored: Lock<HashMap<String, Statistics>>,
-    pub(super) first_tally: OnceCell<Option<Arc<Tally>>>,
+    pub notifier: Notifier,
+    pub(super) statistics: Lock<HashMap<String, Statistics>>,
+    pub(super) first_summary: OnceCell<Option<Arc<LedgerSummary>>>,
     /// Asks for a measurement before its time.
     pub(super) wanted: Notify,
-    pub(super) firing: Lock<Arc<[Alert]>>,
+    pub firing: Lock<Arc<[Alert]>>,
     figures: watch::Sender<Option<(Instant, Arc<Figures>)>>,
 }
 
@@ -45,13 +48,22 @@ pub struct Snapshot {
 }
 
 impl Monitor {
-    pub fn new(engine: &Engine, settings: AlertSettings) -> Self {
+    pub fn new(
+        context: &Context,
+        inventory: &Arc<Inventory>,
+        intake: &Arc<Intake>,
+        outbox: &Arc<Outbox>,
+        settings: AlertSettings,
+    ) -> Self {
         Self {
-            engine: engine.clone(),
+            context: context.clone(),
+            inventory: inventory.clone(),
+            intake: intake.clone(),
+            outbox: outbox.clone(),
             notifier: Notifier::new(&settings.receivers),
             settings,
-            explored: Lock::default(),
-            first_tally: OnceCell::new(),
+            statistics: Lock::default(),
+            first_summary: OnceCell::new(),
             wanted: Notify::new(),
             firing: Lock::default(),
             figures: watch::Sender::new(None),
@@ -76,12 +88,12 @@ impl Monitor {
 
     /// Until the desk stops.
     pub async fn run(self: Arc<Self>) {
-        let running = &self.engine.context.tasks;
-        let Some(first) = running.unless_stopped(self.first_tally()).await else { return };
+        let running = &self.context.tasks;
+        let Some(first) = running.unless_stopped(self.first_summary()).await else { return };
         let (due, announced, notifier) = (watch::Sender::default(), watch::Sender::default(), &self.notifier);
-        let known_causes = first.as_ref().map(|tally| tally.causes.last().map_or(0, |cause| cause.id));
+        let known_causes = first.as_ref().map(|summary| summary.causes.last().map_or(0, |cause| cause.id));
         let (mut store, repeated) =
-            (AlertStore::new(&self.engine.context.ledger, notifier, known_causes), announced.subscribe());
+            (AlertStore::new(&self.context.ledger, notifier, known_causes), announced.subscribe());
         let work = async {
             let work = async {
                 tokio::join!(
@@ -102,7 +114,7 @@ impl Monitor {
     }
 
     /// Each interval's figures go to `due`, and those that were wanted in between only to scrapes.
-    async fn measure(&self, first: Option<Arc<Tally>>, due: &watch::Sender<Option<Arc<Figures>>>) {
+    async fn measure(&self, first: Option<Arc<LedgerSummary>>, due: &watch::Sender<Option<Arc<Figures>>>) {
         let mut measurer = Measurer::new(self, first);
         timeout(START_PATIENCE / 2, self.wanted.notified()).await.ok();
         let mut next = Instant::now();
@@ -127,7 +139,7 @@ impl Monitor {
         due: &watch::Sender<Option<Arc<Figures>>>,
         announced: &watch::Sender<Arc<[Alert]>>,
     ) {
-        let (settings, mut due) = (&*self.engine.context.settings, due.subscribe());
+        let (settings, mut due) = (&*self.context.settings, due.subscribe());
         if !self.settings.enabled {
             return;
         }
@@ -136,7 +148,7 @@ impl Monitor {
         loop {
             tokio::select! {
                 biased;
-                () = sleep_until(renew_at), if self.engine.context.ledger.is_shared() || !store.is_leader() => {
+                () = sleep_until(renew_at), if self.context.ledger.is_shared() || !store.is_leader() => {
                     store.renew().await;
                     renew_at = Instant::now() + RENEW_EVERY;
                 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use restante_analysis::settings::Thresholds;
 use url::Url;
 
-use crate::notify::Receiver;
+use crate::alerts::notify::Receiver;
 
 #[derive(Clone, Debug)]
 pub struct AlertSettings {

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Alert, AlertSubject};
-use crate::notify::Notice;
+use crate::alerts::notify::Notice;
 
 /// An alert resolves in the round that finds it clear for this many times running.
 const CLEAR_ROUNDS: u32 = 3;

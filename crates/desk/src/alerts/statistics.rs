@@ -26,7 +26,7 @@ const COLUMNS: &str =
 #[derive(Clone)]
 pub struct Statistics {
     pub topology: Arc<Topology>,
-    pub statistics: Arc<HashMap<String, Listed>>,
+    pub queues: Arc<HashMap<String, Listed>>,
 }
 
 /// A queue, as the management API reports it.
@@ -58,21 +58,21 @@ impl Monitor {
     pub(super) async fn follow_statistics(&self) {
         let mut due = HashMap::<String, Instant>::new();
         loop {
-            let (vhosts, changed) = self.engine.inventory.follow();
+            let (vhosts, changed) = self.inventory.follow();
             let (vhosts, mut has_news) = (vhosts.unwrap_or_default(), false);
             due.retain(|vhost, _| vhosts.contains_key(vhost));
-            self.explored.lock().retain(|vhost, _| vhosts.contains_key(vhost));
+            self.statistics.lock().retain(|vhost, _| vhosts.contains_key(vhost));
             for (vhost, seen) in vhosts {
                 let Some((names, topology)) = seen.names.zip(seen.topology) else { continue };
-                let (known, began) = (self.explored.lock().get(&vhost).cloned(), Instant::now());
+                let (known, began) = (self.statistics.lock().get(&vhost).cloned(), Instant::now());
                 has_news |= known.as_ref().is_none_or(|known| known.topology.queues().len() != topology.queues().len());
-                let mut statistics = known.map(|known| known.statistics).unwrap_or_default();
+                let mut queues = known.map(|known| known.queues).unwrap_or_default();
                 if due.get(&vhost).is_none_or(|&due| began >= due) {
                     // The inventory reports a management API that fails.
-                    statistics = Arc::new(self.statistics(&vhost, &names, &topology).await.unwrap_or_default());
+                    queues = Arc::new(self.read_statistics(&vhost, &names, &topology).await.unwrap_or_default());
                     due.insert(vhost.clone(), began + (began.elapsed() * 20).clamp(OFTEN, SELDOM));
                 }
-                self.explored.lock().insert(vhost, Statistics { topology, statistics });
+                self.statistics.lock().insert(vhost, Statistics { topology, queues });
             }
             if has_news {
                 self.wanted.notify_one();
@@ -81,21 +81,20 @@ impl Monitor {
         }
     }
 
-    async fn statistics(
+    async fn read_statistics(
         &self,
         vhost: &str,
         names: &QueueNames,
         topology: &Topology,
     ) -> Result<HashMap<String, Listed>, ApiError> {
-        let (api, queues) =
-            (self.engine.context.broker.api(), self.measured_queues(vhost, Some(names), Some(topology)));
+        let (api, queues) = (self.context.broker.api(), self.measured_queues(vhost, Some(names), Some(topology)));
         let query = [("columns", COLUMNS), ("enable_queue_totals", "true")];
         let mut listed = Vec::<Listed>::new();
         if queues.len() > FEW_QUEUES {
             listed = api.get(&["queues", vhost], &query).await?;
             listed.retain(|listed| queues.contains(&listed.name));
         } else {
-            for queue in queues.iter().filter(|queue| !self.engine.intake.takes(vhost, queue)) {
+            for queue in queues.iter().filter(|queue| !self.intake.takes(vhost, queue)) {
                 listed.extend(api.get(&["queues", vhost, queue], &query).await.ok());
             }
         }
@@ -109,7 +108,7 @@ impl Monitor {
         names: Option<&QueueNames>,
         topology: Option<&Topology>,
     ) -> BTreeSet<String> {
-        let settings = &self.engine.context.settings;
+        let settings = &self.context.settings;
         // A glob that is meant to take letters says nothing about the work queues that it happens to cover.
         let is_watched = |queue: &&str| match settings.asks_for(vhost, queue) {
             Some(false) => topology

@@ -10,7 +10,7 @@ use super::arrivals::WINDOW;
 use super::depths::{Depth, Depths, Question};
 use super::queue_meter::{QueueMeter, Reading};
 use super::statistics::{FEW_QUEUES, Statistics};
-use super::{Monitor, QueueFigures, Tally};
+use super::{LedgerSummary, Monitor, QueueFigures};
 use crate::engine::QueueNames;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -22,7 +22,7 @@ pub struct Vhost {
     pub names: Option<QueueNames>,
     /// When queues were first seen that had not been there before.
     born: HashMap<String, Instant>,
-    pub explored: Option<Statistics>,
+    pub statistics: Option<Statistics>,
     depths: Depths,
     /// Of each queue that is taken. The count goes on when a queue is deleted and declared again.
     deaths: HashMap<String, u64>,
@@ -33,19 +33,19 @@ pub struct Vhost {
 
 impl Vhost {
     /// Gives each queue that is to be measured a meter. Once the broker `was_listed`, a queue not seen before is new.
-    pub fn follow_queues(&mut self, monitor: &Monitor, vhost: &str, tally: Option<&Tally>, was_listed: bool) {
-        let (now, names) = (Instant::now(), monitor.engine.inventory.queue_names(vhost));
+    pub fn follow_queues(&mut self, monitor: &Monitor, vhost: &str, summary: Option<&LedgerSummary>, was_listed: bool) {
+        let (now, names) = (Instant::now(), monitor.inventory.queue_names(vhost));
         self.born.retain(|_, born| now - *born < WINDOW);
         if let Some(names) = names.as_ref().filter(|_| was_listed && names != self.names) {
             let is_new = |queue: &&String| self.names.as_ref().is_none_or(|known| !known.contains(*queue));
             self.born.extend(names.iter().filter(is_new).map(|queue| (queue.clone(), now)));
         }
-        (self.names, self.explored) = (names, monitor.explored.lock().get(vhost).cloned());
+        (self.names, self.statistics) = (names, monitor.statistics.lock().get(vhost).cloned());
 
-        let topology = self.explored.as_ref().map(|explored| &*explored.topology);
+        let topology = self.statistics.as_ref().map(|statistics| &*statistics.topology);
         let mut queues = monitor.measured_queues(vhost, self.names.as_ref(), topology);
         // Letters in review count though their queue is gone, or no longer watched.
-        let taken = tally.iter().flat_map(|tally| tally.taken.range((vhost.to_owned(), String::new())..));
+        let taken = summary.iter().flat_map(|summary| summary.taken.range((vhost.to_owned(), String::new())..));
         let taken = taken.take_while(|((of, _), _)| of == vhost).filter(|(_, taken)| taken.letters.review > 0);
         queues.extend(taken.map(|((_, queue), _)| queue.clone()));
         // A consumer that comes or goes can change a queue's role, which must not pass for its letters being gone.
@@ -56,7 +56,7 @@ impl Vhost {
         self.depths.retain(|queue| queues.contains(queue));
         for queue in queues {
             let counted = |queue: &String| {
-                monitor.engine.intake.takes(vhost, queue).then(|| self.deaths.get(queue).copied().unwrap_or(0))
+                monitor.intake.takes(vhost, queue).then(|| self.deaths.get(queue).copied().unwrap_or(0))
             };
             let meter = |queue: &String| QueueMeter::new(now, self.born.contains_key(queue), counted(queue));
             self.meters.entry(queue).or_insert_with_key(meter);
@@ -64,14 +64,21 @@ impl Vhost {
     }
 
     /// Reads each queue, or `again` those that were moving.
-    pub async fn look(&mut self, monitor: &Monitor, vhost: &str, tally: Option<&Tally>, is_cut_off: bool, again: bool) {
+    pub async fn look(
+        &mut self,
+        monitor: &Monitor,
+        vhost: &str,
+        summary: Option<&LedgerSummary>,
+        is_cut_off: bool,
+        again: bool,
+    ) {
         let (deadline, was_moving) = (tokio::time::Instant::now() + TIMEOUT, std::mem::take(&mut self.moving));
         let (are_many, mut asked, mut has_failed) = (self.meters.len() > FEW_QUEUES, 0, is_cut_off);
         for (queue, meter) in self.meters.iter_mut().filter(|(queue, _)| !again || was_moving.contains(*queue)) {
-            let is_consumed =
-                monitor.engine.intake.progress(vhost, queue).is_some_and(|intake| intake.phase.is_consuming());
-            let known = self.explored.as_ref().and_then(|explored| explored.topology.queue(queue));
-            let listed = self.explored.as_ref().and_then(|explored| explored.statistics.get(queue)?.depth(is_consumed));
+            let is_consumed = monitor.intake.progress(vhost, queue).is_some_and(|intake| intake.phase.is_consuming());
+            let known = self.statistics.as_ref().and_then(|statistics| statistics.topology.queue(queue));
+            let listed =
+                self.statistics.as_ref().and_then(|statistics| statistics.queues.get(queue)?.depth(is_consumed));
             let is_quiet = listed.is_some_and(|listed| listed.total == 0) && self.depths.was_empty(queue);
             let depth = if has_failed {
                 None
@@ -90,8 +97,8 @@ impl Vhost {
                 has_failed = answer.is_none();
                 answer.flatten()
             };
-            let intake = monitor.engine.intake.progress(vhost, queue);
-            let review = tally.map(|tally| review(tally, vhost, queue));
+            let intake = monitor.intake.progress(vhost, queue);
+            let review = summary.map(|summary| review(summary, vhost, queue));
             let reading = Reading { review, depth, in_hand: intake.as_ref().map_or(0, |intake| intake.in_hand) };
             if intake.is_some() && depth.is_some() && !meter.is_still(reading) {
                 self.moving.insert(queue.clone());
@@ -104,20 +111,20 @@ impl Vhost {
         &mut self,
         monitor: &Monitor,
         vhost: &str,
-        tally: Option<&Tally>,
-        first: Option<&Tally>,
+        summary: Option<&LedgerSummary>,
+        first: Option<&LedgerSummary>,
         figures: &mut Vec<QueueFigures>,
     ) {
         let now = Instant::now();
         for (queue, meter) in &mut self.meters {
             let Some(reading) = meter.reading else { continue };
-            let backlog = monitor.engine.intake.progress(vhost, queue).unwrap_or_default();
+            let backlog = monitor.intake.progress(vhost, queue).unwrap_or_default();
             let at_start = first.zip(backlog.first_depth).map(|(first, backlog)| review(first, vhost, queue) + backlog);
-            let later_review = tally.map_or(0, |tally| review(tally, vhost, queue));
+            let later_review = summary.map_or(0, |summary| review(summary, vhost, queue));
             let size = meter.size(reading, self.moving.contains(queue), later_review, at_start);
 
-            let rate = if monitor.engine.intake.takes(vhost, queue) {
-                let deaths = tally.map(|tally| tally.of(vhost, queue).map_or(0, |taken| taken.deaths));
+            let rate = if monitor.intake.takes(vhost, queue) {
+                let deaths = summary.map(|summary| summary.of(vhost, queue).map_or(0, |taken| taken.deaths));
                 self.deaths.extend(deaths.map(|deaths| (queue.clone(), deaths)));
                 meter.rate(
                     now,
@@ -125,10 +132,10 @@ impl Vhost {
                     deaths.map(|deaths| deaths.saturating_sub(backlog.old)),
                 )
             } else {
-                let total = self.explored.as_ref().zip(reading.depth).and_then(|(explored, depth)| {
+                let total = self.statistics.as_ref().zip(reading.depth).and_then(|(statistics, depth)| {
                     // Old counts of unacknowledged messages could hold some that are already among the settled.
-                    let is_current = explored.topology.queue(queue)?.kind == QueueKind::Classic;
-                    Some(explored.statistics.get(queue)?.settled().saturating_add(if is_current {
+                    let is_current = statistics.topology.queue(queue)?.kind == QueueKind::Classic;
+                    Some(statistics.queues.get(queue)?.settled().saturating_add(if is_current {
                         depth.total
                     } else {
                         depth.ready
@@ -141,6 +148,6 @@ impl Vhost {
     }
 }
 
-fn review(tally: &Tally, vhost: &str, queue: &str) -> u64 {
-    tally.of(vhost, queue).map_or(0, |taken| taken.letters.review)
+fn review(summary: &LedgerSummary, vhost: &str, queue: &str) -> u64 {
+    summary.of(vhost, queue).map_or(0, |taken| taken.letters.review)
 }

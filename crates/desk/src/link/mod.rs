@@ -5,6 +5,7 @@ mod api;
 mod connections;
 mod content;
 pub(crate) mod declare;
+mod files;
 pub(crate) mod held;
 mod inspect;
 mod nodes;
@@ -23,6 +24,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 pub use connections::Connections;
 pub(crate) use content::Content;
+pub use files::{Cut, Files, ListedFile, Readers};
 pub(crate) use inspect::TOTALS;
 pub(crate) use publisher::Published;
 use remote::Remote;
@@ -31,8 +33,6 @@ use restante_analysis::Product;
 pub use tls::{TlsError, TlsFiles};
 use tokio::task::{JoinError, spawn_blocking};
 use topologies::Topologies;
-
-use crate::backup::Cut;
 
 /// The largest reply of the management API that is read.
 pub const REPLY_BYTES: usize = 256 << 20;

@@ -3,7 +3,7 @@
 use clap::{Args, Subcommand};
 use restante_desk::Page;
 use restante_desk::alerts::Alert;
-use restante_desk::notify::{ReceiverStatus, ReceiverTest};
+use restante_desk::alerts::notify::{ReceiverStatus, ReceiverTest};
 
 use super::Global;
 use super::exit::Reported;

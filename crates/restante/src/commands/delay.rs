@@ -2,7 +2,7 @@
 
 use clap::{Args, Subcommand};
 use restante_desk::Page;
-use restante_desk::scheduled::{DelayingExchange, Twin, TwinRequest};
+use restante_desk::service::twins::{DelayingExchange, Twin, TwinRequest};
 
 use super::Global;
 use super::vhost::VhostFlag;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use reqwest::Method;
-use restante_desk::migration::{Amounts, Difference, Migration, MigrationPlan, MigrationState, NewMigration};
+use restante_desk::jobs::migration::{Amounts, Difference, Migration, MigrationPlan, MigrationState, NewMigration};
 use restante_ledger::Location;
 
 use super::Global;

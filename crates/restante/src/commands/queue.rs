@@ -4,7 +4,7 @@ use anyhow::bail;
 use clap::{Args, Subcommand};
 use restante_amqp::Message;
 use restante_analysis::message::{show_body, show_headers};
-use restante_desk::queues::{
+use restante_desk::service::queues::{
     Peek, PeekRequest, PeekedMessage, PruneReport, PruneRequest, QueuePage, QueueQuery, QueueRow,
 };
 

@@ -3,7 +3,7 @@
 use clap::{Args, Subcommand};
 use restante_amqp::Message;
 use restante_desk::Page;
-use restante_desk::scheduled::{ID_PREFIX, NamedMessages, ScheduledDetail, ScheduledMessage};
+use restante_desk::service::schedules::{ID_PREFIX, NamedMessages, ScheduledDetail, ScheduledMessage};
 use restante_input::spelling::{self, Time};
 use serde_json::{Value, json};
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use restante_desk::send::{SendRequest, SentMessage};
+use restante_desk::service::publisher::{SendRequest, SentMessage};
 use restante_input::spelling::{self, Time};
 use restante_input::text_file;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use restante_desk::alerts::{Alert, AlertSeverity};
-use restante_desk::scheduled::ScheduledHolder;
+use restante_desk::service::schedules::ScheduledHolder;
 use restante_desk::{Counts, Made, Mode, Page, PassedOver, Status, TakenQueue};
 
 use super::{Global, pause, replays};

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use restante_desk::backup::{BROKER_DIRECTORY, LEDGER_FILE};
+use restante_desk::jobs::backup::{BROKER_DIRECTORY, LEDGER_FILE};
 use restante_ledger::Location;
 use restante_store::{Disk, ReadOnlyDirectory, StoreError};
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use restante_desk::alerts::AlertSeverity;
-use restante_desk::notify::{Destination, Mailbox, Receiver};
+use restante_desk::alerts::notify::{Destination, Mailbox, Receiver};
 use restante_input::{address, text_file};
 use url::Url;
 

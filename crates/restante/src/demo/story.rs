@@ -27,7 +27,7 @@ const UNPAID: u64 = FIRST - 1;
 const RETURNED: u64 = FIRST - 14;
 
 /// Ends only if the shop cannot open.
-pub async fn tell(desk: Desk, url: String) -> anyhow::Result<()> {
+pub async fn tell(desk: Arc<Desk>, url: String) -> anyhow::Result<()> {
     let guest = Credentials { user: "guest".into(), password: "guest".into() };
     let connection = desk.broker().connect_as(&guest, "/", "shop").await?;
     let shop = Shop::open(&connection).await?;

@@ -3,7 +3,7 @@
 use axum::Json;
 use restante_desk::Page;
 use restante_desk::alerts::Alert;
-use restante_desk::notify::{ReceiverStatus, ReceiverTest};
+use restante_desk::alerts::notify::{ReceiverStatus, ReceiverTest};
 use utoipa_axum::routes;
 
 use super::Routes;
@@ -17,7 +17,7 @@ pub fn routes() -> Routes {
 /// The alerts that fire now: the most severe first, and then the oldest.
 #[utoipa::path(get, path = "/alerts", tag = "alerts", responses((status = OK, description = "The alerts", body = Page<Alert>)))]
 async fn list_alerts(SignedIn { desk, caller }: SignedIn) -> Json<Page<Alert>> {
-    Json(Page::whole(desk.alerts(&caller)))
+    Json(Page::whole(desk.alerts.firing(&caller)))
 }
 
 /// The receivers, and how deliveries to them have gone. For administrators.
@@ -25,7 +25,7 @@ async fn list_alerts(SignedIn { desk, caller }: SignedIn) -> Json<Page<Alert>> {
     (status = OK, description = "The receivers", body = Page<ReceiverStatus>),
 ))]
 async fn list_receivers(SignedIn { desk, caller }: SignedIn) -> Reply<Page<ReceiverStatus>> {
-    Ok(Json(Page::whole(desk.receivers(&caller)?)))
+    Ok(Json(Page::whole(desk.alerts.receivers(&caller)?)))
 }
 
 /// Sends a test notice to each receiver, once. For administrators.
@@ -33,5 +33,5 @@ async fn list_receivers(SignedIn { desk, caller }: SignedIn) -> Reply<Page<Recei
     (status = OK, description = "The outcome for each receiver", body = Page<ReceiverTest>),
 ))]
 async fn test_receivers(SignedIn { desk, caller }: SignedIn) -> Reply<Page<ReceiverTest>> {
-    Ok(Json(Page::whole(desk.test_receivers(&caller).await?)))
+    Ok(Json(Page::whole(desk.alerts.test_receivers(&caller).await?)))
 }

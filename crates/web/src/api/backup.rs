@@ -4,7 +4,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::header;
 use axum::response::IntoResponse;
-use restante_desk::backup::Checked;
+use restante_desk::jobs::backup::Checked;
 use utoipa_axum::routes;
 
 use super::Routes;
@@ -24,12 +24,12 @@ pub fn routes() -> Routes {
 #[utoipa::path(post, path = "/backup", tag = "backup",
     responses((status = OK, description = "The files", content_type = "application/octet-stream")))]
 async fn make_backup(SignedIn { desk, caller }: SignedIn) -> Result<impl IntoResponse, Failure> {
-    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], Body::from_stream(desk.backup(&caller).await?)))
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], Body::from_stream(desk.backups.make(&caller).await?)))
 }
 
 /// Checks every letter and scheduled message against its checksum, and changes nothing.
 #[utoipa::path(post, path = "/ledger/check", tag = "backup",
     responses((status = OK, description = "What it has found", body = Checked)))]
 async fn check_ledger(SignedIn { desk, caller }: SignedIn) -> Result<Json<Checked>, Failure> {
-    Ok(Json(desk.check_ledger(&caller).await?))
+    Ok(Json(desk.backups.check_ledger(&caller).await?))
 }

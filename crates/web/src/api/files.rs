@@ -5,7 +5,7 @@ use axum::body::Body;
 use axum::http::header;
 use axum::response::IntoResponse;
 use futures_util::TryStreamExt;
-use restante_desk::portable::{ExportFormat, ExportedLetter, Imported};
+use restante_desk::service::files::{ExportFormat, ExportedLetter, Imported};
 use restante_desk::{Caller, Desk, Filter};
 use utoipa_axum::routes;
 
@@ -47,7 +47,7 @@ pub async fn letters_file(
     format: ExportFormat,
     limit: Option<u64>,
 ) -> restante_desk::Result<impl IntoResponse + use<>> {
-    let file = desk.export(caller, filter, format, limit).await?;
+    let file = desk.files.export(caller, filter, format, limit).await?;
     let headers = [
         (header::CONTENT_TYPE, format.content_type().to_owned()),
         (header::CONTENT_DISPOSITION, format!("attachment; filename=\"letters.{}\"", format.as_str())),
@@ -64,5 +64,5 @@ async fn import_letters(
     Query(Destination { vhost }): Query<Destination>,
     file: Body,
 ) -> Reply<Imported> {
-    Ok(Json(desk.import(&caller, vhost, file.into_data_stream().map_err(std::io::Error::other)).await?))
+    Ok(Json(desk.files.import(&caller, vhost, file.into_data_stream().map_err(std::io::Error::other)).await?))
 }

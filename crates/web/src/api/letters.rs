@@ -38,19 +38,19 @@ async fn list_letters(SignedIn { desk, caller }: SignedIn, query: Filtered) -> R
         Some("oldest") => Order::OldestFirst,
         Some(_) => return Err(Failure::invalid("order is `newest` or `oldest`")),
     };
-    Ok(Json(desk.letters(&caller, &filter, order, &others.paging()?).await?))
+    Ok(Json(desk.letters.list(&caller, &filter, order, &others.paging()?).await?))
 }
 
 /// How many letters match, by state.
 #[utoipa::path(get, path = "/letters/count", tag = "letters", params(Filter), responses((status = OK, description = "The counts", body = Counts)))]
 async fn count_letters(SignedIn { desk, caller }: SignedIn, query: Filtered) -> Reply<Counts> {
-    Ok(Json(desk.count_letters(&caller, &query.with(&[])?.0).await?))
+    Ok(Json(desk.letters.count(&caller, &query.with(&[])?.0).await?))
 }
 
 /// Every group, the largest first. They count letters that are waiting or in review, unless `state` is given.
 #[utoipa::path(get, path = "/groups", tag = "letters", params(Filter), responses((status = OK, description = "One page with all", body = Page<Group>)))]
 async fn list_groups(SignedIn { desk, caller }: SignedIn, query: Filtered) -> Reply<Page<Group>> {
-    Ok(Json(Page::whole(desk.groups(&caller, &query.with(&[])?.0).await?)))
+    Ok(Json(Page::whole(desk.letters.groups(&caller, &query.with(&[])?.0).await?)))
 }
 
 /// Deaths, retries and replays over time, oldest first. They are kept for 7 days, by cause.
@@ -73,13 +73,13 @@ async fn activity(SignedIn { desk, caller }: SignedIn, query: Filtered) -> Reply
     if ![step, steps].iter().all(|number| (1..=10_080).contains(number)) {
         return Err(Failure::invalid("step_minutes and steps must be from 1 to 10080"));
     }
-    Ok(Json(Page::whole(desk.activity(&caller, &filter, step, steps).await?)))
+    Ok(Json(Page::whole(desk.letters.activity(&caller, &filter, step, steps).await?)))
 }
 
 /// A letter with its message and its history.
 #[utoipa::path(get, path = "/letters/{id}", tag = "letters", params(("id" = String, Path)), responses((status = OK, description = "The letter", body = LetterDetail)))]
 async fn show_letter(SignedIn { desk, caller }: SignedIn, Path(id): Path<String>) -> Reply<LetterDetail> {
-    Ok(Json(desk.letter(&caller, &id).await?.into()))
+    Ok(Json(desk.letters.get(&caller, &id).await?.into()))
 }
 
 /// The body's exact bytes.
@@ -89,7 +89,7 @@ async fn letter_body(
     SignedIn { desk, caller }: SignedIn,
     Path(id): Path<String>,
 ) -> Result<impl IntoResponse, Failure> {
-    Ok(([(header::CONTENT_DISPOSITION, "attachment")], desk.letter(&caller, &id).await?.message.body))
+    Ok(([(header::CONTENT_DISPOSITION, "attachment")], desk.letters.get(&caller, &id).await?.message.body))
 }
 
 /// Changes the body or headers of a letter that is waiting or in review. The original is kept.
@@ -100,29 +100,29 @@ async fn edit_letter(
     Path(id): Path<String>,
     Body(edit): Body<Edit>,
 ) -> Reply<LetterDetail> {
-    Ok(Json(desk.edit(&caller, &id, &edit).await?.into()))
+    Ok(Json(desk.letters.edit(&caller, &id, &edit).await?.into()))
 }
 
 /// What a discard would touch.
 #[utoipa::path(post, path = "/letters/discard/plan", tag = "letters", request_body = Batch, responses((status = OK, description = "The plan", body = Plan)))]
 async fn plan_discard(SignedIn { desk, caller }: SignedIn, Body(letters): Body<Batch>) -> Reply<Plan> {
-    Ok(Json(desk.plan(&caller, Verb::Discard, &letters).await?))
+    Ok(Json(desk.letters.plan(&caller, Verb::Discard, &letters).await?))
 }
 
 /// Discards letters that are waiting or in review, or in the states that the filter names.
 #[utoipa::path(post, path = "/letters/discard", tag = "letters", request_body = Batch, responses((status = OK, description = "It is done", body = Removed)))]
 async fn discard(SignedIn { desk, caller }: SignedIn, Body(letters): Body<Batch>) -> Reply<Removed> {
-    Ok(Json(desk.discard(&caller, &letters).await?))
+    Ok(Json(desk.letters.discard(&caller, &letters).await?))
 }
 
 /// What a prune would delete.
 #[utoipa::path(post, path = "/letters/prune/plan", tag = "letters", request_body = Batch, responses((status = OK, description = "The plan", body = Plan)))]
 async fn plan_prune(SignedIn { desk, caller }: SignedIn, Body(letters): Body<Batch>) -> Reply<Plan> {
-    Ok(Json(desk.plan(&caller, Verb::Prune, &letters).await?))
+    Ok(Json(desk.letters.plan(&caller, Verb::Prune, &letters).await?))
 }
 
 /// Deletes letters for good. With an empty filter, only those that are sent or discarded.
 #[utoipa::path(post, path = "/letters/prune", tag = "letters", request_body = Batch, responses((status = OK, description = "It is done", body = Removed)))]
 async fn prune(SignedIn { desk, caller }: SignedIn, Body(letters): Body<Batch>) -> Reply<Removed> {
-    Ok(Json(desk.prune(&caller, &letters).await?))
+    Ok(Json(desk.letters.prune(&caller, &letters).await?))
 }

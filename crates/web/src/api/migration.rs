@@ -1,7 +1,7 @@
 //! Moving everything to RabbitMQ. Only for administrators.
 
 use axum::Json;
-use restante_desk::migration::{Migration, MigrationPlan, NewMigration};
+use restante_desk::jobs::migration::{Migration, MigrationPlan, NewMigration};
 use utoipa_axum::routes;
 
 use super::Routes;
@@ -20,24 +20,24 @@ async fn plan_migration(
     SignedIn { desk, caller }: SignedIn,
     Body(request): Body<NewMigration>,
 ) -> Reply<MigrationPlan> {
-    Ok(Json(desk.plan_migration(&caller, &request).await?))
+    Ok(Json(desk.migrations.plan(&caller, &request).await?))
 }
 
 /// Starts a migration, or joins the same one if it is running.
 #[utoipa::path(post, path = "/migration", tag = "migration", request_body = NewMigration,
     responses((status = OK, description = "It is running", body = Migration)))]
 async fn start_migration(SignedIn { desk, caller }: SignedIn, Body(request): Body<NewMigration>) -> Reply<Migration> {
-    Ok(Json(desk.start_migration(&caller, &request).await?))
+    Ok(Json(desk.migrations.start(&caller, &request).await?))
 }
 
 /// The latest migration since this process started.
 #[utoipa::path(get, path = "/migration", tag = "migration", responses((status = OK, description = "Its progress", body = Migration)))]
 async fn show_migration(SignedIn { desk, caller }: SignedIn) -> Reply<Migration> {
-    Ok(Json(desk.migration(&caller)?))
+    Ok(Json(desk.migrations.latest(&caller)?))
 }
 
 /// Stops it after the batch that it is moving.
 #[utoipa::path(delete, path = "/migration", tag = "migration", responses((status = OK, description = "Its progress", body = Migration)))]
 async fn stop_migration(SignedIn { desk, caller }: SignedIn) -> Reply<Migration> {
-    Ok(Json(desk.stop_migration(&caller)?))
+    Ok(Json(desk.migrations.stop(&caller)?))
 }

@@ -31,25 +31,25 @@ async fn list_replays(
     Query(which): Query<Which>,
     Query(paging): Query<Paging>,
 ) -> Reply<Page<Replay>> {
-    Ok(Json(desk.replays(&caller, which.open == Some(true), &paging).await?))
+    Ok(Json(desk.replays.list(&caller, which.open == Some(true), &paging).await?))
 }
 
 /// What a replay would send, and where.
 #[utoipa::path(post, path = "/replays/plan", tag = "replays", request_body = NewReplay, responses((status = OK, description = "The plan", body = Plan)))]
 async fn plan_replay(SignedIn { desk, caller }: SignedIn, Body(replay): Body<NewReplay>) -> Reply<Plan> {
-    Ok(Json(desk.plan_replay(&caller, &replay).await?))
+    Ok(Json(desk.replays.plan(&caller, &replay).await?))
 }
 
 /// Starts to send letters that are waiting or in review, or in the states that the filter names, oldest first.
 #[utoipa::path(post, path = "/replays", tag = "replays", request_body = NewReplay, responses((status = OK, description = "The job is stored", body = Replay)))]
 async fn start_replay(SignedIn { desk, caller }: SignedIn, Body(replay): Body<NewReplay>) -> Reply<Replay> {
-    Ok(Json(desk.start_replay(&caller, &replay).await?))
+    Ok(Json(desk.replays.start(&caller, &replay).await?))
 }
 
 /// A replay's progress.
 #[utoipa::path(get, path = "/replays/{id}", tag = "replays", params(("id" = String, Path)), responses((status = OK, description = "The replay", body = Replay)))]
 async fn show_replay(SignedIn { desk, caller }: SignedIn, Path(id): Path<String>) -> Reply<Replay> {
-    Ok(Json(desk.replay(&caller, &id).await?))
+    Ok(Json(desk.replays.get(&caller, &id).await?))
 }
 
 /// Pauses, resumes or cancels a replay.
@@ -59,5 +59,5 @@ async fn control_replay(
     SignedIn { desk, caller }: SignedIn,
     Path((id, control)): Path<(String, Control)>,
 ) -> Reply<Replay> {
-    Ok(Json(desk.control_replay(&caller, &id, control).await?))
+    Ok(Json(desk.replays.control(&caller, &id, control).await?))
 }

@@ -2,10 +2,11 @@
 
 use axum::Json;
 use jiff::Timestamp;
-use restante_desk::scheduled::{
-    DelayingExchange, HistogramQuery, NamedMessages, ScheduledChange, ScheduledDetail, ScheduledFilter,
-    ScheduledHistogram, ScheduledHolder, ScheduledMessage, Twin, TwinRequest,
+use restante_desk::service::schedules::{
+    HistogramQuery, NamedMessages, ScheduledChange, ScheduledDetail, ScheduledFilter, ScheduledHistogram,
+    ScheduledHolder, ScheduledMessage,
 };
+use restante_desk::service::twins::{DelayingExchange, Twin, TwinRequest};
 use restante_desk::{Page, Paging};
 use restante_input::spelling;
 use serde::Deserialize;
@@ -75,14 +76,14 @@ async fn list_scheduled(
     Query(paging): Query<Paging>,
 ) -> Reply<Page<ScheduledMessage>> {
     refuse_unknown::<ScheduledFilter>(&given, &["after", "limit"])?;
-    Ok(Json(desk.scheduled(&caller, &filter, &paging).await?))
+    Ok(Json(desk.schedules.list(&caller, &filter, &paging).await?))
 }
 
 /// The exchanges and queues that messages wait for.
 #[utoipa::path(get, path = "/scheduled/holders", tag = "scheduled",
     responses((status = OK, description = "Each with its count", body = Page<ScheduledHolder>)))]
 async fn list_scheduled_holders(SignedIn { desk, caller }: SignedIn) -> Reply<Page<ScheduledHolder>> {
-    Ok(Json(Page::whole(desk.scheduled_holders(&caller).await?)))
+    Ok(Json(Page::whole(desk.schedules.holders(&caller).await?)))
 }
 
 /// How many fall due when.
@@ -94,21 +95,21 @@ async fn count_scheduled(
     Query(query): Query<HistogramQuery>,
 ) -> Reply<ScheduledHistogram> {
     refuse_unknown::<HistogramQuery>(&given, &[])?;
-    Ok(Json(desk.scheduled_histogram(&caller, &query).await?))
+    Ok(Json(desk.schedules.histogram(&caller, &query).await?))
 }
 
 /// One scheduled message, with its properties and body. It is 409 once it has been sent or cancelled.
 #[utoipa::path(get, path = "/scheduled/{id}", tag = "scheduled", params(("id" = String, Path)),
     responses((status = OK, description = "The message", body = ScheduledDetail)))]
 async fn show_scheduled(SignedIn { desk, caller }: SignedIn, Path(id): Path<String>) -> Reply<ScheduledDetail> {
-    Ok(Json(desk.scheduled_message(&caller, &id).await?))
+    Ok(Json(desk.schedules.get(&caller, &id).await?))
 }
 
 /// Deletes it for good.
 #[utoipa::path(post, path = "/scheduled/{id}/cancel", tag = "scheduled", params(("id" = String, Path)),
     responses((status = OK, description = "What was cancelled", body = ScheduledMessage)))]
 async fn cancel_scheduled(SignedIn { desk, caller }: SignedIn, Path(id): Path<String>) -> Reply<ScheduledMessage> {
-    Ok(Json(desk.change_scheduled(&caller, &id, ScheduledChange::Cancel).await?))
+    Ok(Json(desk.schedules.change(&caller, &id, ScheduledChange::Cancel).await?))
 }
 
 /// Gives it another due time.
@@ -119,14 +120,14 @@ async fn move_scheduled(
     Path(id): Path<String>,
     Body(time): Body<NewTime>,
 ) -> Reply<ScheduledMessage> {
-    Ok(Json(desk.change_scheduled(&caller, &id, ScheduledChange::Move(time.at)).await?))
+    Ok(Json(desk.schedules.change(&caller, &id, ScheduledChange::Move(time.at)).await?))
 }
 
 /// Makes it due now.
 #[utoipa::path(post, path = "/scheduled/{id}/send", tag = "scheduled", params(("id" = String, Path)),
     responses((status = OK, description = "The message, now due", body = ScheduledMessage)))]
 async fn send_scheduled(SignedIn { desk, caller }: SignedIn, Path(id): Path<String>) -> Reply<ScheduledMessage> {
-    Ok(Json(desk.change_scheduled(&caller, &id, ScheduledChange::SendNow).await?))
+    Ok(Json(desk.schedules.change(&caller, &id, ScheduledChange::SendNow).await?))
 }
 
 /// Cancels by `message_id`.
@@ -136,7 +137,7 @@ async fn cancel_scheduled_by_message_id(
     SignedIn { desk, caller }: SignedIn,
     Body(named): Body<NamedMessages>,
 ) -> Reply<Page<ScheduledMessage>> {
-    Ok(Json(Page::whole(desk.change_scheduled_named(&caller, &named, ScheduledChange::Cancel).await?)))
+    Ok(Json(Page::whole(desk.schedules.change_named(&caller, &named, ScheduledChange::Cancel).await?)))
 }
 
 /// Moves by `message_id`.
@@ -147,26 +148,26 @@ async fn move_scheduled_by_message_id(
     Body(NamedMove { message_id, vhost, exchange, all, at }): Body<NamedMove>,
 ) -> Reply<Page<ScheduledMessage>> {
     let messages = NamedMessages { message_id, vhost, exchange, all };
-    Ok(Json(Page::whole(desk.change_scheduled_named(&caller, &messages, ScheduledChange::Move(at)).await?)))
+    Ok(Json(Page::whole(desk.schedules.change_named(&caller, &messages, ScheduledChange::Move(at)).await?)))
 }
 
 /// The exchanges whose messages can be delayed.
 #[utoipa::path(get, path = "/delays", tag = "scheduled",
     responses((status = OK, description = "Each with where to publish", body = Page<DelayingExchange>)))]
 async fn list_delays(SignedIn { desk, caller }: SignedIn) -> Reply<Page<DelayingExchange>> {
-    Ok(Json(Page::whole(desk.delaying_exchanges(&caller).await?)))
+    Ok(Json(Page::whole(desk.twins.delaying_exchanges(&caller).await?)))
 }
 
 /// Gives an exchange a delaying twin.
 #[utoipa::path(post, path = "/delays/enable", tag = "scheduled", request_body = TwinRequest,
     responses((status = OK, description = "The twin", body = Twin)))]
 async fn enable_delays(SignedIn { desk, caller }: SignedIn, Body(request): Body<TwinRequest>) -> Reply<Twin> {
-    Ok(Json(desk.enable_delays(&caller, &request).await?))
+    Ok(Json(desk.twins.enable(&caller, &request).await?))
 }
 
 /// Deletes an exchange's twin. What waits is still sent at its time.
 #[utoipa::path(post, path = "/delays/disable", tag = "scheduled", request_body = TwinRequest,
     responses((status = OK, description = "The twin that was deleted", body = Twin)))]
 async fn disable_delays(SignedIn { desk, caller }: SignedIn, Body(request): Body<TwinRequest>) -> Reply<Twin> {
-    Ok(Json(desk.disable_delays(&caller, &request).await?))
+    Ok(Json(desk.twins.disable(&caller, &request).await?))
 }

@@ -1,5 +1,7 @@
 //! Who calls: a broker's user by password, or the owner by token.
 
+use std::sync::Arc;
+
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
@@ -14,7 +16,7 @@ use super::Failure;
 use crate::Site;
 
 pub struct SignedIn {
-    pub desk: Desk,
+    pub desk: Arc<Desk>,
     pub caller: Caller,
 }
 

@@ -38,11 +38,11 @@ async fn health(State(site): State<Site>) -> (StatusCode, Json<Health>) {
 /// Counts, the queues that are taken, and what is wrong.
 #[utoipa::path(get, path = "/status", tag = "status", responses((status = OK, description = "The status", body = Status)))]
 async fn status(SignedIn { desk, caller }: SignedIn) -> Json<Status> {
-    Json(desk.status(&caller).await)
+    Json(desk.overview.status(&caller).await)
 }
 
 /// Changes, newest first: everyone's for an administrator, else the caller's own.
 #[utoipa::path(get, path = "/audit", tag = "status", params(Paging), responses((status = OK, description = "A page", body = Page<AuditEntry>)))]
 async fn audit_trail(SignedIn { desk, caller }: SignedIn, Query(paging): Query<Paging>) -> Reply<Page<AuditEntry>> {
-    Ok(Json(desk.audit_trail(&caller, &paging).await?))
+    Ok(Json(desk.audit.trail(&caller, &paging).await?))
 }

@@ -5,9 +5,9 @@ use std::fmt;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeGaugeValue, EncodeLabelSet, NoLabelSet};
 use prometheus_client::metrics::MetricType;
+use restante_desk::alerts::notify::ReceiverStatus;
 use restante_desk::alerts::{AlertSeverity, Figures, LedgerFigures, Snapshot, Totals};
-use restante_desk::notify::ReceiverStatus;
-use restante_desk::scheduled::ScheduledFigures;
+use restante_desk::service::schedules::ScheduledFigures;
 use restante_desk::{Caller, State};
 
 const NO_LABELS: [(&str, &str); 0] = [];
@@ -82,11 +82,13 @@ impl Families<'_> {
     }
 
     fn ledger(&mut self, ledger: &LedgerFigures, figures: &Figures, shows: &dyn Fn(&str) -> bool) -> fmt::Result {
-        let tally = &ledger.tally;
+        let summary = &ledger.summary;
         let sources = |total: fn(&Totals) -> u64| {
-            tally.sources.iter().filter(|((vhost, ..), _)| shows(vhost)).map(move |((vhost, queue, reason), totals)| {
-                ([("vhost", vhost.as_str()), ("queue", queue), ("reason", reason.as_str())], total(totals))
-            })
+            summary.sources.iter().filter(|((vhost, ..), _)| shows(vhost)).map(
+                move |((vhost, queue, reason), totals)| {
+                    ([("vhost", vhost.as_str()), ("queue", queue), ("reason", reason.as_str())], total(totals))
+                },
+            )
         };
         self.counters(
             "restante_deaths",
@@ -95,17 +97,20 @@ impl Families<'_> {
         )?;
         self.counters("restante_retries", "Retries that were sent.", sources(|all| all.retries))?;
         self.counters("restante_replays", "Letters that were replayed.", sources(|all| all.replays))?;
-        let letters = tally.taken.iter().filter(|((vhost, _), _)| shows(vhost)).flat_map(|((vhost, queue), taken)| {
-            let labels = move |state: State| [("vhost", vhost.as_str()), ("queue", queue), ("state", state.as_str())];
-            State::ALL.iter().map(move |&state| (labels(state), taken.letters.of(state)))
-        });
+        let letters =
+            summary.taken.iter().filter(|((vhost, _), _)| shows(vhost)).flat_map(|((vhost, queue), taken)| {
+                let labels =
+                    move |state: State| [("vhost", vhost.as_str()), ("queue", queue), ("state", state.as_str())];
+                State::ALL.iter().map(move |&state| (labels(state), taken.letters.of(state)))
+            });
         self.gauges("restante_letters", "Letters in the ledger, by dead-letter queue and state.", letters)?;
         self.gauge(
             "restante_unrouted_letters",
             "Letters in review that had no route.",
-            tally.unrouted().map(|cause| cause.letters.review).sum::<u64>(),
+            summary.unrouted().map(|cause| cause.letters.review).sum::<u64>(),
         )?;
-        let age = tally.oldest_in_review.map_or(0.0, |oldest| figures.measured_at.duration_since(oldest).as_secs_f64());
+        let age =
+            summary.oldest_in_review.map_or(0.0, |oldest| figures.measured_at.duration_since(oldest).as_secs_f64());
         self.gauge(
             "restante_oldest_letter_age_seconds",
             "The age of the oldest letter in review, or 0.",

@@ -18,7 +18,7 @@ struct Audit<'a> {
 
 pub async fn list(Extension(visit): Extension<Visit>) -> Outcome {
     let paging = visit.fields.paging();
-    let page = visit.desk.audit_trail(&visit.caller, &paging).await?;
+    let page = visit.desk.audit.trail(&visit.caller, &paging).await?;
     let pager = Pager::by_key(Link::to("/audit"), paging.after.is_none(), page.next.as_ref());
     Ok(Screen::new(Section::Audit, "Audit", &Audit { visit: &visit, entries: page.items, pager }).live(true))
 }

@@ -29,7 +29,7 @@ impl Chosen {
         let mut described = Filter { id: Vec::new(), revision: None, ..filter.clone() };
         if filter.cause.is_some() {
             let named = Filter { cause: filter.cause.clone(), state: State::ALL.into(), ..Filter::default() };
-            let group = visit.desk.groups(&visit.caller, &named).await?.pop();
+            let group = visit.desk.letters.groups(&visit.caller, &named).await?.pop();
             described.cause = group.map(|group| group.cause).or(described.cause);
         }
         let ids = match filter.id.as_slice() {

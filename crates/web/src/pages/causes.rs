@@ -49,7 +49,7 @@ pub async fn list(Extension(visit): Extension<Visit>) -> Outcome {
     let page = visit.fields.number("page")?.unwrap_or(1_u32).max(1);
     let bar = FilterBar::new("/causes", &filter);
     // One search counts for every tab.
-    let groups = visit.desk.groups(&visit.caller, &Filter { state: State::ALL.into(), ..filter.clone() }).await;
+    let groups = visit.desk.letters.groups(&visit.caller, &Filter { state: State::ALL.into(), ..filter.clone() }).await;
     let mut groups = groups.map_err(|error| bar.refusal(Section::Causes, "Causes", error))?;
 
     let causes_in = |states: &[State]| groups.iter().filter(|group| group.states.only(states).total() > 0).count();
@@ -72,7 +72,7 @@ pub async fn list(Extension(visit): Extension<Visit>) -> Outcome {
 impl<'a> CauseTable<'a> {
     /// `filter` is what found the groups.
     pub async fn new(visit: &'a Visit, groups: Vec<Group>, filter: &Filter) -> Result<Self> {
-        let trends = visit.desk.trends(&visit.caller, &groups, TREND_STEP_MINUTES, TREND_STEPS).await?;
+        let trends = visit.desk.letters.trends(&visit.caller, &groups, TREND_STEP_MINUTES, TREND_STEPS).await?;
         let row = |(group, trend): (Group, Vec<u64>)| {
             let guard = group.queue.as_ref().or(group.taken_from.first());
             Row {

@@ -23,7 +23,7 @@ struct Question<'a> {
 pub async fn plan(Extension(visit): Extension<Visit>) -> Outcome {
     let chosen = Chosen::read(&visit, &[]).await?;
     let letters = Batch { filter: chosen.filter.clone(), limit: None };
-    let plan = visit.desk.plan(&visit.caller, Verb::Discard, &letters).await?;
+    let plan = visit.desk.letters.plan(&visit.caller, Verb::Discard, &letters).await?;
     let kept = visit.desk.settings().keep_closed.map(wording::duration);
     Ok(Screen::new(Section::Letters, "Discard", &Question { visit: &visit, chosen, plan, kept }))
 }
@@ -32,10 +32,10 @@ pub async fn carry_out(Extension(visit): Extension<Visit>) -> Outcome<Redirect> 
     let chosen = Chosen::read(&visit, &[]).await?;
     let (Visit { desk, caller, .. }, letters) = (visit.clone(), Batch { filter: chosen.filter.clone(), limit: None });
     let discard = async move {
-        if desk.plan(&caller, Verb::Discard, &letters).await?.count == 0 {
+        if desk.letters.plan(&caller, Verb::Discard, &letters).await?.count == 0 {
             return Err(none_left());
         }
-        desk.discard(&caller, &letters).await
+        desk.letters.discard(&caller, &letters).await
     };
     let done = chosen.once(&visit, discard).await?.done;
     visit.session.tell(format!("Discarded {}.{}", done.counted("letter"), shortfall(&visit, done)));

@@ -79,7 +79,7 @@ pub async fn submit(Extension(visit): Extension<Visit>, Path(id): Path<String>) 
         ("change", _) => form.screen(),
         (_, Err(error)) => Form { problem: Some(error.to_string()), ..form }.screen().with_status(status_of(&error)),
         ("save", Ok((_, edit))) => {
-            visit.desk.edit(&visit.caller, &id, &edit).await?;
+            visit.desk.letters.edit(&visit.caller, &id, &edit).await?;
             visit.session.tell("Saved. The letter will be sent as it is now, and its original is kept.");
             return Ok(Link::to(format!("/letters/{}", entry.letter.id)).redirect().into_response());
         }
@@ -94,7 +94,7 @@ pub async fn submit(Extension(visit): Extension<Visit>, Path(id): Path<String>) 
 
 /// So that nobody types what could not be saved.
 async fn editable(visit: &Visit, id: &str) -> Result<Entry> {
-    visit.desk.edit(&visit.caller, id, &Edit::default()).await
+    visit.desk.letters.edit(&visit.caller, id, &Edit::default()).await
 }
 
 impl<'a> Form<'a> {

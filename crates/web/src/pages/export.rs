@@ -18,7 +18,7 @@ struct Question {
 
 pub async fn plan(Extension(visit): Extension<Visit>) -> Outcome {
     let chosen = Chosen::read(&visit, &[]).await?;
-    let count = visit.desk.count_letters(&visit.caller, &chosen.filter).await?.total();
+    let count = visit.desk.letters.count(&visit.caller, &chosen.filter).await?.total();
     Ok(Screen::new(Section::Letters, "Export", &Question { chosen, count }))
 }
 

@@ -46,7 +46,7 @@ struct Step<'a> {
 }
 
 pub async fn show(Extension(visit): Extension<Visit>, Path(id): Path<String>) -> Outcome {
-    let entry = visit.desk.letter(&visit.caller, &id).await?;
+    let entry = visit.desk.letters.get(&visit.caller, &id).await?;
     let (letter, message) = (&entry.letter, &entry.message);
     let natural = show_body(&message.body, BODY_BYTES);
     let mut formats = vec![("JSON", BodyFormat::Json), ("Text", BodyFormat::Text), ("Hex", BodyFormat::Hex)];
@@ -78,7 +78,7 @@ pub async fn show(Extension(visit): Extension<Visit>, Path(id): Path<String>) ->
 }
 
 pub async fn download(Extension(visit): Extension<Visit>, Path(id): Path<String>) -> Outcome<impl IntoResponse> {
-    let entry = visit.desk.letter(&visit.caller, &id).await?;
+    let entry = visit.desk.letters.get(&visit.caller, &id).await?;
     let disposition = format!("attachment; filename=\"letter-{}.bin\"", entry.letter.id);
     Ok(([(header::CONTENT_DISPOSITION, disposition)], entry.message.body))
 }

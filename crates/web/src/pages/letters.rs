@@ -37,7 +37,10 @@ pub async fn list(Extension(visit): Extension<Visit>) -> Outcome {
     let order = if is_oldest_first { Order::OldestFirst } else { Order::NewestFirst };
     let (in_any_state, paging) = (Filter { state: State::ALL.into(), ..filter.clone() }, fields.paging());
     let mut bar = FilterBar::new("/letters", &filter);
-    let found = tokio::try_join!(desk.letters(caller, &filter, order, &paging), desk.groups(caller, &in_any_state));
+    let found = tokio::try_join!(
+        desk.letters.list(caller, &filter, order, &paging),
+        desk.letters.groups(caller, &in_any_state)
+    );
     let (page, groups) = found.map_err(|error| bar.refusal(Section::Letters, "Letters", error))?;
 
     let mut counts = Counts::default();

@@ -38,9 +38,9 @@ pub async fn show(Extension(visit): Extension<Visit>) -> Outcome {
     let (Visit { desk, caller, .. }, all) = (&visit, Filter::default());
     let range = RANGES.chosen(&visit)?;
     let (status, groups, activity) = tokio::join!(
-        desk.status(caller),
-        desk.groups(caller, &all),
-        desk.activity(caller, &all, range.step_minutes, range.steps)
+        desk.overview.status(caller),
+        desk.letters.groups(caller, &all),
+        desk.letters.activity(caller, &all, range.step_minutes, range.steps)
     );
     let (mut groups, activity) = (groups?, activity?);
     let cause_count = groups.len() as u64;
@@ -48,7 +48,7 @@ pub async fn show(Extension(visit): Extension<Visit>) -> Outcome {
     let overview = Overview {
         visit: &visit,
         status: &status,
-        alerts: desk.alerts(caller),
+        alerts: desk.alerts.firing(caller),
         letters: status.letters.unwrap_or_default(),
         ranges: RANGES.tabs(range, &Link::to("/")),
         charts: [

@@ -8,12 +8,12 @@ use super::link::Link;
 use super::{Outcome, Visit};
 
 pub async fn pause(Extension(visit): Extension<Visit>) -> Outcome<Redirect> {
-    visit.desk.pause(&visit.caller, &request(&visit)).await?;
+    visit.desk.control.pause(&visit.caller, &request(&visit)).await?;
     Ok(Link::to("/").redirect())
 }
 
 pub async fn resume(Extension(visit): Extension<Visit>) -> Outcome<Redirect> {
-    visit.desk.resume(&visit.caller, &request(&visit)).await?;
+    visit.desk.control.resume(&visit.caller, &request(&visit)).await?;
     visit.session.tell("Resumed.");
     Ok(Link::to("/").redirect())
 }

@@ -4,7 +4,7 @@ use askama::Template;
 use axum::Extension;
 use axum::http::Method;
 use restante_analysis::message::{ShownBody, show_body};
-use restante_desk::queues::{Peek, PeekRequest, PeekedMessage, QueueOrder, QueueQuery, QueueRow};
+use restante_desk::service::queues::{Peek, PeekRequest, PeekedMessage, QueueOrder, QueueQuery, QueueRow};
 use restante_desk::{Error, Message, Result};
 
 use super::link::{Link, Pager, Tab};
@@ -67,7 +67,7 @@ pub async fn list(Extension(visit): Extension<Visit>) -> Outcome {
         page: visit.fields.number("page")?,
         page_size: None,
     };
-    let mut page = visit.desk.queues(&visit.caller, query).await?;
+    let mut page = visit.desk.queues.list(&visit.caller, query).await?;
     if !is_by_name {
         page.items.sort_by(|one, other| other.depth.cmp(&one.depth).then_with(|| one.name.cmp(&other.name)));
     }
@@ -90,17 +90,17 @@ pub async fn show(Extension(visit): Extension<Visit>, method: Method) -> Outcome
         let advice = "`restante queue peek` shows more";
         return Err(Error::Invalid(format!("a page shows 1 to {MOST_PEEKED_MESSAGES} messages; {advice}")).into());
     }
-    let is_harmless = visit.desk.peeks_without_trace().await?;
+    let is_harmless = visit.desk.queues.peeks_without_trace().await?;
     let (mut peek, mut costs) = (None, Vec::new());
     if queue.may_peek && (is_harmless || method == Method::POST) {
         let (vhost, queue) = (Some(queue.vhost.clone()), queue.name.clone());
         let force = visit.fields.get("force").is_some();
         let request = PeekRequest { vhost, queue, limit: Some(count), max_body_bytes: Some(PEEKED_BYTES), force };
         if !is_harmless && !force {
-            costs = visit.desk.peek_costs(&visit.caller, &request).await?;
+            costs = visit.desk.queues.peek_costs(&visit.caller, &request).await?;
         }
         if costs.is_empty() {
-            peek = Some(visit.desk.peek_queue(&visit.caller, request).await?);
+            peek = Some(visit.desk.queues.peek(&visit.caller, request).await?);
         }
     }
     let messages = peek.iter().flat_map(|peek| &peek.messages).map(Shown::of).collect::<Result<_>>()?;
@@ -113,7 +113,7 @@ async fn find(visit: &Visit, vhost: &str, name: &str) -> Result<QueueRow> {
     let mut number = 1;
     loop {
         let query = QueueQuery { page: Some(number), page_size: Some(LARGEST_PAGE), ..query.clone() };
-        let page = visit.desk.queues(&visit.caller, query).await?;
+        let page = visit.desk.queues.list(&visit.caller, query).await?;
         match page.items.into_iter().find(|queue| queue.name == name) {
             Some(queue) => return Ok(queue),
             None if number < page.page_count => number += 1,

@@ -42,10 +42,10 @@ pub async fn start(Extension(visit): Extension<Visit>) -> Outcome<Response> {
     };
     let Visit { desk, caller, .. } = visit.clone();
     let start = async move {
-        if desk.plan_replay(&caller, &replay).await?.count == 0 {
+        if desk.replays.plan(&caller, &replay).await?.count == 0 {
             return Err(none_left());
         }
-        desk.start_replay(&caller, &replay).await
+        desk.replays.start(&caller, &replay).await
     };
     let replay = match chosen.once(&visit, start).await {
         Err(Error::Invalid(_)) => return Ok(ask(&visit, &chosen, false).await.into_response()),
@@ -61,7 +61,7 @@ pub async fn start(Extension(visit): Extension<Visit>) -> Outcome<Response> {
 
 async fn ask(visit: &Visit, chosen: &Chosen, is_revised: bool) -> Outcome {
     let Visit { desk, caller, fields, .. } = visit;
-    let planned = async |replay: NewReplay| desk.plan_replay(caller, &replay).await.map(|plan| (replay, plan));
+    let planned = async |replay: NewReplay| desk.replays.plan(caller, &replay).await.map(|plan| (replay, plan));
     let ((replay, plan), error) = match async { planned(read(fields, chosen)?).await }.await {
         Ok(planned) => (planned, None),
         // If it is only the options that are wrong, the form comes back.
@@ -78,7 +78,7 @@ async fn ask(visit: &Visit, chosen: &Chosen, is_revised: bool) -> Outcome {
         limit: replay.letters.limit,
         problem: error.as_ref().map(Error::to_string),
         is_revised,
-        open_replays: desk.replays(caller, true, &Paging::all()).await?.items.len() as u64,
+        open_replays: desk.replays.list(caller, true, &Paging::all()).await?.items.len() as u64,
     };
     Ok(Screen::new(Section::Letters, "Replay", &question)
         .with_status(error.as_ref().map(status_of).unwrap_or_default()))

@@ -36,14 +36,14 @@ impl HtmlSafe for ReplayTable<'_> {}
 
 pub async fn list(Extension(visit): Extension<Visit>) -> Outcome {
     let paging = visit.fields.paging();
-    let page = visit.desk.replays(&visit.caller, false, &paging).await?;
+    let page = visit.desk.replays.list(&visit.caller, false, &paging).await?;
     let pager = Pager::by_key(Link::to("/replays"), paging.after.is_none(), page.next.as_ref());
     let replays = Replays { visit: &visit, table: ReplayTable { replays: &page.items }, pager };
     Ok(Screen::new(Section::Replays, "Replays", &replays).live(true))
 }
 
 pub async fn show(Extension(visit): Extension<Visit>, Path(id): Path<String>) -> Outcome {
-    let replay = visit.desk.replay(&visit.caller, &id).await?;
+    let replay = visit.desk.replays.get(&visit.caller, &id).await?;
     Ok(Screen::new(Section::Replays, format!("Replay {}", replay.id), &Progress { visit: &visit, replay }).live(true))
 }
 
@@ -54,7 +54,7 @@ pub async fn control(Extension(visit): Extension<Visit>, Path(id): Path<String>)
         "cancel" => Control::Cancel,
         _ => return Err(Error::Invalid("control is pause, resume or cancel".into()).into()),
     };
-    let replay = visit.desk.control_replay(&visit.caller, &id, control).await?;
+    let replay = visit.desk.replays.control(&visit.caller, &id, control).await?;
     if control == Control::Cancel {
         visit.session.tell("Cancelled. The letters that were not sent stay as they were.");
     }

@@ -20,7 +20,7 @@ struct RoutesPage<'a> {
 
 pub async fn show(Extension(visit): Extension<Visit>) -> Outcome {
     let vhosts = VhostPicker::of(&visit);
-    let routes = visit.desk.routes(&visit.caller, Some(&vhosts.chosen), visit.fields.get("queue")).await?;
+    let routes = visit.desk.routes.draw(&visit.caller, Some(&vhosts.chosen), visit.fields.get("queue")).await?;
     Ok(Screen::new(Section::Routes, "Routes", &RoutesPage { vhosts, routes: &routes, maps: RouteMap::all(&routes) }))
 }
 

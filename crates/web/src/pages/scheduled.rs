@@ -6,7 +6,7 @@ use axum::extract::Path;
 use axum::response::{IntoResponse, Redirect, Response};
 use jiff::Timestamp;
 use restante_analysis::message::{ShownBody, show_body};
-use restante_desk::scheduled::{
+use restante_desk::service::schedules::{
     HistogramQuery, ScheduledChange, ScheduledFilter, ScheduledHistogram, ScheduledHolder, ScheduledMessage,
 };
 use restante_desk::{Error, Result};
@@ -62,9 +62,9 @@ pub async fn list(Extension(visit): Extension<Visit>) -> Outcome {
     let (query, paging) =
         (HistogramQuery { vhost, exchange, queue, from: None, step_seconds, buckets }, fields.paging());
     let (page, histogram, mut holders) = tokio::try_join!(
-        desk.scheduled(caller, &filter, &paging),
-        desk.scheduled_histogram(caller, &query),
-        desk.scheduled_holders(caller)
+        desk.schedules.list(caller, &filter, &paging),
+        desk.schedules.histogram(caller, &query),
+        desk.schedules.holders(caller)
     )?;
     holders.sort_by_key(|holder| std::cmp::Reverse(holder.count));
     holders.truncate(SHOWN_HOLDERS);
@@ -93,7 +93,7 @@ pub async fn change(Extension(visit): Extension<Visit>, Path(id): Path<String>) 
         Ok(change) => change,
         Err(error) => return Ok(message_page(&visit, &id, Some(error)).await.into_response()),
     };
-    let message = visit.desk.change_scheduled(&visit.caller, &id, change).await?;
+    let message = visit.desk.schedules.change(&visit.caller, &id, change).await?;
     let name = name_of(&message);
     visit.session.tell(match change {
         ScheduledChange::Cancel => format!("Cancelled {name}. It will not be sent."),
@@ -122,7 +122,7 @@ fn read_time(typed: &str) -> Result<Timestamp> {
 }
 
 async fn message_page(visit: &Visit, id: &str, error: Option<Error>) -> Outcome {
-    let (scheduled, message) = visit.desk.scheduled_content(&visit.caller, id).await?;
+    let (scheduled, message) = visit.desk.schedules.content(&visit.caller, id).await?;
     let page = MessagePage {
         visit,
         question: if scheduled.may_change { visit.fields.text("change") } else { "" },

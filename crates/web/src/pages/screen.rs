@@ -111,11 +111,11 @@ impl Screen {
 
     pub async fn framed(&self, visit: &Visit, notice: Option<String>) -> Response {
         let (Visit { desk, caller, .. }, all) = (visit, Filter::default());
-        let (status, groups) = tokio::join!(desk.status(caller), desk.groups(caller, &all));
+        let (status, groups) = tokio::join!(desk.overview.status(caller), desk.letters.groups(caller, &all));
         let item = |section, label, path| Item { section, label, path, count: 0, unit: "", is_urgent: false };
         let in_review = status.letters.map_or(0, |letters| letters.review);
         let causes = groups.map_or(0, |groups| groups.len() as u64);
-        let mut alerts = desk.alerts(caller);
+        let mut alerts = desk.alerts.firing(caller);
         alerts.retain(|alert| alert.severity > AlertSeverity::Info);
         let (alerts, is_urgent) = (alerts.len() as u64, alerts.iter().any(|it| it.severity == AlertSeverity::Critical));
         let items = vec![

@@ -24,7 +24,7 @@ const REFRESH_HEADER: &str = "x-restante-refresh";
 
 #[derive(Clone)]
 pub struct Visit {
-    pub desk: Desk,
+    pub desk: Arc<Desk>,
     pub caller: Caller,
     pub session: Arc<Session>,
     /// Of the query or, for a POST, of the form.

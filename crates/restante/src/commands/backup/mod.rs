@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use bytes::Bytes;
 use reqwest::{Method, Response};
-use restante_desk::backup::{BROKER_DIRECTORY, Contents, LEDGER_FILE, NO_FILES, VERSION};
+use restante_desk::jobs::backup::{BROKER_DIRECTORY, Contents, LEDGER_FILE, NO_FILES, VERSION};
 use restante_store::SnapshotDisk;
 use serde_json::json;
 use target::{Target, create_private};

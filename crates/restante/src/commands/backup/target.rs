@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use restante_desk::backup::{BROKER_DIRECTORY, LEDGER_FILE};
+use restante_desk::jobs::backup::{BROKER_DIRECTORY, LEDGER_FILE};
 
 use crate::data_directory::{UNFINISHED_BACKUP, refuse_unfinished_backup};
 

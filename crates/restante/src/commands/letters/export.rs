@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 use reqwest::{Method, Response};
-use restante_desk::portable::ExportFormat;
+use restante_desk::service::files::ExportFormat;
 
 use crate::commands::Global;
 use crate::commands::exit::Usage;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 use reqwest::Method;
-use restante_desk::portable::Imported;
+use restante_desk::service::files::Imported;
 use tokio::io::AsyncReadExt;
 
 use crate::commands::Global;

@@ -7,7 +7,7 @@ mod rows;
 use anyhow::{Context, bail};
 pub use findings::Findings;
 use reqwest::Method;
-use restante_desk::backup::NO_FILES;
+use restante_desk::jobs::backup::NO_FILES;
 use rows::Row;
 
 use super::client::Refused;

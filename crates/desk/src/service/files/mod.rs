@@ -1,0 +1,22 @@
+//! Letters in files: export and import.
+
+mod export;
+mod import;
+mod line;
+mod spreadsheet;
+
+use std::sync::Arc;
+
+pub use export::ExportFormat;
+pub use line::ExportedLetter;
+pub use restante_ledger::Imported;
+use restante_ledger::Ledger;
+
+use crate::Settings;
+use crate::service::Letters;
+
+pub struct Files {
+    pub(crate) letters: Letters,
+    pub(crate) ledger: Ledger,
+    pub(crate) settings: Arc<Settings>,
+}

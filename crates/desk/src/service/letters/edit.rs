@@ -1,0 +1,31 @@
+//! Changing a letter's body and headers.
+
+use restante_analysis::message::Edit;
+use restante_ledger::{Edited, Entry};
+
+use super::Letters;
+use crate::{Caller, Error, Result, State};
+
+impl Letters {
+    pub async fn edit(&self, caller: &Caller, id: &str, edit: &Edit) -> Result<Entry> {
+        let entry = self.get(caller, id).await?;
+        let (id, state) = (entry.letter.id, entry.letter.state);
+        caller.require_write_to_queue(&entry.cause.vhost, entry.cause.guard())?;
+        if !State::OPEN.contains(&state) {
+            return Err(Error::Conflict(format!("letter {id} was {state} already, and nothing was done")));
+        }
+        let message = edit.apply(&entry.message)?;
+        if message == entry.message {
+            return Ok(entry);
+        }
+        let mut parts = Vec::from_iter((message.body != entry.message.body).then(|| "the body".to_owned()));
+        parts.extend(edit.headers.keys().chain(&edit.remove_headers).take(20).map(|name| format!("header {name}")));
+        let act = caller.act("edit", format!("letter {id}: {}", parts.join(", ")));
+        match self.ledger.edit(id, edit.version.unwrap_or(entry.version), message, act).await? {
+            Edited::Yes => self.get(caller, &id.to_string()).await,
+            Edited::Changed => Err(Error::Conflict(format!(
+                "letter {id} has changed meanwhile, and nothing was done; look at it again"
+            ))),
+        }
+    }
+}

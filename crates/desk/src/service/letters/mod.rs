@@ -1,0 +1,79 @@
+//! Looking at letters, as far as the caller may.
+
+mod detail;
+mod edit;
+mod filter;
+mod groups;
+mod plan;
+mod removal;
+
+use std::sync::Arc;
+
+use restante_ledger::{Activity, Cause, Counts, Entry, Ledger, Letter, LetterId, Order};
+
+pub use self::detail::LetterDetail;
+pub use self::filter::Filter;
+pub use self::groups::Group;
+pub use self::plan::{Batch, Plan, Share, Verb};
+pub use self::removal::Removed;
+use crate::engine::{Tasks, Wakeups};
+use crate::{Caller, Error, Page, Paging, Result, State};
+
+#[derive(Clone)]
+pub struct Letters {
+    pub(crate) ledger: Ledger,
+    pub(crate) wakeups: Arc<Wakeups>,
+    pub(crate) tasks: Tasks,
+}
+
+impl Letters {
+    /// In every state, unless the filter names some.
+    pub async fn list(&self, caller: &Caller, filter: &Filter, order: Order, paging: &Paging) -> Result<Page<Letter>> {
+        let (selected, rows) = (self.select(caller, filter, State::ALL).await?, paging.rows()?);
+        let letters = self.ledger.list(selected.selection, order, paging.after()?, rows + 1).await?;
+        Ok(Page::of(letters, rows, |letter| letter.id.to_string()))
+    }
+
+    /// Of what [`Self::list`] would list.
+    pub async fn count(&self, caller: &Caller, filter: &Filter) -> Result<Counts> {
+        let (selected, mut total) = (self.select(caller, filter, State::ALL).await?, Counts::default());
+        self.ledger.count(selected.selection, None).await?.into_values().for_each(|counts| total += counts);
+        Ok(total)
+    }
+
+    /// One that the caller may not read does not exist.
+    pub async fn get(&self, caller: &Caller, id: &str) -> Result<Entry> {
+        let entry = self.ledger.entry(parse_id(id)?).await?;
+        entry.filter(|entry| caller.may_read_letters(&entry.cause)).ok_or_else(|| no_letter(id))
+    }
+
+    /// Deaths, retries and replays of the filter's causes, over the last `steps` of `step_minutes` each.
+    pub async fn activity(
+        &self,
+        caller: &Caller,
+        filter: &Filter,
+        step_minutes: u32,
+        steps: u32,
+    ) -> Result<Vec<Activity>> {
+        let causes = self.select(caller, filter, State::ALL).await?.selection.causes;
+        let span = std::time::Duration::from_secs(
+            60 * u64::from(step_minutes).saturating_mul(steps.saturating_sub(1).into()).min(1 << 30),
+        );
+        let since = self.ledger.now().await?.checked_sub(span).unwrap_or(jiff::Timestamp::UNIX_EPOCH);
+        Ok(self.ledger.activity(causes, since, step_minutes).await?)
+    }
+
+    pub(crate) async fn visible_causes(&self, caller: &Caller) -> Result<Vec<Cause>> {
+        let mut causes = self.ledger.causes().await?;
+        causes.retain(|cause| caller.may_read_letters(&cause.key));
+        Ok(causes)
+    }
+}
+
+fn parse_id(id: &str) -> Result<LetterId> {
+    id.parse().map_err(|advice| Error::NotFound(format!("{}; {advice}", no_letter(id))))
+}
+
+fn no_letter(id: &str) -> Error {
+    Error::NotFound(format!("there is no letter '{}'", id.chars().take(40).collect::<String>()))
+}

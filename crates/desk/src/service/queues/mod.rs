@@ -1,0 +1,98 @@
+//! Queues as they are in the broker: listing them, looking into one, pruning one. `docs/queues.md` is for users.
+
+mod cost;
+mod list;
+mod peek;
+mod prune;
+mod rescue;
+mod scan;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use list::{QueueOrder, QueuePage, QueueQuery, QueueRow};
+pub(crate) use peek::Glimpse;
+pub use peek::{Peek, PeekRequest, PeekedMessage};
+pub use prune::{PruneCounts, PruneReport, PruneRequest};
+use restante_amqp::client::{Channel, Connection, QueueCounts};
+use restante_analysis::topology::QueueKind;
+use serde::de::DeserializeOwned;
+
+use crate::access::Right;
+use crate::engine::{Context, Intake};
+use crate::link::{ApiError, product_of};
+use crate::service::{Audit, ModeCheck};
+use crate::{Caller, Error};
+
+/// A queue that a caller may read, and their own connection to it.
+struct Opened {
+    queues: Queues,
+    caller: Caller,
+    vhost: String,
+    name: String,
+    is_quorum: bool,
+    is_auto_delete: bool,
+    is_own: bool,
+    has_delayed_retry: bool,
+    has_single_active_consumer: bool,
+    delivery_limit: Option<u64>,
+    /// When it was opened.
+    counts: QueueCounts,
+    channel: Channel,
+}
+
+impl Opened {
+    async fn open(queues: &Queues, caller: &Caller, vhost: Option<String>, name: String) -> Result<Self, Error> {
+        let vhost = queues.context.settings.vhost_or_home(vhost.as_deref()).to_owned();
+        caller.require(Right::Read, &vhost, "queue", &name)?;
+        let topology = queues.context.broker.topology(&vhost, Duration::ZERO).await?;
+        let missing = || Error::NotFound(format!("there is no queue '{name}' in virtual host '{vhost}'"));
+        let queue = topology.queue(&name).ok_or_else(missing)?;
+        if queue.kind == QueueKind::Stream {
+            return Err(Error::Invalid(format!("'{name}' is a stream, which Restante does not read")));
+        }
+        let channel = caller.connect(&queues.context.broker, &vhost, "restante queue").await?.channel().await?;
+        Ok(Self {
+            queues: queues.clone(),
+            caller: caller.clone(),
+            is_quorum: queue.kind == QueueKind::Quorum,
+            is_auto_delete: queue.auto_delete,
+            is_own: queue.is_own,
+            has_delayed_retry: cost::has_delayed_retry(channel.connection(), queue),
+            has_single_active_consumer: queue.arguments.0.get("x-single-active-consumer") == Some(&true.into()),
+            delivery_limit: cost::delivery_limit_on(product_of(channel.connection()), &topology, queue),
+            counts: channel.inspect_queue(&name).await?,
+            vhost,
+            name,
+            channel,
+        })
+    }
+
+    fn connection(&self) -> &Connection {
+        self.channel.connection()
+    }
+
+    /// For the audit trail.
+    fn subject(&self) -> String {
+        format!("queue '{}' in virtual host '{}'", self.name, self.vhost)
+    }
+
+    /// The built-in broker's look at the first messages, which changes nothing.
+    async fn read_in_place<T: DeserializeOwned>(&self, limit: u16, cut: u32) -> Result<Vec<T>, Error> {
+        let (path, limit, cut) = (["queues", &self.vhost, &self.name, "peek"], limit.to_string(), cut.to_string());
+        let (query, broker) = ([("count", limit.as_str()), ("truncate", cut.as_str())], &self.queues.context.broker);
+        Ok(match self.caller.api(broker).get(&path, &query).await {
+            // They may read the queue, and lack only a tag for the management API.
+            Err(ApiError::Forbidden(_)) => broker.api().get(&path, &query).await?,
+            messages => messages?,
+        })
+    }
+}
+
+#[derive(Clone)]
+pub struct Queues {
+    pub(crate) context: Context,
+    pub(crate) intake: Arc<Intake>,
+    pub(crate) audit: Audit,
+    pub(crate) mode: ModeCheck,
+}

@@ -1,0 +1,171 @@
+//! A look at the first messages of a queue.
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use restante_amqp::Message;
+use restante_amqp::client::Delivery;
+use restante_analysis::age;
+use restante_analysis::cause::diagnose;
+use restante_analysis::message::MessageView;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::scan::{Scanned, Verdict};
+use super::{Opened, Queues};
+use crate::link::Content;
+use crate::{Caller, Error};
+
+const DEFAULT_MESSAGES: u16 = 10;
+/// A look ends with the message that takes it past this size.
+const PEEK_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PeekRequest {
+    /// By default the desk's own.
+    pub vhost: Option<String>,
+    pub queue: String,
+    /// From 1 to 10,000. By default 10.
+    pub limit: Option<u16>,
+    /// Each body is cut to this many bytes.
+    pub max_body_bytes: Option<u32>,
+    /// Look even if that can cost a delivery or the order.
+    #[serde(default)]
+    pub force: bool,
+}
+
+impl PeekRequest {
+    pub const MOST_MESSAGES: u16 = 10_000;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Peek {
+    pub vhost: String,
+    pub queue: String,
+    /// How many messages were ready.
+    pub ready: u64,
+    /// In the order of delivery.
+    pub messages: Vec<PeekedMessage>,
+    /// How many were at the delivery limit, and went to the back of the queue as copies.
+    pub copied: u64,
+    /// How many could not be put back, and are now letters in review.
+    pub kept_in_ledger: u64,
+    /// What a forced look has cost the queue.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct PeekedMessage {
+    /// From 1.
+    pub position: u32,
+    pub message_id: Option<String>,
+    pub redelivered: bool,
+    /// When it last died or failed, or else was published. Pruning goes by it.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub since: Option<Timestamp>,
+    /// If it is a dead letter: where it died, why, and with what error.
+    pub source_queue: Option<String>,
+    pub reason: Option<String>,
+    pub error: Option<String>,
+    /// Of the whole body.
+    pub body_bytes: u64,
+    #[serde(rename = "cut")]
+    pub is_cut: bool,
+    pub message: MessageView,
+}
+
+/// A message whose body may be cut. This is how the built-in broker's API gives it.
+#[derive(Deserialize)]
+pub struct Glimpse {
+    #[serde(flatten, with = "Content")]
+    pub message: Message,
+    body_bytes: u64,
+    redelivered: bool,
+}
+
+impl Queues {
+    /// Whether the broker is the built-in one, where a look disturbs nothing.
+    pub async fn peeks_without_trace(&self) -> Result<bool, Error> {
+        Ok(self.context.broker.connection(&self.context.settings.home_vhost).await?.is_built_in())
+    }
+
+    async fn require_may_peek(&self) -> Result<(), Error> {
+        let is_harmless = !self.context.settings.look_only || self.peeks_without_trace().await?;
+        if is_harmless { Ok(()) } else { self.mode.require_not_looking("take messages from a queue to show them") }
+    }
+
+    /// Why a peek would have to be forced. Empty if it need not be.
+    pub async fn peek_costs(&self, caller: &Caller, request: &PeekRequest) -> Result<Vec<String>, Error> {
+        self.require_may_peek().await?;
+        let queue = Opened::open(self, caller, request.vhost.clone(), request.queue.clone()).await?;
+        Ok(if queue.connection().is_built_in() { Vec::new() } else { queue.costs() })
+    }
+
+    /// On the built-in broker it changes nothing. RabbitMQ can only deliver the messages, and take them back.
+    pub async fn peek(&self, caller: &Caller, request: PeekRequest) -> Result<Peek, Error> {
+        let (limit, most) = (request.limit.unwrap_or(DEFAULT_MESSAGES), PeekRequest::MOST_MESSAGES);
+        if !(1..=most).contains(&limit) {
+            return Err(Error::Invalid(format!("the limit must be from 1 to {most}")));
+        }
+        self.require_may_peek().await?;
+        let queue = Opened::open(self, caller, request.vhost, request.queue).await?;
+        self.context
+            .tasks
+            .to_the_end(queue.peek(limit, request.max_body_bytes.unwrap_or(u32::MAX), request.force))
+            .await
+    }
+}
+
+impl Opened {
+    async fn peek(self, limit: u16, cut: u32, is_forced: bool) -> Result<Peek, Error> {
+        let (glimpses, Scanned { copied, kept_in_ledger, warnings, .. }) = if self.connection().is_built_in() {
+            (self.read_in_place(limit, cut).await?, Scanned::default())
+        } else {
+            let (mut glimpses, mut bytes) = (Vec::new(), 0);
+            let scanned = self.scan(Some(limit), is_forced, |delivery| {
+                let Delivery { message, redelivered, .. } = delivery;
+                let body_bytes = message.body.len() as u64;
+                let body = Bytes::copy_from_slice(&message.body[..message.body.len().min(cut as usize)]);
+                bytes += message.properties.len() + body.len();
+                glimpses.push(Glimpse {
+                    message: Message { body, ..message.clone() },
+                    body_bytes,
+                    redelivered: *redelivered,
+                });
+                if bytes < PEEK_BYTES { Verdict::Keep } else { Verdict::Stop }
+            });
+            let scanned = scanned.await?;
+            (glimpses, scanned)
+        };
+        let messages = (1..).zip(glimpses).map(|(position, glimpse)| self.describe(position, glimpse)).collect();
+        let ready = self.counts.messages.into();
+        Ok(Peek { vhost: self.vhost, queue: self.name, ready, messages, copied, kept_in_ledger, warnings })
+    }
+
+    fn describe(&self, position: u32, glimpse: Glimpse) -> PeekedMessage {
+        let Glimpse { mut message, body_bytes, redelivered } = glimpse;
+        let is_cut = body_bytes > message.body.len() as u64;
+        // Text that was cut within a character is still text.
+        if is_cut
+            && let Err(error) = str::from_utf8(&message.body)
+            && error.error_len().is_none()
+        {
+            message.body.truncate(error.valid_up_to());
+        }
+        let diagnosis = diagnose(&message, &self.name, &self.queues.context.settings);
+        let (since, view) = (age::since(&message, &diagnosis), MessageView::from(&message));
+        let is_letter = diagnosis.queue.is_some() || diagnosis.error.is_some();
+        PeekedMessage {
+            position,
+            message_id: view.properties.message_id.clone(),
+            redelivered,
+            since,
+            source_queue: diagnosis.queue,
+            reason: is_letter.then(|| diagnosis.reason.to_string()),
+            error: diagnosis.error,
+            body_bytes,
+            is_cut,
+            message: view,
+        }
+    }
+}

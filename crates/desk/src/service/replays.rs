@@ -1,0 +1,152 @@
+//! Starting, steering and running replays.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use restante_input::spelling;
+use restante_ledger::{Control, Ledger, Replay, ReplayOrder};
+use serde::{Deserialize, Serialize};
+
+use super::letters::{Batch, Plan, Verb};
+use crate::access::require_served;
+use crate::engine::{Inventory, Wakeups};
+use crate::link::Broker;
+use crate::service::{Letters, ModeCheck};
+use crate::{Caller, Error, Page, Paging, Result, Settings};
+
+const CANARY_WAIT: Duration = Duration::from_secs(10);
+const LONGEST_CANARY_WAIT: Duration = Duration::from_hours(24);
+const RATES: std::ops::RangeInclusive<f64> = 0.001..=1e9;
+
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewReplay {
+    pub letters: Batch,
+    #[serde(default)]
+    pub options: ReplayOptions,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ReplayOptions {
+    /// A queue that takes them all, in place of those where they died.
+    pub to: Option<String>,
+    /// Letters a second.
+    pub rate: Option<f64>,
+    /// Send this many first, and stop if one of them dies again.
+    pub canary: Option<u64>,
+    /// How long the canaries are watched, as in `30s`. The default is `10s`.
+    #[serde(default, deserialize_with = "spelling::optional_text_field")]
+    pub canary_wait: Option<String>,
+}
+
+impl ReplayOptions {
+    fn order(&self) -> Result<ReplayOrder> {
+        let invalid = |why: &str| Err(Error::Invalid(why.into()));
+        let wait = self.canary_wait.as_deref().map(spelling::duration).transpose();
+        let wait = wait.map_err(|advice| Error::invalid("canary wait", advice))?;
+        match self {
+            Self { to: Some(to), .. } if !(1..=255).contains(&to.len()) || to.contains('\0') => {
+                invalid("a queue's name has 1 to 255 bytes")
+            }
+            Self { rate: Some(rate), .. } if !RATES.contains(rate) => {
+                invalid("the rate is letters a second, from 0.001 up")
+            }
+            Self { canary: Some(0), .. } => invalid("there must be at least one canary"),
+            Self { canary: None, canary_wait: Some(_), .. } => invalid("a canary wait needs a number of canaries"),
+            _ if wait > Some(LONGEST_CANARY_WAIT) => invalid("canaries are watched for at most 24h"),
+            _ => {
+                let (to, canary_wait) = (self.to.clone(), wait.unwrap_or(CANARY_WAIT));
+                Ok(ReplayOrder { total: 0, to, rate: self.rate, canary: self.canary, canary_wait })
+            }
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Replays {
+    pub(crate) letters: Letters,
+    pub(crate) broker: Broker,
+    pub(crate) ledger: Ledger,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) inventory: Arc<Inventory>,
+    pub(crate) wakeups: Arc<Wakeups>,
+    pub(crate) mode: ModeCheck,
+}
+
+impl Replays {
+    /// Checks all that [`Self::start`] would, and starts nothing.
+    pub async fn plan(&self, caller: &Caller, NewReplay { letters, options }: &NewReplay) -> Result<Plan> {
+        options.order()?;
+        self.mode.require_at_work("replay letters").await?;
+        let plan = self.letters.plan(caller, Verb::Replay, letters).await?;
+        self.check_destinations(caller, &plan, options).await.map(|()| plan)
+    }
+
+    /// Returns once the job is stored.
+    pub async fn start(&self, caller: &Caller, NewReplay { letters, options }: &NewReplay) -> Result<Replay> {
+        let order = options.order()?;
+        self.mode.require_at_work("replay letters").await?;
+        let (plan, selection, mut act) = self.letters.prepare(caller, Verb::Replay, letters).await?;
+        self.check_destinations(caller, &plan, options).await?;
+        act.subject.extend(options.to.as_ref().map(|queue| format!(", to queue {queue}")));
+        let replay = self.ledger.start_replay(selection, ReplayOrder { total: plan.count, ..order }, act).await?;
+        self.wakeups.replays.notify_one();
+        Ok(replay)
+    }
+
+    async fn check_destinations(&self, caller: &Caller, plan: &Plan, options: &ReplayOptions) -> Result<()> {
+        let vhosts: std::collections::BTreeSet<&str> = plan.queues.iter().map(|share| share.vhost.as_str()).collect();
+        for vhost in vhosts {
+            require_served(&self.settings, vhost)?;
+            let Some(queue) = &options.to else { continue };
+            caller.require_write_to_queue(vhost, queue)?;
+            // A typing mistake would otherwise fail each letter in turn. If the broker is away, the job waits for it.
+            let is_listed = self.inventory.queue_names(vhost).is_some_and(|names| names.contains(queue));
+            if !is_listed
+                && self.broker.topology(vhost, Duration::ZERO).await.is_ok_and(|topology| !topology.has_queue(queue))
+            {
+                return Err(Error::NotFound(format!("there is no queue '{queue}' in virtual host '{vhost}'")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Newest first. An administrator sees everyone's, and others their own.
+    pub async fn list(&self, caller: &Caller, only_open: bool, paging: &Paging) -> Result<Page<Replay>> {
+        let rows = paging.rows()?;
+        let replays =
+            self.ledger.replays(caller.sees_acts_of().as_deref(), only_open, paging.after()?, rows + 1).await?;
+        Ok(Page::of(replays, rows, |replay| replay.id.clone()))
+    }
+
+    pub async fn get(&self, caller: &Caller, id: &str) -> Result<Replay> {
+        let replay = self.ledger.replay(replay_number(id)?).await?;
+        replay
+            .filter(|replay| caller.sees_acts_of().is_none_or(|user| user == replay.user))
+            .ok_or_else(|| no_replay(id))
+    }
+
+    pub async fn control(&self, caller: &Caller, id: &str, control: Control) -> Result<Replay> {
+        let action = match control {
+            Control::Pause => "pause",
+            Control::Resume => "resume",
+            Control::Cancel => "cancel",
+        };
+        if control == Control::Resume {
+            self.mode.require_at_work("replay letters").await?;
+        }
+        let act = caller.act(action, format!("replay {}", self.get(caller, id).await?.id));
+        let replay = self.ledger.control_replay(replay_number(id)?, control, act).await?;
+        self.wakeups.replays.notify_one();
+        Ok(replay)
+    }
+}
+
+fn replay_number(id: &str) -> Result<i64> {
+    id.parse().map_err(|_| no_replay(id))
+}
+
+fn no_replay(id: &str) -> Error {
+    Error::NotFound(format!("there is no replay '{}'", id.chars().take(40).collect::<String>()))
+}

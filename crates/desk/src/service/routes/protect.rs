@@ -1,0 +1,70 @@
+//! Sends the dead letters of many queues to the desk, by policy.
+
+use restante_analysis::own::DEAD_LETTERS;
+use restante_analysis::protect::{Planner, ProtectRequest, Protection};
+
+use super::Routes;
+use crate::engine::change_policies;
+use crate::link::{declare, off_thread};
+use crate::{Caller, Error, Glob, Result, Tag};
+
+impl Routes {
+    /// Policies are read and written with the caller's own account.
+    pub async fn protect(&self, caller: &Caller, request: ProtectRequest) -> Result<Protection> {
+        caller.require_tag(Tag::Policymaker, "protect queues")?;
+        if request.glob.is_empty() {
+            return Err(Error::Invalid(
+                "the glob is empty; write a queue's name, or a pattern such as 'orders.*'".into(),
+            ));
+        }
+        let vhost = caller.enter(&self.context.settings, request.vhost.as_deref())?.to_owned();
+        let turn = self.upkeep.turn.clone().lock_owned().await;
+        if !request.dry_run {
+            self.mode.require_at_work("change policies").await?;
+        }
+        let listing = caller.api(&self.context.broker).listing(&vhost).await?;
+        let connection = self.context.broker.connection(&vhost).await?;
+        let (this, matches_bytes) = (self.clone(), !connection.is_built_in());
+        let ProtectRequest { glob, undo, dry_run, .. } = request;
+        let plan = off_thread(move || {
+            let planner =
+                Planner { vhost: &vhost, glob: &Glob::new(glob), settings: &this.context.settings, matches_bytes };
+            if undo { Ok(planner.undo(listing)) } else { planner.protect(listing) }
+        });
+        let plan = plan.await?;
+        if dry_run {
+            return Ok(plan);
+        }
+        if !undo {
+            // A policy that led to an exchange which is not there would only seem to protect.
+            declare::dead_letters(&connection).await.map_err(|error| {
+                Error::Conflict(format!(
+                    "nothing was changed, because the desk cannot declare '{DEAD_LETTERS}': {error}"
+                ))
+            })?;
+        }
+
+        let (this, caller) = (self.clone(), caller.clone());
+        self.context.tasks.to_the_end(async move { (this.change_policies(&caller, plan, undo).await, turn).0 }).await
+    }
+
+    async fn change_policies(&self, caller: &Caller, plan: Protection, undo: bool) -> Result<Protection> {
+        let changed = change_policies(&caller.api(&self.context.broker), &plan).await;
+        let (done, failure) =
+            changed.map_or_else(|(done, error)| (done, Some(error)), |()| (plan.policies.len(), None));
+        if done > 0 {
+            let part = if failure.is_some() { ", in part" } else { "" };
+            let subject = format!("queues '{}' of virtual host '{}'{part}", plan.glob, plan.vhost);
+            let act = caller.act(if undo { "unprotect" } else { "protect" }, subject);
+            self.audit.record_done(act, plan.changed_queues()).await;
+        }
+        match failure {
+            None => Ok(Protection { applied: true, ..plan }),
+            Some(error) if done == 0 => Err(error),
+            Some(error) => Err(Error::Unavailable(format!(
+                "{done} of {} policies were changed, and then: {error}; run it again to finish, or undo it",
+                plan.policies.len()
+            ))),
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! Listing, counting and showing scheduled messages, from the broker and the ledger together.
+
+use jiff::Timestamp;
+use restante_amqp::Message;
+use restante_input::spelling;
+use restante_ledger::{ScheduledQuery, Standing};
+use serde::{Deserialize, Serialize};
+use utoipa::IntoParams;
+
+use super::Schedules;
+use super::position::Position;
+use super::view::{self, Id, ScheduledBucket, ScheduledDetail, ScheduledHistogram, ScheduledMessage};
+use crate::engine::{Holders, Place, ScheduledHolder};
+use crate::link::held::{Counted, Listed, Shown};
+use crate::{Caller, Error, Page, Paging, Result};
+
+const SEARCH_BYTES: usize = 1000;
+const MOST_BUCKETS: u64 = 1000;
+/// A century.
+const LONGEST_STEP_SECONDS: u64 = 3_155_760_000;
+
+/// A message must meet every part. An empty value, as a form sends it, is no value.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ScheduledFilter {
+    pub vhost: Option<String>,
+    /// The exchange that they wait for, or its twin.
+    pub exchange: Option<String>,
+    /// The queue that holds them.
+    pub queue: Option<String>,
+    pub message_id: Option<String>,
+    /// Text in the body, the headers or the routing key, in any case.
+    pub search: Option<String>,
+    /// They are due at or after this time.
+    pub due_from: Option<String>,
+    pub due_before: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct HistogramQuery {
+    pub vhost: Option<String>,
+    pub exchange: Option<String>,
+    pub queue: Option<String>,
+    /// When the first bucket starts. The default is now.
+    pub from: Option<String>,
+    /// The default is an hour.
+    pub step_seconds: Option<u64>,
+    /// From 1 to 1,000. The default is 24.
+    pub buckets: Option<u64>,
+}
+
+impl Schedules {
+    /// In order of due time.
+    pub async fn list(
+        &self,
+        caller: &Caller,
+        filter: &ScheduledFilter,
+        paging: &Paging,
+    ) -> Result<Page<ScheduledMessage>> {
+        let (rows, mut position) = (paging.rows()?, paging.after::<Position>()?.unwrap_or_default());
+        let (due_from, due_before) =
+            (read_time("due_from", &filter.due_from)?, read_time("due_before", &filter.due_before)?);
+        let (message_id, search) = (given(&filter.message_id), given(&filter.search));
+        if message_id.into_iter().chain(search).any(|text| text.len() > SEARCH_BYTES) {
+            return Err(Error::Invalid(format!("search and message_id may have at most {SEARCH_BYTES} bytes")));
+        }
+        let holders = self.visible_holders(caller, filter).await?;
+        let query = [
+            ("limit", Some(rows.to_string())),
+            ("after", position.broker.clone()),
+            ("due_from", due_from.map(|time| time.to_string())),
+            ("due_before", due_before.map(|time| time.to_string())),
+            ("message_id", message_id.map(Into::into)),
+            ("search", search.map(Into::into)),
+        ];
+        let listed: Listed = self.ask_broker(&["scheduled"], &holders, &query).await?.unwrap_or_default();
+        let query = ScheduledQuery {
+            exchanges: holders.ledger_ids(),
+            after: position.ledger,
+            due_from: due_from.map(millis_up),
+            due_before: due_before.map(millis_up),
+            message_id: message_id.map(Into::into),
+            search: search.map(Into::into),
+            limit: rows + 1,
+        };
+        let mut in_ledger = self.context.ledger.scheduled(query).await?.into_iter().peekable();
+        let (mut in_broker, mut items) = (listed.items.into_iter().peekable(), Vec::new());
+        while (items.len() as u64) < rows {
+            let before = in_ledger.peek().map(|row| view::time(row.due));
+            if let Some(held) = in_broker.next_if(|held| before.is_none_or(|time| held.due <= time)) {
+                items.push(ScheduledMessage::of_held(&held, caller));
+                position.broker = Some(held.cursor);
+            } else if let Some(row) = in_ledger.next() {
+                position.ledger = Some((row.due, row.id));
+                items.push(ScheduledMessage::of_row(row, caller));
+            } else {
+                break;
+            }
+        }
+        let has_more = listed.next.is_some() || in_broker.peek().is_some() || in_ledger.peek().is_some();
+        Ok(Page { items, next: has_more.then(|| position.to_string()) })
+    }
+
+    /// The exchanges and queues that hold any, and that the caller may read.
+    pub async fn holders(&self, caller: &Caller) -> Result<Vec<ScheduledHolder>> {
+        Ok(self.visible_holders(caller, &ScheduledFilter::default()).await?.views())
+    }
+
+    /// How many fall due when. The counts are exact, and no message is read for them.
+    pub async fn histogram(&self, caller: &Caller, query: &HistogramQuery) -> Result<ScheduledHistogram> {
+        let (step, buckets) = (query.step_seconds.unwrap_or(3600), query.buckets.unwrap_or(24));
+        if !(1..=MOST_BUCKETS).contains(&buckets) || !(1..=LONGEST_STEP_SECONDS).contains(&step) {
+            let limits =
+                format!("buckets must be from 1 to {MOST_BUCKETS}, and step_seconds from 1 to {LONGEST_STEP_SECONDS}");
+            return Err(Error::Invalid(limits));
+        }
+        let from = read_time("from", &query.from)?.unwrap_or_else(Timestamp::now).as_millisecond().max(0);
+        let edges: Vec<_> = (0..=buckets).map(|bucket| from + (bucket * step * 1000) as i64).collect();
+        let HistogramQuery { vhost, exchange, queue, .. } = query.clone();
+        let holders =
+            self.visible_holders(caller, &ScheduledFilter { vhost, exchange, queue, ..Default::default() }).await?;
+
+        let mut counts = self.context.ledger.count_scheduled(holders.ledger_ids(), edges.clone()).await?;
+        let query =
+            [("from", view::time(from).to_string()), ("step", step.to_string()), ("buckets", buckets.to_string())];
+        let query = query.map(|(name, value)| (name, Some(value)));
+        if let Some(Counted { before, buckets, after }) =
+            self.ask_broker(&["scheduled", "histogram"], &holders, &query).await?
+        {
+            let in_broker = [before].into_iter().chain(buckets.iter().map(|bucket| bucket.count)).chain([after]);
+            counts.iter_mut().zip(in_broker).for_each(|(count, more)| *count += more);
+        }
+        let (total, after, mut counts) = (counts.iter().sum(), counts.pop().unwrap_or(0), counts.into_iter());
+        let before = counts.next().unwrap_or(0);
+        let buckets = edges.iter().zip(counts).map(|(&from, count)| ScheduledBucket { from: view::time(from), count });
+        Ok(ScheduledHistogram { total, before, buckets: buckets.collect(), after, step_seconds: step })
+    }
+
+    pub async fn get(&self, caller: &Caller, id: &str) -> Result<ScheduledDetail> {
+        let (scheduled, message) = self.content(caller, id).await?;
+        Ok(ScheduledDetail { scheduled, message: (&message).into() })
+    }
+
+    /// The same, with the message as bytes.
+    pub async fn content(&self, caller: &Caller, id: &str) -> Result<(ScheduledMessage, Message)> {
+        self.find(caller, &id.parse()?, true).await
+    }
+
+    /// What the caller may not read is not there. Without `with_content`, the message is not to be relied on.
+    pub(super) async fn find(
+        &self,
+        caller: &Caller,
+        id: &Id,
+        with_content: bool,
+    ) -> Result<(ScheduledMessage, Message)> {
+        match id {
+            Id::Broker(name) => {
+                let query: &[_] = if with_content { &[] } else { &[("truncate", "0")] };
+                let shown = self.context.broker.api().get::<Shown>(&["scheduled", name], query).await;
+                let shown = shown.map_err(|error| id.failure(error))?;
+                let is_seen = self.sees(caller, &shown.held.holder.vhost, (&shown.held.holder).into());
+                is_seen
+                    .then(|| (ScheduledMessage::of_held(&shown.held, caller), shown.message))
+                    .ok_or_else(|| id.unknown())
+            }
+            Id::Ledger(number) => match self.context.ledger.scheduled_message(*number, with_content).await? {
+                Standing::Waiting(row, content) if self.sees(caller, &row.vhost, Place::Twin(&row.exchange)) => {
+                    let (exchange, routing_key) = (row.exchange.clone().into(), row.routing_key.clone());
+                    let (properties, body) = content.unwrap_or_default();
+                    Ok((ScheduledMessage::of_row(row, caller), Message { exchange, routing_key, properties, body }))
+                }
+                Standing::Gone => Err(id.gone()),
+                Standing::Waiting(..) | Standing::Unknown => Err(id.unknown()),
+            },
+        }
+    }
+
+    fn sees(&self, caller: &Caller, vhost: &str, place: Place) -> bool {
+        self.context.settings.serves(vhost) && place.allows(|name| caller.may_read(vhost, name))
+    }
+
+    async fn visible_holders(&self, caller: &Caller, filter: &ScheduledFilter) -> Result<Holders> {
+        let mut holders = Holders::read(&self.context).await?;
+        holders.retain(|vhost, place| {
+            let is_named = |asked: &Option<String>, is_of_kind: bool| {
+                given(asked).is_none_or(|asked| is_of_kind && place.allows(|name| name == asked))
+            };
+            let is_queue = matches!(place, Place::Queue(_));
+            given(&filter.vhost).is_none_or(|asked| asked == vhost)
+                && is_named(&filter.exchange, !is_queue)
+                && is_named(&filter.queue, is_queue)
+                && self.sees(caller, vhost, place)
+        });
+        Ok(holders)
+    }
+
+    /// `None` if none of the holders is the broker's.
+    async fn ask_broker<T: serde::de::DeserializeOwned>(
+        &self,
+        path: &[&str],
+        holders: &Holders,
+        query: &[(&'static str, Option<String>)],
+    ) -> Result<Option<T>> {
+        if holders.in_broker.is_empty() {
+            return Ok(None);
+        }
+        let keys = holders.in_broker.iter().map(|holder| holder.key.to_string()).collect::<Vec<_>>().join(",");
+        let query = query.iter().filter_map(|(name, value)| Some((*name, value.as_deref()?)));
+        let query: Vec<_> = query.chain([("holders", keys.as_str())]).collect();
+        Ok(Some(self.context.broker.api().get(path, &query).await?))
+    }
+}
+
+fn given(value: &Option<String>) -> Option<&str> {
+    value.as_deref().filter(|value| !value.is_empty())
+}
+
+fn read_time(name: &str, text: &Option<String>) -> Result<Option<Timestamp>> {
+    let time = given(text).map(spelling::time).transpose();
+    let time = time.map_err(|advice| Error::invalid(name, advice))?;
+    Ok(time.map(|time| time.at.max(Timestamp::UNIX_EPOCH)))
+}
+
+fn millis_up(time: Timestamp) -> i64 {
+    (time.as_microsecond() + 999).div_euclid(1000)
+}

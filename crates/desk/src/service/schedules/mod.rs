@@ -1,0 +1,27 @@
+//! Messages that are held until their time.
+//!
+//! They wait in one of two places: in the built-in broker, or, if they were published to the twin that
+//! `restante delay enable` gives an exchange, in the ledger. Callers see one list. `docs/scheduled.md` is the manual.
+
+mod browse;
+mod change;
+mod position;
+mod view;
+
+use std::sync::Arc;
+
+pub use browse::{HistogramQuery, ScheduledFilter};
+pub use change::{NamedMessages, ScheduledChange};
+pub use view::{ID_PREFIX, ScheduledBucket, ScheduledDetail, ScheduledHistogram, ScheduledMessage};
+
+use crate::engine::{Context, Wakeups};
+pub use crate::engine::{ScheduledFigures, ScheduledHolder};
+use crate::service::{Audit, ModeCheck};
+
+#[derive(Clone)]
+pub struct Schedules {
+    pub(crate) context: Context,
+    pub(crate) wakeups: Arc<Wakeups>,
+    pub(crate) audit: Audit,
+    pub(crate) mode: ModeCheck,
+}
