@@ -81,7 +81,7 @@ def test_definitions_are_imported_before_the_ready_line(new_broker, tmp_path, en
     ("content", "cause"),
     [
         (None, "No such file"),
-        (TEXT[:40].encode(), "cut short: EOF while parsing an object at line 4 column"),
+        (TEXT[:40].encode(), "cut short: the JSON ends at line 4 column"),
         (TEXT.encode("latin-1"), "line 4 is not UTF-8 text"),
         (b'{"name": "a package"}', "not definitions"),
         (TEXT.replace("90000", "-1").encode(), "policy 'p' in vhost 'shop': invalid policy setting 'message-ttl'"),

@@ -11,6 +11,7 @@ mod message;
 pub mod method;
 pub mod pattern;
 pub mod properties;
+pub mod queue_settings;
 mod reply;
 pub mod table;
 pub mod wire;

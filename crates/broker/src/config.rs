@@ -52,6 +52,8 @@ impl fmt::Debug for Credentials {
 
 /// `docs/limits.md` lists these for users.
 pub mod limits {
+    pub use restante_amqp::queue_settings::TTL_MS;
+
     /// The most that `max_message_bytes` may be set to, as on RabbitMQ.
     pub const MESSAGE_BYTES: usize = 512 << 20;
     pub const MEMORY_BUDGET: std::ops::RangeInclusive<usize> = restante_store::Config::MIN_MEMORY_BUDGET..=1 << 40;
@@ -67,8 +69,6 @@ pub mod limits {
     pub const FAILED_SIGN_IN_MS: u64 = 1000;
     /// How long a peer gets to answer `connection.close`, and to take its last bytes.
     pub const CLOSE_MS: u64 = 3000;
-    /// The longest TTL and `x-expires`: ten years, as on RabbitMQ.
-    pub const TTL_MS: u64 = 315_360_000_000;
     /// At this many unacknowledged deliveries a channel gets no more, whatever its prefetch.
     pub const UNACKED_PER_CHANNEL: usize = 1_000_000;
     /// At this many on all channels together, only a channel that holds less than the allowance gets more.

@@ -2,17 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use restante_input::text_file;
+use restante_input::definitions::{self, Object};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Evidence, Examination, Product, Report};
 use crate::Settings;
 use crate::own::{DEAD_LETTERS, OWN_ARGUMENT};
 use crate::topology::{ListedBinding, ListedExchange, ListedPolicy, ListedQueue, ListedTopology, Topology};
-
-const EXPORT_ADVICE: &str = "export them with `rabbitmqctl export_definitions FILE`, or from /api/definitions";
 
 /// One line, with the place and the cause.
 #[derive(Debug, thiserror::Error)]
@@ -25,24 +23,6 @@ pub struct Definitions {
 }
 
 #[derive(Deserialize)]
-struct File {
-    product_name: Option<String>,
-    rabbit_version: Option<String>,
-    /// With the next, only in the export of one virtual host.
-    original_vhost_name: Option<String>,
-    #[serde(default)]
-    metadata: Value,
-    users: Option<Vec<IgnoredAny>>,
-    vhosts: Option<Vec<Vhost>>,
-    queues: Option<Vec<ListedQueue>>,
-    exchanges: Option<Vec<ListedExchange>>,
-    bindings: Option<Vec<ListedBinding>>,
-    policies: Option<Vec<ListedPolicy>>,
-    parameters: Option<Vec<Parameter>>,
-}
-
-#[derive(Deserialize)]
-#[serde(expecting = "a virtual host")]
 struct Vhost {
     name: String,
     default_queue_type: Option<String>,
@@ -51,7 +31,6 @@ struct Vhost {
 }
 
 #[derive(Deserialize)]
-#[serde(expecting = "a parameter")]
 struct Parameter {
     vhost: Option<String>,
     component: String,
@@ -64,15 +43,21 @@ impl Definitions {
 
     /// With `vhost`, only that one is kept. It is also the name of a virtual host that the file leaves unnamed.
     pub fn read(bytes: &[u8], vhost: Option<&str>) -> Result<Self, BadDefinitions> {
-        let file = parse(bytes).map_err(BadDefinitions)?;
-        let home = vhost.or(file.original_vhost_name.as_deref()).unwrap_or("/");
+        let file = definitions::Definitions::<ListedQueue, ListedExchange, ListedBinding, ListedPolicy>::read(
+            bytes,
+            Self::LIMIT_BYTES as usize,
+        )
+        .map_err(BadDefinitions)?;
+        let other = Value::Object(file.other);
+        let exported_vhost = other["original_vhost_name"].as_str();
+        let home = vhost.or(exported_vhost).unwrap_or("/");
         let (mut vhosts, mut queue_types) = (BTreeMap::<String, ListedTopology>::new(), BTreeMap::new());
         let default_type = |metadata: &Value| metadata["default_queue_type"].as_str().map(String::from);
-        queue_types.insert(home.to_owned(), default_type(&file.metadata));
-        if file.vhosts.is_none() && file.original_vhost_name.is_some() {
+        queue_types.insert(home.to_owned(), default_type(&other["metadata"]));
+        if file.vhosts.is_empty() && exported_vhost.is_some() {
             vhosts.entry(home.into()).or_default();
         }
-        for Vhost { name, default_queue_type, metadata } in file.vhosts.into_iter().flatten() {
+        for Vhost { name, default_queue_type, metadata } in typed("vhosts", file.vhosts)? {
             queue_types.insert(name.clone(), default_type(&metadata).or(default_queue_type));
             vhosts.entry(name).or_default();
         }
@@ -84,14 +69,14 @@ impl Definitions {
                 }
             };
         }
-        sort_into!(queues, file.queues.into_iter().flatten());
-        sort_into!(exchanges, file.exchanges.into_iter().flatten());
-        sort_into!(bindings, file.bindings.into_iter().flatten());
-        sort_into!(policies, file.policies.into_iter().flatten());
-        sort_into!(operator_policies, operator_policies(file.parameters.unwrap_or_default())?);
+        sort_into!(queues, file.queues);
+        sort_into!(exchanges, file.exchanges);
+        sort_into!(bindings, file.bindings);
+        sort_into!(policies, file.policies);
+        sort_into!(operator_policies, operator_policies(typed("parameters", file.parameters)?)?);
 
-        for (name, listing) in &mut vhosts {
-            for queue in listing.queues.iter_mut().filter(|queue| queue.kind.is_none()) {
+        for (name, listed) in &mut vhosts {
+            for queue in listed.queues.iter_mut().filter(|queue| queue.kind.is_none()) {
                 queue.kind = queue_types.get(name).cloned().flatten();
             }
         }
@@ -102,7 +87,8 @@ impl Definitions {
                 return Err(BadDefinitions(format!("it has no virtual host '{vhost}', only {names}")));
             }
         }
-        let product = Product::new(&file.product_name.unwrap_or_default(), &file.rabbit_version.unwrap_or_default());
+        let text = |field: &str| other[field].as_str().unwrap_or_default();
+        let product = Product::new(text("product_name"), text("rabbit_version"));
         if product.is_built_in() {
             vhosts.values_mut().for_each(add_desks_route);
         }
@@ -111,8 +97,8 @@ impl Definitions {
 
     pub fn examine(self, settings: &Settings) -> Report {
         let mut report = Report::default();
-        for (vhost, listing) in self.vhosts {
-            let topology = Topology::new(vhost, listing);
+        for (vhost, listed) in self.vhosts {
+            let topology = Topology::new(vhost, listed);
             report.add(Examination::new(&topology, self.product, settings, &Evidence::default()).report_all(|_| true));
         }
         report
@@ -120,19 +106,26 @@ impl Definitions {
 }
 
 /// Restante's export leaves out what the desk declares for itself, and keeps the policies and arguments that name it.
-fn add_desks_route(listing: &mut ListedTopology) {
-    let policies = listing.policies.iter().map(|policy| &policy.definition);
-    let mut settings = policies.chain(listing.queues.iter().map(|queue| &queue.arguments)).flat_map(|it| it.0.values());
-    let is_listed = listing.exchanges.iter().any(|exchange| exchange.name == DEAD_LETTERS)
-        || listing.queues.iter().any(|queue| queue.name == DEAD_LETTERS);
+fn add_desks_route(listed: &mut ListedTopology) {
+    let policies = listed.policies.iter().map(|policy| &policy.definition);
+    let mut settings = policies.chain(listed.queues.iter().map(|queue| &queue.arguments)).flat_map(|it| it.0.values());
+    let is_listed = listed.exchanges.iter().any(|exchange| exchange.name == DEAD_LETTERS)
+        || listed.queues.iter().any(|queue| queue.name == DEAD_LETTERS);
     if is_listed || !settings.any(|value| value.as_str() == Some(DEAD_LETTERS)) {
         return;
     }
     let own = |kind: &str| json!({ "name": DEAD_LETTERS, "type": kind, "arguments": { OWN_ARGUMENT: true } });
     let binding = json!({ "source": DEAD_LETTERS, "destination": DEAD_LETTERS, "destination_type": "queue" });
-    listing.exchanges.extend(ListedExchange::deserialize(own("fanout")).ok());
-    listing.queues.extend(ListedQueue::deserialize(own("quorum")).ok());
-    listing.bindings.extend(ListedBinding::deserialize(binding).ok());
+    listed.exchanges.extend(ListedExchange::deserialize(own("fanout")).ok());
+    listed.queues.extend(ListedQueue::deserialize(own("quorum")).ok());
+    listed.bindings.extend(ListedBinding::deserialize(binding).ok());
+}
+
+fn typed<T: DeserializeOwned>(list: &str, objects: Vec<Object>) -> Result<Vec<T>, BadDefinitions> {
+    let read = |(at, object)| {
+        T::deserialize(Value::Object(object)).map_err(|error| BadDefinitions(format!("{list}[{at}]: {error}")))
+    };
+    objects.into_iter().enumerate().map(read).collect()
 }
 
 fn operator_policies(parameters: Vec<Parameter>) -> Result<Vec<ListedPolicy>, BadDefinitions> {
@@ -144,54 +137,4 @@ fn operator_policies(parameters: Vec<Parameter>) -> Result<Vec<ListedPolicy>, Ba
         ListedPolicy::deserialize(value).map_err(|error| BadDefinitions(format!("parameters[{at}].value: {error}")))
     };
     policies.map(read).collect()
-}
-
-fn parse(bytes: &[u8]) -> Result<File, String> {
-    if bytes.len() as u64 > Definitions::LIMIT_BYTES {
-        return Err(format!("it is larger than {} MiB", Definitions::LIMIT_BYTES >> 20));
-    }
-    let text = text_file::decode(bytes)?;
-    match text.trim_start().chars().next() {
-        Some('{') => {}
-        None => return Err(format!("it is empty; {EXPORT_ADVICE}")),
-        Some(other) => {
-            let line = text[..text.len() - text.trim_start().len()].split('\n').count();
-            let kind = if other == '[' { "a list" } else { "not JSON" };
-            return Err(format!("line {line} is {kind}, and definitions are a JSON object; {EXPORT_ADVICE}"));
-        }
-    }
-
-    let mut json = serde_json::Deserializer::from_str(&text);
-    let file: File = serde_path_to_error::deserialize(&mut json).map_err(|error| {
-        let (path, error) = (error.path().to_string(), error.into_inner());
-        let within = if matches!(path.as_str(), "." | "?") {
-            String::new()
-        } else {
-            format!(", in {}", path.trim_end_matches(".?"))
-        };
-        let (line, column) = (error.line(), error.column());
-        match error.classify() {
-            serde_json::error::Category::Eof => {
-                format!("it is cut short: the JSON ends at line {line} column {column}{within}; {EXPORT_ADVICE}")
-            }
-            serde_json::error::Category::Data => format!("these are not valid definitions: {error}{within}"),
-            _ => format!("this is not valid JSON: {error}{within}"),
-        }
-    })?;
-    json.end().map_err(|error| format!("this is not valid JSON: {error}"))?;
-    let File { users, vhosts, queues, exchanges, bindings, policies, .. } = &file;
-    let lists = [
-        users.is_some(),
-        vhosts.is_some(),
-        queues.is_some(),
-        exchanges.is_some(),
-        bindings.is_some(),
-        policies.is_some(),
-    ];
-    if !lists.contains(&true) {
-        return Err(format!(
-            "these are not definitions, which have lists such as 'queues' and 'bindings'; {EXPORT_ADVICE}"
-        ));
-    }
-    Ok(file)
 }

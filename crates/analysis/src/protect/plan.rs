@@ -33,11 +33,11 @@ pub struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    pub fn protect(&self, listing: ListedTopology) -> Result<Protection, Refusal> {
+    pub fn protect(&self, listed: ListedTopology) -> Result<Protection, Refusal> {
         let base = base_name(self.glob.as_str())
             .ok_or_else(|| Refusal::Invalid("the glob is longer than 200 bytes; write a shorter one".into()))?;
-        let now = self.topology(listing.clone());
-        let mut natural = listing;
+        let now = self.topology(listed.clone());
+        let mut natural = listed;
         natural.policies.retain(|policy| glob_of(&policy.name).is_none());
         for queue in &mut natural.queues {
             queue.policy = queue.policy.take().map(|name| original_of(&name).map(String::from).unwrap_or(name));
@@ -62,10 +62,10 @@ impl Planner<'_> {
             .protection(queues, to_put.chain(to_delete.map(|policy| change(PolicyAction::Delete, policy))).collect()))
     }
 
-    pub fn undo(&self, mut listing: ListedTopology) -> Protection {
-        let now = self.topology(listing.clone());
-        listing.policies.retain(|policy| !self.is_own(policy));
-        let after = self.topology(listing);
+    pub fn undo(&self, mut listed: ListedTopology) -> Protection {
+        let now = self.topology(listed.clone());
+        listed.policies.retain(|policy| !self.is_own(policy));
+        let after = self.topology(listed);
         let changed = self.matching(&now).filter(|queue| exchange_of(queue) != exchange_of(&after[queue.id]));
         let queues = changed.map(|queue| plan_of(&after, &after[queue.id], QueueOutcome::Restored)).collect();
         self.protection(
@@ -74,8 +74,8 @@ impl Planner<'_> {
         )
     }
 
-    fn topology(&self, listing: ListedTopology) -> Topology {
-        Topology::new(self.vhost.into(), listing)
+    fn topology(&self, listed: ListedTopology) -> Topology {
+        Topology::new(self.vhost.into(), listed)
     }
 
     fn protection(&self, queues: Vec<QueuePlan>, policies: Vec<PolicyChange>) -> Protection {

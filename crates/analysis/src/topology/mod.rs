@@ -49,14 +49,13 @@ pub struct Topology {
 
 impl Topology {
     /// A binding whose ends are not both listed is left out: the lists are not read in one step.
-    pub fn new(vhost: String, listing: ListedTopology) -> Self {
-        let (policies, operator_policies) =
-            (Policy::ranked(listing.policies), Policy::ranked(listing.operator_policies));
-        let queues = Queue::settle_all(listing.queues, &policies, &operator_policies);
-        let exchanges = Exchange::settle_all(listing.exchanges, &policies);
+    pub fn new(vhost: String, listed: ListedTopology) -> Self {
+        let (policies, operator_policies) = (Policy::ranked(listed.policies), Policy::ranked(listed.operator_policies));
+        let queues = Queue::settle_all(listed.queues, &policies, &operator_policies);
+        let exchanges = Exchange::settle_all(listed.exchanges, &policies);
         let (routes, feeding) = Default::default();
         let mut topology = Self { vhost, queues, exchanges, policies, operator_policies, routes, feeding };
-        for binding in listing.bindings {
+        for binding in listed.bindings {
             topology.bind(binding);
         }
         topology.trace_dead_letters();

@@ -5,23 +5,9 @@ use std::ops::{Deref, Range};
 use std::sync::OnceLock;
 
 use restante_amqp::pattern::Expression;
+use restante_amqp::queue_settings::{OLD_CLASSIC_POLICY_KEYS, POLICY_KEYS, Scope};
 
 use super::{ListedPolicy, QueueKind};
-
-const STREAM_KEYS: [&str; 3] = ["max-age", "stream-max-segment-size-bytes", "initial-cluster-size"];
-const QUORUM_KEYS: [&str; 5] =
-    ["delivery-limit", "dead-letter-strategy", "max-in-memory-length", "max-in-memory-bytes", "target-group-size"];
-const CLASSIC_KEYS: [&str; 9] = [
-    "queue-mode",
-    "queue-master-locator",
-    "max-priority",
-    "ha-mode",
-    "ha-params",
-    "ha-sync-mode",
-    "ha-sync-batch-size",
-    "ha-promote-on-shutdown",
-    "ha-promote-on-failure",
-];
 
 /// A policy's place in [`super::Topology::policies`]. The lower is the stronger.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -85,12 +71,14 @@ impl Policy {
 impl QueueKind {
     /// The keys of policies that only other types of queue have.
     pub fn foreign_keys(self) -> impl Iterator<Item = &'static str> {
-        let foreign: [&[&str]; 2] = match self {
-            Self::Classic => [&QUORUM_KEYS, &STREAM_KEYS],
-            Self::Quorum => [&CLASSIC_KEYS, &STREAM_KEYS],
-            Self::Stream => [&CLASSIC_KEYS, &QUORUM_KEYS],
+        let scope = match self {
+            Self::Classic => Scope::Classic,
+            Self::Quorum => Scope::Quorum,
+            Self::Stream => Scope::Stream,
         };
-        foreign.into_iter().flatten().copied()
+        let keys = POLICY_KEYS.iter().map(|&(key, scope, ..)| (key, scope));
+        let keys = keys.chain(OLD_CLASSIC_POLICY_KEYS.map(|key| (key, Scope::Classic)));
+        keys.filter(move |(_, its)| !its.covers(scope)).map(|(key, _)| key)
     }
 }
 

@@ -37,11 +37,8 @@ impl Monitor {
     /// Intake waits for it, so that every letter that it takes counts as an arrival.
     pub(crate) async fn first_summary(&self) -> Option<Arc<LedgerSummary>> {
         let read = async || {
-            Some(Arc::new(LedgerSummary::new(
-                None,
-                timeout(TIMEOUT, self.context.ledger.causes()).await.ok()?.ok()?,
-                None,
-            )))
+            let causes = timeout(TIMEOUT, self.context.ledger.causes()).await.ok()?.ok()?;
+            Some(Arc::new(LedgerSummary::new(None, causes, None)))
         };
         self.first_summary.get_or_init(read).await.clone()
     }

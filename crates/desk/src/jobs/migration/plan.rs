@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use restante_analysis::topology::{Exchange, Overflow, QueueKind, Topology};
+use restante_input::definitions::Definitions;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::definitions::{Definitions, label, text};
+use super::definitions::{self, label, text};
 use super::target::{Overview, Target};
 use super::{Migrations, queued, scheduled};
 use crate::{Error, Result};
@@ -84,20 +85,22 @@ impl Migrations {
             return Err(Error::Conflict("a replay is under way; let it end, or cancel it".into()));
         }
         let mut definitions: Definitions = self.context.broker.api().get(&["definitions"], &[]).await?;
+        // The cluster keeps its own name, and describes itself.
+        (definitions.global_parameters, definitions.other) = Default::default();
         let there: Definitions = target.broker.api().get(&["definitions"], &[]).await?;
         let vhosts: Vec<String> = definitions.vhosts.iter().map(|vhost| text(vhost, "name").into()).collect();
 
         let mut differences = Differences::default();
-        let mut delaying = definitions.adapt(target, &mut differences);
+        let mut delaying = definitions::adapt(&mut definitions, target, &mut differences);
         for vhost in &vhosts {
             let topology = self.context.broker.topology(vhost, Duration::ZERO).await?;
             compare_queues(&topology, target, &mut differences);
             let twinned = topology.exchanges().iter().filter_map(Exchange::twinned);
             delaying.extend(twinned.map(|exchange| (vhost.clone(), exchange.into())));
         }
-        definitions.spare(&there, &mut differences);
-        definitions.shield_own_queues(&vhosts, &delaying, &there, &mut differences)?;
-        definitions.admit(target.broker.user(), &vhosts, &there, &mut differences);
+        definitions::spare(&mut definitions, &there, &mut differences);
+        definitions::shield_own_queues(&mut definitions, &vhosts, &delaying, &there, &mut differences)?;
+        definitions::admit(&mut definitions, target.broker.user(), &vhosts, &there, &mut differences);
 
         let mut amounts = Amounts { scheduled: scheduled::count(self).await?, ..Amounts::default() };
         for queue in queued::list(self).await? {

@@ -6,16 +6,15 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::time::Duration;
 
-use restante_amqp::{Message, Table};
+use restante_amqp::Table;
 use restante_analysis::own::{OWN_ARGUMENT, UNROUTED_QUEUE};
 use serde::Deserialize;
-use serde_json::json;
 
 use super::Migrations;
 use super::carry::{Terms, Ttl, carry};
 use super::room::Room;
 use super::run::{IMMINENT, Run};
-use crate::link::Content;
+use crate::link::Peeked;
 use crate::{Error, Result};
 
 /// An interruption repeats this many at most.
@@ -44,14 +43,6 @@ impl Queue {
     pub fn to_move(&self) -> u64 {
         self.messages.saturating_sub(self.messages_delayed)
     }
-}
-
-#[derive(Deserialize)]
-struct Peeked {
-    id: String,
-    expires_in_ms: Option<u64>,
-    #[serde(flatten, with = "Content")]
-    message: Message,
 }
 
 /// Exclusive and server-named queues belong to their clients, and RabbitMQ would not take their names.
@@ -127,8 +118,7 @@ impl Run {
                 break;
             }
             let count = PEEK.min(2 * imminent + BATCH);
-            let peeked: Vec<Peeked> =
-                api.get(&["queues", vhost, name, "peek"], &[("count", &count.to_string())]).await?;
+            let peeked = api.peek(vhost, name, count, u32::MAX).await?;
             let lasts = |message: &&Peeked| {
                 message.expires_in_ms.is_none_or(|millis| Duration::from_millis(millis) >= IMMINENT)
             };
@@ -140,7 +130,7 @@ impl Run {
                 }
                 break;
             }
-            let carried = |Peeked { id, expires_in_ms, message }: &Peeked| {
+            let carried = |Peeked { id, expires_in_ms, message, .. }: &Peeked| {
                 carry(
                     message,
                     Terms {
@@ -169,7 +159,7 @@ impl Run {
             refusal = why.or(refusal);
             let ids: Vec<_> =
                 batch.iter().zip(confirmed).filter(|(_, is_there)| *is_there).map(|(message, _)| &message.id).collect();
-            api.post::<serde::de::IgnoredAny>(&["queues", vhost, name, "remove"], &json!({ "ids": ids })).await?;
+            api.remove(vhost, name, &ids).await?;
             self.count(|moved| moved.queued += ids.len() as u64);
             left = left.saturating_sub(batch.len() as u64);
         }

@@ -16,6 +16,7 @@ use serde::Deserialize;
 use super::Migrations;
 use super::carry::{Terms, Ttl, carry};
 use super::run::{IMMINENT, Run};
+use crate::link::held::Summary;
 use crate::link::{ApiError, Content, declare};
 use crate::{Page, Result};
 
@@ -36,15 +37,7 @@ struct Waiting {
 }
 
 pub async fn count(source: &Migrations) -> Result<u64> {
-    #[derive(Deserialize)]
-    struct Summary {
-        holders: Vec<Holder>,
-    }
-    #[derive(Deserialize)]
-    struct Holder {
-        count: u64,
-    }
-    let Summary { holders } = source.context.broker.api().get(&["scheduled", "summary"], &[]).await?;
+    let Summary { holders, .. } = source.context.broker.api().get(&["scheduled", "summary"], &[]).await?;
     let in_ledger = source.context.ledger.delaying().await?.into_iter().map(|exchange| exchange.count);
     Ok(holders.iter().map(|holder| holder.count).chain(in_ledger).sum())
 }

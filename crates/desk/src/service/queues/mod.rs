@@ -11,16 +11,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use list::{QueueOrder, QueuePage, QueueQuery, QueueRow};
-pub(crate) use peek::Glimpse;
 pub use peek::{Peek, PeekRequest, PeekedMessage};
 pub use prune::{PruneCounts, PruneReport, PruneRequest};
 use restante_amqp::client::{Channel, Connection, QueueCounts};
 use restante_analysis::topology::QueueKind;
-use serde::de::DeserializeOwned;
 
 use crate::access::Right;
 use crate::engine::{Context, Intake};
-use crate::link::{ApiError, product_of};
+use crate::link::{Api, ApiError, Peeked, product_of};
 use crate::service::{Audit, ModeCheck};
 use crate::{Caller, Error};
 
@@ -78,12 +76,12 @@ impl Opened {
     }
 
     /// The built-in broker's look at the first messages, which changes nothing.
-    async fn read_in_place<T: DeserializeOwned>(&self, limit: u16, cut: u32) -> Result<Vec<T>, Error> {
-        let (path, limit, cut) = (["queues", &self.vhost, &self.name, "peek"], limit.to_string(), cut.to_string());
-        let (query, broker) = ([("count", limit.as_str()), ("truncate", cut.as_str())], &self.queues.context.broker);
-        Ok(match self.caller.api(broker).get(&path, &query).await {
+    async fn read_in_place(&self, limit: u16, cut: u32) -> Result<Vec<Peeked>, Error> {
+        let Self { queues, caller, vhost, name, .. } = self;
+        let peek = async |api: Api| api.peek(vhost, name, limit.into(), cut).await;
+        Ok(match peek(caller.api(&queues.context.broker)).await {
             // They may read the queue, and lack only a tag for the management API.
-            Err(ApiError::Forbidden(_)) => broker.api().get(&path, &query).await?,
+            Err(ApiError::Forbidden(_)) => peek(queues.context.broker.api()).await?,
             messages => messages?,
         })
     }

@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 
 use super::scan::{Scanned, Verdict};
 use super::{Opened, Queues};
-use crate::link::Content;
+use crate::link::Peeked;
 use crate::{Caller, Error};
 
 const DEFAULT_MESSAGES: u16 = 10;
@@ -74,15 +74,6 @@ pub struct PeekedMessage {
     pub message: MessageView,
 }
 
-/// A message whose body may be cut. This is how the built-in broker's API gives it.
-#[derive(Deserialize)]
-pub struct Glimpse {
-    #[serde(flatten, with = "Content")]
-    pub message: Message,
-    body_bytes: u64,
-    redelivered: bool,
-}
-
 impl Queues {
     /// Whether the broker is the built-in one, where a look disturbs nothing.
     pub async fn peeks_without_trace(&self) -> Result<bool, Error> {
@@ -118,16 +109,18 @@ impl Queues {
 
 impl Opened {
     async fn peek(self, limit: u16, cut: u32, is_forced: bool) -> Result<Peek, Error> {
-        let (glimpses, Scanned { copied, kept_in_ledger, warnings, .. }) = if self.connection().is_built_in() {
+        let (found, Scanned { copied, kept_in_ledger, warnings, .. }) = if self.connection().is_built_in() {
             (self.read_in_place(limit, cut).await?, Scanned::default())
         } else {
-            let (mut glimpses, mut bytes) = (Vec::new(), 0);
+            let (mut found, mut bytes) = (Vec::new(), 0);
             let scanned = self.scan(Some(limit), is_forced, |delivery| {
                 let Delivery { message, redelivered, .. } = delivery;
                 let body_bytes = message.body.len() as u64;
                 let body = Bytes::copy_from_slice(&message.body[..message.body.len().min(cut as usize)]);
                 bytes += message.properties.len() + body.len();
-                glimpses.push(Glimpse {
+                found.push(Peeked {
+                    id: String::new(),
+                    expires_in_ms: None,
                     message: Message { body, ..message.clone() },
                     body_bytes,
                     redelivered: *redelivered,
@@ -135,15 +128,15 @@ impl Opened {
                 if bytes < PEEK_BYTES { Verdict::Keep } else { Verdict::Stop }
             });
             let scanned = scanned.await?;
-            (glimpses, scanned)
+            (found, scanned)
         };
-        let messages = (1..).zip(glimpses).map(|(position, glimpse)| self.describe(position, glimpse)).collect();
+        let messages = (1..).zip(found).map(|(position, peeked)| self.describe(position, peeked)).collect();
         let ready = self.counts.messages.into();
         Ok(Peek { vhost: self.vhost, queue: self.name, ready, messages, copied, kept_in_ledger, warnings })
     }
 
-    fn describe(&self, position: u32, glimpse: Glimpse) -> PeekedMessage {
-        let Glimpse { mut message, body_bytes, redelivered } = glimpse;
+    fn describe(&self, position: u32, peeked: Peeked) -> PeekedMessage {
+        let Peeked { mut message, body_bytes, redelivered, .. } = peeked;
         let is_cut = body_bytes > message.body.len() as u64;
         // Text that was cut within a character is still text.
         if is_cut

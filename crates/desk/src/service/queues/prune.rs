@@ -6,12 +6,10 @@ use restante_analysis::age;
 use restante_analysis::cause::diagnose;
 use restante_input::spelling;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use utoipa::ToSchema;
 
 use super::scan::{Scanned, Verdict};
 use super::{Opened, PeekRequest, Queues};
-use crate::link::Content;
 use crate::{Caller, Error};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -65,19 +63,6 @@ pub struct PruneCounts {
     pub kept_in_ledger: u64,
 }
 
-/// A message as the built-in broker shows it, with the id that removes it.
-#[derive(Deserialize)]
-struct Queued {
-    id: String,
-    #[serde(flatten, with = "Content")]
-    message: Message,
-}
-
-#[derive(Deserialize)]
-struct Removed {
-    removed: u64,
-}
-
 impl PruneCounts {
     fn examined(&self) -> u64 {
         self.old + self.younger + self.unknown_age
@@ -122,7 +107,7 @@ impl Opened {
         if !self.connection().is_built_in() || ready > most.into() {
             return Ok(None);
         }
-        let mut queued: Vec<Queued> = self.read_in_place(most, u32::MAX).await?;
+        let mut queued = self.read_in_place(most, u32::MAX).await?;
         // A consumer or a TTL may have shortened the queue since it was opened.
         if queued.len() < ready.min(self.channel.inspect_queue(&self.name).await?.messages) as usize {
             return Ok(None);
@@ -130,10 +115,9 @@ impl Opened {
         let mut counts = PruneCounts::default();
         queued.retain(|queued| self.count_by_age(&mut counts, &queued.message, before));
         if counts.old > 0 && !dry_run {
-            let ids: Vec<_> = queued.into_iter().map(|queued| queued.id).collect();
-            let path = ["queues", &self.vhost, &self.name, "remove"];
+            let ids: Vec<_> = queued.iter().map(|queued| &queued.id).collect();
             // This needs read permission, which the caller has, and a management tag, which they may lack.
-            counts.old = self.queues.context.broker.api().post::<Removed>(&path, &json!({ "ids": ids })).await?.removed;
+            counts.old = self.queues.context.broker.api().remove(&self.vhost, &self.name, &ids).await?;
         }
         Ok(Some(counts))
     }

@@ -124,24 +124,19 @@ impl<'a> Rescue<'a> {
     /// As a death in the scanned queue, so that a replay sends it there.
     fn arrival(&self, message: &Message) -> Stored {
         let Opened { vhost, name, .. } = self.queue;
+        let cause = CauseKey {
+            vhost: vhost.clone(),
+            queue: Some(name.clone()),
+            reason: Reason::DeliveryLimit,
+            text: CAUSE.into(),
+            taken_from: name.clone(),
+            unrouted: None,
+        };
+        let origin = Origin { exchange: Some(message.exchange.clone()), routing_key: message.routing_key.clone() };
         Stored(Arrival {
-            message: message.clone(),
-            cause: CauseKey {
-                vhost: vhost.clone(),
-                queue: Some(name.clone()),
-                reason: Reason::DeliveryLimit,
-                text: CAUSE.into(),
-                taken_from: name.clone(),
-                unrouted: None,
-            },
-            origin: Origin { exchange: Some(message.exchange.clone()), routing_key: message.routing_key.clone() },
-            died_at: None,
             error: Some(CAUSE.into()),
-            framework: None,
             is_source_verified: true,
-            is_redelivered: false,
-            is_from_queue: false,
-            echo: None,
+            ..Arrival::new(message.clone(), cause, origin)
         })
     }
 

@@ -10,8 +10,7 @@ use restante_analysis::topology::{Queue, QueueId, Role, Topology};
 use restante_ledger::{Order, Selection};
 
 use super::Routes;
-use crate::link::{off_thread, product_of};
-use crate::service::queues::Glimpse;
+use crate::link::{Peeked, off_thread, product_of};
 use crate::{Caller, Error, Result, State};
 
 /// For a drawing.
@@ -24,7 +23,7 @@ const LETTERS_OF_A_CAUSE: u64 = 10;
 const BODY_BYTES: usize = 64 << 20;
 /// The first messages of so many delay queues are read where that disturbs nothing.
 const PEEKED_QUEUES: usize = 50;
-const PEEKED_MESSAGES: &str = "100";
+const PEEKED_MESSAGES: u64 = 100;
 
 impl Routes {
     /// Examines one virtual host, or all that are served, as they are now. It reports on the queues and exchanges that
@@ -121,12 +120,10 @@ impl Routes {
         for queue in
             topology.queues().iter().filter(|queue| queue.role == Role::Delay).filter(holds_some).take(PEEKED_QUEUES)
         {
-            let (path, query) =
-                (["queues", topology.vhost(), &queue.name, "peek"], [("count", PEEKED_MESSAGES), ("truncate", "0")]);
             // The queue may be gone by now, or be another connection's.
-            let glimpses: Vec<Glimpse> = self.context.broker.api().get(&path, &query).await.unwrap_or_default();
+            let peeked = self.context.broker.api().peek(topology.vhost(), &queue.name, PEEKED_MESSAGES, 0).await;
             let leaves_by = queue.message_ttl_ms.map(|ttl| Timestamp::now().as_millisecond().saturating_add(ttl.value));
-            for Glimpse { message, .. } in glimpses {
+            for Peeked { message, .. } in peeked.unwrap_or_default() {
                 evidence.add_waiting(&queue.name, message.headers(), leaves_by, &ZonedDateTime::now());
             }
         }

@@ -1,7 +1,7 @@
 //! From the bytes of a definitions file to what it defines.
 
 use restante_broker::{Definitions, Name, PolicyKind, Shown, Skipped};
-use restante_input::text_file;
+use restante_input::definitions;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -17,19 +17,6 @@ use crate::management::vhosts::VhostFields;
 
 type Section = fn(&mut Reader, &Value) -> Result<(), String>;
 
-/// Each list of a file, how one of its objects is read, and whether that belongs in one virtual host's definitions.
-const SECTIONS: [(&str, Section, bool); 10] = [
-    ("users", Reader::user, false),
-    ("vhosts", Reader::vhost, false),
-    ("permissions", Reader::permission, false),
-    ("topic_permissions", Reader::topic_permission, false),
-    ("global_parameters", Reader::global_parameter, false),
-    ("parameters", Reader::parameter, true),
-    ("policies", Reader::policy, true),
-    ("queues", Reader::queue, true),
-    ("exchanges", Reader::exchange, true),
-    ("bindings", Reader::binding, true),
-];
 const NO_LIMITS: &str = "limits are not supported";
 
 struct Reader {
@@ -43,10 +30,22 @@ struct Reader {
 
 /// With a `target`, all is read into that virtual host. An error is one line.
 pub fn read(bytes: &[u8], target: Option<Name>) -> Result<(Definitions, Vec<Skipped>), String> {
-    let file = parse(bytes)?;
-    if !SECTIONS.iter().any(|(section, ..)| file.get(section).is_some()) {
-        return Err("these are not definitions: expected a JSON object with lists such as 'queues' or 'users'".into());
-    }
+    let file =
+        <definitions::Definitions>::read(bytes, LARGE_BODY_BYTES).map_err(|why| Shown(why.as_bytes()).to_string())?;
+    // Each list, how one of its objects is read, and whether that belongs in one virtual host's definitions.
+    let sections: [(_, _, Section, _); 10] = [
+        ("users", file.users, Reader::user, false),
+        ("vhosts", file.vhosts, Reader::vhost, false),
+        ("permissions", file.permissions, Reader::permission, false),
+        ("topic_permissions", file.topic_permissions, Reader::topic_permission, false),
+        ("global_parameters", file.global_parameters, Reader::global_parameter, false),
+        ("parameters", file.parameters, Reader::parameter, true),
+        ("policies", file.policies, Reader::policy, true),
+        ("queues", file.queues, Reader::queue, true),
+        ("exchanges", file.exchanges, Reader::exchange, true),
+        ("bindings", file.bindings, Reader::binding, true),
+    ];
+    let file = Value::Object(file.other);
     let mut reader = Reader { all: Definitions::default(), skipped: Vec::new(), target, home: "/".into() };
     if reader.target.is_none() && file.get("original_vhost_name").is_some() {
         reader.home = name(&file, "original_vhost_name")?;
@@ -54,18 +53,13 @@ pub fn read(bytes: &[u8], target: Option<Name>) -> Result<(Definitions, Vec<Skip
     } else if is_filled(&file["limits"]) {
         reader.skip("vhost limits", None, reader.target.clone().unwrap_or(reader.home.clone()), NO_LIMITS);
     }
-    for (section, read_object, is_in_vhost) in SECTIONS {
-        let objects = match &file[section] {
-            Value::Array(objects) => objects,
-            Value::Null => continue,
-            _ => return Err(format!("'{section}' must be a list")),
-        };
+    for (section, objects, read_object, is_in_vhost) in sections {
         if reader.target.is_some() && !is_in_vhost && !objects.is_empty() {
             reader.skip("section", None, section.into(), "it does not belong to one virtual host");
             continue;
         }
-        for (index, object) in objects.iter().enumerate() {
-            read_object(&mut reader, object).map_err(|why| {
+        for (index, object) in objects.into_iter().map(Value::Object).enumerate() {
+            read_object(&mut reader, &object).map_err(|why| {
                 let label = ["name", "user", "destination"].iter().find_map(|field| object[field].as_str());
                 let label = label.map_or(String::new(), |label| format!(" ('{}')", Shown(label.as_bytes())));
                 format!("{section}[{index}]{label}: {}", Shown(why.as_bytes()))
@@ -73,16 +67,6 @@ pub fn read(bytes: &[u8], target: Option<Name>) -> Result<(Definitions, Vec<Skip
         }
     }
     Ok((reader.all, reader.skipped))
-}
-
-fn parse(bytes: &[u8]) -> Result<Value, String> {
-    if bytes.len() > LARGE_BODY_BYTES {
-        return Err(format!("the definitions are larger than {LARGE_BODY_BYTES} bytes"));
-    }
-    serde_json::from_str(&text_file::decode(bytes)?).map_err(|error| match error.is_eof() {
-        true => format!("the JSON is cut short: {error}"),
-        false => format!("this is not valid JSON: {error}"),
-    })
 }
 
 fn text(object: &Value, field: &str) -> Result<Name, String> {
