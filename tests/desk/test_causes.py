@@ -50,7 +50,7 @@ def encoded(typed):
 def test_each_sample_shows_its_source_and_its_error_or_none(desk):
     queues = sorted({sample["queue"] for sample in SAMPLES})
     for queue in queues:
-        desk.amqp.exchange_declare(f"into.{queue}", "fanout")
+        desk.amqp.exchange_declare(f"into.{queue}", "fanout", durable=True)
         desk.amqp.queue_bind(desk.declare_queue(queue), f"into.{queue}")
     desk.start("".join(f'[[watch]]\nqueue = "{queue}"\n' for queue in queues))
     with desk.raw() as client:

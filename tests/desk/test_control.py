@@ -2,10 +2,13 @@
 
 import json
 import subprocess
+import threading
 import time
+from collections import Counter
 
 import pytest
 
+import kit
 from rig import KEEP, WATCH, wait_until
 
 AT_ONCE = '[[rule]]\nretry = { attempts = 1, delay = "10ms" }\n'
@@ -216,3 +219,56 @@ def test_leave_can_be_run_again_after_a_crash(desk):
     first_copies = {message.headers["x-restante-id"]: message.body for message in desk.drain("dead")}
     assert sorted(map(int, first_copies.values())) == list(range(count))
     assert definitions(desk) == before and desk.depth("orders") == 0
+
+
+class Shop(threading.Thread):
+    """Publishes to `orders` and `plain` all the time. Every third order fails once, and every tenth always."""
+
+    def __init__(self, desk):
+        super().__init__()
+        self.channel, self.is_done = desk.channel(), threading.Event()
+        self.published, self.deliveries, self.handled = [], Counter(), []
+
+    def run(self):
+        while not self.is_done.wait(0.005):
+            for queue in ("orders", "plain"):
+                self.published.append(b"%s %d" % (queue.encode(), len(self.published) // 2))
+                kit.publish(self.channel, queue, self.published[-1], delivery_mode=2)
+                while (got := self.channel.basic_get(queue))[0]:
+                    self.handle(queue, got[0].delivery_tag, got[2])
+        kit.sync(self.channel)
+
+    def handle(self, queue, tag, body):
+        number, self.deliveries[body] = int(body.split()[1]), self.deliveries[body] + 1
+        if queue == "orders" and (number % 10 == 0 or (number % 3 == 0 and self.deliveries[body] == 1)):
+            self.channel.basic_reject(tag, requeue=False)
+        else:
+            self.channel.basic_ack(tag)
+            self.handled.append(body)
+
+
+@pytest.mark.only("rabbitmq")
+def test_under_live_traffic_the_broker_ends_as_it_began_and_every_message_is_accounted_for(desk):
+    desk.declare_queue("orders", dead="orders.dead")
+    desk.declare_queue("plain")
+    before, shop = definitions(desk), Shop(desk)
+    shop.start()
+    try:
+        wait_until(lambda: desk.depth("orders.dead") > 5)
+        desk.start("", "--watch", "*", "--look-only")
+        desk.run("doctor", status=None)
+        assert definitions(desk) == before
+
+        desk.start(AT_ONCE, "--watch", "*")
+        wait_until(lambda: status(desk)["letters"]["sent"] > 5)
+        desk.run("letters", "replay", "--state", "review", "--yes")
+        desk.run("protect", "*", "--yes")
+        assert definitions(desk) != before
+        desk.run("leave", "--yes")
+    finally:
+        shop.is_done.set()
+        shop.join()
+
+    assert definitions(desk) == before
+    left = [body for queue in ("orders", "plain", "orders.dead") for body in bodies(desk.drain(queue))]
+    assert sorted(shop.handled + left) == sorted(shop.published)

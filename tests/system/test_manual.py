@@ -9,7 +9,7 @@ from broker import ROOT
 from command import restante
 from manual import DOCS, anchors, blocks, links
 
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "examples/README.md", *sorted(DOCS.glob("*.md"))]
 
 
 def resolves(page, link):

@@ -4,7 +4,7 @@
 //! costs much, so this leans the other way. It never asks whether the queue itself has a consumer: that may be the desk.
 
 use super::roles::{Hint, hint};
-use super::{DAY_MS, Queue, QueueKind, Route, Topology};
+use super::{DAY_MS, Queue, QueueId, QueueKind, Route, Topology};
 
 /// Why a watched queue is left alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,21 +68,21 @@ impl Topology {
 
     fn leads_to_work(&self, queue: &Queue) -> bool {
         queue.outlets.iter().map(|outlet| &self[outlet.route]).any(|route| {
-            let is_alive = |&target: &super::QueueId| target != queue.id && hint(&self[target].name) != Hint::Dead;
+            let is_alive = |&target: &QueueId| target != queue.id && hint(&self[target].name) != Hint::Dead;
             route.reach.is_by_name || route.reach.queues.iter().any(is_alive)
         })
     }
 
     fn is_end_of_route(&self, queue: &Queue) -> bool {
         let inlets = || queue.inlets.iter().map(|&route| &self[route]);
-        let takes_publishes = queue.bound_to.iter().any(|&(exchange, _)| {
-            hint(&self[exchange].name) != Hint::Dead && !inlets().any(|route| route.exchange == exchange)
-        });
-        if hint(&queue.name) == Hint::Dead {
-            // A queue `payment.failed` that is bound to an exchange of events holds events.
-            return !takes_publishes || inlets().any(|route| self.brings_failures(route));
-        }
-        // A queue that has a dead-letter route of its own expects a consumer.
+        let plain = || queue.bound_to.iter().map(|&(from, _)| from).filter(|&from| hint(&self[from].name) != Hint::Dead);
+if hint(&queue.name) == Hint::Dead {
+// A queue `payment.failed` that is bound to an exchange of events holds events, also if its retries come back so.
+let is_failing = |&source: &QueueId| source != queue.id && !self[source].is_named_for_waiting();
+return plain().next().is_none() || inlets().any(|route| route.sources.iter().any(is_failing));
+}
+let takes_publishes = plain().any(|exchange| !inlets().any(|route| route.exchange == exchange));
+// A queue that has a dead-letter route of its own expects a consumer.
         let is_for_letters =
             |route: &Route| hint(&self[route.exchange].name) == Hint::Dead || !self.leads_somewhere(queue);
         let brings_work = |route: &Route| route.sources.iter().any(|&source| self.lets_go_on(&self[source], route));

@@ -267,16 +267,16 @@ impl Consumer {
     /// `own` is 1 while this desk consumes.
     async fn has_other_consumer(&self, QueueCounts { consumers, .. }: QueueCounts, own: u32) -> bool {
         let Context { broker, ledger, .. } = &self.shared.context;
-        let known = std::mem::replace(&mut *self.desks.lock(), own).max(own);
-        if self.is_named || consumers <= known {
-            *self.desks.lock() = consumers;
+        let known = if own == 0 { 0 } else { own.max(*self.desks.lock()) };
+if self.is_named || consumers <= known {
+*self.desks.lock() = consumers;
             return false;
         } else if !ledger.is_shared() {
             return true;
         }
         // The management API is seconds behind. In doubt a desk neither begins nor stops.
         let (desks, others) = broker.consumers(&self.vhost, &self.queue).await;
-        *self.desks.lock() = desks.min(consumers) * own;
+        *self.desks.lock() = desks.min(consumers);
         others > 0 || (own == 0 && desks < consumers)
     }
 
