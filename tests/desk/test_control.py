@@ -53,8 +53,10 @@ def test_a_desk_that_only_looks_reports_and_changes_nothing(desk):
     assert {"kind": "queue", "name": "restante.dead-letters", "vhost": desk.vhost} in seen["would_declare"]
     assert "Would take from" in desk.run("status").stdout
     wait_until(lambda: [alert["value"] for alert in desk.rows("alerts") if alert["alert"] == "size"] == [12])
-    assert desk.api.call("GET", "/routes")["nodes"] and "findings" in desk.api.call("GET", "/doctor")
-    assert desk.rows("protect", "*", "--dry-run") and desk.rows("leave", "--dry-run")
+    assert desk.api.call("GET", "/routes")["nodes"]
+    assert "findings" in desk.api.call("GET", "/doctor")
+    assert desk.rows("protect", "*", "--dry-run")
+    assert desk.rows("leave", "--dry-run")
     for command in [
         ["protect", "*", "--yes"],
         ["delay", "enable", "mail"],
@@ -92,7 +94,8 @@ def test_a_pause_holds_every_send_across_a_restart_and_takes_letters(desk):
 
     wait_until(lambda: [alert for alert in desk.rows("alerts") if alert["alert"] == "paused" and alert["value"] > 2])
     assert "scheduler_behind" not in [alert["alert"] for alert in desk.rows("alerts")]
-    assert status(desk)["mode"] == "paused" and "Paused for all queues, by owner" in desk.run("status").stdout
+    assert status(desk)["mode"] == "paused"
+    assert "Paused for all queues, by owner" in desk.run("status").stdout
     assert desk.depth("orders") + desk.depth("archive") == 0
     desk.run("resume")
     desk.wait_for_letters(3, state="sent")
@@ -135,7 +138,8 @@ def test_a_pause_and_a_leave_bind_every_desk_of_the_ledger(new_desk, new_ledger)
     one.fail_all("orders", [b"%d" % number for number in range(20)])
     other.wait_for_letters(20, state="waiting")
     time.sleep(1.5)
-    assert one.depth("orders") == 0 and status(other)["mode"] == "paused"
+    assert one.depth("orders") == 0
+    assert status(other)["mode"] == "paused"
 
     one.run("leave", "--yes")
     wait_until(lambda: status(other)["mode"] == "left")
@@ -189,7 +193,8 @@ def test_leave_puts_letters_back_and_removes_all_that_the_desk_made(desk):
     desk.publish("dead", b"there at the next start", headers=back[-1].headers)
     desk.start(WATCH + AT_ONCE)
     desk.wait_for_letters(2, "--state", "review")
-    assert status(desk)["mode"] == "working" and desk.depth("orders") == 0
+    assert status(desk)["mode"] == "working"
+    assert desk.depth("orders") == 0
 
 
 def test_leave_refuses_to_push_messages_out_of_a_queue(desk):
@@ -218,7 +223,8 @@ def test_leave_can_be_run_again_after_a_crash(desk):
 
     first_copies = {message.headers["x-restante-id"]: message.body for message in desk.drain("dead")}
     assert sorted(map(int, first_copies.values())) == list(range(count))
-    assert definitions(desk) == before and desk.depth("orders") == 0
+    assert definitions(desk) == before
+    assert desk.depth("orders") == 0
 
 
 class Shop(threading.Thread):

@@ -295,7 +295,7 @@ def test_a_policy_that_limits_the_desks_own_queues_is_found_and_its_fix_keeps_th
     run_fix(desk, next(row for row in desk.rows("doctor") if row["check"] == "limited_own_queue"))
 
     assert found(desk, status=0) == [("short_ttl", "dead")]
-    desk.start(WATCH + '[[watch]]\nqueue = "restante.dead-letters"\ntake = false\n')
+    desk.start('[[watch]]\nqueue = "restante.dead-letters"\ntake = false\n', "--watch", "dead")
     desk.publish("restante.dead-letters")
     # One that was published later has expired, in a queue that the policy still reaches.
     desk.publish(desk.declare_queue("witness", arguments=SAFE))

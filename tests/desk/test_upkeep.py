@@ -61,7 +61,8 @@ def test_a_desk_that_may_set_no_policy_says_when_one_endangers_its_queues(desk):
     assert not desk.api.call("GET", "/status")["problems"]
     set_policy(desk, "blanket", ".*", {"max-length": 5})
     (problem,) = wait_until(lambda: desk.api.call("GET", "/status")["problems"])
-    assert problem["concern"] == "upkeep" and "policymaker" in problem["message"]
+    assert problem["concern"] == "upkeep"
+    assert "policymaker" in problem["message"]
 
 
 def test_a_delayed_message_is_not_early_when_the_twins_queue_is_gone(desk):
@@ -71,7 +72,9 @@ def test_a_delayed_message_is_not_early_when_the_twins_queue_is_gone(desk):
 
     assert desk.get("inbox").body == b"soon"
     (waiting,) = desk.rows("scheduled", "list")
-    assert waiting["exchange"] == "mail" and desk.depth("inbox") == 0 and not desk.letters()
+    assert waiting["exchange"] == "mail"
+    assert desk.depth("inbox") == 0
+    assert not desk.letters()
     wait_until(lambda: desk.management.get(f"/queues/{desk.quoted_vhost}/restante.delayed.mail").ok)
 
 

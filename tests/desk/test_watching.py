@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-
 from rig import WATCH, forged_death, wait_until
 
 AT_ONCE = '[[rule]]\nretry = { attempts = 1, delay = "10ms" }\n'
@@ -91,7 +90,8 @@ def test_a_letter_that_is_first_seen_long_after_its_death_goes_to_review(desk):
 
     desk.wait_for_letters(2, "--state", "sent")
     problems = {letter["queue"]: letter["problem"] for letter in desk.wait_for_letters(2, "--state", "review")}
-    assert "more than 1d after its death" in problems["orders"] and "more than 7d" in problems["slow"]
+    assert "more than 1d after its death" in problems["orders"]
+    assert "more than 7d" in problems["slow"]
     assert [[message.body for message in desk.drain(queue)] for queue in ("orders", "slow")] == [[b"23"], [b"25"]]
 
 
@@ -111,7 +111,8 @@ def test_a_glob_takes_only_where_dead_letters_rest(desk):
     assert [desk.depth(queue) for queue in queues] == [1, 1, 1, 1, 0, 0]
     reasons = passed_over(desk)
     assert reasons.keys() == set(queues[:4])
-    assert "work queue" in reasons["orders.new"] and "wait queue" in reasons["orders.retry"]
+    assert "work queue" in reasons["orders.new"]
+    assert "wait queue" in reasons["orders.retry"]
     assert "orders.retry: it looks like a wait queue" in desk.run("status").stdout
 
 
@@ -139,7 +140,8 @@ def test_an_auto_delete_queue_is_left_alone(desk, watch):
     assert "auto-delete" in wait_until(lambda: passed_over(desk).get("fleeting.dlq"))
 
     desk.start("")
-    assert desk.depth("fleeting.dlq") == 1 and not desk.letters()
+    assert desk.depth("fleeting.dlq") == 1
+    assert not desk.letters()
 
 
 def test_a_queue_that_comes_back_as_auto_delete_is_left_alone(shop):

@@ -75,14 +75,15 @@ impl Topology {
 
     fn is_end_of_route(&self, queue: &Queue) -> bool {
         let inlets = || queue.inlets.iter().map(|&route| &self[route]);
-        let plain = || queue.bound_to.iter().map(|&(from, _)| from).filter(|&from| hint(&self[from].name) != Hint::Dead);
-if hint(&queue.name) == Hint::Dead {
-// A queue `payment.failed` that is bound to an exchange of events holds events, also if its retries come back so.
-let is_failing = |&source: &QueueId| source != queue.id && !self[source].is_named_for_waiting();
-return plain().next().is_none() || inlets().any(|route| route.sources.iter().any(is_failing));
-}
-let takes_publishes = plain().any(|exchange| !inlets().any(|route| route.exchange == exchange));
-// A queue that has a dead-letter route of its own expects a consumer.
+        let plain =
+            || queue.bound_to.iter().map(|&(from, _)| from).filter(|&from| hint(&self[from].name) != Hint::Dead);
+        if hint(&queue.name) == Hint::Dead {
+            // A queue `payment.failed` that is bound to an exchange of events holds events, also if its retries come back so.
+            let is_failing = |&source: &QueueId| source != queue.id && !self[source].is_named_for_waiting();
+            return plain().next().is_none() || inlets().any(|route| route.sources.iter().any(is_failing));
+        }
+        let takes_publishes = plain().any(|exchange| !inlets().any(|route| route.exchange == exchange));
+        // A queue that has a dead-letter route of its own expects a consumer.
         let is_for_letters =
             |route: &Route| hint(&self[route.exchange].name) == Hint::Dead || !self.leads_somewhere(queue);
         let brings_work = |route: &Route| route.sources.iter().any(|&source| self.lets_go_on(&self[source], route));

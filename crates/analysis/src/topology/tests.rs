@@ -143,25 +143,25 @@ fn celerys_ladder_leads_down_to_its_queue() {
 
 #[test]
 fn a_glob_may_take_only_where_dead_letters_rest() {
-let waits_for = |exchange, key| with(dying_to(exchange, Some(key)), "x-message-ttl", 5000);
-let topology = queues(&["bin", "lone.dead", "lone", "payment.failed", "shared.dead", "cancel", "audit"])
-.exchange("events", "topic")
-.queue("orders", dying_to("", Some("bin")))
-.queue("orders.hold", waits_for("", "orders"))
-.queue("unpaid.delay", waits_for("", "cancel"))
-.bind("events", "payment.failed", "payment.failed")
-.queue("payment.retry", waits_for("events", "payment.failed"))
-.queue("mails", waits_for("events", "dead"))
-.bind("events", "dead", "shared.dead")
-.bind("events", "#", "audit")
-.queue("log.dlq", json!({"x-queue-type": "stream"}))
-.build();
+    let waits_for = |exchange, key| with(dying_to(exchange, Some(key)), "x-message-ttl", 5000);
+    let topology = queues(&["bin", "lone.dead", "lone", "payment.failed", "shared.dead", "cancel", "audit"])
+        .exchange("events", "topic")
+        .queue("orders", dying_to("", Some("bin")))
+        .queue("orders.hold", waits_for("", "orders"))
+        .queue("unpaid.delay", waits_for("", "cancel"))
+        .bind("events", "payment.failed", "payment.failed")
+        .queue("payment.retry", waits_for("events", "payment.failed"))
+        .queue("mails", waits_for("events", "dead"))
+        .bind("events", "dead", "shared.dead")
+        .bind("events", "#", "audit")
+        .queue("log.dlq", json!({"x-queue-type": "stream"}))
+        .build();
 
-let unfit = |name, is_named| topology.unfit(topology.queue(name).unwrap(), is_named);
-assert_eq!(["bin", "lone.dead", "shared.dead"].map(|name| unfit(name, false)), [None; 3]);
-for name in ["orders", "lone", "payment.failed", "cancel", "audit"] {
-assert_eq!((unfit(name, false), unfit(name, true)), (Some(Unfit::Work), None), "{name}");
-}
-assert_eq!(["orders.hold", "payment.retry"].map(|name| unfit(name, false)), [Some(Unfit::Waiting); 2]);
-assert_eq!(unfit("log.dlq", false), Some(Unfit::Stream));
+    let unfit = |name, is_named| topology.unfit(topology.queue(name).unwrap(), is_named);
+    assert_eq!(["bin", "lone.dead", "shared.dead"].map(|name| unfit(name, false)), [None; 3]);
+    for name in ["orders", "lone", "payment.failed", "cancel", "audit"] {
+        assert_eq!((unfit(name, false), unfit(name, true)), (Some(Unfit::Work), None), "{name}");
+    }
+    assert_eq!(["orders.hold", "payment.retry"].map(|name| unfit(name, false)), [Some(Unfit::Waiting); 2]);
+    assert_eq!(unfit("log.dlq", false), Some(Unfit::Stream));
 }

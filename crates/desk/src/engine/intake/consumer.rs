@@ -268,8 +268,8 @@ impl Consumer {
     async fn has_other_consumer(&self, QueueCounts { consumers, .. }: QueueCounts, own: u32) -> bool {
         let Context { broker, ledger, .. } = &self.shared.context;
         let known = if own == 0 { 0 } else { own.max(*self.desks.lock()) };
-if self.is_named || consumers <= known {
-*self.desks.lock() = consumers;
+        if self.is_named || consumers <= known {
+            *self.desks.lock() = consumers;
             return false;
         } else if !ledger.is_shared() {
             return true;
