@@ -52,7 +52,7 @@ pub struct Diagnosis {
 pub enum Evidence {
     /// A framework's naming, as with `orders` and `orders_error`.
     Naming,
-    /// Only the letter's word, which the topology must bear out.
+    /// Only the letter's headers say so, and the topology must confirm it.
     Claimed,
 }
 

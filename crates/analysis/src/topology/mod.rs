@@ -5,9 +5,9 @@ pub(crate) mod builder;
 mod dead_letters;
 mod key;
 mod listed;
+mod may_take;
 mod policy;
 mod queue;
-mod resting;
 mod roles;
 mod routing;
 #[cfg(test)]
@@ -22,9 +22,9 @@ pub use key::Key;
 pub use listed::{
     Arguments, DeathCounts, DestinationType, ListedBinding, ListedExchange, ListedPolicy, ListedQueue, ListedTopology,
 };
+pub use may_take::Unfit;
 pub use policy::{Policy, PolicyId, literal_prefix};
 pub use queue::{Origin, Overflow, Queue, QueueKind, Setting};
-pub use resting::Unfit;
 pub use roles::{DAY_MS, Role};
 pub use routing::{DELAYED_TYPE, Destination, Exchange, ExchangeKind, Reach};
 

@@ -15,7 +15,7 @@ use crate::Error;
 use crate::link::{ApiError, Broker, Credentials};
 use crate::lock::Lock;
 
-/// How long the broker's word holds, and so how long a revoked right may still be used.
+/// How long a user's permissions are cached, and so how long a revoked right may still be used.
 const FRESH: Duration = Duration::from_secs(2);
 /// While the broker is away, a sign-in lasts until it has not been used for this long.
 const IDLE: Duration = Duration::from_hours(12);
@@ -75,7 +75,7 @@ impl SignIn {
         Self { broker, known: Arc::default(), questions: Arc::new(Semaphore::new(QUESTIONS_AT_ONCE)) }
     }
 
-    /// Meant for every request: the answer is remembered for a moment, and for as long as the broker is away.
+    /// Cheap enough for every request: the answer is cached for a moment, and for as long as the broker is away.
     pub async fn check(&self, credentials: Credentials, from_loopback: bool) -> Result<Caller, SignInError> {
         // To the broker every caller comes from the desk's address, so it cannot enforce this itself.
         if credentials.user == "guest" && !from_loopback {

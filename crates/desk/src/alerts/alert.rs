@@ -1,8 +1,7 @@
 //! An alert, as the API, the pages and the receivers see it.
 
-use std::fmt;
-
 use jiff::Timestamp;
+use restante_analysis::words;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -49,30 +48,30 @@ pub struct AlertCause {
     pub link: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum AlertKind {
-    Size,
-    Rate,
-    NewCause,
-    Unrouted,
-    SchedulerBehind,
-    BrokerUnreachable,
-    ManagementUnreachable,
-    LedgerUnreachable,
-    LedgerSize,
-    IntakeStopped,
-    Paused,
-    /// Sent by `restante alerts test`.
-    Test,
+words! {
+    AlertKind {
+        Size = "size",
+        Rate = "rate",
+        NewCause = "new_cause",
+        Unrouted = "unrouted",
+        SchedulerBehind = "scheduler_behind",
+        BrokerUnreachable = "broker_unreachable",
+        ManagementUnreachable = "management_unreachable",
+        LedgerUnreachable = "ledger_unreachable",
+        LedgerSize = "ledger_size",
+        IntakeStopped = "intake_stopped",
+        Paused = "paused",
+        /// Sent by `restante alerts test`.
+        Test = "test",
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum AlertSeverity {
-    Info,
-    Warning,
-    Critical,
+words! {
+    AlertSeverity {
+        Info = "info",
+        Warning = "warning",
+        Critical = "critical",
+    }
 }
 
 impl Alert {
@@ -154,23 +153,6 @@ impl AlertSubject {
 }
 
 impl AlertKind {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Size => "size",
-            Self::Rate => "rate",
-            Self::NewCause => "new_cause",
-            Self::Unrouted => "unrouted",
-            Self::SchedulerBehind => "scheduler_behind",
-            Self::BrokerUnreachable => "broker_unreachable",
-            Self::ManagementUnreachable => "management_unreachable",
-            Self::LedgerUnreachable => "ledger_unreachable",
-            Self::LedgerSize => "ledger_size",
-            Self::IntakeStopped => "intake_stopped",
-            Self::Paused => "paused",
-            Self::Test => "test",
-        }
-    }
-
     pub(crate) fn is_outage(self) -> bool {
         matches!(
             self,
@@ -181,29 +163,5 @@ impl AlertKind {
     /// It tells of something that happened once, so it needs no reminder, and its end is no news to a person.
     pub(crate) fn is_event(self) -> bool {
         matches!(self, Self::NewCause | Self::Test)
-    }
-}
-
-impl AlertSeverity {
-    pub const ALL: [Self; 3] = [Self::Info, Self::Warning, Self::Critical];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Info => "info",
-            Self::Warning => "warning",
-            Self::Critical => "critical",
-        }
-    }
-}
-
-impl fmt::Display for AlertKind {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.pad(self.as_str())
-    }
-}
-
-impl fmt::Display for AlertSeverity {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.pad(self.as_str())
     }
 }

@@ -53,17 +53,16 @@ impl Conditions<'_> {
     pub fn value_of(&self, subject: &AlertSubject) -> Option<u64> {
         let (figures, vhost) = (self.figures, subject.vhost.as_deref().unwrap_or_default());
         let queue = figures.queue(vhost, subject.queue.as_deref().unwrap_or_default());
-        let is_explored =
-            figures.without_topology.as_ref().is_some_and(|without_topology| !without_topology.contains(vhost));
+        let has_topology = figures.without_topology.as_ref().is_some_and(|vhosts| !vhosts.contains(vhost));
         let is_connected = figures.broker_error.is_none();
         match (subject.kind, queue) {
             (AlertKind::Size, Some(queue)) => queue.size,
             (AlertKind::Rate, Some(queue)) => queue.rate.filter(|rate| !rate.is_partial).map(|rate| rate.per_minute),
             (AlertKind::Size | AlertKind::Rate, None) => {
-                (is_explored && is_connected && figures.ledger.is_ok()).then_some(0)
+                (has_topology && is_connected && figures.ledger.is_ok()).then_some(0)
             }
             (AlertKind::IntakeStopped | AlertKind::ManagementUnreachable, _) => {
-                (is_explored && is_connected).then_some(0)
+                (has_topology && is_connected).then_some(0)
             }
             // Just after a start, nothing has failed yet because nothing has been tried.
             (AlertKind::BrokerUnreachable, _) => {

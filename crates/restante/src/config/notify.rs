@@ -128,7 +128,7 @@ fn name(text: &str) -> Result<String, String> {
 }
 
 fn severity(text: &str) -> Result<AlertSeverity, String> {
-    let found = AlertSeverity::ALL.into_iter().find(|severity| text.trim().eq_ignore_ascii_case(severity.as_str()));
+    let found = AlertSeverity::ALL.iter().copied().find(|severity| text.trim().eq_ignore_ascii_case(severity.as_str()));
     found.ok_or_else(|| "write info, warning or critical".into())
 }
 

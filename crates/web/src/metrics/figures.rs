@@ -136,7 +136,7 @@ impl Families<'_> {
     }
 
     fn alerts(&mut self, snapshot: &Snapshot) -> fmt::Result {
-        let firing = AlertSeverity::ALL.map(|severity| {
+        let firing = AlertSeverity::ALL.iter().map(|&severity| {
             (
                 [("severity", severity.as_str())],
                 snapshot.firing.iter().filter(|alert| alert.severity == severity).count(),

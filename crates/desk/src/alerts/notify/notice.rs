@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use restante_analysis::cause::is_unprintable;
+use restante_analysis::words;
 use serde::{Deserialize, Serialize};
 
 use crate::alerts::{Alert, AlertSeverity};
@@ -22,19 +23,10 @@ pub struct Notice {
     pub replaces: Option<AlertSeverity>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Status {
-    Firing,
-    Resolved,
-}
-
-impl Status {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Firing => "firing",
-            Self::Resolved => "resolved",
-        }
+words! {
+    Status {
+        Firing = "firing",
+        Resolved = "resolved",
     }
 }
 

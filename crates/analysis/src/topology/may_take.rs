@@ -40,7 +40,7 @@ impl Unfit {
 }
 
 impl Topology {
-    /// A queue that `is_named` in full is taken on the user's word, unless that would destroy it.
+    /// A queue that `is_named` in full is taken whatever it looks like, unless that would destroy it.
     pub fn unfit(&self, queue: &Queue, is_named: bool) -> Option<Unfit> {
         if queue.auto_delete {
             Some(Unfit::AutoDelete)
