@@ -189,6 +189,14 @@ def test_a_data_directory_opens_whole_and_goes_on(desk, release, directory, expe
     assert [it["name"] for it in desk.management.call("GET", "/queues") if it["messages"]] == []
 
 
+def test_a_ledger_gives_back_the_room_of_pruned_letters(desk, release):
+    unpack(release, "stopped", desk)
+    start(desk, release).fail_all("orders", [b"filler".ljust(1 << 20)] * 8)
+    desk.wait_for_letters(8, "--search", "filler")
+    desk.run("letters", "prune", "--search", "filler", "--yes")
+    assert sum((desk.data / f"ledger/ledger.sqlite{suffix}").stat().st_size for suffix in ("", "-wal")) < 2 << 20
+
+
 def test_a_ledger_in_postgresql_opens_whole_and_goes_on(release, expected):
     with Postgres() as postgres, fixtures.new_desk() as desk:
         load = ["psql", str(postgres.port), "-q", "-v", "ON_ERROR_STOP=1", "-f", release / "postgres.sql"]

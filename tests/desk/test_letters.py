@@ -7,6 +7,7 @@ import sqlite3
 import time
 
 import pytest
+import requests
 
 from rig import DEADLINE, KEEP, WATCH, wait_until
 from screen import on_terminal
@@ -188,3 +189,21 @@ def test_a_removal_leaves_what_was_edited_after_its_plan_and_takes_no_other(shop
 
     assert shop.api.call("POST", f"/letters/{verb}", batch)["done"] == 1
     assert sorted(it["id"] for it in shop.letters("--state", "review")) == [ids[0], ids[1], ids[3]]
+
+
+@pytest.mark.only("built_in")
+def test_a_search_stops_when_its_caller_hangs_up(desk):
+    """`crates/ledger/tests` has this on PostgreSQL too."""
+    desk.ledger_url = None
+    desk.declare_queue("orders", dead="dead")
+    desk.start(KEEP).fail("orders", b"found")
+    desk.wait_for_letters(1)
+    endless = "WITH RECURSIVE up (n) AS (SELECT 1 UNION ALL SELECT 1 FROM up) SELECT count(*) FROM up"
+    with contextlib.closing(sqlite3.connect(desk.data / "ledger/ledger.sqlite")) as ledger:
+        ledger.execute("ALTER TABLE messages RENAME TO stored")
+        ledger.execute(f"CREATE VIEW messages AS SELECT * FROM stored WHERE ({endless})")
+        with pytest.raises(requests.Timeout):
+            desk.api.get("/letters?search=found", timeout=1)
+        ledger.executescript("DROP VIEW messages; ALTER TABLE stored RENAME TO messages")
+    # It would wait for its turn behind the first.
+    assert len(desk.letters("--search", "found")) == 1

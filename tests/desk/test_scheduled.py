@@ -111,6 +111,18 @@ def check_list_show_cancel_and_move(desk, entrance):
     assert [entry["action"] for entry in desk.rows("audit")][:3] == ["move", "move", "cancel"]
 
 
+def check_search(desk, entrance):
+    desk.publish("mail.a", rb'{"name": "M\u00fcller"}', entrance, message_id="escaped", headers={"x-delay": HOUR})
+    schedule(desk, "number", HOUR, exchange=entrance, headers={"order": 90210, "urgent": True})
+    schedule(desk, "key", HOUR, "mail.Zürich", entrance)
+    waiting(desk, 3)
+    everything = ["escaped", "key", "number"]
+    cases = {"MÜLLER": ["escaped"], "9021": ["number"], "true": ["number"], "zürich": ["key"], "remind": everything}
+    # The bytes that encode a header are no text.
+    for text, expected in (cases | {"orderI": []}).items():
+        assert sorted(names(desk.rows("scheduled", "list", "--search", text))) == expected, text
+
+
 def check_rights(desk, entrance):
     reader, stranger = desk.add_user(write="^$", configure="^$"), desk.add_user(read="^other$")
     for _ in range(2):
@@ -129,13 +141,13 @@ def check_rights(desk, entrance):
     assert len(desk.rows("scheduled", "cancel", "--message-id", "twice", "--all")) == 2
 
 
-@pytest.mark.parametrize("check", [check_list_show_cancel_and_move, check_rights])
+@pytest.mark.parametrize("check", [check_list_show_cancel_and_move, check_search, check_rights])
 def test_behind_a_twin(desk, check):
     check(desk, with_twin(desk))
 
 
 @pytest.mark.only("built_in")
-@pytest.mark.parametrize("check", [check_list_show_cancel_and_move, check_rights])
+@pytest.mark.parametrize("check", [check_list_show_cancel_and_move, check_search, check_rights])
 def test_in_a_delayed_exchange(desk, check):
     check(desk, with_exchange_type(desk))
 

@@ -10,6 +10,7 @@ import itertools
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import time
 import warnings
@@ -46,6 +47,10 @@ class SmallDisk:
         self.said = self.holder.stdout.readline().decode().strip()
         self.enter = ("nsenter", f"--target={self.holder.pid}", "--user", "--mount", "--preserve-credentials")
         self.filler = Path(f"/proc/{self.holder.pid}/root{directory}/filler")
+        self.ledger = self.filler.with_name("ledger")
+
+    def ledger_bytes(self):
+        return sum(file.stat().st_blocks * 512 for file in self.ledger.iterdir())
 
     def fill(self):
         """As another program would, to the last byte."""
@@ -238,6 +243,82 @@ def test_dead_letters_wait_in_the_broker_while_the_ledger_has_no_room(broker, di
     broker.start()
     disk.filler.unlink()
     kit.wait_until(lambda: len(broker.request("GET", "/api/v1/letters").json()["items"]) == 20, PATIENCE, "20 letters")
+
+
+def letters(broker, verb, state="review", limit=None):
+    """Counts, discards or prunes the letters in a state, and returns how many."""
+    if verb == "count":
+        return broker.request("GET", f"/api/v1/letters/count?state={state}").json()[state]
+    answer = broker.request("POST", f"/api/v1/letters/{verb}", {"filter": {"state": [state]}, "limit": limit})
+    assert answer.ok, answer.text
+    return answer.json()["done"]
+
+
+def declare_doomed(broker):
+    channel = declare(broker, "jobs.dlq")
+    channel.queue_declare("jobs", durable=True, arguments=kit.dead_letter_to("jobs.dlq") | {"x-message-ttl": 0})
+    return channel
+
+
+def make_letters_by_expiry(broker, count):
+    channel = declare_doomed(broker)
+    for _ in range(count):
+        channel.basic_publish("", "jobs", bytes(1500))
+    kit.wait_until(lambda: letters(broker, "count") == count, PATIENCE, "the letters")
+
+
+@on_a_small_disk
+def test_pruning_the_letters_that_fill_the_disk_lets_publishers_go_on(broker, disk):
+    declare_doomed(broker)
+    publisher = Publisher(broker, ["jobs"])
+
+    def take_more():
+        publisher.send(10)
+        publisher.until(lambda: publisher.notices or letters(broker, "count") == publisher.sent, "the letters")
+        return publisher.notices
+
+    kit.wait_until(take_more, PATIENCE, "connection.blocked")
+    before = disk.ledger_bytes()
+    assert letters(broker, "prune") > 50
+    assert disk.ledger_bytes() < before / 4
+    publisher.until(lambda: "unblocked" in publisher.notices, "connection.unblocked")
+
+
+@on_a_small_disk
+def test_letters_can_be_discarded_and_pruned_with_no_byte_free(broker, disk):
+    make_letters_by_expiry(broker, 4000)
+    for restart in (None, signal.SIGKILL, signal.SIGTERM):
+        if restart:
+            broker.stop(restart)
+            disk.fill()
+            broker.start()
+        disk.fill()
+        assert letters(broker, "discard", limit=1300) == 1300
+        disk.fill()
+        assert letters(broker, "prune", "discarded", limit=10) == 10
+    disk.fill()
+    before = disk.ledger_bytes()
+    assert letters(broker, "prune", "discarded") == 3870
+    assert letters(broker, "count") == 100
+    assert disk.ledger_bytes() < before / 2
+
+
+@on_a_small_disk
+def test_a_ledger_that_there_is_no_room_to_rewrite_shrinks_once_it_is_pruned(broker, disk):
+    make_letters_by_expiry(broker, 4000)
+    broker.stop()
+    copy = broker.directory / "earlier.sqlite"
+    copy.write_bytes((disk.ledger / "ledger.sqlite").read_bytes())
+    with contextlib.closing(sqlite3.connect(copy)) as ledger:
+        ledger.executescript("PRAGMA auto_vacuum = NONE; VACUUM")
+    (disk.ledger / "ledger.sqlite").write_bytes(copy.read_bytes())
+    disk.fill()
+    broker.start()
+    disk.fill()
+    before = disk.ledger_bytes()
+
+    assert letters(broker, "prune") == 4000
+    assert disk.ledger_bytes() < before / 2
 
 
 @pytest.mark.parametrize(

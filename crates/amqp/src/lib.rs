@@ -13,6 +13,7 @@ pub mod pattern;
 pub mod properties;
 pub mod queue_settings;
 mod reply;
+pub mod search;
 pub mod table;
 pub mod wire;
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use restante_amqp::search::header_text;
 use restante_amqp::{Message, Value};
 
-use crate::message::header_text;
 use crate::own::{FORWARDS_HEADER, RETURN_EXCHANGE};
 use crate::settings::{Action, Backoff, Match, Rule};
 use crate::{CauseKey, Glob, Origin, Reason, Target, wording};

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::database::{Fields, Transaction, list, values};
 use crate::error::{Error, Result};
-use crate::record::Record;
+use crate::record::{Record, VISIBLE};
 use crate::{CauseKey, Ledger, Reason, State, damage};
 
 /// Errors that masking cannot bring together must not make every list of groups slow.
@@ -79,9 +79,10 @@ impl Ledger {
         self.read(|transaction| transaction.rows(&format!("SELECT {COLUMNS} FROM causes ORDER BY id"), &[], read)).await
     }
 
-    /// Forgets the causes that have no letters and were last seen before then.
+    /// Forgets the causes that have no letters and were last seen before then. An import may be about to use any.
     pub async fn forget_causes(&self, before: Timestamp) -> Result<()> {
-        let sql = "DELETE FROM causes WHERE last_seen < ?1 AND waiting + sent + review + discarded = 0";
+        let sql = "DELETE FROM causes WHERE last_seen < ?1 AND waiting + sent + review + discarded = 0
+                   AND NOT EXISTS (SELECT 1 FROM imports WHERE finished IS NULL)";
         self.write(move |transaction| transaction.execute(sql, values![before.as_millisecond()])).await
     }
 }
@@ -92,12 +93,12 @@ pub fn counts(transaction: &dyn Transaction) -> Result<BTreeMap<CauseId, Counts>
 }
 
 pub fn recount(transaction: &dyn Transaction) -> Result<()> {
-    transaction.script(
+    transaction.script(&format!(
         "UPDATE causes SET (waiting, sent, review, discarded) = (
             SELECT count(*) FILTER (WHERE state = 0), count(*) FILTER (WHERE state = 1),
                    count(*) FILTER (WHERE state = 2), count(*) FILTER (WHERE state = 3)
-            FROM letters WHERE cause = causes.id)",
-    )
+            FROM letters WHERE cause = causes.id AND {VISIBLE})",
+    ))
 }
 
 fn read_counts(row: &mut Fields) -> Counts {

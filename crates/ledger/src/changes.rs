@@ -13,7 +13,7 @@ pub struct Changes<'a> {
     pub transaction: &'a dyn Transaction,
     pub now: i64,
     /// What this transaction stamps on letters.
-    revision: i64,
+    pub revision: i64,
     last_letter: LetterId,
     gap: i64,
     known_causes: HashMap<CauseKey, CauseId>,
@@ -25,7 +25,7 @@ pub struct Changes<'a> {
 /// What is to be added to a cause's counts.
 #[derive(Default)]
 pub struct Tally {
-    by_state: [i64; 4],
+    pub by_state: [i64; 4],
     pub deaths: i64,
     pub retries: i64,
     pub replays: i64,
@@ -47,6 +47,12 @@ impl<'a> Changes<'a> {
             tallies: BTreeMap::new(),
             jobs: BTreeMap::new(),
         })
+    }
+
+    pub fn make<T>(transaction: &'a dyn Transaction, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let mut changes = Self::begin(transaction)?;
+        let outcome = work(&mut changes)?;
+        changes.finish().map(|()| outcome)
     }
 
     pub fn last_letter(&self) -> LetterId {

@@ -6,7 +6,8 @@
 use crate::changes::Changes;
 use crate::database::{Transaction, values};
 use crate::error::Result;
-use crate::record::{self, Record};
+use crate::ledger::Length;
+use crate::record::{self, Record, VISIBLE};
 use crate::replays::recount_sends;
 use crate::{
     CauseKey, Entry, Ledger, LetterId, Reason, SCHEDULED_PREFIX, State, causes, checksum, letters, scheduled, schema,
@@ -53,7 +54,7 @@ pub fn problem(damage: &str) -> String {
 impl Ledger {
     /// Reads every letter and scheduled message, and changes nothing.
     pub async fn check(&self) -> Result<Checked> {
-        self.read(check).await
+        self.read_for(Length::Whole, check).await
     }
 
     /// Reads the next few letters whole, and sets aside those that are damaged. Returns the last, or `None` at the end.
@@ -120,8 +121,11 @@ fn visit_damaged(transaction: &dyn Transaction, mut each: impl FnMut(Record, Ent
 pub fn check(transaction: &dyn Transaction) -> Result<Checked> {
     let count =
         |table| transaction.number(&format!("SELECT count(*) FROM {table}"), &[]).map(|it| it.unwrap_or(0) as u64);
-    let damaged = if schema::version(transaction)? == schema::VERSION { find_all(transaction)? } else { Vec::new() };
-    Ok(Checked { letters: count("letters")?, scheduled: count("scheduled")?, damaged })
+    let (letters, damaged) = match schema::version(transaction)? == schema::VERSION {
+        true => (count(format!("letters WHERE {VISIBLE}"))?, find_all(transaction)?),
+        false => (count("letters".into())?, Vec::new()),
+    };
+    Ok(Checked { letters, scheduled: count("scheduled".into())?, damaged })
 }
 
 fn find_all(transaction: &dyn Transaction) -> Result<Vec<String>> {

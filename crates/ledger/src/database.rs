@@ -4,13 +4,16 @@
 
 use bytes::Bytes;
 use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
 
 use crate::error::Result;
 
 pub trait Database: Send + Sync {
-    /// Blocks. Commits, durably, if `work` succeeds, and rolls back if not.
-    fn transact(&self, mode: Mode, work: &mut dyn FnMut(&dyn Transaction) -> Result<()>) -> Result<()>;
+    /// Blocks. Commits, durably, if `work` succeeds, and rolls back if not. A read fails soon after it is `abandoned`.
+    fn transact(&self, mode: Mode, abandoned: &CancellationToken, work: Work) -> Result<()>;
 }
+
+pub type Work<'a> = &'a mut dyn FnMut(&dyn Transaction) -> Result<()>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -18,6 +21,8 @@ pub enum Mode {
     Read,
     /// No other transaction of this mode runs meanwhile, in any process.
     Write,
+    /// A `Write` that may use the room which SQLite has set aside, after it has failed on a full disk.
+    Reserve,
     /// A write that touches only scheduled messages. Others may run meanwhile, so it locks the rows that it chooses.
     Schedule,
 }

@@ -3,12 +3,14 @@
 use restante_amqp::Message;
 
 use crate::changes::Changes;
+use crate::database::Transaction;
 use crate::error::{Error, Result};
-use crate::record::Record;
+use crate::record::{self, Record};
 use crate::{Act, Happening, Ledger, LetterId, Order, Selection, State, letters};
 
 /// In one transaction, so that intake never waits long.
 const BATCH_LETTERS: u64 = 1000;
+const BATCH_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Edited {
@@ -51,33 +53,50 @@ impl Ledger {
         .await
     }
 
-    /// Removes up to `limit` letters, oldest first, in many transactions.
+    /// Removes up to `limit` letters, oldest first, in many transactions. It works on a full disk.
     /// It leaves those that are being sent, or were edited after the selection's revision.
     /// One entry of the audit trail keeps count, unless it removes none.
     pub async fn remove(&self, removal: Removal, selection: Selection, limit: u64, act: Act) -> Result<u64> {
-        let (mut removed, mut after, mut entry) = (0, None, None);
+        let (mut removed, mut after, mut entry, mut ids) = (0, None, None, Vec::new());
         loop {
-            let batch = BATCH_LETTERS.min(limit - removed);
-            let ids = self.ids(selection.clone(), Order::OldestFirst, after, batch).await?;
-            let Some(&last) = ids.last() else { return Ok(removed) };
-            let (selection, act) = (selection.clone(), act.clone());
-            let step = self.change(move |changes| {
-                let mut records = Record::load_all(changes.transaction, ids)?;
+            if ids.is_empty() {
+                ids =
+                    self.ids(selection.clone(), Order::OldestFirst, after, BATCH_LETTERS.min(limit - removed)).await?;
+                let Some(&last) = ids.last() else { break };
+                after = Some(last);
+            }
+            let (selection, act, batch) = (selection.clone(), act.clone(), ids.clone());
+            let step = self.write_even_if_full(ids.len(), move |transaction, amount| {
+                let (mut records, handled) = first_few(transaction, &batch[..amount])?;
                 let is_unedited = |record: &Record| selection.revision.is_none_or(|seen| record.edit_revision <= seen);
                 records.retain(|record| selection.still_has(record) && is_unedited(record) && !record.is_claimed);
-                let count = remove(changes, removal, records, &act.user)?;
+                let count = Changes::make(transaction, |changes| remove(changes, removal, records, &act.user))?;
                 let entry = match entry {
-                    _ if count == 0 => return Ok((count, entry)),
+                    _ if count == 0 => return Ok((handled, count, entry)),
                     Some(entry) => entry,
-                    None if removal == Removal::Expire => act.entry_of_the_day(changes.transaction)?,
-                    None => act.record(changes.transaction, 0)?,
+                    None if removal == Removal::Expire => act.entry_of_the_day(transaction)?,
+                    None => act.record(transaction, 0)?,
                 };
-                Act::add_to(changes.transaction, entry, count).map(|()| (count, Some(entry)))
+                Act::add_to(transaction, entry, count).map(|()| (handled, count, Some(entry)))
             });
-            let (count, counted_in) = step.await?;
-            (removed, entry, after) = (removed + count, counted_in, Some(last));
+            let (handled, count, counted_in) = step.await?;
+            (removed, entry, ids) = (removed + count, counted_in, ids.split_off(handled));
         }
+        if removal == Removal::Delete
+            && let Err(error) = self.shrink().await
+        {
+            tracing::warn!("the letters are deleted, but their room is not given back yet: {error}");
+        }
+        Ok(removed)
     }
+}
+
+/// The records of as many of the rising `ids` as one transaction takes, and how many ids that is.
+fn first_few(transaction: &dyn Transaction, ids: &[LetterId]) -> Result<(Vec<Record>, usize)> {
+    let mut records = Record::load_all(transaction, ids.iter().copied())?;
+    record::keep_first(&mut records, BATCH_BYTES);
+    let handled = records.last().map_or(ids.len(), |last| ids.partition_point(|&id| id <= last.id));
+    Ok((records, handled))
 }
 
 fn remove(changes: &mut Changes, removal: Removal, mut records: Vec<Record>, user: &str) -> Result<u64> {

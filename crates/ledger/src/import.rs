@@ -1,12 +1,26 @@
 //! Taking in letters that another ledger exported.
+//!
+//! An import stores them a few at a time, so that other work goes on. They bear its mark, are in no count, and every
+//! query leaves them out. Its last transaction shows them all at once. One import runs at a time, under a lease, and
+//! whoever finds that the lease has ended deletes its letters.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
 
 use restante_amqp::Message;
 
 use crate::changes::Changes;
-use crate::database::{storable, time, values};
+use crate::database::{Transaction, list, storable, time, values};
 use crate::error::{Error, Result};
-use crate::record::Record;
-use crate::{Act, CauseKey, Entry, Event, Happening, Ledger, State, damage};
+use crate::ledger::{Length, blocking};
+use crate::record::{self, LOAD_BYTES, Record};
+use crate::{Act, CauseId, CauseKey, Entry, Event, Happening, Ledger, LetterId, State, damage};
+
+/// In one transaction, so that intake never waits long.
+const BATCH_LETTERS: usize = 500;
+const LEASE_MS: i64 = 20_000;
+/// How often an import that waits for another looks whether that has ended.
+const WAIT: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
 pub struct Imported {
@@ -15,39 +29,162 @@ pub struct Imported {
     pub already_there: u64,
 }
 
+trait Entries: Iterator<Item = std::result::Result<Entry, String>> + Send + 'static {}
+impl<T: Iterator<Item = std::result::Result<Entry, String>> + Send + 'static> Entries for T {}
+
+/// An import that is under way.
+#[derive(Default)]
+struct Import {
+    mark: i64,
+    counts: Imported,
+    by_cause: BTreeMap<CauseId, [i64; 4]>,
+}
+
 impl Ledger {
     /// Takes all, or none if one of them is an error. `entries` may block. A waiting letter goes to review.
+    /// Once begun, it runs to its end even if the caller goes away.
     pub async fn import(
         &self,
         entries: impl Iterator<Item = std::result::Result<Entry, String>> + Send + 'static,
         act: Act,
     ) -> Result<Imported> {
-        self.change(move |changes| {
-            let mut counts = Imported::default();
-            for entry in entries {
-                let entry = entry.map_err(Error::Refused)?;
-                let id = entry.letter.id;
-                if id.is_from_the_future(time(changes.now)) {
-                    return Err(Error::Refused(format!("the id of letter {id} is from the future")));
-                }
-                if changes.transaction.number("SELECT id FROM letters WHERE id = ?1", values![id])?.is_some() {
-                    counts.already_there += 1;
-                } else {
-                    add(changes, entry, &act.user)?;
-                    counts.imported += 1;
-                }
+        let (ledger, mark) = (self.clone(), -fastrand::i64(1..1 << 47));
+        let work = tokio::spawn(async move {
+            let outcome = ledger.run_import(mark, entries, act).await;
+            if outcome.is_err() {
+                // If this fails too, the lease ends.
+                let sql = "UPDATE imports SET until = 0 WHERE mark = ?1";
+                ledger.write_even_if_full(1, move |it, _| it.execute(sql, values![mark])).await.ok();
+                ledger.tidy().await.ok();
             }
-            act.record(changes.transaction, counts.imported).map(|_| counts)
-        })
-        .await
+            outcome
+        });
+        work.await.map_err(|error| Error::Unavailable(error.to_string()))?
+    }
+
+    async fn run_import(&self, mark: i64, mut entries: impl Entries, act: Act) -> Result<Imported> {
+        while !self.write(move |transaction| begin(transaction, mark)).await? {
+            self.undo_dead_import().await?;
+            tokio::time::sleep(WAIT).await;
+        }
+        let mut import = Import { mark, ..Import::default() };
+        loop {
+            let (batch, rest) = blocking(move || Ok((next_batch(&mut entries)?, entries))).await?;
+            let user = act.user.clone();
+            entries = rest;
+            if batch.is_empty() {
+                return self.change(move |changes| import.finish(changes, &act)).await;
+            }
+            import = self.change(move |changes| import.store(changes, batch, &user).map(|()| import)).await?;
+        }
+    }
+
+    /// Deletes all that an import has stored which failed, or whose desk has died.
+    pub(crate) async fn undo_dead_import(&self) -> Result<()> {
+        let dead = "SELECT mark FROM imports WHERE finished IS NULL AND until < ?1";
+        let Some(mark) = self.read(|it| it.number(dead, values![it.now()])).await? else { return Ok(()) };
+        let stop = "UPDATE imports SET until = 0 WHERE mark = ?1 AND finished IS NULL AND until < ?2 RETURNING began";
+        let stopped = self.write_even_if_full(1, move |it, _| it.number(stop, values![mark, it.now()]));
+        let (Some(began), mut after) = (stopped.await?, -1_i64) else { return Ok(()) };
+        loop {
+            let sql = "SELECT id FROM letters WHERE id > ?1 AND revision = ?2 ORDER BY id LIMIT ?3";
+            let find = move |it: &dyn Transaction| {
+                it.rows(sql, values![after, mark, BATCH_LETTERS as u64], |mut row| Ok(row.number()))
+            };
+            let ids = self.read_for(Length::Whole, find).await?;
+            if ids.is_empty() {
+                return self.write_even_if_full(1, move |transaction, _| forget(transaction, mark, began)).await;
+            }
+            after = self.write_even_if_full(ids.len(), move |it, amount| delete(it, mark, &ids[..amount])).await?;
+        }
     }
 }
 
+fn next_batch(entries: &mut impl Entries) -> Result<Vec<Entry>> {
+    let (mut batch, mut bytes) = (Vec::new(), 0);
+    while batch.len() < BATCH_LETTERS
+        && bytes < LOAD_BYTES as usize
+        && let Some(entry) = entries.next().transpose().map_err(Error::Refused)?
+    {
+        bytes +=
+            entry.original.iter().chain([&entry.message]).map(|it| it.properties.len() + it.body.len()).sum::<usize>();
+        batch.push(entry);
+    }
+    Ok(batch)
+}
+
+/// False while there is another.
+fn begin(transaction: &dyn Transaction, mark: i64) -> Result<bool> {
+    if transaction.number("SELECT mark FROM imports WHERE finished IS NULL", &[])?.is_some() {
+        return Ok(false);
+    }
+    let (sql, now) = ("INSERT INTO imports (mark, began, until) VALUES (?1, ?2, ?3)", transaction.now());
+    transaction.execute(sql, values![mark, now, now + LEASE_MS]).map(|()| true)
+}
+
+/// Returns the last of `ids`.
+fn delete(transaction: &dyn Transaction, mark: i64, ids: &[i64]) -> Result<i64> {
+    // Another desk may have been first, and the next import may have the same letters.
+    let sql = format!("SELECT id FROM letters WHERE id IN ({}) AND revision = ?1", list(ids.iter().copied()));
+    record::delete(transaction, transaction.rows(&sql, values![mark], |mut row| Ok(LetterId(row.number())))?)?;
+    Ok(ids.last().copied().unwrap_or(i64::MAX))
+}
+
+/// With the causes that only it had.
+fn forget(transaction: &dyn Transaction, mark: i64, began: i64) -> Result<()> {
+    if transaction.number("DELETE FROM imports WHERE mark = ?1 RETURNING mark", values![mark])?.is_none() {
+        return Ok(());
+    }
+    let sql = "DELETE FROM causes WHERE first_seen >= ?1 AND deaths + waiting + sent + review + discarded = 0";
+    transaction.execute(sql, values![began])
+}
+
+impl Import {
+    fn renew_lease(&self, changes: &Changes) -> Result<()> {
+        let sql = "UPDATE imports SET until = ?2 WHERE mark = ?1 AND until > 0 RETURNING mark";
+        let renewed = changes.transaction.number(sql, values![self.mark, changes.now + LEASE_MS])?;
+        let undone = || Error::Unavailable("the import stood still for too long, and nothing was imported".into());
+        renewed.map(drop).ok_or_else(undone)
+    }
+
+    fn store(&mut self, changes: &mut Changes, batch: Vec<Entry>, user: &str) -> Result<()> {
+        self.renew_lease(changes)?;
+        let sql = format!("SELECT id FROM letters WHERE id IN ({})", list(batch.iter().map(|it| it.letter.id.0)));
+        let mut known = HashSet::<_>::from_iter(changes.transaction.rows(&sql, &[], |mut row| Ok(row.number()))?);
+        for entry in batch {
+            let id = entry.letter.id;
+            if id.is_from_the_future(time(changes.now)) {
+                return Err(Error::Refused(format!("the id of letter {id} is from the future")));
+            }
+            if !known.insert(id.0) {
+                self.counts.already_there += 1;
+                continue;
+            }
+            let record = Record { revision: self.mark, changed_at: changes.now, ..add(changes, entry, user)? };
+            record.write(changes.transaction)?;
+            // This has the counters stored, so that no new letter gets its id.
+            changes.stamp(&record);
+            self.by_cause.entry(record.cause).or_default()[record.state as usize] += 1;
+            self.counts.imported += 1;
+        }
+        Ok(())
+    }
+
+    fn finish(self, changes: &mut Changes, act: &Act) -> Result<Imported> {
+        self.renew_lease(changes)?;
+        self.by_cause.into_iter().for_each(|(cause, counts)| changes.tally(cause).by_state = counts);
+        let sql = "UPDATE imports SET finished = ?2 WHERE mark = ?1";
+        changes.transaction.execute(sql, values![self.mark, changes.revision])?;
+        act.record(changes.transaction, self.counts.imported).map(|_| self.counts)
+    }
+}
+
+/// Stores all of a letter but for its row.
 fn add(
     changes: &mut Changes,
     Entry { letter, cause, origin, message, original, history, .. }: Entry,
     user: &str,
-) -> Result<()> {
+) -> Result<Record> {
     let optional = |text: Option<String>| text.as_deref().map(storable);
     let cause = CauseKey {
         vhost: storable(&cause.vhost),
@@ -79,7 +216,7 @@ fn add(
     };
     changes.restore(&mut record, &message, original.as_ref(), &history)?;
     changes.note(&mut record, Happening::Imported { user: user.into() })?;
-    changes.save(&mut record)
+    Ok(record)
 }
 
 impl Changes<'_> {

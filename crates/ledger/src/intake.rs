@@ -11,8 +11,8 @@ use restante_analysis::retry_rules::DeadLetter;
 use crate::changes::Changes;
 use crate::database::{millis, time, values};
 use crate::error::Result;
-use crate::likeness::lasting_properties;
 use crate::record::{self, Record};
+use crate::redelivery::lasting_properties;
 use crate::sends::Send;
 use crate::watches::Backlogs;
 use crate::{

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
 
 use crate::changes::Changes;
 use crate::database::{Database, Mode, Transaction, time};
@@ -16,8 +17,7 @@ use crate::sqlite::Sqlite;
 use crate::sqlite::file::Image;
 use crate::{Checked, damage, schema};
 
-const READERS: usize = 8;
-
+const QUICK_READERS: usize = 8;
 const SCHEDULERS: usize = 4;
 /// Longer than a lease lasts.
 const LEASE_WAIT: Duration = Duration::from_secs(20);
@@ -48,36 +48,72 @@ impl std::str::FromStr for Location {
 #[derive(Clone)]
 pub struct Ledger {
     database: Arc<dyn Database>,
-    readers: Arc<Semaphore>,
+    readers: Readers,
     /// Its queue is fair, so that a long job in many transactions cannot keep intake out.
     writer: Arc<Semaphore>,
     /// On SQLite, which has one writer, it is that.
     schedulers: Arc<Semaphore>,
-    /// `None` on a server.
-    file: Option<PathBuf>,
+    is_shared: bool,
+    /// If it is in a file.
+    pub(crate) sqlite: Option<Arc<Sqlite>>,
     /// Only in a simulation.
     faults: Option<Arc<dyn Faults>>,
+}
+
+/// How long a read may take. Reads wait only for those of their own kind.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Length {
+    Quick,
+    /// They take turns, so together they use one core and hold one step's messages.
+    Long,
+    /// All of the ledger in one transaction.
+    Whole,
+}
+
+impl Length {
+    pub fn long_if(is_long: bool) -> Self {
+        if is_long { Self::Long } else { Self::Quick }
+    }
+}
+
+/// By [`Length`].
+type Readers = [Arc<Semaphore>; 3];
+
+fn readers() -> Readers {
+    [QUICK_READERS, 1, 1].map(Semaphore::new).map(Arc::new)
 }
 
 impl Ledger {
     /// Creates it if need be.
     pub async fn open(location: Location) -> Result<Self> {
-        let (file, database): (_, Arc<dyn Database>) = match location {
-            Location::Sqlite(path) => (Some(path.clone()), Arc::new(blocking(move || Sqlite::open(&path)).await?)),
-            Location::Postgres(url) => (None, Arc::new(blocking(move || Postgres::open(&url)).await?)),
+        let ledger = match location {
+            Location::Sqlite(path) => {
+                let sqlite = Arc::new(blocking(move || Sqlite::open(&path)).await?);
+                Self { sqlite: Some(sqlite.clone()), ..Self::of(sqlite, false, None) }
+            }
+            Location::Postgres(url) => Self::of(Arc::new(blocking(move || Postgres::open(&url)).await?), true, None),
         };
-        let ledger = Self::of(database, file, None);
         if ledger.is_shared() {
             ledger.refuse_older_desks().await?;
         }
-        ledger.write(schema::migrate).await?;
+        ledger.write_even_if_full(1, |transaction, _| schema::migrate(transaction)).await?;
+        if let Some(sqlite) = ledger.sqlite.clone() {
+            // No other desk has this file, so an import that has not finished was cut off.
+            let sql = "UPDATE imports SET until = 0 WHERE finished IS NULL AND until > 0";
+            ledger.write_even_if_full(1, |transaction, _| transaction.execute(sql, &[])).await?;
+            blocking(move || {
+                sqlite.prepare();
+                Ok(())
+            })
+            .await?;
+        }
         Ok(ledger)
     }
 
-    pub(crate) fn of(database: Arc<dyn Database>, file: Option<PathBuf>, faults: Option<Arc<dyn Faults>>) -> Self {
-        let (readers, writer) = (Arc::new(Semaphore::new(READERS)), Arc::new(Semaphore::new(1)));
-        let schedulers = if file.is_none() { Arc::new(Semaphore::new(SCHEDULERS)) } else { writer.clone() };
-        Self { database, readers, writer, schedulers, file, faults }
+    pub(crate) fn of(database: Arc<dyn Database>, is_shared: bool, faults: Option<Arc<dyn Faults>>) -> Self {
+        let writer = Arc::new(Semaphore::new(1));
+        let schedulers = if is_shared { Arc::new(Semaphore::new(SCHEDULERS)) } else { writer.clone() };
+        Self { database, readers: readers(), writer, schedulers, is_shared, sqlite: None, faults }
     }
 
     /// A desk that is running would go on writing the earlier format after a migration. One of the running desks renews
@@ -98,19 +134,19 @@ impl Ledger {
 
     /// The same ledger with readers of its own, so that storing and sending never wait for a person's query.
     pub fn for_engine(&self) -> Self {
-        Self { readers: Arc::new(Semaphore::new(READERS)), ..self.clone() }
+        Self { readers: readers(), ..self.clone() }
     }
 
     /// Whether other desks may be changing it too.
     pub fn is_shared(&self) -> bool {
-        self.file.is_none()
+        self.is_shared
     }
 
     /// Lets nothing change during `moment`, and gives an image of that state. On a server it only waits for `moment`.
     pub async fn standing_still<T>(&self, moment: impl Future<Output = T>) -> Result<(T, Option<Image>)> {
-        let Some(file) = self.file.clone() else { return Ok((moment.await, None)) };
-        let _turn = self.writer.acquire().await;
-        let image = blocking(move || Image::take(&file)).await?;
+        let Some(sqlite) = self.sqlite.clone() else { return Ok((moment.await, None)) };
+        let _turn = self.turn_to_write().await;
+        let image = blocking(move || Image::take(&sqlite)).await?;
         Ok((moment.await, Some(image)))
     }
 
@@ -119,7 +155,7 @@ impl Ledger {
         self.read(|transaction| Ok(time(transaction.now()))).await
     }
 
-    /// On a server, where it is costly, it is an estimate and may be a few seconds old.
+    /// On a server, where measuring is slow, it is an estimate and may be a few seconds old.
     pub async fn used_bytes(&self) -> Result<u64> {
         self.read(|transaction| transaction.used_bytes()).await
     }
@@ -128,14 +164,48 @@ impl Ledger {
         &self,
         work: impl FnOnce(&dyn Transaction) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.transact(Mode::Read, &self.readers, work).await
+        self.read_for(Length::Quick, work).await
+    }
+
+    pub(crate) async fn read_for<T: Send + 'static>(
+        &self,
+        length: Length,
+        work: impl FnOnce(&dyn Transaction) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.transact(Mode::Read, &self.readers[length as usize], work).await
+    }
+
+    /// Each step is a transaction, which adds to the result and says whether to go on.
+    pub(crate) async fn read_in_steps<T: Default + Send + 'static>(
+        &self,
+        length: Length,
+        mut step: impl FnMut(&dyn Transaction, &mut T) -> Result<bool> + Send + 'static,
+    ) -> Result<T> {
+        let (mut goes_on, mut result) = (true, T::default());
+        while goes_on {
+            let work = move |transaction: &dyn Transaction| Ok((step(transaction, &mut result)?, step, result));
+            (goes_on, step, result) = self.read_for(length, work).await?;
+        }
+        Ok(result)
+    }
+
+    pub(crate) async fn turn_to_write(&self) -> Option<OwnedSemaphorePermit> {
+        self.writer.clone().acquire_owned().await.ok()
     }
 
     pub(crate) async fn write<T: Send + 'static>(
         &self,
         work: impl FnOnce(&dyn Transaction) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.transact(Mode::Write, &self.writer, work).await
+        self.write_in(Mode::Write, work).await
+    }
+
+    pub(crate) async fn write_in<T: Send + 'static>(
+        &self,
+        mode: Mode,
+        work: impl FnOnce(&dyn Transaction) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.transact(mode, &self.writer, work).await
     }
 
     pub(crate) async fn schedule<T: Send + 'static>(
@@ -150,15 +220,10 @@ impl Ledger {
         &self,
         work: impl FnOnce(&mut Changes) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.write(|transaction| {
-            let mut changes = Changes::begin(transaction)?;
-            let outcome = work(&mut changes)?;
-            changes.finish().map(|()| outcome)
-        })
-        .await
+        self.write(|transaction| Changes::make(transaction, work)).await
     }
 
-    /// Once begun, it runs to its end even if the caller goes away.
+    /// If the caller goes away, a read stops, and a write that has begun runs to its end.
     async fn transact<T: Send + 'static>(
         &self,
         mode: Mode,
@@ -166,9 +231,11 @@ impl Ledger {
         work: impl FnOnce(&dyn Transaction) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (turn, database) = (gate.clone().acquire_owned().await, self.database.clone());
+        let abandoned = CancellationToken::new();
+        let _caller = (mode == Mode::Read).then(|| abandoned.clone().drop_guard());
         let run = move || {
             let (_turn, mut work, mut outcome) = (turn, Some(work), None);
-            database.transact(mode, &mut |transaction| {
+            database.transact(mode, &abandoned, &mut |transaction| {
                 outcome = work.take().map(|work| work(transaction)).transpose()?;
                 Ok(())
             })?;
@@ -185,12 +252,14 @@ impl Ledger {
 pub async fn check_server(url: String) -> Result<Checked> {
     blocking(move || {
         let mut checked = Checked::default();
-        Postgres::new(&url)?.transact(Mode::Read, &mut |it| damage::check(it).map(|found| checked = found))?;
+        Postgres::new(&url)?.transact(Mode::Read, &CancellationToken::new(), &mut |it| {
+            damage::check(it).map(|found| checked = found)
+        })?;
         Ok(checked)
     })
     .await
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|error| Error::Unavailable(error.to_string()))?
 }

@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use crate::causes::Keys;
 use crate::database::{Transaction, list, time, values};
 use crate::error::Result;
-use crate::record::{self, Record};
+use crate::ledger::Length;
+use crate::record::{self, LOAD_BYTES, Record, VISIBLE};
+use crate::walk::Walk;
 use crate::{CauseKey, Event, Ledger, LetterId, Order, Origin, Reason, Selection, State, checksum, damage};
 
 const SCAN_LETTERS: u64 = 500;
@@ -96,13 +98,15 @@ impl Ledger {
         after: Option<LetterId>,
         limit: u64,
     ) -> Result<Vec<Letter>> {
-        self.read(move |transaction| {
-            let mut records = Record::load_all(transaction, selection.find(transaction, order, after, limit)?)?;
+        let mut walk = Walk::new(selection, order, after, limit)?;
+        self.read_in_steps(Length::long_if(walk.is_long()), move |transaction, letters: &mut Vec<_>| {
+            let mut records = Record::load_all(transaction, walk.step(transaction)?.iter().map(|found| found.id))?;
             if order == Order::NewestFirst {
                 records.reverse();
             }
             let causes = Keys::load(transaction, records.iter().map(|record| record.cause))?;
-            Ok(records.iter().map(|record| letter(record, &causes.get(record))).collect())
+            letters.extend(records.iter().map(|record| letter(record, &causes.get(record))));
+            Ok(walk.goes_on())
         })
         .await
     }
@@ -113,11 +117,12 @@ impl Ledger {
 
     /// The next few whole letters, oldest first, as many as fit in a few megabytes. None means the end.
     pub async fn scan(&self, selection: Selection, after: Option<LetterId>) -> Result<Vec<Entry>> {
-        self.read(move |transaction| {
-            let ids = selection.find(transaction, Order::OldestFirst, after, SCAN_LETTERS)?;
-            let mut records = Record::load_all(transaction, ids)?;
-            record::keep_a_load(&mut records);
-            entries(transaction, &mut records)
+        let mut walk = Walk::new(selection, Order::OldestFirst, after, SCAN_LETTERS)?;
+        self.read_in_steps(Length::Long, move |transaction, found| {
+            let mut records = Record::load_all(transaction, walk.step(transaction)?.iter().map(|found| found.id))?;
+            record::keep_first(&mut records, LOAD_BYTES);
+            *found = entries(transaction, &mut records)?;
+            Ok(records.is_empty() && walk.goes_on())
         })
         .await
     }
@@ -131,10 +136,11 @@ impl Ledger {
 
 /// The few letters that follow `after`, whatever their rows say. None means the end.
 pub fn next_batch(transaction: &dyn Transaction, after: Option<LetterId>) -> Result<Vec<(Record, Entry)>> {
-    let (sql, after) = ("SELECT id FROM letters WHERE id > ?1 ORDER BY id LIMIT ?2", after.map_or(-1, |id| id.0));
-    let ids = transaction.rows(sql, values![after, SCAN_LETTERS], |mut row| Ok(LetterId(row.number())))?;
+    let sql = format!("SELECT id FROM letters WHERE id > ?1 AND {VISIBLE} ORDER BY id LIMIT ?2");
+    let after = after.map_or(-1, |id| id.0);
+    let ids = transaction.rows(&sql, values![after, SCAN_LETTERS], |mut row| Ok(LetterId(row.number())))?;
     let mut records = Record::load_all(transaction, ids)?;
-    record::keep_a_load(&mut records);
+    record::keep_first(&mut records, LOAD_BYTES);
     let entries = entries(transaction, &mut records)?;
     Ok(records.into_iter().zip(entries).collect())
 }

@@ -1,7 +1,7 @@
 //! The database of Restante's desk: letters, replays, scheduled messages and the audit trail.
 //!
-//! Each operation of [`Ledger`] is one transaction, on disk when it returns. The operations are written once, over
-//! the few calls in `database.rs`, which each database implements.
+//! Each operation of [`Ledger`] is on disk when it returns, and is one transaction unless it may be long. The operations
+//! are written once, over the few calls in `database.rs`, which each database implements.
 
 mod activity;
 mod audit;
@@ -19,20 +19,21 @@ mod import;
 mod intake;
 mod ledger;
 mod letters;
-mod likeness;
 mod notes;
 mod outbox;
 mod postgres;
 mod record;
+mod redelivery;
 mod replays;
+mod room;
 mod scheduled;
 mod schema;
-mod search;
 mod selection;
 mod sends;
 pub mod simulated;
 mod sqlite;
 mod transfer;
+mod walk;
 mod watches;
 mod words;
 
@@ -49,9 +50,9 @@ pub use import::Imported;
 pub use intake::{Arrival, Arrivals, Echo, Stored, Taken};
 pub use ledger::{Ledger, Location, check_server};
 pub use letters::{Entry, Letter};
-pub use likeness::DELIVERY_COUNTERS;
 pub use outbox::{Claim, Claimed, Claims, Limits, Next, Outcome, Row};
 pub use record::LOAD_BYTES;
+pub use redelivery::DELIVERY_COUNTERS;
 pub use replays::{CaughtUp, Control, Fed, Replay, ReplayOrder};
 pub use restante_analysis::retry_rules::{Facts, Fate};
 pub use restante_analysis::{CauseKey, Origin, Reason, Target};

@@ -19,6 +19,8 @@ const UPDATE: &str = "UPDATE letters SET cause = ?2, state = ?3, revision = ?4, 
                       events = ?19, flags = ?20, fingerprint = ?21, repeat_of = ?22, send = ?23, answered = ?24, \
                       checksum = ?25, original_checksum = ?26, damage = ?27, edit_revision = ?28, lane = ?29 \
                       WHERE id = ?1";
+/// A condition that leaves out the letters of an import that has not finished.
+pub const VISIBLE: &str = "(revision >= 0 OR revision NOT IN (SELECT mark FROM imports WHERE finished IS NULL))";
 pub const CLAIMED: i64 = 8;
 /// The bodies that are read for sending at one time.
 pub const LOAD_BYTES: u64 = 8 << 20;
@@ -107,13 +109,14 @@ impl Record {
     }
 
     pub fn load(transaction: &dyn Transaction, id: LetterId) -> Result<Option<Self>> {
-        transaction.row(&format!("SELECT {COLUMNS} FROM letters WHERE id = ?1"), values![id], Self::read)
+        transaction.row(&format!("SELECT {COLUMNS} FROM letters WHERE id = ?1 AND {VISIBLE}"), values![id], Self::read)
     }
 
     /// Those that exist, oldest first.
     pub fn load_all(transaction: &dyn Transaction, ids: impl IntoIterator<Item = LetterId>) -> Result<Vec<Self>> {
         let ids = list(ids.into_iter().map(|id| id.0));
-        transaction.rows(&format!("SELECT {COLUMNS} FROM letters WHERE id IN ({ids}) ORDER BY id"), &[], Self::read)
+        let sql = format!("SELECT {COLUMNS} FROM letters WHERE id IN ({ids}) AND {VISIBLE} ORDER BY id");
+        transaction.rows(&sql, &[], Self::read)
     }
 
     /// Leaves the counts to the caller.
@@ -258,12 +261,12 @@ pub fn messages(
     })
 }
 
-/// Keeps the first records whose bodies fit in a few megabytes together, and at least one.
-pub fn keep_a_load(records: &mut Vec<Record>) {
+/// Keeps the first records whose bodies fit in `most_bytes` together, and at least one.
+pub fn keep_first(records: &mut Vec<Record>, most_bytes: u64) {
     let mut bytes = 0;
     let fitting = records.iter().take_while(|record| {
         bytes += record.size;
-        bytes <= LOAD_BYTES
+        bytes <= most_bytes
     });
     records.truncate(fitting.count().max(1));
 }

@@ -16,7 +16,7 @@ const POSTGRES: &[&str] = &[
     include_str!("../sql/postgres/0003_checksums.sql"),
     include_str!("../sql/postgres/0004_outbox.sql"),
 ];
-const _: () = assert!(SQLITE.len() == POSTGRES.len(), "each step needs a twin");
+const _: () = assert!(SQLITE.len() == POSTGRES.len(), "each step needs a file for both databases");
 
 /// The format version is the number of steps taken.
 pub const VERSION: i64 = SQLITE.len() as i64;

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::database::{Dialect, Transaction, list};
 use crate::error::Result;
+use crate::ledger::Length;
 use crate::record::{self, Record};
-use crate::search::Sieve;
+use crate::walk::{Found, Walk};
 use crate::{CauseId, Counts, Ledger, LetterId, State, causes};
 
 /// A letter must meet every part.
@@ -64,7 +65,21 @@ impl Ledger {
 
     /// The selected letters of each cause that has any. With a limit, only the oldest that many count.
     pub async fn count(&self, selection: Selection, limit: Option<u64>) -> Result<BTreeMap<CauseId, Counts>> {
-        self.read(move |transaction| selection.count(transaction, limit)).await
+        let mut walk = Walk::new(selection.clone(), Order::OldestFirst, None, limit.unwrap_or(u64::MAX))?;
+        if limit.is_none() && !walk.is_search() {
+            let quick = self.read(move |transaction| Ok((selection.count_by_tallies(transaction)?, selection)));
+            return match quick.await? {
+                (Some(counts), _) => Ok(counts),
+                (None, selection) => self.read_for(Length::Long, move |it| selection.count_rows(it)).await,
+            };
+        }
+        self.read_in_steps(Length::long_if(walk.is_long()), move |transaction, counts: &mut BTreeMap<_, Counts>| {
+            for Found { cause, state, .. } in walk.step(transaction)? {
+                *counts.entry(cause).or_default().of_mut(state) += 1;
+            }
+            Ok(walk.goes_on())
+        })
+        .await
     }
 
     /// Up to `limit` of them, from the one that follows `after`.
@@ -75,7 +90,12 @@ impl Ledger {
         after: Option<LetterId>,
         limit: u64,
     ) -> Result<Vec<LetterId>> {
-        self.read(move |transaction| selection.find(transaction, order, after, limit)).await
+        let mut walk = Walk::new(selection, order, after, limit)?;
+        self.read_in_steps(Length::long_if(walk.is_long()), move |transaction, ids: &mut Vec<_>| {
+            ids.extend(walk.step(transaction)?.iter().map(|found| found.id));
+            Ok(walk.goes_on())
+        })
+        .await
     }
 }
 
@@ -91,31 +111,19 @@ impl Selection {
             && self.unchanged_since.is_none_or(|time| record.changed_at <= time.as_millisecond())
     }
 
-    pub(crate) fn find(
-        &self,
-        transaction: &dyn Transaction,
-        order: Order,
-        after: Option<LetterId>,
-        limit: u64,
-    ) -> Result<Vec<LetterId>> {
-        let mut ids = Vec::new();
-        self.visit(transaction, order, after, limit, |id, _, _| ids.push(id))?;
-        Ok(ids)
+    pub(crate) fn has_times(&self) -> bool {
+        self.since.or(self.before).or(self.unchanged_since).is_some()
     }
 
-    fn count(&self, transaction: &dyn Transaction, limit: Option<u64>) -> Result<BTreeMap<CauseId, Counts>> {
-        let mut counts = BTreeMap::<_, Counts>::new();
-        if limit.is_some() || Sieve::of(self)?.is_some() {
-            let count = |_, cause, state| *counts.entry(cause).or_default().of_mut(state) += 1;
-            self.visit(transaction, Order::OldestFirst, None, limit.unwrap_or(u64::MAX), count)?;
-            return Ok(counts);
-        }
-        let (tallies, _) = self.tallies(transaction)?;
+    /// `None` if the counts of the causes do not tell.
+    fn count_by_tallies(&self, transaction: &dyn Transaction) -> Result<Option<BTreeMap<CauseId, Counts>>> {
         let is_current = self.revision.is_none() || self.revision >= Some(revision(transaction)?);
-        let has_times = self.since.or(self.before).or(self.unchanged_since).is_some();
-        if is_current && self.ids.is_none() && self.last.is_none() && !has_times {
-            return Ok(tallies);
-        }
+        let tells = is_current && self.ids.is_none() && self.last.is_none() && !self.has_times();
+        tells.then(|| Ok(self.tallies(transaction)?.0)).transpose()
+    }
+
+    fn count_rows(&self, transaction: &dyn Transaction) -> Result<BTreeMap<CauseId, Counts>> {
+        let ((tallies, _), mut counts) = (self.tallies(transaction)?, BTreeMap::<_, Counts>::new());
         let (table, conditions) = (self.table(transaction, true), self.conditions(&tallies));
         let sql = format!("SELECT cause, state, count(*) FROM {table} WHERE {conditions} GROUP BY cause, state");
         transaction.visit(&sql, &[], &mut |mut row| {
@@ -127,60 +135,8 @@ impl Selection {
         Ok(counts)
     }
 
-    fn visit(
-        &self,
-        transaction: &dyn Transaction,
-        order: Order,
-        after: Option<LetterId>,
-        limit: u64,
-        mut each: impl FnMut(LetterId, CauseId, State),
-    ) -> Result<()> {
-        let (tallies, all_letters) = self.tallies(transaction)?;
-        let candidates: u64 = tallies.values().map(|counts| counts.total()).sum();
-        if candidates == 0 || limit == 0 {
-            return Ok(());
-        }
-        let (direction, follows) = if order == Order::OldestFirst { ("ASC", '>') } else { ("DESC", '<') };
-        let mut conditions = self.conditions(&tallies);
-        conditions.extend(after.map(|after| format!(" AND id {follows} {}", after.0)));
-
-        let sieve = Sieve::of(self)?;
-        let sql = if sieve.is_none() {
-            let is_narrow = candidates < all_letters || self.since.or(self.before).is_some();
-            let (table, limit) = (self.table(transaction, is_narrow), limit.min(i64::MAX as u64));
-            format!("SELECT id, cause, state FROM {table} WHERE {conditions} ORDER BY id {direction} LIMIT {limit}")
-        } else {
-            // Bodies must come in the table's order: sorting them would take them all into memory.
-            if candidates < all_letters / 8 {
-                conditions = format!("id IN (SELECT id FROM {} WHERE {conditions})", self.table(transaction, true));
-            }
-            // PostgreSQL does not infer this, and would read the messages from the first.
-            conditions.extend(after.map(|after| format!(" AND letter {follows} {}", after.0)));
-            format!(
-                "SELECT id, cause, state, error, problem, letters.routing_key, properties, body
-                 FROM {} CROSS JOIN messages WHERE letter = id AND {conditions} ORDER BY id {direction}",
-                self.table(transaction, false)
-            )
-        };
-        let mut left = limit;
-        transaction.scan(&sql, &[], &mut |mut row| {
-            let (id, cause, state) = (LetterId(row.number()), row.number(), row.number());
-            let passes = |sieve: &Sieve| {
-                let notes = [row.text().as_bytes(), row.text().as_bytes(), row.bytes()];
-                sieve.passes(notes, row.bytes(), row.bytes())
-            };
-            if let Some(state) = record::state(state)
-                && sieve.as_ref().is_none_or(passes)
-            {
-                each(id, cause, state);
-                left -= 1;
-            }
-            Ok(left > 0)
-        })
-    }
-
     /// The letters of each selected cause in the selected states, and how many letters there are in all.
-    fn tallies(&self, transaction: &dyn Transaction) -> Result<(BTreeMap<CauseId, Counts>, u64)> {
+    pub(crate) fn tallies(&self, transaction: &dyn Transaction) -> Result<(BTreeMap<CauseId, Counts>, u64)> {
         let all = causes::counts(transaction)?;
         let total = all.values().map(|counts| counts.total()).sum();
         let selected = match &self.causes {
@@ -192,7 +148,7 @@ impl Selection {
     }
 
     /// SQLite keeps no statistics here, and is told which way is shorter.
-    fn table(&self, transaction: &dyn Transaction, by_cause: bool) -> &'static str {
+    pub(crate) fn table(&self, transaction: &dyn Transaction, by_cause: bool) -> &'static str {
         match transaction.dialect() {
             Dialect::Sqlite if by_cause && self.ids.is_none() => "letters INDEXED BY letters_by_cause",
             Dialect::Sqlite => "letters NOT INDEXED",
@@ -201,9 +157,13 @@ impl Selection {
     }
 
     /// Only numbers are written into the statement.
-    fn conditions(&self, tallies: &BTreeMap<CauseId, Counts>) -> String {
+    pub(crate) fn conditions(&self, tallies: &BTreeMap<CauseId, Counts>) -> String {
         let (causes, states) = (list(tallies.keys().copied()), list(self.states.iter().map(|&state| state as i64)));
-        let mut sql = format!("cause IN ({causes}) AND state IN ({states})");
+        let mut sql = format!(
+            "cause IN ({causes}) AND state IN ({states})
+             AND (revision >= 0 OR revision NOT IN (SELECT mark FROM imports WHERE finished IS NULL OR finished > {}))",
+            self.revision.unwrap_or(i64::MAX)
+        );
         let millis = |time: Option<Timestamp>| time.map(Timestamp::as_millisecond);
         for (test, bound) in [
             ("died_at >=", millis(self.since)),

@@ -9,7 +9,7 @@ use crate::changes::Changes;
 use crate::database::{Transaction, list, millis, storable, values};
 use crate::error::Result;
 use crate::outbox::Due;
-use crate::record::{CLAIMED, Record};
+use crate::record::{CLAIMED, Record, VISIBLE};
 use crate::{
     CauseId, CauseKey, Claim, Claimed, Happening, Ledger, LetterId, Order, Origin, Outcome, Row, Selection, SendId,
     SendKind, State, Target, letters, replays,
@@ -78,7 +78,7 @@ impl Ledger {
     /// The bytes of the bodies of these causes' open letters.
     pub async fn open_bytes(&self, causes: Vec<CauseId>) -> Result<u64> {
         let sql = format!(
-            "SELECT CAST(sum(size) AS BIGINT) FROM letters WHERE cause IN ({}) AND state IN (0, 2)",
+            "SELECT CAST(sum(size) AS BIGINT) FROM letters WHERE cause IN ({}) AND state IN (0, 2) AND {VISIBLE}",
             list(causes)
         );
         self.read(move |transaction| Ok(transaction.number(&sql, &[])?.unwrap_or_default() as u64)).await

@@ -4,8 +4,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use futures_util::future::BoxFuture;
 use rusqlite::Connection;
+use tokio_util::sync::CancellationToken;
 
-use crate::database::{Database, Mode, Transaction};
+use crate::database::{Database, Mode, Work};
 use crate::error::Result;
 use crate::{Ledger, sqlite};
 
@@ -27,18 +28,18 @@ impl Memory {
     pub fn new(clock: impl Fn() -> i64 + Send + Sync + 'static) -> Result<Arc<Self>> {
         let memory = Self { connection: Connection::open_in_memory()?.into(), clock: Box::new(clock) };
         memory.connection.lock().unwrap_or_else(PoisonError::into_inner).set_prepared_statement_cache_capacity(200);
-        memory.transact(Mode::Write, &mut crate::schema::migrate)?;
+        memory.transact(Mode::Write, &CancellationToken::new(), &mut crate::schema::migrate)?;
         Ok(Arc::new(memory))
     }
 
     /// For one desk. Its transactions run on the caller's thread.
     pub fn open(self: &Arc<Self>, is_shared: bool, faults: Arc<dyn Faults>) -> Ledger {
-        Ledger::of(self.clone(), (!is_shared).then(Default::default), Some(faults))
+        Ledger::of(self.clone(), is_shared, Some(faults))
     }
 }
 
 impl Database for Memory {
-    fn transact(&self, _: Mode, work: &mut dyn FnMut(&dyn Transaction) -> Result<()>) -> Result<()> {
+    fn transact(&self, _: Mode, _: &CancellationToken, work: Work) -> Result<()> {
         sqlite::run_at(&self.connection.lock().unwrap_or_else(PoisonError::into_inner), "BEGIN", (self.clock)(), work)
     }
 }

@@ -1,6 +1,5 @@
 //! Headers and bodies laid out for people. No text from here acts on a terminal.
 
-use std::borrow::Cow;
 use std::fmt::Write;
 
 use jiff::Timestamp;
@@ -226,18 +225,4 @@ fn readable_string(token: &str, limit: usize) -> String {
         token.contains("\\u").then(|| serde_json::to_string(&serde_json::from_str::<String>(token).ok()?).ok());
     let token = respelled.as_ref().and_then(Option::as_deref).unwrap_or(token);
     escaped(&token.as_bytes()[..token.ceil_char_boundary(limit.saturating_add(1))])
-}
-
-/// A header's value as people would type it. Tables and arrays have none.
-pub fn header_text(value: Value<'_>) -> Option<Cow<'_, str>> {
-    Some(match value {
-        Value::Text(text) | Value::Bytes(text) => String::from_utf8_lossy(text),
-        Value::Void => "".into(),
-        Value::Bool(flag) => flag.to_string().into(),
-        Value::Timestamp(seconds) => seconds.to_string().into(),
-        Value::F32(number) => number.to_string().into(),
-        _ => {
-            value.as_integer().map(|number| number.to_string()).or_else(|| Some(value.as_number()?.to_string()))?.into()
-        }
-    })
 }

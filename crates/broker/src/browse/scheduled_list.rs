@@ -7,6 +7,7 @@ use std::fmt;
 use std::ops::{ControlFlow, RangeInclusive};
 use std::str::FromStr;
 
+use restante_amqp::search::Matcher;
 use restante_store::{ChunkView, StoreError, Timestamp};
 
 use super::shortlist::Shortlist;
@@ -50,8 +51,7 @@ pub struct ScheduledQuery {
     pub due_from: Option<u64>,
     pub due_before: Option<u64>,
     pub message_id: Option<Name>,
-    /// Looked for in the names, properties and body, in any case.
-    pub search: Option<String>,
+    pub search: Option<Matcher>,
     /// Asks for the content, with this much of each body.
     pub truncate: Option<usize>,
 }
@@ -101,8 +101,7 @@ impl Broker {
 }
 
 impl ScheduledList {
-    fn new(holders: Vec<Holder>, mut query: ScheduledQuery, clock: Clock) -> Self {
-        query.search = query.search.as_deref().map(fold_case);
+    fn new(holders: Vec<Holder>, query: ScheduledQuery, clock: Clock) -> Self {
         let from = query.due_from.map(|micros| clock.at_wall(micros)).max(query.after.map(|after| after.deadline));
         let to = query.due_before.map(|micros| clock.at_wall(micros.saturating_sub(1)));
         let deadlines = from.unwrap_or_default()..=to.unwrap_or(Timestamp::NEVER);
@@ -135,7 +134,7 @@ impl Visitor for ScheduledList {
             }
             let is_wanted = query.after.is_none_or(|after| cursor > after)
                 && query.message_id.as_deref().is_none_or(|id| Message::of(viewed.entry).message_id() == Some(id))
-                && query.search.as_deref().is_none_or(|folded| contains(viewed.entry.payload, folded));
+                && query.search.as_ref().is_none_or(|matcher| matches(matcher, &Message::of(viewed.entry)));
             if is_wanted {
                 let message = Scheduled::of(holder, viewed, &self.clock, query.truncate);
                 let bytes = message.preview.content_bytes();
@@ -150,14 +149,7 @@ impl Visitor for ScheduledList {
     }
 }
 
-/// Lower case has two sigmas, and picks one by its place in the word.
-fn fold_case(text: &str) -> String {
-    text.to_lowercase().replace('ς', "σ")
-}
-
-fn contains(bytes: &[u8], folded: &str) -> bool {
-    if folded.is_ascii() {
-        return memchr::memmem::find(&bytes.to_ascii_lowercase(), folded.as_bytes()).is_some();
-    }
-    !bytes.is_ascii() && fold_case(&String::from_utf8_lossy(bytes)).contains(folded)
+fn matches(matcher: &Matcher, message: &Message) -> bool {
+    let (exchange, key) = message.route();
+    matcher.matches(&[exchange, key], message.envelope.properties, message.envelope.body)
 }

@@ -93,7 +93,7 @@ fn a_listing_can_be_narrowed_by_time_and_by_text() {
     let mut world = backlog();
     world.schedule(message("für die ΟΔΟΣΟΣ").delay(HOUR).header("tenant", Value::text("Acme")));
     let (start, all) = (world.wall(), ScheduledQuery { limit: 100, ..ScheduledQuery::default() });
-    let search = |text: &str| world.page(ScheduledQuery { search: Some(text.into()), ..all.clone() }).messages.len();
+    let search = |text: &str| world.page(ScheduledQuery { search: text.parse().ok(), ..all.clone() }).messages.len();
 
     let (due_from, due_before) = (Some(start + 400 * MINUTE), Some(start + 403 * MINUTE));
     assert_eq!(minutes(&world.page(ScheduledQuery { due_from, due_before, ..all.clone() }).messages), [400, 401, 402]);

@@ -14,12 +14,20 @@ const ACTIVITY_AGE: Duration = Duration::from_hours(7 * 24);
 /// After this long without a letter, a cause is new again.
 const CAUSE_AGE: Duration = Duration::from_hours(30 * 24);
 const LONGEST_PAUSE: Duration = Duration::from_mins(10);
+const BETWEEN_TIDYING: Duration = Duration::from_mins(1);
 const BETWEEN_CHECKS: Duration = Duration::from_hours(24);
 /// A check rests this many times as long as it works, so that a large ledger slows nothing else.
 const CHECK_REST: u32 = 19;
 
 pub async fn run(context: Context) {
-    tokio::join!(expire_letters(&context), check_letters(&context));
+    tokio::join!(expire_letters(&context), check_letters(&context), tidy(&context));
+}
+
+async fn tidy(Context { ledger, health, .. }: &Context) {
+    loop {
+        health.insist(|| ledger.tidy()).await;
+        tokio::time::sleep(BETWEEN_TIDYING).await;
+    }
 }
 
 /// Finds damage in the letters that nothing is about to send.

@@ -1,4 +1,4 @@
--- The twin of the step for SQLite, which explains the columns.
+-- SQLite's file of the same name explains the columns.
 --
 -- Rows that change all the time have room to do so within their page, which needs no vacuum. Tables that letters pass
 -- through are vacuumed sooner and faster than by default.

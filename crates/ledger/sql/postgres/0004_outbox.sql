@@ -24,3 +24,10 @@ CREATE TABLE watched_queues (
     PRIMARY KEY (vhost, queue)
 ) WITH (fillfactor = 50);
 INSERT INTO watched_queues SELECT DISTINCT vhost, taken_from, 0, 0, 0 FROM causes WHERE deaths > 0;
+
+CREATE TABLE imports (
+    mark BIGINT PRIMARY KEY,
+    began BIGINT NOT NULL,
+    until BIGINT NOT NULL,
+    finished BIGINT
+);

@@ -28,3 +28,14 @@ CREATE TABLE watched_queues (
     PRIMARY KEY (vhost, queue)
 ) STRICT;
 INSERT INTO watched_queues SELECT DISTINCT vhost, taken_from, 0, 0, 0 FROM causes WHERE deaths > 0;
+
+-- An import stores its letters in many transactions, and they count as absent until it has finished.
+CREATE TABLE imports (
+    -- Below 0. Its letters have it as their revision, until they change.
+    mark INTEGER PRIMARY KEY,
+    began INTEGER NOT NULL,
+    -- When it counts as cut off, unless it goes on before. 0 once it is being undone.
+    until INTEGER NOT NULL,
+    -- The revision at which its letters appeared.
+    finished INTEGER
+) STRICT;

@@ -11,11 +11,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::database::{Database, Mode, Transaction};
+use tokio_util::sync::CancellationToken;
+
+use crate::database::{Database, Mode, Transaction, Work};
 use crate::error::{Error, Result};
 use address::Address;
 use session::{Failure, Session};
-use size::Gauge;
+use size::SizeEstimate;
 use transaction::Open;
 
 const IDLE_SESSIONS: usize = 8;
@@ -27,7 +29,7 @@ pub struct Postgres {
     /// The one that answered last.
     host: AtomicUsize,
     pool: Mutex<Pool>,
-    gauge: Gauge,
+    size: SizeEstimate,
 }
 
 #[derive(Default)]
@@ -50,13 +52,14 @@ impl Postgres {
     pub fn new(url: &str) -> Result<Self> {
         let unusable = |why| Error::Refused(format!("the ledger's URL cannot be used: {why}"));
         let address = Address::parse(url, variable).map_err(unusable)?;
-        Ok(Self { address, host: AtomicUsize::new(0), pool: Mutex::default(), gauge: Gauge::default() })
+        Ok(Self { address, host: AtomicUsize::new(0), pool: Mutex::default(), size: SizeEstimate::default() })
     }
 
     /// Creates the schema if need be.
     pub fn open(url: &str) -> Result<Self> {
         let postgres = Self::new(url)?;
-        postgres.transact(Mode::Write, &mut |transaction| postgres.make_schema(transaction))?;
+        postgres
+            .transact(Mode::Write, &CancellationToken::new(), &mut |transaction| postgres.make_schema(transaction))?;
         Ok(postgres)
     }
 
@@ -127,14 +130,19 @@ impl Postgres {
 }
 
 impl Database for Postgres {
-    fn transact(&self, mode: Mode, work: &mut dyn FnMut(&dyn Transaction) -> Result<()>) -> Result<()> {
-        let written = self.gauge.written();
-        let (session, now) = self.begin(mode)?;
+    fn transact(&self, mode: Mode, abandoned: &CancellationToken, work: Work) -> Result<()> {
+        let written = self.size.written();
+        let (mut session, now) = self.begin(mode)?;
+        session.abandoned = abandoned.clone();
         let transaction = Open::new(&session, self, mode, now, written);
         let outcome = work(&transaction).and_then(|()| transaction.commit());
         // Closing a session rolls back too, and is the only way when the server has failed.
         let is_sound = outcome.is_ok() || transaction.roll_back().is_ok();
         drop(transaction);
+        if !is_sound && abandoned.is_cancelled() {
+            session.cancel(&self.address);
+        }
+        session.abandoned = CancellationToken::new();
         let mut pool = self.pool();
         if is_sound && pool.idle.len() < IDLE_SESSIONS {
             pool.idle.push(session);

@@ -11,6 +11,7 @@ use futures_util::future::LocalBoxFuture;
 use tokio::runtime::Runtime;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Config, SimpleQueryMessage, Statement};
+use tokio_util::sync::CancellationToken;
 
 use super::address::Address;
 use crate::database::Mode;
@@ -27,6 +28,8 @@ const CLOCK: &str = "SELECT CAST(floor(extract(epoch FROM clock_timestamp()) * 1
 
 pub struct Session {
     pub client: Client,
+    /// Ends any wait for the server.
+    pub abandoned: CancellationToken,
     statements: RefCell<HashMap<String, Statement>>,
     driver: Driver,
 }
@@ -117,7 +120,7 @@ impl Session {
             tokio::spawn(connection);
             client.batch_execute(&settings).await.map(|()| client)
         })?;
-        Ok(Self { client, statements: RefCell::default(), driver })
+        Ok(Self { client, abandoned: CancellationToken::new(), statements: RefCell::default(), driver })
     }
 
     /// Returns the server's time, taken once the lock is held.
@@ -126,7 +129,7 @@ impl Session {
         let limit = statement_wait(mode);
         // The server gives up too, and a little earlier, so that it does no work that nobody waits for.
         let begin = format!("BEGIN ISOLATION LEVEL {kind}; SET LOCAL statement_timeout = {}", limit.as_millis() - 500);
-        let answer = if mode == Mode::Write {
+        let answer = if matches!(mode, Mode::Write | Mode::Reserve) {
             // Both go out at once. The first answer tells a server that is frozen from a lock that is held.
             let sql = format!("{CLOCK} FROM pg_advisory_xact_lock({lock})");
             let (begun, locked) = (send(self.client.batch_execute(&begin)), send(self.client.simple_query(&sql)));
@@ -148,7 +151,16 @@ impl Session {
     /// Sends what is still to be sent, and blocks until `work` is done.
     pub fn wait<T>(&self, limit: Duration, work: impl Future<Output = Answer<T>>) -> Result<T, Failure> {
         let mut work = pin!(work);
-        work.as_mut().now_or_never().map_or_else(|| self.driver.wait(limit, work), |answer| Ok(answer?))
+        if let Some(answer) = work.as_mut().now_or_never() {
+            return Ok(answer?);
+        }
+        let answer = self.driver.wait(limit, self.abandoned.run_until_cancelled(work).map(Option::transpose))?;
+        answer.ok_or_else(|| Failure::Local("the query was abandoned".into()))
+    }
+
+    /// Closing the session would not stop a statement that sends nothing.
+    pub fn cancel(&self, address: &Address) {
+        self.driver.wait(ANSWER_WAIT, self.client.cancel_token().cancel_query(address.tls.clone())).ok();
     }
 
     pub fn prepared(&self, sql: &str) -> Option<Statement> {

@@ -28,9 +28,9 @@ const TABLES: &str = "
       AND refobjid = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())
       AND pg_has_role(relowner, 'USAGE')";
 
-/// Intake asks before each batch, and measuring is costly, so a reading is kept while little can have changed.
+/// Intake asks before each batch, and measuring is slow, so a reading is kept while little can have changed.
 #[derive(Default)]
-pub struct Gauge {
+pub struct SizeEstimate {
     /// By this desk, ever.
     written: AtomicU64,
     last: Mutex<Option<Reading>>,
@@ -43,7 +43,7 @@ struct Reading {
     until_written: u64,
 }
 
-impl Gauge {
+impl SizeEstimate {
     pub fn written(&self) -> u64 {
         self.written.load(Ordering::Relaxed)
     }

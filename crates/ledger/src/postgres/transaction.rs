@@ -20,14 +20,14 @@ const DEFERRED_BYTES: usize = 4 << 20;
 const STATEMENT_BYTES: usize = 2048;
 /// A migration may build an index over all letters.
 const SCRIPT_WAIT: Duration = Duration::from_secs(3600);
-/// The first and the largest step of a scan, in rows.
-const FETCH_ROWS: (usize, usize) = (128, 8192);
+/// About what a scan asks for at one time. The rows of that which it does not want are read all the same.
+const FETCH_BYTES: usize = 2 << 20;
 
 pub struct Open<'a> {
     session: &'a Session,
     server: &'a Postgres,
     now: i64,
-    /// What the gauge had counted before it began.
+    /// What the size estimate had counted before it began.
     written_before: u64,
     written: Cell<usize>,
     limit: Duration,
@@ -35,15 +35,28 @@ pub struct Open<'a> {
     gathered: RefCell<Vec<Gathered>>,
     unanswered: RefCell<Vec<LocalBoxFuture<'a, Answer<()>>>>,
     deferred_bytes: Cell<usize>,
+    received_bytes: Cell<usize>,
     /// The first one. After it the server would answer `COMMIT` by rolling back, with no error.
     failure: RefCell<Option<Error>>,
 }
 
 impl<'a> Open<'a> {
     pub fn new(session: &'a Session, server: &'a Postgres, mode: Mode, now: i64, written_before: u64) -> Self {
-        let (limit, (written, gathered, unanswered, deferred_bytes, failure)) =
+        let (limit, (written, gathered, unanswered, deferred_bytes, received_bytes, failure)) =
             (statement_wait(mode), Default::default());
-        Self { session, server, now, written_before, written, limit, gathered, unanswered, deferred_bytes, failure }
+        Self {
+            session,
+            server,
+            now,
+            written_before,
+            written,
+            limit,
+            gathered,
+            unanswered,
+            deferred_bytes,
+            received_bytes,
+            failure,
+        }
     }
 
     pub fn commit(&self) -> Result<()> {
@@ -51,7 +64,7 @@ impl<'a> Open<'a> {
             self.send_gathered()?;
             self.ask(self.limit, self.session.client.batch_execute("COMMIT"))
         })?;
-        self.server.gauge.count_written(self.written.get());
+        self.server.size.count_written(self.written.get());
         Ok(())
     }
 
@@ -187,6 +200,7 @@ impl Transaction for Open<'_> {
             if std::mem::take(&mut is_first) {
                 self.attempt(|| check_columns(&row).map_err(Failure::Local))?;
             }
+            self.received_bytes.update(|bytes| bytes + row.raw_size_bytes());
             if let Ok(true) = outcome {
                 outcome = each(Fields::new(&row));
             }
@@ -196,20 +210,21 @@ impl Transaction for Open<'_> {
 
     fn scan(&self, sql: &str, values: &[Value], each: &mut dyn FnMut(Fields) -> Result<bool>) -> Result<()> {
         self.execute(&format!("DECLARE scan NO SCROLL CURSOR FOR {sql}"), values)?;
-        let (mut step, mut is_wanted) = (FETCH_ROWS.0, true);
+        let (mut step, mut is_wanted) = (1, true);
         while is_wanted {
             let mut seen = 0;
+            self.received_bytes.set(0);
             self.visit(&format!("FETCH {step} FROM scan"), &[], &mut |row| {
                 seen += 1;
                 each(row).inspect(|&goes_on| is_wanted = goes_on)
             })?;
             is_wanted &= seen == step;
-            step = (step * 2).min(FETCH_ROWS.1);
+            step = (step * FETCH_BYTES / self.received_bytes.get().max(1)).clamp(1, step * 8);
         }
         self.execute("CLOSE scan", &[])
     }
 
     fn used_bytes(&self) -> Result<u64> {
-        self.server.gauge.read(self, self.written_before)
+        self.server.size.read(self, self.written_before)
     }
 }

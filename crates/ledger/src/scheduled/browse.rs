@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use jiff::Timestamp;
+use restante_amqp::search::Matcher;
 
 use super::{delete, recount};
 use crate::database::{Dialect, Fields, Transaction, list, storable, values};
 use crate::error::Result;
-use crate::search::Sieve;
-use crate::{Ledger, Selection, checksum};
+use crate::ledger::Length;
+use crate::walk::{self, STEP_BYTES, STEP_ROWS};
+use crate::{Ledger, checksum};
 
 const COLUMNS: &str = "it.id, due, vhost, name, message_id, routing_key, size, claimed_until";
 const JOINED: &str = "scheduled AS it JOIN scheduled_exchanges AS exchanges ON exchanges.id = it.exchange";
@@ -61,13 +63,16 @@ pub enum ScheduledChange {
 impl Ledger {
     /// In order of due time, and then of arrival.
     pub async fn scheduled(&self, query: ScheduledQuery) -> Result<Vec<Scheduled>> {
-        self.read(move |transaction| query.find(transaction)).await
+        let matcher = walk::matcher(query.search.as_deref())?;
+        let length = Length::long_if(matcher.is_some() || query.limit > STEP_ROWS);
+        let mut lister = Lister { query, matcher, after: None, found: 0 };
+        self.read_in_steps(length, move |transaction, page| lister.step(transaction, page)).await
     }
 
     /// `edges` are rising Unix milliseconds. Counts what is due before the first, and from each on.
     pub async fn count_scheduled(&self, exchanges: Vec<i64>, edges: Vec<i64>) -> Result<Vec<u64>> {
         let exchanges = list(exchanges);
-        self.read(move |transaction| {
+        self.read_for(Length::Long, move |transaction| {
             let sql =
                 format!("SELECT count(*) FROM scheduled WHERE exchange IN ({exchanges}) AND due >= ?1 AND due < ?2");
             let spans = [i64::MIN].into_iter().chain(edges.iter().copied()).zip(&edges);
@@ -128,36 +133,65 @@ impl Ledger {
     }
 }
 
-impl ScheduledQuery {
-    fn find(&self, transaction: &dyn Transaction) -> Result<Vec<Scheduled>> {
-        let search = Selection { search: self.search.clone(), ..Selection::default() };
-        let (sieve, message_id) = (Sieve::of(&search)?, self.message_id.as_deref().map(storable));
-        let (content, most) = if sieve.is_some() { (", properties, body", i64::MAX as u64) } else { ("", self.limit) };
+/// Goes through the query's exchanges from the last, and takes each out when it is done.
+struct Lister {
+    query: ScheduledQuery,
+    matcher: Option<Matcher>,
+    /// In that exchange: the last message that it has looked at, and how many it has found.
+    after: Option<(i64, i64)>,
+    found: u64,
+}
+
+impl Lister {
+    /// Returns whether there is more to read.
+    fn step(&mut self, transaction: &dyn Transaction, page: &mut Vec<Scheduled>) -> Result<bool> {
+        let Self { query, matcher, after, found } = self;
+        let message_id = query.message_id.as_deref().map(storable);
+        let (content, most) = if matcher.is_some() { (", properties, body", u64::MAX) } else { ("", query.limit) };
         let named = if message_id.is_some() { "AND message_id = ?6" } else { "" };
         let sql = format!(
             "SELECT {COLUMNS}{content} FROM {JOINED} WHERE it.exchange = ?1 AND (due, it.id) > (?2, ?3) AND due < ?4
              {named} ORDER BY due, it.id LIMIT ?5"
         );
-        let (due, id) = self.after.max(self.due_from.map(|from| (from, 0))).unwrap_or((i64::MIN, 0));
-        let (mut page, mut before) = (Vec::new(), self.due_before.unwrap_or(i64::MAX));
-        for exchange in &self.exchanges {
-            let (values, mut found) = (values![exchange, due, id, before, most, message_id], 0);
-            transaction.scan(&sql, &values[..5 + usize::from(message_id.is_some())], &mut |mut row| {
-                let message = read(&mut row, transaction);
-                let notes = [&message.routing_key[..], message.exchange.as_bytes(), b""];
-                if sieve.as_ref().is_none_or(|sieve| sieve.passes(notes, row.bytes(), row.bytes())) {
+        let (mut rows, mut bytes) = (0, 0);
+        while let Some(exchange) = query.exchanges.last() {
+            let (due, id) = query.after.max(query.due_from.map(|from| (from, 0))).max(*after).unwrap_or((i64::MIN, 0));
+            let (before, mut has_time) = (query.due_before.unwrap_or(i64::MAX), true);
+            let values = values![exchange, due, id, before, most, message_id];
+            let each = &mut |mut row: Fields| {
+                let (message, properties, body) = (read(&mut row, transaction), row.bytes(), row.bytes());
+                *after = Some((message.due, message.id));
+                let beside = [message.exchange.as_bytes(), &message.routing_key];
+                if matcher.as_ref().is_none_or(|matcher| matcher.matches(&beside, properties, body)) {
+                    // It may have been moved since an earlier step found it.
+                    if matcher.is_some() {
+                        page.retain(|earlier| earlier.id != message.id);
+                    }
                     page.push(message);
-                    found += 1;
+                    *found += 1;
                 }
-                Ok(found < self.limit)
-            })?;
-            page.sort_unstable_by_key(|message| (message.due, message.id));
-            page.truncate(self.limit as usize);
-            if let Some(last) = page.last().filter(|_| page.len() as u64 == self.limit) {
-                before = last.due + 1;
+                (rows, bytes) = (rows + 1, bytes + properties.len() + body.len());
+                has_time = matcher.is_none() || (rows < STEP_ROWS && bytes < STEP_BYTES);
+                Ok(*found < query.limit && has_time)
+            };
+            let values = &values[..5 + usize::from(message_id.is_some())];
+            if matcher.is_some() {
+                transaction.scan(&sql, values, each)?
+            } else {
+                transaction.visit(&sql, values, each)?
             }
+            if *found < query.limit && !has_time {
+                return Ok(true);
+            }
+            page.sort_unstable_by_key(|message| (message.due, message.id));
+            page.truncate(query.limit as usize);
+            if let Some(last) = page.last().filter(|_| page.len() as u64 == query.limit) {
+                query.due_before = Some(last.due + 1);
+            }
+            query.exchanges.pop();
+            (*after, *found) = (None, 0);
         }
-        Ok(page)
+        Ok(false)
     }
 }
 

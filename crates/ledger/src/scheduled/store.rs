@@ -14,7 +14,7 @@ use ring::digest::{Context, SHA256};
 use super::recount;
 use crate::database::{Transaction, storable, values};
 use crate::error::Result;
-use crate::likeness::lasting_properties;
+use crate::redelivery::lasting_properties;
 use crate::{SendId, Stored, checksum};
 
 /// How many of a consumer's batches may lack their acknowledgement, and how many consumers of the past are remembered.

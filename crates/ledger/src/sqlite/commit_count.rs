@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use rusqlite::Connection;
 use rusqlite::ErrorCode::DatabaseCorrupt;
 
+use super::checkpointer::checkpoint;
 use super::file::{beside, beside_target, has_bytes};
 use super::salvage::sync_directory_of;
 
@@ -22,8 +23,8 @@ pub struct CommitCount {
     log: PathBuf,
     /// What the file said at first. `None` if it is missing or cannot be read.
     noted: Option<i64>,
-    /// Without its log the ledger would pass for a backup, so the log is folded into it before the first note.
-    must_fold: bool,
+    /// Without its log the ledger would pass for a backup, so the log is checkpointed before the first note.
+    must_checkpoint: bool,
     file: Option<File>,
 }
 
@@ -35,7 +36,7 @@ impl CommitCount {
             let count = i64::from_le_bytes(*bytes.get(HEADER.len()..)?.first_chunk()?);
             (bytes == encode(count)).then_some(count)
         });
-        Self { path, log, noted, must_fold: false, file: None }
+        Self { path, log, noted, must_checkpoint: false, file: None }
     }
 
     /// Call it before the ledger is opened: SQLite would delete the log of an empty file.
@@ -66,17 +67,13 @@ impl CommitCount {
         if stored(ledger).is_none() && self.noted.take().is_some() {
             fs::remove_file(&self.path).and_then(|()| sync_directory_of(&self.path))?;
         }
-        self.must_fold = self.noted.is_none() && !is_blank(ledger);
+        self.must_checkpoint = self.noted.is_none() && !is_blank(ledger);
         Ok(())
     }
 
     /// After a commit. A failure only leaves the file behind the ledger, so it is not reported.
     pub fn note(&mut self, ledger: &Connection, count: i64) {
-        let is_folded =
-            |row: &rusqlite::Row| row.try_into().map(|(busy, log, folded): (i64, i64, i64)| busy == 0 && log == folded);
-        if self.file.is_none()
-            && (!self.must_fold || ledger.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], is_folded) == Ok(true))
-        {
+        if self.file.is_none() && (!self.must_checkpoint || checkpoint(ledger, "PASSIVE")) {
             self.file = File::options().write(true).create(true).truncate(false).mode(0o600).open(&self.path).ok();
         }
         self.write(count);

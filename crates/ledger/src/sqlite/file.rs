@@ -10,13 +10,13 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
 use super::commit_count::CommitCount;
-use super::{ADVICE, APPLICATION_ID, Open, commit_count, connect, header, lock, lock_file, salvage};
+use super::{ADVICE, APPLICATION_ID, Open, Sqlite, commit_count, connect, header, lock, lock_file, salvage};
 use crate::error::{Error, Result};
 use crate::{Checked, damage, schema};
 
 pub const BLANK: &str = "it is blank: unless the very first start was cut short, it has lost all that it held";
 
-/// The ledger as it was at one moment. While this lives, the log cannot be folded, and grows.
+/// The ledger as it was at one moment. While this lives, the log cannot be checkpointed, and grows.
 pub struct Image {
     connection: Connection,
     path: PathBuf,
@@ -50,7 +50,7 @@ pub(super) fn at(path: &Path) -> impl Fn(std::io::Error) -> Error {
 }
 
 impl Image {
-    pub(crate) fn take(path: &Path) -> Result<Self> {
+    pub(crate) fn take(Sqlite { path, .. }: &Sqlite) -> Result<Self> {
         let connection = connect(path)?;
         // A transaction's moment is that of its first read.
         connection.execute_batch("BEGIN")?;

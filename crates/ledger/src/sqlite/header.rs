@@ -11,6 +11,9 @@ use super::{PAGE_BYTES, create_private};
 const HEADER_BYTES: usize = 100;
 const WRITE_VERSION_AT: u64 = 18;
 const PAGE_COUNT_AT: usize = 28;
+/// Zeros here say that the file does not vacuum itself. Any file can be read so.
+const AUTO_VACUUM_AT: usize = 52;
+const INCREMENTAL_VACUUM_AT: usize = 64;
 
 /// By offset, as in <https://sqlite.org/fileformat.html#the_database_header>.
 const CONSTANTS: [(usize, &[u8]); 5] = [
@@ -20,8 +23,8 @@ const CONSTANTS: [(usize, &[u8]); 5] = [
     (18, &[2, 2, 0, 64, 32, 32]),
     // The schema's format.
     (44, &[0, 0, 0, 4]),
-    // It is in UTF-8, and does not vacuum itself.
-    (52, &[0, 0, 0, 0, 0, 0, 0, 1]),
+    // It is in UTF-8.
+    (56, &[0, 0, 0, 1]),
 ];
 
 /// SQLite reads such a file without complaint.
@@ -46,6 +49,10 @@ pub(super) fn copy_if_damaged(path: &Path, to: &Path) -> io::Result<bool> {
     let count = &mut header[PAGE_COUNT_AT..][..4];
     if *count < (pages as u32).to_be_bytes()[..] {
         count.copy_from_slice(&(pages as u32).to_be_bytes());
+    }
+    if header != found || found[INCREMENTAL_VACUUM_AT..][..4] != [0, 0, 0, 1] {
+        header[AUTO_VACUUM_AT..][..4].fill(0);
+        header[INCREMENTAL_VACUUM_AT..][..4].fill(0);
     }
     if header == found {
         return Ok(false);

@@ -1,24 +1,28 @@
 //! The ledger in one SQLite file, for one desk.
 
+mod checkpointer;
 mod commit_count;
 pub mod file;
-mod folder;
 mod header;
 mod lock_file;
+mod reserve;
 pub mod salvage;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, Null, ValueRef};
 use rusqlite::{Connection, ToSql, params_from_iter};
+use tokio_util::sync::CancellationToken;
 
+use self::checkpointer::Checkpointer;
 use self::commit_count::CommitCount;
-use self::folder::Folder;
-use crate::database::{Database, Dialect, Fields, Mode, Row, Transaction, Value};
+use self::reserve::Reserve;
+use crate::database::{Database, Dialect, Fields, Mode, Row, Transaction, Value, Work};
 use crate::error::{Error, Result};
 
 /// `RSTL`, by which a ledger is told from another program's database.
@@ -28,16 +32,24 @@ const PAGE_BYTES: u16 = 8192;
 const LOCK_WAIT: Duration = Duration::from_secs(2);
 /// Longer statements have ids written into them, and never come again.
 const CACHED_STATEMENT_BYTES: usize = 700;
+/// How many of SQLite's instructions a read runs before it looks whether it is abandoned.
+const PROGRESS_STEPS: i32 = 1000;
 const ADVICE: &str = "run `restante verify` to see how to go on";
 
 pub struct Sqlite {
     path: PathBuf,
-    folder: Folder,
-    /// Closed before the writer, which can then fold the log into the file.
+    /// Never closed: that would release the locks of every connection that this process has to the file.
+    file: &'static File,
+    checkpointer: Checkpointer,
+    /// A rewrite has failed for so many bytes.
+    too_large_to_rewrite: AtomicU64,
+    /// Closed before the writer, which can then checkpoint the log.
     readers: Mutex<Vec<Connection>>,
     writer: Mutex<Connection>,
     /// Dropped after the writer. A repair's draft has none.
     commits: Option<Mutex<CommitCount>>,
+    /// Likewise.
+    reserve: Option<Reserve>,
     /// Given up last. A repair's draft has none.
     _lock: Option<File>,
 }
@@ -64,6 +76,7 @@ impl Sqlite {
             tracing::warn!("{}: {}", path.display(), file::BLANK);
         }
         create_private(path).map_err(|error| at(&error))?;
+        let reserve = _lock.is_some().then(|| Reserve::open(path)).transpose().map_err(|error| at(&error))?;
         let writer = connect(path).map_err(read_at)?;
         // A ledger that is refused keeps its log as it is, for a repair.
         writer.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
@@ -74,18 +87,99 @@ impl Sqlite {
             if number("SELECT count(*) FROM sqlite_schema")? > 0 {
                 return Err(at(&"it is another program's database"));
             }
-            let first = format!("PRAGMA page_size = {PAGE_BYTES}; PRAGMA application_id = {APPLICATION_ID}");
+            let first = format!(
+                "PRAGMA page_size = {PAGE_BYTES}; PRAGMA auto_vacuum = INCREMENTAL;
+                 PRAGMA application_id = {APPLICATION_ID}"
+            );
             writer.execute_batch(&first).map_err(|error| at(&error))?;
         }
-        // The log starts anew only once the writer has folded the last of it itself. It keeps its size, for
+        // The log starts anew only once the writer has checkpointed the last of it. It keeps its size, for
         // a sync costs more where the file must grow.
         let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -8192;
                         PRAGMA wal_autocheckpoint = 6000; PRAGMA journal_size_limit = 134217728";
         writer.execute_batch(settings).map_err(read_at)?;
-        let folder = Folder::start(path, connect(path)?).map_err(|error| at(&error))?;
+        let file = Box::leak(Box::new(File::options().write(true).open(path).map_err(|error| at(&error))?));
+        let checkpointer = Checkpointer::start(file, connect(path)?).map_err(|error| at(&error))?;
         commits.begin(&writer).map_err(|error| at(&error))?;
         let commits = _lock.is_some().then(|| Mutex::new(commits));
-        Ok(Self { path: path.into(), folder, readers: Mutex::default(), writer: Mutex::new(writer), commits, _lock })
+        let (path, readers, writer) = (path.into(), Mutex::default(), Mutex::new(writer));
+        let too_large_to_rewrite = AtomicU64::new(u64::MAX);
+        Ok(Self { path, file, checkpointer, too_large_to_rewrite, readers, writer, commits, reserve, _lock })
+    }
+
+    /// Once it is known to be a ledger of this format.
+    pub fn prepare(&self) {
+        self.make_shrinkable();
+        self.reserve.as_ref().map(Reserve::fill);
+    }
+
+    pub fn file_bytes(&self) -> u64 {
+        reserve::length(self.file)
+    }
+
+    /// Cuts the file to its pages, and the log to nothing. Returns false if a reader is in the way.
+    pub fn cut_files(&self) -> bool {
+        self.make_shrinkable();
+        let _writer = lock(&self.writer);
+        let is_cut = self.checkpointer.run("TRUNCATE");
+        self.reserve.as_ref().map(Reserve::fill);
+        is_cut
+    }
+
+    /// The file of an earlier release cannot give up pages until it has been rewritten, which is done when there is room.
+    fn make_shrinkable(&self) {
+        let writer = lock(&self.writer);
+        if writer.query_row("PRAGMA auto_vacuum", [], |row| row.get(0)) != Ok(0) {
+            return;
+        }
+        let bytes = Open { connection: &writer, now: 0 }.used_bytes().unwrap_or(u64::MAX);
+        // It is copied to a temporary file, and from there to the log.
+        let room = reserve::free_bytes(self.file).saturating_add(reserve::LOG_BYTES) / 2;
+        if bytes > room.min(self.too_large_to_rewrite.load(Ordering::Relaxed) / 2) {
+            return;
+        }
+        tracing::info!("rewriting the ledger once, so that its file can shrink");
+        self.reuse_log();
+        if let Err(error) = writer.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; VACUUM") {
+            self.too_large_to_rewrite.store(bytes, Ordering::Relaxed);
+            tracing::warn!(
+                "cannot rewrite the ledger, so its file does not shrink until it holds half as much: {error}"
+            );
+        }
+        self.checkpointer.run("TRUNCATE");
+    }
+
+    /// Lets the next commit write to the start of the log, where it needs no new room.
+    fn reuse_log(&self) {
+        self.checkpointer.run("RESTART");
+        self.reserve.iter().for_each(Reserve::provide_for_log);
+    }
+
+    fn write(&self, may_use_reserve: bool, work: Work) -> Result<()> {
+        let writer = lock(&self.writer);
+        if may_use_reserve {
+            self.reuse_log();
+        }
+        let (changes, mut count) = (writer.total_changes(), None);
+        let outcome = run(&writer, "BEGIN IMMEDIATE", &mut |transaction| {
+            let pages = || transaction.number("PRAGMA page_count", &[]).map(|pages| pages.unwrap_or_default() as u64);
+            let before = pages()?;
+            work(transaction)?;
+            if self.commits.is_some() && writer.total_changes() != changes {
+                count = transaction.number("UPDATE counters SET commits = commits + 1 RETURNING commits", &[])?;
+            }
+            match (&self.reserve, pages()?) {
+                (Some(reserve), pages) if pages > before => {
+                    reserve.provide(self.file, pages * u64::from(PAGE_BYTES), may_use_reserve)
+                }
+                _ => Ok(()),
+            }
+        });
+        if let (Ok(()), Some(commits), Some(count)) = (&outcome, &self.commits, count) {
+            lock(commits).note(&writer, count);
+        }
+        self.checkpointer.note_commit();
+        outcome
     }
 }
 
@@ -116,41 +210,24 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Database for Sqlite {
-    fn transact(&self, mode: Mode, work: &mut dyn FnMut(&dyn Transaction) -> Result<()>) -> Result<()> {
+    fn transact(&self, mode: Mode, abandoned: &CancellationToken, work: Work) -> Result<()> {
         if mode != Mode::Read {
-            let writer = lock(&self.writer);
-            let (changes, mut count) = (writer.total_changes(), None);
-            let outcome = run(&writer, "BEGIN IMMEDIATE", &mut |transaction| {
-                work(transaction)?;
-                if self.commits.is_some() && writer.total_changes() != changes {
-                    count = transaction.number("UPDATE counters SET commits = commits + 1 RETURNING commits", &[])?;
-                }
-                Ok(())
-            });
-            if let (Ok(()), Some(commits), Some(count)) = (&outcome, &self.commits, count) {
-                lock(commits).note(&writer, count);
-            }
-            self.folder.note_commit();
-            return outcome;
+            return self.write(mode == Mode::Reserve, work);
         }
-        let idle = lock(&self.readers).pop();
-        let reader = idle.map_or_else(|| connect(&self.path), Ok)?;
+        let (idle, abandoned) = (lock(&self.readers).pop(), abandoned.clone());
+        let mut reader = idle.map_or_else(|| connect(&self.path), Ok)?;
+        reader.progress_handler(PROGRESS_STEPS, Some(move || abandoned.is_cancelled()))?;
         let outcome = run(&reader, "BEGIN", work);
         lock(&self.readers).push(reader);
         outcome
     }
 }
 
-fn run(connection: &Connection, begin: &str, work: &mut dyn FnMut(&dyn Transaction) -> Result<()>) -> Result<()> {
+fn run(connection: &Connection, begin: &str, work: Work) -> Result<()> {
     run_at(connection, begin, jiff::Timestamp::now().as_millisecond(), work)
 }
 
-pub fn run_at(
-    connection: &Connection,
-    begin: &str,
-    now: i64,
-    work: &mut dyn FnMut(&dyn Transaction) -> Result<()>,
-) -> Result<()> {
+pub fn run_at(connection: &Connection, begin: &str, now: i64, work: Work) -> Result<()> {
     connection.execute_batch(begin)?;
     let transaction = Open { connection, now };
     let outcome = work(&transaction).and_then(|()| transaction.script("COMMIT"));
@@ -231,6 +308,7 @@ impl From<rusqlite::Error> for Error {
             Some(rusqlite::ErrorCode::DatabaseCorrupt | rusqlite::ErrorCode::NotADatabase) => {
                 Self::Damaged(format!("{error}; {ADVICE}"))
             }
+            Some(rusqlite::ErrorCode::DiskFull) => Self::Full,
             _ => Self::Unavailable(error.to_string()),
         }
     }

@@ -9,7 +9,7 @@ use rusqlite::{Connection, Statement};
 use super::file::{at, beside, open_read_only, open_untouched};
 use super::{Sqlite, commit_count, header, lock_file};
 use crate::changes::Changes;
-use crate::database::{Database, Mode, Row, Transaction, Value};
+use crate::database::{Row, Transaction, Value};
 use crate::error::{Error, Result};
 use crate::{damage, schema};
 
@@ -19,6 +19,7 @@ const REPAIRED: &str = "-repaired";
 /// Gives a letter whose cause is lost a new one, likewise a scheduled message whose exchange is, and drops what has
 /// lost a part that it cannot do without. With several virtual hosts, nothing must turn up in another tenant's.
 const RECONCILE: &str = "
+    DELETE FROM letters WHERE revision IN (SELECT mark FROM imports WHERE finished IS NULL);
     DELETE FROM letters WHERE id NOT IN (SELECT letter FROM messages);
     DELETE FROM messages WHERE letter NOT IN (SELECT id FROM letters);
     DELETE FROM originals WHERE letter NOT IN (SELECT id FROM letters);
@@ -84,7 +85,7 @@ pub fn repair_file(path: &Path, mut set_aside: impl FnMut(&Path) -> io::Result<(
     remove_with_log(&copy)?;
     let salvage = salvage?;
     if beside(&draft, "-wal").exists() {
-        return Err(at(&draft)(io::Error::other("its log could not be folded; is the disk full?")));
+        return Err(at(&draft)(io::Error::other("its log could not be checkpointed; is the disk full?")));
     }
     let publish = || {
         File::open(&draft)?.sync_all()?;
@@ -106,8 +107,8 @@ fn fill_draft(source: &Path, draft: &Path) -> Result<Salvage> {
         return Err(Error::Newer { found, known: schema::VERSION });
     }
     let mut salvage = Salvage { is_all_lost: true, ..Salvage::default() };
-    // Closing it folds its log into the file.
-    Sqlite::open_under(None, draft)?.transact(Mode::Write, &mut |new| {
+    // Closing it checkpoints its log.
+    Sqlite::open_under(None, draft)?.write(false, &mut |new| {
         schema::migrate_to(new, found)?;
         old.iter().try_for_each(|old| copy_tables(old, new, &mut salvage))?;
         schema::migrate(new)?;
@@ -118,8 +119,7 @@ fn fill_draft(source: &Path, draft: &Path) -> Result<Salvage> {
             Ok(Salvaged { is_scheduled, vhost, name, kept: fields.number() as u64, lost: fields.number() as u64 })
         })?;
         new.script(RECOUNT)?;
-        let mut changes = Changes::begin(new)?;
-        changes.recount().and_then(|()| changes.finish())
+        Changes::make(new, Changes::recount)
     })?;
     Ok(salvage)
 }

@@ -26,6 +26,8 @@ async fn the_counts_equal_the_rows_after_any_run(site: Site) {
 
 pub struct Run {
     pub ledger: Ledger,
+    /// No other run changes the ledger between two calls of this one.
+    pub is_alone: bool,
     random: Rng,
     unanswered: Vec<LetterClaim>,
     ever_sent: Vec<LetterClaim>,
@@ -33,7 +35,7 @@ pub struct Run {
 
 impl Run {
     pub fn new(ledger: Ledger, seed: u64) -> Self {
-        Self { ledger, random: Rng::with_seed(seed), unanswered: Vec::new(), ever_sent: Vec::new() }
+        Self { ledger, is_alone: true, random: Rng::with_seed(seed), unanswered: Vec::new(), ever_sent: Vec::new() }
     }
 
     fn dress(&mut self, death: Death) -> Death {
@@ -92,7 +94,10 @@ impl Run {
                     let outcome = ledger.control_replay(replay.id.parse().unwrap(), control, act("control")).await;
                     let is_paused = replay.state == ReplayState::Paused;
                     let is_allowed = control == Control::Cancel || is_paused == (control == Control::Resume);
-                    assert_eq!(outcome.is_ok(), is_allowed, "{control:?} of {replay:?}");
+                    assert!(matches!(outcome, Ok(_) | Err(Error::Refused(_))), "{outcome:?}");
+                    if self.is_alone {
+                        assert_eq!(outcome.is_ok(), is_allowed, "{control:?} of {replay:?}");
+                    }
                 }
             }
             _ => {

@@ -128,9 +128,15 @@ async fn a_damaged_scheduled_message_becomes_a_letter(site: Site) {
 async fn go_back_to_format_2(site: &Site) {
     let added = ["checksum", "original_checksum", "damage", "edit_revision"].map(|column| ("letters", column));
     let commits = matches!(site, Site::Sqlite(_)).then_some(("counters", "commits"));
-    for (table, column) in added.into_iter().chain([("scheduled", "checksum")]).chain(commits) {
+    site.sql("DROP INDEX letters_by_due").await;
+    let more = [("letters", "lane"), ("scheduled", "checksum"), ("scheduled", "lacking")];
+    for (table, column) in added.into_iter().chain(more).chain(commits) {
         site.sql(&format!("ALTER TABLE {table} DROP COLUMN {column}")).await;
     }
+    for table in ["watches", "watched_queues", "imports"] {
+        site.sql(&format!("DROP TABLE {table}")).await;
+    }
+    site.sql("CREATE INDEX letters_by_due ON letters (vhost, due) WHERE due IS NOT NULL").await;
     site.sql("DELETE FROM format WHERE version > 2").await;
 }
 

@@ -154,3 +154,27 @@ async fn an_import_with_a_fault_takes_nothing(site: Site) {
     target.store_one(death("afterwards").in_queue("mail")).await;
     assert_eq!((target.found(all()).await.len(), target.causes().await.unwrap().len()), (1, 1));
 }
+
+#[tokio::test]
+async fn deleting_letters_shrinks_the_files_also_of_a_ledger_that_could_not_shrink() {
+    for is_old in [false, true] {
+        let site = Site::sqlite();
+        let ids = site.open().await.store((0..200).map(|number| death([number; 50_000]))).await;
+        if is_old {
+            let file = rusqlite::Connection::open(site.file()).unwrap();
+            file.execute_batch("PRAGMA auto_vacuum = NONE; VACUUM").unwrap();
+        }
+        let ledger = site.open().await;
+        let kept = ledger.export().await.split_off(150);
+        let bytes = |extension| site.file().with_extension(extension).metadata().unwrap().len();
+        assert!(bytes("db") > 10_000_000);
+
+        ledger.remove_all(Removal::Delete, only(&ids[..150])).await;
+        assert!(bytes("db") + bytes("db-wal") < 3_000_000);
+        assert!(ledger.export().await == kept);
+
+        ledger.remove_all(Removal::Expire, all()).await;
+        ledger.tidy().await.unwrap();
+        assert!(bytes("db") + bytes("db-wal") < 500_000);
+    }
+}

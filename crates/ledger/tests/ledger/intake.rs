@@ -10,9 +10,9 @@ on_both!(
     a_body_of_16_mib_and_the_longest_names_are_kept,
     each_fate_gives_its_state,
     two_equal_messages_are_two_letters,
-    a_redelivery_is_kept_and_names_its_twin,
-    a_quorum_queue_s_delivery_count_does_not_hide_a_twin,
-    only_a_sure_twin_is_retried_under_the_same_ids,
+    a_redelivery_is_kept_and_names_its_first_copy,
+    a_quorum_queue_s_delivery_count_does_not_hide_a_repeat,
+    only_a_sure_repeat_is_retried_under_the_same_ids,
     a_second_death_rejoins_its_letter,
     a_death_may_come_before_the_confirm,
     a_second_copy_of_one_send_is_merged,
@@ -83,29 +83,29 @@ async fn two_equal_messages_are_two_letters(site: Site) {
     assert_eq!(first.id.to_string().to_uppercase().parse(), Ok(first.id));
 }
 
-async fn a_redelivery_is_kept_and_names_its_twin(site: Site) {
+async fn a_redelivery_is_kept_and_names_its_first_copy(site: Site) {
     let ledger = site.open().await;
     let ids = ledger.store([death("same"), death("same"), death("other")]).await;
 
     let again = ledger.try_to_store(["same", "same", "same", "new"].map(|body| death(body).redelivered())).await;
 
-    let twins: Vec<_> = again.unwrap().iter().map(|taken| taken.repeat_of).collect();
-    assert_eq!(twins, [Some(ids[0]), Some(ids[1]), None, None]);
+    let copies: Vec<_> = again.unwrap().iter().map(|taken| taken.repeat_of).collect();
+    assert_eq!(copies, [Some(ids[0]), Some(ids[1]), None, None]);
     assert_eq!(ledger.counted(all()).await, 7);
 }
 
-async fn a_quorum_queue_s_delivery_count_does_not_hide_a_twin(site: Site) {
+async fn a_quorum_queue_s_delivery_count_does_not_hide_a_repeat(site: Site) {
     let ledger = site.open().await;
     let tenant = |name| TableBuf::new().with("tenant", Value::text(name));
     let counted = |headers: TableBuf| headers.with("x-delivery-count", Value::I64(1));
     let ids = ledger.store([death("x").headers(tenant("a")), death("x")]).await;
 
-    for (headers, twin) in [(tenant("b"), None), (tenant("a"), Some(ids[0])), (TableBuf::new(), Some(ids[1]))] {
-        assert_eq!(ledger.store_one(death("x").headers(counted(headers)).redelivered()).await.repeat_of, twin);
+    for (headers, copy) in [(tenant("b"), None), (tenant("a"), Some(ids[0])), (TableBuf::new(), Some(ids[1]))] {
+        assert_eq!(ledger.store_one(death("x").headers(counted(headers)).redelivered()).await.repeat_of, copy);
     }
 }
 
-async fn only_a_sure_twin_is_retried_under_the_same_ids(site: Site) {
+async fn only_a_sure_repeat_is_retried_under_the_same_ids(site: Site) {
     let ledger = site.open().await;
     let named =
         |name: &str| death("x").properties(Properties { message_id: Some(name.as_bytes()), ..Properties::default() });

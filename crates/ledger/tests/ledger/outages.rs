@@ -1,6 +1,6 @@
 //! A PostgreSQL server, or a desk, that goes away or stands still.
 
-use std::sync::mpsc;
+use std::sync::{Mutex, mpsc};
 
 use futures_util::future::join_all;
 use restante_ledger::*;
@@ -135,21 +135,30 @@ async fn a_statement_that_was_put_off_and_fails_stores_nothing() {
 async fn a_desk_that_freezes_with_the_lock_loses_it() {
     let site = Site::postgres();
     let (frozen, other) = (site.open().await, site.open().await);
-    let ((holds, held), (thaw, thawed)) = (tokio::sync::oneshot::channel(), mpsc::channel::<()>());
-    let standstill = std::iter::once((holds, thawed)).filter_map(|(holds, thawed)| {
+    let ((holds, mut held), (thaw, thawed)) = (tokio::sync::mpsc::unbounded_channel(), mpsc::channel());
+    let batch = Arrivals::new([Freezes(death("frozen"), holds, thawed.into())], Vec::new());
+    let freeze = |Freezes(_, holds, thawed): &Freezes, _| {
         holds.send(()).unwrap();
-        thawed.recv().unwrap();
-        None
-    });
-    let import = tokio::spawn(async move { frozen.import(standstill, act("import")).await });
-    held.await.unwrap();
+        thawed.lock().unwrap().recv().unwrap()
+    };
+    let store = tokio::spawn(async move { frozen.store_batch(batch, freeze).await });
+    held.recv().await.unwrap();
 
     assert_eq!(other.counted(all()).await, 0, "reading needs no lock");
     eventually(async || other.try_to_store(deaths(1)).await.ok()).await;
 
-    thaw.send(()).unwrap();
-    assert!(matches!(import.await.unwrap(), Err(Error::Unavailable(_))));
-    assert!(other.audit_trail(None, None, 9).await.unwrap().is_empty());
+    thaw.send(Fate::Discard).unwrap();
+    assert!(matches!(store.await.unwrap(), Err(Error::Unavailable(_))));
+    assert_eq!(other.counted(all()).await, 1);
+}
+
+/// A death that says when the rules are asked, and then waits for its fate.
+struct Freezes(Death, tokio::sync::mpsc::UnboundedSender<()>, Mutex<mpsc::Receiver<Fate>>);
+
+impl AsRef<Arrival> for Freezes {
+    fn as_ref(&self) -> &Arrival {
+        self.0.as_ref()
+    }
 }
 
 #[tokio::test]

@@ -150,9 +150,9 @@ async fn a_batch_that_is_stored_again_after_an_error_is_there_once(site: Site) {
 
 async fn only_a_sure_repeat_shares_its_send(site: Site) {
     let ledger = site.open().await;
-    hold(&ledger, "x", ["sure", "", "twins", "twins", "published twice"].map(|name| due_at(name, 0))).await;
+    hold(&ledger, "x", ["sure", "", "equal", "equal", "published twice"].map(|name| due_at(name, 0))).await;
 
-    let redelivered = ["sure", "", "twins", "new"].map(|name| Due { is_redelivered: true, ..due_at(name, 0) });
+    let redelivered = ["sure", "", "equal", "new"].map(|name| Due { is_redelivered: true, ..due_at(name, 0) });
     let repeats = hold(&ledger, "x", redelivered.into_iter().chain([due_at("published twice", 0)])).await;
 
     let (claimed, mut sends) = (claim(&ledger, 100, LEASE).await, HashSet::new());

@@ -79,6 +79,7 @@ async fn the_counts_equal_the_rows_after_random_runs_side_by_side() {
     let (site, desks) = three_desks().await;
     let run = async |(seed, desk): (u64, &Ledger)| {
         let mut run = Run::new(desk.clone(), seed);
+        run.is_alone = false;
         run.steps(150).await;
         run.settle().await;
     };

@@ -15,19 +15,19 @@ pub struct Server {
     pub port: u16,
     pub url: String,
     /// Removes the server once its input closes, which is when this process ends, however it does.
-    _keeper: Child,
+    _process: Child,
 }
 
 pub static SERVER: LazyLock<Server> = LazyLock::new(|| {
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/postgres");
-    let keep = r#"trap '' INT; "$0" start "$1" && exec >/dev/null 2>&1 && read -r _; "$0" wipe "$1""#;
+    let run = r#"trap '' INT; "$0" start "$1" && exec >/dev/null 2>&1 && read -r _; "$0" wipe "$1""#;
     let mut command = Command::new("bash");
-    command.args(["-c", keep, script, &port.to_string()]).stdin(Stdio::piped()).stdout(Stdio::piped());
-    let (mut keeper, mut url) = (command.spawn().unwrap(), String::new());
-    BufReader::new(keeper.stdout.take().unwrap()).read_line(&mut url).unwrap();
+    command.args(["-c", run, script, &port.to_string()]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let (mut process, mut url) = (command.spawn().unwrap(), String::new());
+    BufReader::new(process.stdout.take().unwrap()).read_line(&mut url).unwrap();
     assert!(url.starts_with("postgres://"), "scripts/postgres could not start a server");
-    Server { port, url: url.trim().into(), _keeper: keeper }
+    Server { port, url: url.trim().into(), _process: process }
 });
 
 pub enum Site {

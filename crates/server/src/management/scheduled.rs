@@ -27,7 +27,7 @@ pub async fn list(call: Call) -> Reply {
         due_from: time_parameter(&call, "due_from")?,
         due_before: time_parameter(&call, "due_before")?,
         message_id: call.parameter("message_id").map(Name::from),
-        search: call.parameter("search").map(String::from),
+        search: call.parsed("search", "a shorter text")?,
         truncate: call.flag("content").then_some(call.truncate()?),
     };
     let holders = holders(&call).await?;

@@ -1,20 +1,16 @@
-//! Finding text and headers in stored messages. It is a scan, so that intake pays for no index.
+//! Finding text in a message. The broker and the desk both use this, so that a search finds the same wherever a message is.
+
+use std::borrow::Cow;
+use std::str::FromStr;
 
 use memchr::memmem::Finder;
 use regex::bytes::{Regex, RegexBuilder};
-use restante_amqp::{Properties, Table, Value};
-use restante_analysis::message::header_text;
 
-use crate::Selection;
-use crate::error::{Error, Result};
+use crate::{Properties, Table, Value};
 
-/// The part of a selection that SQL cannot test.
-pub struct Sieve<'a> {
-    text: Option<Needle>,
-    headers: &'a [(String, Option<String>)],
-}
-
-struct Needle {
+/// Finds one text, in any case.
+#[derive(Clone, Debug)]
+pub struct Matcher {
     pattern: Regex,
     escape: Finder<'static>,
     /// Whether a header that is not text could hold it, once written out.
@@ -23,40 +19,43 @@ struct Needle {
     has_escapable: bool,
 }
 
-impl<'a> Sieve<'a> {
-    /// `None` if every message passes.
-    pub fn of(selection: &'a Selection) -> Result<Option<Self>> {
-        let text = selection.search.as_deref().filter(|text| !text.is_empty()).map(Needle::new).transpose()?;
-        Ok((text.is_some() || !selection.headers.is_empty()).then_some(Self { text, headers: &selection.headers }))
-    }
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("the text to search for is too long")]
+pub struct TooLong;
 
-    /// `notes` are what the ledger knows beside the message, such as its error.
-    pub fn passes(&self, notes: [&[u8]; 3], properties: &[u8], body: &[u8]) -> bool {
-        let has = |(name, wanted): &(String, Option<String>)| {
-            let found = Properties::trusted(properties).headers.and_then(|headers| headers.get(name));
-            found.is_some_and(|value| {
-                wanted.as_ref().is_none_or(|wanted| header_text(value).is_some_and(|text| text == **wanted))
-            })
-        };
-        self.headers.iter().all(has)
-            && self.text.as_ref().is_none_or(|needle| {
-                needle.is_in(body)
-                    || notes.iter().any(|note| !note.is_empty() && needle.pattern.is_match(note))
-                    || needle.is_in_properties(properties)
-            })
-    }
+/// A header's value as people would type it. Tables and arrays have none.
+pub fn header_text(value: Value<'_>) -> Option<Cow<'_, str>> {
+    Some(match value {
+        Value::Text(text) | Value::Bytes(text) => String::from_utf8_lossy(text),
+        Value::Void => "".into(),
+        Value::Bool(flag) => flag.to_string().into(),
+        Value::Timestamp(seconds) => seconds.to_string().into(),
+        Value::F32(number) => number.to_string().into(),
+        _ => {
+            value.as_integer().map(|number| number.to_string()).or_else(|| Some(value.as_number()?.to_string()))?.into()
+        }
+    })
 }
 
-impl Needle {
-    fn new(text: &str) -> Result<Self> {
+impl FromStr for Matcher {
+    type Err = TooLong;
+
+    fn from_str(text: &str) -> Result<Self, TooLong> {
         let pattern = RegexBuilder::new(&regex::escape(text)).case_insensitive(true).build();
         Ok(Self {
-            pattern: pattern.map_err(|_| Error::Refused("the text to search for is too long".into()))?,
+            pattern: pattern.map_err(|_| TooLong)?,
             escape: Finder::new(b"\\u"),
             may_be_in_a_number: text.bytes().all(|byte| byte.is_ascii_digit() || b"-.".contains(&byte))
                 || ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(text)),
             has_escapable: text.contains(['/', '"', '\\']),
         })
+    }
+}
+
+impl Matcher {
+    /// `beside` is what is known beside the properties and the body, such as the routing key.
+    pub fn matches(&self, beside: &[&[u8]], properties: &[u8], body: &[u8]) -> bool {
+        self.is_in(body) || beside.iter().any(|text| self.pattern.is_match(text)) || self.is_in_properties(properties)
     }
 
     /// Many writers of JSON escape all that is not ASCII.
