@@ -15,6 +15,7 @@ from figures import PATIENCE
 
 METHOD, HEADER, BODY, HEARTBEAT = 1, 2, 3, 8
 FRAME_MAX = 131072
+PIECE_BYTES = FRAME_MAX - 8
 CLOSES = {struct.pack(">I", close.index) for close in (Connection.Close, Channel.Close)}
 
 
@@ -38,9 +39,10 @@ def method(request: Any, channel: int = 1) -> bytes:
 
 
 def publication(exchange: str, key: str, body: bytes, **properties: Any) -> bytes:
-    """The frames of a small, persistent message."""
+    """The frames of a persistent message."""
     header = ContentHeader(0, len(body), Basic.Properties(delivery_mode=2, **properties))
-    return b"".join(map(method, (Basic.Publish(exchange=exchange, routing_key=key), header, ContentBody(body))))
+    pieces = (ContentBody(body[at : at + PIECE_BYTES]) for at in range(0, len(body), PIECE_BYTES))
+    return b"".join(map(method, (Basic.Publish(exchange=exchange, routing_key=key), header, *pieces)))
 
 
 class Client:
@@ -77,6 +79,12 @@ class Client:
     def receive(self, kind: Any = None) -> Any:
         """Like `skip_to`, and parses it."""
         return frame.unmarshal(self.skip_to(kind))[2]
+
+    def delivery(self) -> tuple[int, bytes]:
+        """The tag and the body of the next delivery, whose body must be one frame."""
+        tag = self.receive(Basic.Deliver).delivery_tag
+        _, body = (self.answers.read(int.from_bytes(self.answers.read(7)[3:]) + 1) for _ in (HEADER, BODY))
+        return tag, body[:-1]
 
     def call(self, request: Any, channel: int = 1) -> Any:
         self.send(method(request, channel))
