@@ -19,8 +19,10 @@ const UPDATE: &str = "UPDATE letters SET cause = ?2, state = ?3, revision = ?4, 
                       events = ?19, flags = ?20, fingerprint = ?21, repeat_of = ?22, send = ?23, answered = ?24, \
                       checksum = ?25, original_checksum = ?26, damage = ?27, edit_revision = ?28, lane = ?29 \
                       WHERE id = ?1";
-/// A condition that leaves out the letters of an import that has not finished.
-pub const VISIBLE: &str = "(revision >= 0 OR revision NOT IN (SELECT mark FROM imports WHERE finished IS NULL))";
+/// A condition that leaves out the letters of an import that has not finished. `mark < 0` always holds, but gives
+/// PostgreSQL an index to use: the penalty for a scan of the table would spoil the plan of the whole query.
+pub const VISIBLE: &str =
+    "(revision >= 0 OR revision NOT IN (SELECT mark FROM imports WHERE mark < 0 AND finished IS NULL))";
 pub const CLAIMED: i64 = 8;
 /// The bodies that are read for sending at one time.
 pub const LOAD_BYTES: u64 = 8 << 20;

@@ -159,9 +159,10 @@ impl Selection {
     /// Only numbers are written into the statement.
     pub(crate) fn conditions(&self, tallies: &BTreeMap<CauseId, Counts>) -> String {
         let (causes, states) = (list(tallies.keys().copied()), list(self.states.iter().map(|&state| state as i64)));
+        // Like `VISIBLE`. The letters of an import arrived at the revision at which it finished.
         let mut sql = format!(
-            "cause IN ({causes}) AND state IN ({states})
-             AND (revision >= 0 OR revision NOT IN (SELECT mark FROM imports WHERE finished IS NULL OR finished > {}))",
+            "cause IN ({causes}) AND state IN ({states}) AND (revision >= 0 OR revision NOT IN
+             (SELECT mark FROM imports WHERE mark < 0 AND (finished IS NULL OR finished > {})))",
             self.revision.unwrap_or(i64::MAX)
         );
         let millis = |time: Option<Timestamp>| time.map(Timestamp::as_millisecond);

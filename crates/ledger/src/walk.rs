@@ -97,7 +97,8 @@ impl Walk {
         }
         // Bodies must come in the table's order: sorting them would take them all into memory.
         if candidates < all_letters / 8 {
-            chosen = format!("id IN (SELECT id FROM {} WHERE {chosen}) {order}", selection.table(transaction, true));
+            let table = selection.table(transaction, true);
+            chosen = format!("id IN (SELECT id FROM {table} WHERE {chosen}) {} {order}", from("id"));
         }
         // PostgreSQL does not infer the bound on `letter`, and would read the messages from the first.
         Ok(Some(format!(
