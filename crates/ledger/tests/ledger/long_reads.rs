@@ -10,6 +10,7 @@ on_both!(
     searches_hold_up_nothing_else_and_stop_when_they_are_abandoned,
     a_short_search_ends_before_a_long_one_that_began_earlier,
     a_search_of_many_steps_finds_each_message_once,
+    more_letters_than_one_step_takes_are_all_found,
 );
 
 fn search(text: &str) -> Selection {
@@ -85,4 +86,12 @@ async fn a_search_of_many_steps_finds_each_message_once(site: Site) {
     let exchanges = ledger.delaying().await.unwrap().iter().map(|delaying| delaying.id).collect();
     let query = ScheduledQuery { exchanges, search: Some("<large".into()), limit: 6, ..ScheduledQuery::default() };
     assert_eq!(ledger.scheduled(query).await.unwrap().iter().map(|it| it.id).collect::<Vec<_>>(), [1, 2, 3, 4, 5, 6]);
+}
+
+async fn more_letters_than_one_step_takes_are_all_found(site: Site) {
+    let ledger = site.open().await;
+    let ids = ledger.store(deaths(16_500)).await;
+    assert!(ledger.found(all()).await == ids);
+    assert_eq!(ledger.found(search("16499")).await, [ids[16_499]]);
+    assert_eq!(ledger.ids(search("0"), Order::NewestFirst, None, u64::MAX).await.unwrap().last(), Some(&ids[0]));
 }
