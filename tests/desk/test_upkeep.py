@@ -48,6 +48,18 @@ def test_a_blanket_policy_destroys_nothing_that_waits_for_the_desk(desk, limit, 
     wait_until(lambda: len(desk.rows("scheduled", "list")) == 40)
 
 
+@pytest.mark.only("built_in")
+def test_the_built_in_broker_applies_no_policy_to_the_desks_queues(desk):
+    desk.start("")
+    wait_until(lambda: desk.management.get("/queues/%2F/restante.dead-letters").ok)
+    desk.start('[[watch]]\nqueue = "restante.dead-letters"\ntake = false\n')
+    set_policy(desk, "blanket", ".*", {"max-length": 5})
+    for _ in range(40):
+        desk.publish("", exchange="restante.dead-letters")
+    assert (desk.depth("restante.dead-letters"), shield_priority(desk), desk.rows("doctor")) == (40, -1, [])
+
+
+@pytest.mark.only("rabbitmq")
 def test_a_limit_that_outranks_the_desks_policy_is_outranked_in_turn(desk):
     desk.start("")
     set_policy(desk, "blanket", ".*", {"max-length": 5}, priority=2_000_000)

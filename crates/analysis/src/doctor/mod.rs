@@ -60,7 +60,8 @@ impl<'a> Examination<'a> {
         let (mut report, mut quorum_queues) = (Report::default(), 0);
         for queue in queues.map(|id| &self.topology[id]) {
             if queue.is_own {
-                report.findings.extend(self.limited_own_queue(queue));
+                // The built-in broker applies no policy to them.
+                report.findings.extend(self.limited_own_queue(queue).filter(|_| !self.product.is_built_in()));
                 continue;
             }
             report.queues += 1;

@@ -158,11 +158,12 @@ impl Broker {
         exchanges.into_iter().for_each(|id| self.topology.apply_exchange_policy(id));
     }
 
-    /// The unrouted queue takes none: a TTL or a limit there would lose what it exists to keep.
+    /// The unrouted queue and the desk's queues take none: a TTL or a limit there would lose what they exist to keep.
     pub(crate) fn apply_queue_policy(&mut self, id: QueueId) {
         let queue = &mut self.topology.queues[id];
         let policy = self.topology.vhosts[queue.vhost].policies.in_force(&queue.name, Some(queue.kind));
-        if queue.is_unrouted || (policy.is_none() && queue.policy.is_none()) {
+        let is_own = || queue.is_unrouted || queue.arguments.as_table().get(crate::definitions::OWN_MARK).is_some();
+        if (policy.is_none() && queue.policy.is_none()) || is_own() {
             return;
         }
         let definition = policy.as_ref().map_or(Table::default(), |policy| policy.definition.as_table());

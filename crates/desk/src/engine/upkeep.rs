@@ -112,8 +112,12 @@ impl Upkeep {
     }
 
     /// The policies that keep others off the desk's queues, and are missing, each with its kind and whether it is
-    /// needed already. On RabbitMQ one is set beforehand, since a policy may come while no desk runs.
+    /// needed already. One is set beforehand, since a policy may come while no desk runs.
     pub fn missing_shields(&self, topology: &Topology) -> Vec<(&'static str, ListedPolicy, bool)> {
+        // The built-in broker applies no policy to them.
+        if self.context.broker.revision().is_some() {
+            return Vec::new();
+        }
         let own = topology.queues().iter().filter(|queue| queue.is_own && queue.name.starts_with(OWN_PREFIX));
         let own: Vec<_> = own.map(|queue| queue.name.as_str()).chain([DEAD_LETTERS]).collect();
         let limits_own = |policy: &&Policy| {
@@ -121,9 +125,9 @@ impl Upkeep {
                 && policy.is_for(QueueKind::Quorum)
                 && own.iter().any(|queue| policy.matches(queue) != Some(false))
         };
-        let is_remote = self.context.broker.revision().is_none();
+
         let kinds =
-            [("policies", topology.policies(), is_remote), ("operator-policies", topology.operator_policies(), false)];
+            [("policies", topology.policies(), true), ("operator-policies", topology.operator_policies(), false)];
         let missing = kinds.into_iter().filter_map(|(kind, policies, is_always_set)| {
             let rival = policies.iter().find(limits_own).map(|policy| policy.priority);
             let shield = policies.iter().find(|policy| policy.name == SHIELD_POLICY).map(|policy| policy.priority);
