@@ -3,8 +3,14 @@
 //! A queue's role leans toward "dead letters" when in doubt, for an alert too many costs little. Emptying a work queue
 //! costs much, so this leans the other way. It never asks whether the queue itself has a consumer: that may be the desk.
 
-use super::roles::{Hint, hint};
-use super::{DAY_MS, Queue, QueueId, QueueKind, Route, Topology};
+use super::roles::{FRAMEWORK_NAMES, Hint, hint, words};
+use super::{DAY_MS, Destination, ExchangeId, Queue, QueueId, QueueKind, Route, Topology};
+use crate::cause::ERROR_QUEUE_SUFFIXES;
+
+/// Words for dead letters that no business has a use for, as it has for `failed` or `parking`.
+const SURE_WORDS: [&str; 7] = ["dlq", "dlx", "dead", "deadletter", "deadletters", "deadletterqueue", "poison"];
+/// At the end of a name, they add nothing to the word before.
+const FILLERS: [&str; 6] = ["q", "queue", "lot", "messages", "jobs", "v"];
 
 /// Why a watched queue is left alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +59,7 @@ impl Topology {
         } else if self.is_waited_in(queue) {
             Some(Unfit::Waiting)
         } else {
-            (!self.is_named_for_letters(queue) && !self.is_end_of_route(queue)).then_some(Unfit::Work)
+            (!self.is_end_of_route(queue) && !self.is_shown_by_name(queue)).then_some(Unfit::Work)
         }
     }
 
@@ -61,7 +67,7 @@ impl Topology {
         let moves_on_after = queue.message_ttl_ms.filter(|_| self.leads_to_work(queue));
         match hint(&queue.name) {
             Hint::Waiting => true,
-            Hint::Dead => moves_on_after.is_some_and(|ttl| ttl.value < DAY_MS),
+            Hint::Dead => moves_on_after.is_some_and(|ttl| ttl.value < DAY_MS || self.leads_back(queue)),
             Hint::Nothing => moves_on_after.is_some(),
         }
     }
@@ -73,6 +79,41 @@ impl Topology {
         })
     }
 
+    /// Whether what expires in it returns to a queue that it came from.
+    fn leads_back(&self, queue: &Queue) -> bool {
+        let mut sources = queue.inlets.iter().flat_map(|&route| &self[route].sources).filter(|&&it| it != queue.id);
+        sources.any(|source| queue.outlets.iter().any(|it| self[it.route].reach.queues.binary_search(source).is_ok()))
+    }
+
+    /// Frameworks and applications move letters by no route that the broker knows.
+    fn is_shown_by_name(&self, queue: &Queue) -> bool {
+        let (name, words) = (queue.name.as_str(), words(&queue.name));
+        let is_bound_for_it = queue.bound_to.iter().all(|&(from, _)| hint(&self[from].name) == Hint::Dead);
+        if hint(name) != Hint::Dead || !is_bound_for_it {
+            return self.is_named_for_letters(queue);
+        }
+        let serves = |other: Option<&str>| other.is_some_and(|other| self.has_queue(other));
+        let last = words.iter().rfind(|word| !FILLERS.contains(&word.as_str()));
+        let is_about_failure = last.is_some_and(|word| hint(word) == Hint::Dead)
+            || serves(name.split_once(['.', '-', '_']).map(|(_, rest)| rest));
+        words.iter().any(|word| SURE_WORDS.contains(&word.as_str()) || word.ends_with("dlq"))
+            || FRAMEWORK_NAMES.contains(&name)
+            || ERROR_QUEUE_SUFFIXES.iter().any(|suffix| serves(name.strip_suffix(suffix)))
+            || (is_about_failure && !self.expects_a_consumer(queue))
+    }
+
+    /// It has a place for its own failures, or subscribes to other exchanges as a MassTransit endpoint does.
+    fn expects_a_consumer(&self, queue: &Queue) -> bool {
+        let mut targets = queue.outlets.iter().flat_map(|outlet| &self[outlet.route].reach.queues);
+        let subscribes = |&(from, _): &(ExchangeId, _)| {
+            let mut bindings = self.exchanges().iter().flat_map(|exchange| &exchange.bindings);
+            self[from].name == queue.name && bindings.any(|it| it.destination == Destination::Exchange(from))
+        };
+        targets.any(|&target| target != queue.id && !self[target].is_own)
+            || ERROR_QUEUE_SUFFIXES.iter().any(|suffix| self.has_queue(&format!("{}{suffix}", queue.name)))
+            || queue.bound_to.iter().any(subscribes)
+    }
+
     fn is_end_of_route(&self, queue: &Queue) -> bool {
         let inlets = || queue.inlets.iter().map(|&route| &self[route]);
         let plain =
@@ -80,7 +121,7 @@ impl Topology {
         if hint(&queue.name) == Hint::Dead {
             // A queue `payment.failed` that is bound to an exchange of events holds events, also if its retries come back so.
             let is_failing = |&source: &QueueId| source != queue.id && !self[source].is_named_for_waiting();
-            return plain().next().is_none() || inlets().any(|route| route.sources.iter().any(is_failing));
+            return inlets().any(|route| route.sources.iter().any(is_failing));
         }
         let takes_publishes = plain().any(|exchange| !inlets().any(|route| route.exchange == exchange));
         // A queue that has a dead-letter route of its own expects a consumer.

@@ -44,7 +44,7 @@ const DEAD_WORDS: [&str; 16] = [
 ];
 
 /// NServiceBus' and Rebus', EasyNetQ's, and Symfony's.
-const FRAMEWORK_NAMES: [&str; 3] = ["error", "EasyNetQ_Default_Error_Queue", "failed"];
+pub(super) const FRAMEWORK_NAMES: [&str; 3] = ["error", "EasyNetQ_Default_Error_Queue", "failed"];
 /// In lower case, and without separators.
 const TELLING_ENDS: [&str; 4] = ["dlq", "deadletter", "deadletters", "deadletterqueue"];
 
@@ -66,7 +66,8 @@ pub(super) enum Hint {
     Nothing,
 }
 
-pub(super) fn hint(name: &str) -> Hint {
+/// In lower case.
+pub(super) fn words(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     let mut follows_lower_case = false;
     for character in name.chars() {
@@ -76,7 +77,12 @@ pub(super) fn hint(name: &str) -> Hint {
         follows_lower_case = character.is_ascii_lowercase();
         spaced.push(character.to_ascii_lowercase());
     }
-    let told = spaced.rsplit(|character: char| !character.is_ascii_alphabetic()).find_map(|word| {
+    let words = spaced.split(|character: char| !character.is_ascii_alphabetic());
+    words.filter(|word| !word.is_empty()).map(Into::into).collect()
+}
+
+pub(super) fn hint(name: &str) -> Hint {
+    let told = words(name).iter().rev().map(String::as_str).find_map(|word| {
         (WAITING_WORDS.contains(&word).then_some(Hint::Waiting)).or(DEAD_WORDS.contains(&word).then_some(Hint::Dead))
     });
     told.unwrap_or(Hint::Nothing)
