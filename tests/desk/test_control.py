@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 import kit
-from rig import KEEP, WATCH, wait_until
+from rig import DEADLINE, KEEP, WATCH, wait_until
 
 AT_ONCE = '[[rule]]\nretry = { attempts = 1, delay = "10ms" }\n'
 FORWARD = '[[rule]]\nmatch = { queue = "mails" }\nforward = { routing_key = "archive" }\n'
@@ -225,6 +225,24 @@ def test_leave_can_be_run_again_after_a_crash(desk):
     assert sorted(map(int, first_copies.values())) == list(range(count))
     assert definitions(desk) == before
     assert desk.depth("orders") == 0
+
+
+@pytest.mark.only("rabbitmq")
+@pytest.mark.on_postgres
+def test_a_leave_that_is_given_up_has_no_letter_retried(desk):
+    """This account cannot declare `restante.return`, so nothing marks the letters that were put back."""
+    desk.declare_queue("orders", dead="dead")
+    desk.attach_url, count = desk.amqp_url_of(desk.add_user(configure="dead-letters")), 1500
+    desk.start(KEEP).fail_all("orders", [b"%d" % number for number in range(count)])
+    wait_until(lambda: status(desk)["letters"]["review"] == count)
+    with subprocess.Popen(desk.command_line("leave", "--yes"), stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL):
+        kit.wait_until(lambda: desk.depth("dead"), DEADLINE, "a letter that is put back", interval=0)
+        desk.kill()
+
+    desk.start(WATCH + AT_ONCE).run("resume")
+
+    wait_until(lambda: desk.depth("dead") == 0 and status(desk)["letters"]["review"] >= count)
+    assert (status(desk)["mode"], status(desk)["letters"]["waiting"], desk.depth("orders")) == ("working", 0, 0)
 
 
 class Shop(threading.Thread):

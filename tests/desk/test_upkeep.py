@@ -60,6 +60,26 @@ def test_the_built_in_broker_applies_no_policy_to_the_desks_queues(desk):
 
 
 @pytest.mark.only("rabbitmq")
+@pytest.mark.parametrize("kind", ["policies", "operator-policies"])
+def test_a_policy_from_before_the_first_start_never_applies_to_the_desks_queue(desk, kind):
+    set_policy(desk, "blanket", ".*", {"delivery-limit": 1}, kind=kind)
+    desk.start("").stop()
+    desk.publish("", exchange="restante.dead-letters")
+    for _ in range(3):
+        desk.amqp.basic_reject(desk.get("restante.dead-letters", auto_ack=False).tag, requeue=True)
+    desk.start().wait_for_letters(1)
+
+
+@pytest.mark.only("rabbitmq")
+def test_a_limit_that_covers_only_a_later_twins_queue_is_outranked(desk):
+    set_policy(desk, "mail", "mail", {"max-length": 5}, kind="operator-policies")
+    # Now there is no policy left for the next start to set, which would have it check again.
+    desk.start("")
+    with_twin(desk)
+    wait_until(lambda: shield_priority(desk, "operator-policies") > 0)
+
+
+@pytest.mark.only("rabbitmq")
 def test_a_limit_that_outranks_the_desks_policy_is_outranked_in_turn(desk):
     desk.start("")
     set_policy(desk, "blanket", ".*", {"max-length": 5}, priority=2_000_000)

@@ -3,9 +3,11 @@
 import shlex
 from datetime import UTC, datetime, timedelta
 
+import pika
 import pytest
 
-from rig import WATCH, forged_death, wait_until
+import kit
+from rig import DEADLINE, WATCH, forged_death, wait_until
 
 AT_ONCE = '[[rule]]\nretry = { attempts = 1, delay = "10ms" }\n'
 OWN = {"restante.dead-letters", "amq.restante.unrouted"}
@@ -73,6 +75,49 @@ def test_what_dies_while_the_desk_is_stopped_is_retried_unless_its_watch_is_new(
     desk.wait_for_letters(1, "--queue", "mails", state="review")
 
 
+def pile_up(desk, queue, bodies, **properties):
+    channel = desk.amqp.connection.channel()
+    for body in bodies:
+        channel.basic_publish("", queue, body, pika.BasicProperties(delivery_mode=2, **properties))
+    kit.sync(channel)
+
+
+@pytest.mark.only("rabbitmq")
+@pytest.mark.parametrize("arguments", [{"x-max-priority": 9}, {"x-queue-type": "quorum"}], ids=["priority", "quorum"])
+def test_no_old_letter_is_retried_when_undated_ones_overtake_it_after_a_crash(desk, arguments):
+    fault, count = {"MT-Reason": "fault", "MT-Fault-Message": "timeout"}, 3000
+    desk.declare_queue("orders")
+    desk.declare_queue("orders_error", arguments=arguments)
+    pile_up(desk, "orders_error", [b"old %3000d" % number for number in range(count)], headers=fault)
+    wait_until(lambda: desk.depth("orders_error") == count)
+    desk.start(AT_ONCE, "--watch", "*_error")
+    kit.wait_until(lambda: status(desk)["letters"]["review"], DEADLINE, "a letter", interval=0)
+    desk.kill()
+    pile_up(desk, "orders_error", [b"new %d" % number for number in range(50)], headers=fault, priority=8)
+
+    desk.start()
+
+    def is_retrying():
+        desk.publish("orders_error", b"new", headers=fault, priority=8)
+        return desk.depth("orders")
+
+    wait_until(lambda: desk.depth("orders_error") == 0)
+    wait_until(is_retrying)
+    assert {message.body[:3] for message in desk.drain("orders")} == {b"new"}
+
+
+@pytest.mark.only("rabbitmq")
+def test_old_letters_that_someone_held_when_the_watch_began_are_not_retried(desk):
+    desk.declare_queue("orders", dead="dead")
+    desk.publish("dead", headers=died("orders", hours=1))
+    held = desk.get("dead", auto_ack=False)
+    desk.start(WATCH + AT_ONCE)
+    wait_until(lambda: taken(desk) == {"dead"})
+    desk.amqp.basic_reject(held.tag, requeue=True)
+    (letter,) = desk.wait_for_letters(1)
+    assert "already waiting" in (letter["problem"] or "")
+
+
 def test_a_letter_in_a_queue_that_is_noticed_late_is_retried(desk):
     desk.start(AT_ONCE, "--watch", "*.dlq")
     desk.declare_queue("orders", dead="orders.dlq")
@@ -114,6 +159,27 @@ def test_a_glob_takes_only_where_dead_letters_rest(desk):
     assert "work queue" in reasons["orders.new"]
     assert "wait queue" in reasons["orders.retry"]
     assert "orders.retry: it looks like a wait queue" in desk.run("status").stdout
+
+
+def test_a_glob_passes_over_work_whose_name_speaks_of_failure_or_parking(desk):
+    # As MassTransit declares an endpoint for the event PaymentFailed.
+    for exchange in ("Shop:PaymentFailed", "payment-failed"):
+        desk.amqp.exchange_declare(exchange, "fanout", durable=True)
+    desk.amqp.exchange_bind("payment-failed", "Shop:PaymentFailed")
+    desk.amqp.queue_bind(desk.declare_queue("payment-failed"), "payment-failed")
+    desk.declare_queue("login.failed", dead="login.failed.dlq")
+    tomorrow = {"x-message-ttl": 86_400_000, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "bills"}
+    desk.declare_queue("bills.dlq", arguments=tomorrow)
+    desk.declare_queue("bills", arguments={"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "bills.dlq"})
+    work = {"parking.payments", "error-reports", "mail.errors"}
+    resting = {"mail.errors_error", "bills.parking-lot", "billsParkingLotQueue", "error.bills", "dead.bills.eu"}
+    for queue in work | resting:
+        desk.declare_queue(queue)
+
+    desk.start("", "--watch", "*")
+
+    wait_until(lambda: taken(desk) >= resting | {"login.failed.dlq"})
+    assert passed_over(desk).keys() == work | {"payment-failed", "login.failed", "bills", "bills.dlq"}
 
 
 @pytest.mark.on_postgres

@@ -92,6 +92,9 @@ impl Ledger {
     /// Returns how many ended.
     pub async fn resume(&self, queue: Option<&str>, act: Act) -> Result<u64> {
         let queue = queue.map(storable);
+        if queue.is_none() && self.holds().await?.leaving == Some(Leaving::Begun) {
+            self.stop_putting_back().await?;
+        }
         self.write(move |transaction| {
             let holds = Holds::load(transaction)?;
             let ended = holds.pauses.iter().filter(|pause| queue.as_ref().is_none_or(|queue| *queue == pause.queue));
@@ -113,6 +116,9 @@ impl Ledger {
     /// Whatever is watched after this is watched for the first time.
     pub async fn finish_leaving(&self, act: Act, count: u64) -> Result<()> {
         self.write(move |transaction| {
+            if Holds::load(transaction)?.leaving.is_none() {
+                return Err(Error::Refused("`restante resume` on another desk has given up the leaving".into()));
+            }
             watches::forget_all(transaction)?;
             put(transaction, LEAVE, &act.user, true)?;
             act.record(transaction, count).map(drop)

@@ -61,5 +61,5 @@ pub use selection::{Order, Selection};
 pub use sends::LetterSend;
 pub use sqlite::file::{BLANK, Condition, Image, check_file, copy_file};
 pub use sqlite::salvage::{Salvage, Salvaged, repair_file};
-pub use watches::Watched;
+pub use watches::{Counted, Watched};
 pub use words::{ReplayState, SendKind, State};

@@ -12,7 +12,7 @@ use crate::outbox::Due;
 use crate::record::{CLAIMED, Record, VISIBLE};
 use crate::{
     CauseId, CauseKey, Claim, Claimed, Happening, Ledger, LetterId, Order, Origin, Outcome, Row, Selection, SendId,
-    SendKind, State, Target, letters, replays,
+    SendKind, State, Target, letters, replays, watches,
 };
 
 /// In one transaction, so that intake never waits long.
@@ -53,6 +53,13 @@ impl Ledger {
     /// Cancels every replay, and plans for each open letter of these causes to return to the queue that it was taken from.
     pub async fn put_back(&self, causes: Vec<CauseId>) -> Result<()> {
         self.change(replays::cancel_all).await?;
+        // If the leaving is given up, they are taken again.
+        let sql = format!("SELECT DISTINCT vhost, taken_from FROM causes WHERE id IN ({})", list(causes.clone()));
+        self.write(move |transaction| {
+            let queues = transaction.rows(&sql, &[], |mut row| Ok((row.text().to_owned(), row.text().to_owned())))?;
+            queues.iter().try_for_each(|(vhost, queue)| watches::begin_anew(transaction, vhost, queue))
+        })
+        .await?;
         let (selection, mut after) =
             (Selection { causes: Some(causes), states: State::OPEN.into(), ..Selection::default() }, None);
         loop {
@@ -73,6 +80,23 @@ impl Ledger {
             })
             .await?;
         }
+    }
+
+    /// Those that have not been put back yet go to review.
+    pub(crate) async fn stop_putting_back(&self) -> Result<()> {
+        let withdraw_some = |changes: &mut Changes| {
+            let sql = "SELECT id FROM letters WHERE vhost IN (SELECT vhost FROM causes WHERE waiting > 0)
+                       AND lane = '' AND due IS NOT NULL AND state = 0 LIMIT ?1";
+            let ids = changes.transaction.rows(sql, values![BATCH_LETTERS], |mut row| Ok(LetterId(row.number())))?;
+            let mut records = Record::load_all(changes.transaction, ids)?;
+            for record in &mut records {
+                changes.withdraw(record)?;
+                changes.save(record)?;
+            }
+            Ok(records.len() as u64)
+        };
+        while self.change(withdraw_some).await? == BATCH_LETTERS {}
+        Ok(())
     }
 
     /// The bytes of the bodies of these causes' open letters.

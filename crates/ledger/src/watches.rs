@@ -1,7 +1,8 @@
 //! Telling the letters that were in a queue before its watch began from those that came after.
 //!
 //! Many letters do not say when they died. So a queue is counted before the desk first takes from it, and that many
-//! are old, unless they say that they died later.
+//! are old, unless they say that they died later. What may have overtaken an old letter is not counted off, so the
+//! count can be too high until the queue has been emptied, and never too low.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -19,6 +20,15 @@ pub struct Watched {
     pub watches: BTreeMap<String, Vec<String>>,
     /// False if some are left out, because the queues could not be listed.
     pub is_all: bool,
+}
+
+/// The old letters of a queue.
+#[derive(Clone, Copy)]
+pub struct Counted {
+    /// How many there are, the first time.
+    pub found: u64,
+    /// Whether any are still expected.
+    pub has_more: bool,
 }
 
 impl Ledger {
@@ -53,27 +63,28 @@ impl Ledger {
         .await
     }
 
-    /// Before each consumer, with the queue's `ready` messages. If it `is_alone`, there are no others.
-    /// Returns how many are old, the first time.
-    pub async fn count_backlog(&self, vhost: &str, queue: &str, ready: u64, is_alone: bool) -> Result<u64> {
+    /// Before each consumer, and when one has emptied the queue, with its `ready` messages. If it `is_alone`, there
+    /// are no others.
+    pub async fn count_backlog(&self, vhost: &str, queue: &str, ready: u64, is_alone: bool) -> Result<Counted> {
         let key = (storable(vhost), storable(queue));
         let count = move |found: Option<Backlog>| match found {
             None => Some((Backlog { remaining: Some(0), ..Backlog::default() }, 0)),
-            Some(it @ Backlog { remaining: None, .. }) => {
-                let since = if ready == 0 && is_alone { 0 } else { it.since };
-                Some((Backlog { since, remaining: Some(ready), ..it }, ready))
-            }
+            Some(it @ Backlog { remaining: None, .. }) => Some((Backlog { remaining: Some(ready), ..it }, ready)),
             Some(it) => {
                 (is_alone && it.remaining > Some(ready)).then_some((Backlog { remaining: Some(ready), ..it }, 0))
             }
         };
         let known = key.clone();
-        if count(self.read(move |transaction| Backlog::load(transaction, &known)).await?).is_none() {
-            return Ok(0);
+        let stored = self.read(move |transaction| Backlog::load(transaction, &known)).await?;
+        let unchanged = Counted { found: 0, has_more: stored.is_some_and(|it| it.remaining != Some(0)) };
+        if count(stored).is_none() {
+            return Ok(unchanged);
         }
         self.write(move |transaction| match count(Backlog::load(transaction, &key)?) {
-            Some((backlog, old)) => backlog.store(transaction, &key).map(|()| old),
-            None => Ok(0),
+            Some((it, found)) => {
+                it.store(transaction, &key).map(|()| Counted { found, has_more: it.remaining > Some(0) })
+            }
+            None => Ok(unchanged),
         })
         .await
     }
@@ -89,6 +100,11 @@ impl Ledger {
 
 pub fn forget_all(transaction: &dyn Transaction) -> Result<()> {
     ["DELETE FROM watches", "DELETE FROM watched_queues"].iter().try_for_each(|sql| transaction.execute(sql, &[]))
+}
+
+/// All that the queue holds when it is next taken from is old, unless it died after now.
+pub fn begin_anew(transaction: &dyn Transaction, vhost: &str, queue: &str) -> Result<()> {
+    Backlog { since: transaction.now(), ..Backlog::default() }.store(transaction, &(vhost.into(), queue.into()))
 }
 
 type Key = (String, String);
@@ -121,10 +137,11 @@ impl Backlog {
         let is_among_first = self.remaining.is_none_or(|remaining| remaining > 0);
         // Another consumer may have held it when the queue was counted. `x-death` has whole seconds.
         let is_surely_earlier = arrival.died_at.is_some_and(|died| died.as_millisecond() + 1000 <= self.since);
-        let was_held = arrival.is_redelivered && (is_surely_earlier || is_repeat);
+        let was_held = arrival.is_redelivered && (is_surely_earlier || (is_repeat && self.kept > 0));
         let is_old = self.since > 0 && !is_later && (is_among_first || was_held);
-        let has_overtaken = || is_later && arrival.message.properties().priority > Some(0);
-        if !is_repeat && self.since > 0 && !has_overtaken() {
+        // A new letter overtakes by its priority, or by way of another desk.
+        let may_be_new = || !is_surely_earlier && arrival.message.properties().priority > Some(0);
+        if is_old && !is_repeat && !may_be_new() {
             self.remaining = self.remaining.map(|remaining| remaining.saturating_sub(1));
         }
         self.kept += u64::from(is_old);

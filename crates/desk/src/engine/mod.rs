@@ -87,9 +87,9 @@ impl Engine {
         let context = Context { broker, ledger: ledger.for_engine(), settings, health, tasks };
         let inventory = Inventory::new(&context);
         let committer = Committer::new(&context, &wakeups);
-        let intake = Intake::new(&context, &inventory, &committer);
-        let outbox = Outbox::new(&context, &wakeups, &committer);
         let upkeep = Upkeep::new(&context, &inventory);
+        let intake = Intake::new(&context, &inventory, &committer, &upkeep);
+        let outbox = Outbox::new(&context, &wakeups, &committer);
         let leave = Leave::new(&context, &inventory, &intake, &outbox, &upkeep, &wakeups);
         Self { context, inventory, wakeups, committer, intake, outbox, upkeep, leave }
     }

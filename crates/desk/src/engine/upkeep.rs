@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use restante_analysis::own::{DEAD_LETTERS, OWN_PREFIX, SHIELD_POLICY, intake_of, shield_policy};
+use restante_analysis::own::{DEAD_LETTERS, INTAKE_PREFIX, SHIELD_POLICY, intake_of, shield_policy};
 use restante_analysis::protect::{Planner, PolicyAction, PolicyChange, Protection, globs_in_force};
 use restante_analysis::topology::{Destination, Exchange, ListedPolicy, Policy, QueueKind, Topology};
 use tokio::sync::{Mutex, Notify, watch};
@@ -18,6 +18,8 @@ use crate::{Error, Glob, Result};
 /// A policy with one of these keys can destroy or refuse what waits in the desk's queues.
 const LIMITS: [&str; 5] = ["expires", "message-ttl", "max-length", "max-length-bytes", "delivery-limit"];
 const AFTER_FAILURE: Duration = Duration::from_secs(30);
+/// How long the desk's queue waits for its policy, and how old a topology may be for that.
+const SHIELD_TIME: Duration = Duration::from_secs(2);
 
 pub struct Upkeep {
     context: Context,
@@ -32,6 +34,7 @@ pub struct Upkeep {
 /// What a virtual host was like when it was last put right, or that failed.
 struct Checked {
     policies: Vec<ListedPolicy>,
+    own_queues: Vec<String>,
     broken_twins: Vec<String>,
     failed_at: Option<Instant>,
 }
@@ -70,11 +73,17 @@ impl Upkeep {
             known.retain(|vhost, _| vhosts.as_ref().is_some_and(|vhosts| vhosts.contains_key(vhost)));
             for topology in vhosts.iter().flat_map(BTreeMap::values).filter_map(|seen| seen.topology.as_deref()) {
                 let policies = topology.policies().iter().chain(topology.operator_policies()).map(|it| (**it).clone());
-                let mut now =
-                    Checked { policies: policies.collect(), broken_twins: broken_twins(topology), failed_at: None };
+                let mut now = Checked {
+                    policies: policies.collect(),
+                    own_queues: own_queues(topology).map(Into::into).collect(),
+                    broken_twins: broken_twins(topology),
+                    failed_at: None,
+                };
                 let is_known = known.get(topology.vhost()).is_some_and(|it| {
                     let is_due = it.failed_at.is_some_and(|at| at.elapsed() > AFTER_FAILURE);
-                    (&it.policies, &it.broken_twins) == (&now.policies, &now.broken_twins) && !is_due
+                    (&it.policies, &it.own_queues, &it.broken_twins)
+                        == (&now.policies, &now.own_queues, &now.broken_twins)
+                        && !is_due
                 });
                 if !is_known {
                     let (subject, health) = (Concern::Upkeep.of(topology.vhost(), None), &self.context.health);
@@ -118,8 +127,7 @@ impl Upkeep {
         if self.context.broker.revision().is_some() {
             return Vec::new();
         }
-        let own = topology.queues().iter().filter(|queue| queue.is_own && queue.name.starts_with(OWN_PREFIX));
-        let own: Vec<_> = own.map(|queue| queue.name.as_str()).chain([DEAD_LETTERS]).collect();
+        let own: Vec<_> = own_queues(topology).collect();
         let limits_own = |policy: &&Policy| {
             LIMITS.iter().any(|key| policy.definition.has(key))
                 && policy.is_for(QueueKind::Quorum)
@@ -135,6 +143,13 @@ impl Upkeep {
             is_missing.then(|| (kind, shield_policy(rival.unwrap_or(0)), rival.is_some()))
         });
         missing.collect()
+    }
+
+    /// Before the desk's queue is declared. A quorum queue that is being declared while a policy is set keeps the limits
+    /// of the one before for some seconds. A failure is reported when the virtual host is next checked.
+    pub(super) async fn shield_first(&self, vhost: &str) {
+        let shield = async { self.shield(&*self.context.broker.topology(vhost, SHIELD_TIME).await?).await };
+        timeout(SHIELD_TIME, shield).await.ok();
     }
 
     async fn shield(&self, topology: &Topology) -> Result<()> {
@@ -203,6 +218,12 @@ pub async fn change_policies(api: &Api, plan: &Protection) -> std::result::Resul
         }
     }
     Ok(())
+}
+
+/// With `restante.dead-letters`, whether or not it is declared yet.
+fn own_queues(topology: &Topology) -> impl Iterator<Item = &str> {
+    let twins = topology.queues().iter().filter(|queue| queue.is_own && queue.name.starts_with(INTAKE_PREFIX));
+    twins.map(|queue| queue.name.as_str()).chain([DEAD_LETTERS])
 }
 
 fn has_its_queue(topology: &Topology, twin: &Exchange, exchange: &str) -> bool {

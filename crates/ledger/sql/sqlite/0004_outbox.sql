@@ -19,7 +19,7 @@ CREATE TABLE watches (
 CREATE TABLE watched_queues (
     vhost TEXT NOT NULL,
     queue TEXT NOT NULL,
-    -- When its watch began. 0 if nothing was in it then.
+    -- When its watch began. 0 if the queue came later.
     since INTEGER NOT NULL,
     -- Of the messages that it held when it was first counted. Null before that.
     remaining INTEGER,

@@ -21,6 +21,7 @@ on_both!(
     the_rules_learn_the_attempts_or_that_the_letter_is_gone,
     an_old_death_keeps_its_time_and_a_future_one_does_not,
     a_queue_has_a_bounded_number_of_causes,
+    a_new_letter_that_another_desk_stores_first_makes_no_old_one_new,
 );
 
 async fn a_letter_keeps_its_exact_bytes_across_a_reopening(site: Site) {
@@ -227,4 +228,16 @@ async fn a_queue_has_a_bounded_number_of_causes(site: Site) {
     let causes = ledger.causes().await.unwrap();
     let letters = |text: &str| causes.iter().find(|cause| cause.key.text == text).unwrap().letters.total();
     assert_eq!((causes.len(), letters("(other errors)"), letters("error 3"), letters("new")), (1002, 10, 2, 1));
+}
+
+async fn a_new_letter_that_another_desk_stores_first_makes_no_old_one_new(site: Site) {
+    let (ledger, CauseKey { vhost, taken_from: queue, .. }) = (site.open().await, death("").arrival.cause);
+    let watches = [(queue.clone(), vec![queue.clone()])].into();
+    ledger.record_watches(Watched { vhost: vhost.clone(), age: HOUR, watches, is_all: true }).await.unwrap();
+    assert_eq!(ledger.count_backlog(&vhost, &queue, 2, true).await.unwrap().found, 2);
+    for hours_ago in [2, 0, 2] {
+        let died_at = Some(Timestamp::now() - SignedDuration::from_hours(hours_ago));
+        ledger.store([death("").with(|it| (it.died_at, it.is_from_queue) = (died_at, true))]).await;
+    }
+    assert_eq!(ledger.old_letters().await.unwrap()[&(vhost, queue)], 2);
 }

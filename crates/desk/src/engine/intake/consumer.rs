@@ -10,14 +10,14 @@ use restante_amqp::client::{self, Channel, Delivery, Error, QueueCounts};
 use restante_analysis::own::{DEAD_LETTERS, INTAKE_PREFIX, OWN_PREFIX, UNROUTED_QUEUE};
 use restante_analysis::topology::{Queue, Unfit};
 use restante_analysis::wording;
-use restante_ledger::Held;
+use restante_ledger::{Counted, Held};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::progress::{Phase, Progress};
 use super::{GLANCE, Key, letters, scheduled};
 use crate::engine::backoff::Backoff;
-use crate::engine::{Committer, Concern, Context, Received, Tasks};
+use crate::engine::{Committer, Concern, Context, Received, Tasks, Upkeep};
 use crate::link::{Connections, declare};
 use crate::lock::Lock;
 
@@ -32,11 +32,14 @@ const QUIET_CHECK: Duration = Duration::from_secs(2);
 const QUESTION_TIME: Duration = Duration::from_millis(10);
 /// A letter that died longer ago than this before it was found counts in no rate.
 const RATE_WINDOW: Duration = Duration::from_mins(1);
+/// After a queue was seen empty, how long its other consumers have to store or give back the old letters they hold.
+const OTHERS_TIME: Duration = Duration::from_mins(2);
 
 /// What all consumers use.
 pub struct Shared {
     pub context: Context,
     pub committer: Arc<Committer>,
+    pub upkeep: Arc<Upkeep>,
     pub connections: Connections,
     pub subscribing: Semaphore,
     /// Until when each virtual host's topology is not read for the sake of a letter.
@@ -54,6 +57,8 @@ pub struct Consumer {
     /// It is known not to be an auto-delete queue. After a consumer is lost, it may be another queue of that name.
     is_lasting: AtomicBool,
     declares: AtomicBool,
+    /// Whether the ledger expects more letters from before the watch began.
+    has_backlog: AtomicBool,
     progress: Lock<Progress>,
     /// How many desks are known to consume from it.
     desks: Lock<u32>,
@@ -83,6 +88,7 @@ impl Consumer {
             expires: known.is_some_and(|queue| queue.expires_ms.is_some()),
             is_lasting: known.is_some().into(),
             declares: (queue == DEAD_LETTERS && known.is_none()).into(),
+            has_backlog: false.into(),
             progress: Lock::default(),
             desks: Lock::default(),
             tasks: shared.context.tasks.child(),
@@ -226,6 +232,9 @@ impl Consumer {
             return Ok(Err(if has_other { Phase::Unfit(Unfit::Consumed) } else { Phase::Idle }));
         }
         if self.declares.load(Ordering::Relaxed) {
+            if self.inspect().await.is_err_and(|error| error.is(ReplyCode::NotFound)) {
+                self.shared.upkeep.shield_first(vhost).await;
+            }
             declare::dead_letters(&broker.connection(vhost).await?).await?;
         }
         let counts = self.inspect().await?;
@@ -247,7 +256,7 @@ impl Consumer {
     }
 
     async fn note_depth(&self, QueueCounts { messages, consumers }: QueueCounts) {
-        let (Self { vhost, queue, .. }, Context { ledger, health, settings, .. }) = (self, &self.shared.context);
+        let (Self { vhost, queue, .. }, Context { settings, .. }) = (self, &self.shared.context);
         {
             let mut progress = self.progress.lock();
             progress.first_depth.get_or_insert(messages.into());
@@ -256,12 +265,35 @@ impl Consumer {
         if settings.look_only || queue.starts_with(INTAKE_PREFIX) {
             return;
         }
-        let old = health.insist(|| ledger.count_backlog(vhost, queue, messages.into(), consumers == 0)).await;
+        let old = self.count_backlog(messages.into(), consumers == 0).await;
         if old > 0 {
             let (letters, replay) = (wording::count(old, "letter"), replay_command(vhost, queue));
             let why = "what was already waiting when the watch began goes to review, and is not retried";
             tracing::warn!(vhost, queue, replay, "found {letters}: {why}");
         }
+    }
+
+    /// Returns how many are old, the first time.
+    async fn count_backlog(&self, ready: u64, is_alone: bool) -> u64 {
+        let (Self { vhost, queue, .. }, Context { ledger, health, .. }) = (self, &self.shared.context);
+        let Counted { found, has_more } = health.insist(|| ledger.count_backlog(vhost, queue, ready, is_alone)).await;
+        self.has_backlog.store(has_more, Ordering::Relaxed);
+        found
+    }
+
+    /// Tells the ledger once no old letter can be left. `emptied` is when the queue was first seen empty.
+    async fn end_backlog(&self, channel: &Channel, emptied: &mut Option<Instant>) -> Result<(), Error> {
+        let QueueCounts { messages, consumers } = self.inspect().await?;
+        // Its answer comes behind every delivery that had left the queue.
+        channel.prefetch(PREFETCH).await?;
+        // A count without this consumer is not the queue's own.
+        if messages == 0 && consumers > 0 && channel.last_tag() == self.progress.lock().acknowledged {
+            let emptied = emptied.get_or_insert_with(Instant::now);
+            if consumers == 1 || emptied.elapsed() > OTHERS_TIME {
+                self.count_backlog(0, true).await;
+            }
+        }
+        Ok(())
     }
 
     /// `own` is 1 while this desk consumes.
@@ -294,7 +326,12 @@ impl Consumer {
         let (channel, size) =
             (consumer.channel().clone(), self.shared.context.batch(self.queue.starts_with(INTAKE_PREFIX)));
         let (mut reader, mut ahead, mut checked) = (scheduled::Reader::new(), None, Instant::now());
+        let mut emptied = None;
         loop {
+            if ahead.is_none() && self.has_backlog.load(Ordering::Relaxed) {
+                let ended = self.tasks.unless_stopped(self.end_backlog(&channel, &mut emptied)).await;
+                ended.transpose()?;
+            }
             let next = async {
                 match ahead.take() {
                     Some(batch) => Ok(batch),

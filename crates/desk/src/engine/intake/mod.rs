@@ -23,7 +23,7 @@ use self::consumer::{Consumer, Shared};
 pub use self::consumer::{PREFETCH, replay_command};
 use self::progress::{Phase, Progress};
 use super::inventory::Seen;
-use super::{Committer, Concern, Context, INTAKE_BYTES, Inventory};
+use super::{Committer, Concern, Context, INTAKE_BYTES, Inventory, Upkeep};
 use crate::lock::Lock;
 
 /// Further queues are passed over.
@@ -85,10 +85,16 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub(super) fn new(context: &Context, inventory: &Arc<Inventory>, committer: &Arc<Committer>) -> Arc<Self> {
+    pub(super) fn new(
+        context: &Context,
+        inventory: &Arc<Inventory>,
+        committer: &Arc<Committer>,
+        upkeep: &Arc<Upkeep>,
+    ) -> Arc<Self> {
         let shared = Shared {
             context: context.clone(),
             committer: committer.clone(),
+            upkeep: upkeep.clone(),
             // Apart from the publishers' connections, which a broker that is short of room stops reading.
             connections: context.broker.connections("restante desk: taking", Some(Budget::new(INTAKE_BYTES))),
             subscribing: Semaphore::new(AT_ONCE),
