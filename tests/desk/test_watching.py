@@ -198,6 +198,20 @@ def test_a_glob_yields_to_another_consumer_and_an_exact_name_does_not(desk):
     wait_until(lambda: taken(desk) == {"a.dlq", "b.dlq"})
 
 
+@pytest.mark.on_postgres
+def test_a_glob_takes_nothing_from_a_consumer_that_has_only_just_come(desk):
+    desk.declare_queue("orders.dlq")
+    desk.start("", "--watch", "*.dlq")
+    wait_until(lambda: taken(desk) == {"orders.dlq"})
+    other, received = desk.channel(), []
+    other.basic_consume("orders.dlq", lambda *delivery: received.append(delivery), auto_ack=True)
+    for _ in range(20):
+        desk.publish("orders.dlq")
+
+    wait_until(lambda: other.connection.process_data_events() or len(received) == 20)
+    assert not desk.letters()
+
+
 @pytest.mark.parametrize("watch", ["fleeting.dlq", "*.dlq"])
 def test_an_auto_delete_queue_is_left_alone(desk, watch):
     desk.amqp.queue_declare("fleeting.dlq", durable=True, auto_delete=True)

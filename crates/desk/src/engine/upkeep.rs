@@ -148,8 +148,10 @@ impl Upkeep {
     /// Before the desk's queue is declared. A quorum queue that is being declared while a policy is set keeps the limits
     /// of the one before for some seconds. A failure is reported when the virtual host is next checked.
     pub(super) async fn shield_first(&self, vhost: &str) {
-        let shield = async { self.shield(&*self.context.broker.topology(vhost, SHIELD_TIME).await?).await };
-        timeout(SHIELD_TIME, shield).await.ok();
+        let broker = &self.context.broker;
+        if !broker.known_topology(vhost, Duration::MAX).is_some_and(|topology| topology.has_queue(DEAD_LETTERS)) {
+            timeout(SHIELD_TIME, async { self.shield(&*broker.topology(vhost, SHIELD_TIME).await?).await }).await.ok();
+        }
     }
 
     async fn shield(&self, topology: &Topology) -> Result<()> {

@@ -32,6 +32,8 @@ const QUIET_CHECK: Duration = Duration::from_secs(2);
 const QUESTION_TIME: Duration = Duration::from_millis(10);
 /// A letter that died longer ago than this before it was found counts in no rate.
 const RATE_WINDOW: Duration = Duration::from_mins(1);
+/// Within this time the management API lists a new consumer, if it lists any.
+const LISTING_TIME: Duration = Duration::from_secs(15);
 /// After a queue was seen empty, how long its other consumers have to store or give back the old letters they hold.
 const OTHERS_TIME: Duration = Duration::from_mins(2);
 
@@ -227,18 +229,16 @@ impl Consumer {
             let has_other = match self.expires {
                 _ if self.is_named => false,
                 true => broker.consumers(vhost, queue).await.1 > 0,
-                false => self.has_other_consumer(self.inspect().await?, 0).await,
+                false => self.has_other_consumer(self.inspect().await?, 0).await.unwrap_or(true),
             };
             return Ok(Err(if has_other { Phase::Unfit(Unfit::Consumed) } else { Phase::Idle }));
         }
         if self.declares.load(Ordering::Relaxed) {
-            if self.inspect().await.is_err_and(|error| error.is(ReplyCode::NotFound)) {
-                self.shared.upkeep.shield_first(vhost).await;
-            }
+            self.shared.upkeep.shield_first(vhost).await;
             declare::dead_letters(&broker.connection(vhost).await?).await?;
         }
         let counts = self.inspect().await?;
-        if self.has_other_consumer(counts, 0).await {
+        if self.has_other_consumer(counts, 0).await.unwrap_or(true) {
             return Ok(Err(Phase::Unfit(Unfit::Consumed)));
         }
         if !self.is_lasting.load(Ordering::Relaxed) && !queue.starts_with(OWN_PREFIX) && queue != UNROUTED_QUEUE {
@@ -251,6 +251,7 @@ impl Consumer {
         let channel = self.shared.connections.channel(vhost).await?;
         channel.prefetch(PREFETCH).await?;
         let consumer = channel.consume(queue).await?;
+        *self.desks.lock() += 1;
         self.set_phase(Phase::Consuming(channel));
         Ok(Ok(consumer))
     }
@@ -296,24 +297,31 @@ impl Consumer {
         Ok(())
     }
 
-    /// `own` is 1 while this desk consumes.
-    async fn has_other_consumer(&self, QueueCounts { consumers, .. }: QueueCounts, own: u32) -> bool {
+    /// `own` is 1 while this desk consumes. `None` if the management API, which is seconds behind, does not list all yet.
+    async fn has_other_consumer(&self, QueueCounts { consumers, .. }: QueueCounts, own: u32) -> Option<bool> {
         let Context { broker, ledger, .. } = &self.shared.context;
         let known = if own == 0 { 0 } else { own.max(*self.desks.lock()) };
         if self.is_named || consumers <= known {
             *self.desks.lock() = consumers;
-            return false;
+            return Some(false);
         } else if !ledger.is_shared() {
-            return true;
+            return Some(true);
         }
-        // The management API is seconds behind. In doubt a desk neither begins nor stops.
         let (desks, others) = broker.consumers(&self.vhost, &self.queue).await;
         *self.desks.lock() = desks.min(consumers);
-        others > 0 || (own == 0 && desks < consumers)
+        (others > 0 || desks >= consumers).then_some(others > 0)
     }
 
+    /// Until it is known whether a new consumer is a desk, nothing is stored, and nothing given back.
     async fn must_yield(&self) -> Result<bool, Error> {
-        Ok(!self.is_named && self.has_other_consumer(self.inspect().await?, 1).await)
+        let began = Instant::now();
+        while !self.is_named {
+            match self.has_other_consumer(self.inspect().await?, 1).await {
+                None if began.elapsed() < LISTING_TIME && !self.tasks.is_stopping() => sleep(BUSY_CHECK / 2).await,
+                has_other => return Ok(has_other.unwrap_or(true)),
+            }
+        }
+        Ok(false)
     }
 
     fn check_interval(&self) -> Duration {
