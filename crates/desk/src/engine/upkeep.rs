@@ -149,7 +149,8 @@ impl Upkeep {
     /// of the one before for some seconds. A failure is reported when the virtual host is next checked.
     pub(super) async fn shield_first(&self, vhost: &str) {
         let broker = &self.context.broker;
-        if !broker.known_topology(vhost, Duration::MAX).is_some_and(|topology| topology.has_queue(DEAD_LETTERS)) {
+        let is_declared = broker.known_topology(vhost, Duration::MAX).is_some_and(|it| it.has_queue(DEAD_LETTERS));
+        if !is_declared && broker.revision().is_none() {
             timeout(SHIELD_TIME, async { self.shield(&*broker.topology(vhost, SHIELD_TIME).await?).await }).await.ok();
         }
     }
