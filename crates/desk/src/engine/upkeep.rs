@@ -200,7 +200,11 @@ impl Upkeep {
         }
         // One may have been disabled since.
         for exchange in broken_twins(&*broker.topology(vhost, Duration::ZERO).await?) {
-            declare::twin(&broker.connection(vhost).await?, &exchange).await?;
+            // Others may use up the channels of a shared one between two of its steps.
+            let connection = broker.connect(vhost, "restante desk: declaring").await?;
+            let declared = declare::twin(&connection, &exchange).await;
+            connection.close().await;
+            declared?;
             tracing::info!(vhost, exchange, "declared what a delaying twin lacked");
         }
         self.inventory.wanted.notify_one();
