@@ -167,7 +167,7 @@ impl Intake {
     }
 
     /// Returns once all that the queues hold now is stored, with the most consumers that any of them has.
-    /// It waits for a queue that cannot be taken only if that is among the `needed`.
+    /// It waits for a queue that cannot be taken only if that is among the `needed`, and never returns in a stop.
     pub async fn catch_up(&self, needed: &BTreeSet<Key>) -> u32 {
         let is_judged = |key: &Key| {
             let chosen = self.chosen.lock();
@@ -179,13 +179,12 @@ impl Intake {
         }
         let consumers = self.chosen.lock().consumers.clone();
         let each: Vec<_> = consumers.iter().map(|(key, consumer)| consumer.catch_up(needed.contains(key))).collect();
-        futures_util::stream::iter(each)
-            .buffer_unordered(AT_ONCE)
-            .collect::<Vec<_>>()
-            .await
-            .into_iter()
-            .max()
-            .unwrap_or(0)
+        let consumers: Vec<_> = futures_util::stream::iter(each).buffer_unordered(AT_ONCE).collect().await;
+        // A consumer that stops gives up with its queue as it is.
+        if self.shared.context.tasks.is_stopping() {
+            std::future::pending::<()>().await;
+        }
+        consumers.into_iter().max().unwrap_or(0)
     }
 
     fn takes_by_settings(&self, (vhost, queue): &Key) -> bool {
