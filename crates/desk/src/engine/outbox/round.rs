@@ -23,7 +23,7 @@ const TAGS_KNOWN_FOR: Duration = Duration::from_secs(10);
 /// What the broker said, or why the message could not be published.
 type Sent = Result<Published, String>;
 
-/// What the desk's own exchange did not deliver is tried with a new binding, and then without that exchange.
+/// What the desk's own exchange did not deliver is tried twice with a new binding, and then without that exchange.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Try {
     AsKnown,
@@ -123,7 +123,7 @@ impl<'a> Round<'a> {
         let may_impersonate = self.may_impersonate(copies).await;
         let may_keep_user = |user: &[u8]| may_impersonate || user == context.broker.user().as_bytes();
         let (mut results, mut pending) = (vec![Ok(Published::Unknown); copies.len()], Vec::from_iter(0..copies.len()));
-        for attempt in [Try::AsKnown, Try::BoundAnew, Try::ByDefaultExchange] {
+        for attempt in [Try::AsKnown, Try::BoundAnew, Try::BoundAnew, Try::ByDefaultExchange] {
             let Ok(connection) = connections.get(vhost).await else { break };
             let (mut ways, mut messages, mut sent) = (BTreeMap::new(), Vec::new(), Vec::new());
             for at in std::mem::take(&mut pending) {
