@@ -314,14 +314,16 @@ impl Consumer {
 
     /// Until it is known whether a new consumer is a desk, nothing is stored, and nothing given back.
     async fn must_yield(&self) -> Result<bool, Error> {
+        if self.is_named {
+            return Ok(false);
+        }
         let began = Instant::now();
-        while !self.is_named {
+        loop {
             match self.has_other_consumer(self.inspect().await?, 1).await {
                 None if began.elapsed() < LISTING_TIME && !self.tasks.is_stopping() => sleep(BUSY_CHECK / 2).await,
                 has_other => return Ok(has_other.unwrap_or(true)),
             }
         }
-        Ok(false)
     }
 
     fn check_interval(&self) -> Duration {
