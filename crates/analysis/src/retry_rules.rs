@@ -59,9 +59,7 @@ pub fn fate(action: &Action, letter: DeadLetter, Facts { attempts, age, was_wait
     let review = |why: &str| Fate::Review(Some(why.into()));
     let max_age = if let Action::Retry(backoff) = action { backoff.max_age } else { Backoff::default().max_age };
     match (action, attempts) {
-        _ if was_waiting => {
-            review("it was already waiting when the desk began to watch its queue, so no rule was applied")
-        }
+        _ if was_waiting => review("it was already waiting when the watch began"),
         (Action::Keep, _) => Fate::Review(None),
         _ if age > max_age => review(&format!(
             "the desk first saw it more than {} after its death, so no rule was applied",

@@ -97,7 +97,7 @@ fn spell(number: i64) -> String {
 fn read(text: &str) -> Option<i64> {
     let text = Some(text.trim()).filter(|text| text.len() == LENGTH)?;
     text.bytes().try_fold(0i64, |number, letter| {
-        let digit = DIGITS.iter().position(|&digit| digit == letter.to_ascii_lowercase())?;
+        let digit = memchr::memchr(letter.to_ascii_lowercase(), DIGITS)?;
         number.checked_mul(32)?.checked_add(digit as i64)
     })
 }

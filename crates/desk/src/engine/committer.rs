@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use restante_analysis::retry_rules;
 use restante_analysis::settings::Action;
-use restante_ledger::{Arrival, Arrivals, Held, Stored};
+use restante_ledger::{Arrival, Arrivals, Held, Stored, Taken};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
@@ -36,6 +36,8 @@ impl AsRef<Arrival> for Judged {
         &self.arrival
     }
 }
+
+type Committed = (Arc<Arrivals<Judged>>, Vec<Taken>);
 
 struct Request {
     letters: Vec<Judged>,
@@ -102,11 +104,24 @@ impl Committer {
 
     pub(super) async fn run(self: Arc<Self>) {
         let commit_all = async {
+            let mut unlogged: Option<Committed> = None;
             loop {
-                match self.next_group() {
-                    group if group.is_empty() => self.requested.notified().await,
-                    group => self.commit(group).await,
-                }
+                // The next commit begins first, and the last one's letters are logged and freed while it runs.
+                let (group, logged) = (self.next_group(), unlogged.take());
+                let commit = async {
+                    if group.is_empty() {
+                        self.requested.notified().await;
+                        return None;
+                    }
+                    self.commit(group).await
+                };
+                let log = async {
+                    if let Some((batch, taken)) = logged {
+                        self.death_log.write(batch.letters.iter().map(|judged| &judged.arrival).zip(taken));
+                    }
+                };
+                (unlogged, ()) = tokio::join!(biased; commit, log);
+                tokio::task::yield_now().await;
             }
         };
         tokio::join!(commit_all, self.death_log.summarise_floods());
@@ -124,7 +139,7 @@ impl Committer {
         group
     }
 
-    async fn commit(&self, group: Vec<Request>) {
+    async fn commit(&self, group: Vec<Request>) -> Option<Committed> {
         let (mut letters, mut scheduled, mut waiting) = (Vec::new(), Vec::new(), Vec::new());
         for request in group {
             letters.extend(request.letters);
@@ -143,7 +158,7 @@ impl Committer {
             tries += 1;
             async move { futures_util::future::OptionFuture::from(store).await.transpose() }
         };
-        let Some(Stored { letters, due, repeats }) = self.context.health.insist(attempt).await else { return };
+        let Stored { letters, due, repeats } = self.context.health.insist(attempt).await?;
         waiting.into_iter().for_each(|stored| _ = stored.send(()));
 
         due.iter().for_each(|(vhost, &wait)| self.wakeups.due_in(vhost, wait));
@@ -153,6 +168,6 @@ impl Committer {
         if repeats > 0 {
             tracing::warn!(repeats, "scheduled messages came twice; both copies have one x-restante-id");
         }
-        self.death_log.write(batch.letters.iter().map(|judged| &judged.arrival).zip(letters));
+        Some((batch, letters))
     }
 }

@@ -4,7 +4,7 @@
 //! before each commit that makes it grow, and a checkpoint then needs none.
 
 use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
@@ -17,6 +17,8 @@ use crate::error::{Error, Result};
 const RESERVE_BYTES: (u64, u64) = (2 << 20, 32 << 20);
 /// It is given up and taken back in such pieces. One is enough for the files that SQLite makes at a start.
 const PIECE_BYTES: u64 = 128 << 10;
+/// The ledger gets this much ahead, where the disk has plenty.
+const STEP_BYTES: u64 = 8 << 20;
 /// Room for a removal of the largest letter.
 pub const LOG_BYTES: u64 = 1 << 20;
 
@@ -53,6 +55,14 @@ impl Reserve {
     /// Makes sure that `ledger` can grow to `bytes`. Without `may_use` the reserve gets its room first.
     pub fn provide(&self, ledger: &File, bytes: u64, may_use: bool) -> Result<()> {
         let mut has_room = may_use || self.fill();
+        // To allocate in each commit would make its sync slower. A file's blocks include a few that describe it.
+        let allocated = ledger.metadata().map_or(0, |it| it.blocks() * 512).saturating_sub(PIECE_BYTES);
+        let is_roomy = || free_bytes(ledger) > 64 * STEP_BYTES;
+        if has_room
+            && (allocated >= bytes || (is_roomy() && allocate(ledger, KEEP_SIZE, length(ledger), bytes + STEP_BYTES)))
+        {
+            return Ok(());
+        }
         while has_room && !allocate(ledger, KEEP_SIZE, length(ledger), bytes) {
             has_room = may_use && self.release_piece();
         }

@@ -397,6 +397,7 @@ impl Consumer {
                 None => Some(letters::read(&context.settings, vhost, queue, delivery)),
             });
         }
+        letters::trace_known(context, vhost, &mut batch.letters);
         Batch { scheduled: reader.take(), ..batch }
     }
 

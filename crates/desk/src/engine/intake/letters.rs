@@ -12,7 +12,7 @@ use restante_ledger::{Arrival, CauseKey, Echo, Origin};
 use tokio::time::{Instant, timeout};
 
 use super::consumer::Shared;
-use crate::engine::Received;
+use crate::engine::{Context, Received};
 use crate::{Reason, Settings};
 
 /// A route that was there this recently may have carried the letter.
@@ -71,20 +71,24 @@ fn echo(message: &Message) -> Option<Echo> {
     read(headers[LETTER_HEADER].as_str()?, headers[ID_HEADER].as_str())
 }
 
+/// Returns whether a fresher topology could tell nothing more.
+pub fn trace_known(context: &Context, vhost: &str, batch: &mut [Received]) -> bool {
+    trace_by(batch, context.broker.known_topology(vhost, TOPOLOGY_AGE).as_deref())
+}
+
+fn trace_by(batch: &mut [Received], topology: Option<&Topology>) -> bool {
+    batch.iter_mut().map(|received| trace(&mut received.arrival, topology)).filter(|is_done| !is_done).count() == 0
+}
+
 /// Reads the topology afresh for letters that the known one does not explain. If that does not help either, it rests
 /// for ten times as long as it took, so that forged letters cannot keep the broker busy.
 pub async fn trace_all(Shared { context, tracing, .. }: &Shared, vhost: &str, batch: &mut [Received]) {
-    let mut trace_by = |topology: Option<&Topology>| {
-        batch.iter_mut().map(|received| trace(&mut received.arrival, topology)).filter(|is_done| !is_done).count() == 0
-    };
     let began = Instant::now();
-    if trace_by(context.broker.known_topology(vhost, TOPOLOGY_AGE).as_deref())
-        || tracing.lock().get(vhost).is_some_and(|&until| began < until)
-    {
+    if trace_known(context, vhost, batch) || tracing.lock().get(vhost).is_some_and(|&until| began < until) {
         return;
     }
     let fresh = timeout(PATIENCE, context.broker.topology(vhost, Duration::ZERO)).await;
-    if !trace_by(fresh.ok().and_then(Result::ok).as_deref()) {
+    if !trace_by(batch, fresh.ok().and_then(Result::ok).as_deref()) {
         tracing.lock().insert(vhost.into(), began + began.elapsed() * 11);
     }
 }
