@@ -95,7 +95,9 @@ impl Topology {
         let serves = |other: Option<&str>| other.is_some_and(|other| self.has_queue(other));
         let last = words.iter().rfind(|word| !FILLERS.contains(&word.as_str()));
         let is_about_failure = last.is_some_and(|word| hint(word) == Hint::Dead)
-            || serves(name.split_once(['.', '-', '_']).map(|(_, rest)| rest));
+            || serves(name.split_once(['.', '-', '_']).map(|(_, rest)| rest))
+            // Spring's name for the failures of the messages with one key.
+            || name.strip_prefix("error.").is_some_and(|key| self.exchanges.iter().any(|it| it.binds(key)));
         words.iter().any(|word| SURE_WORDS.contains(&word.as_str()) || word.ends_with("dlq"))
             || FRAMEWORK_NAMES.contains(&name)
             || ERROR_QUEUE_SUFFIXES.iter().any(|suffix| serves(name.strip_suffix(suffix)))

@@ -147,6 +147,11 @@ impl Exchange {
         self.index.find(key).into_iter().map(|at| &self.bindings[at])
     }
 
+    /// Whether a binding takes this key, and not every other as well.
+    pub(super) fn binds(&self, key: &str) -> bool {
+        self.matching(&Key::exact(key)).any(|binding| binding.key != Key::any())
+    }
+
     fn takes_all_of(&self, key: &Key) -> bool {
         // A plugin that shares messages out among its bindings takes them all.
         let takes = |binding: &Binding| !binding.is_conditional || self.kind == ExchangeKind::Other;
