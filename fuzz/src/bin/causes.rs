@@ -40,7 +40,7 @@ struct Settings {
     source_headers: Vec<String>,
 }
 
-/// For the frameworks that have no sample, with a line for each part.
+/// For the letters that have no sample, with a line for each part.
 const WRITTEN: [&str; 9] = [
     "jobs.dlq\nerror.jobs\n\n{}\nx-exception-message=SOrder 17 of a@b.example on Mon, 3 Jan at 'A-1' /a?b=c\n\
      x-exception-stacktrace=Sa.Wrapper: x\tCaused by: a.B: c\nx-original-exchange=Sshop\nx-original-routingKey=Sjobs",
@@ -80,10 +80,14 @@ fn read_letter(input: &[u8]) {
     assert!(found.queue.iter().all(|queue| (1..=255).contains(&queue.len()) && !queue.contains('\0')), "{found:?}");
     assert!(found.exchange.iter().chain([&found.routing_key]).all(|name| name.len() <= 255), "{found:?}");
 
-    cause::headers_kept_by_kicks(&message);
-    if let Some(inner) = cause::unwrapped(&message) {
+    cause::precautions(&message);
+    cause::takes_only_text_headers(&message);
+    if let Some(headers) = cause::wrapped_headers(&message) {
+        Table::parse(headers.as_table().as_bytes()).expect("wrapped headers are a valid table");
+    }
+    if let Some(inner) = cause::rerun(&message).filter(|_| Properties::parse(&message.properties).is_ok()) {
         assert!(inner.exchange.len() <= 255 && inner.routing_key.len() <= 255);
-        Properties::parse(&inner.properties).expect("a broker would take what is unwrapped");
+        Properties::parse(&inner.properties).expect("a broker would take what is sent again");
     }
 }
 
@@ -114,7 +118,7 @@ fn seeds() -> Vec<Vec<u8>> {
         }
         [name, b"=", &encoded].concat()
     };
-    let sampled = samples::samples().into_iter().map(|samples::Sample { lay_in, message, .. }| {
+    let sampled = samples::samples().into_iter().chain(samples::framework_letters()).map(|samples::Sample { lay_in, message, .. }| {
         let start = [lay_in.as_bytes(), &message.routing_key, message.properties().kind.unwrap_or(b""), &message.body];
         start.map(Vec::from).into_iter().chain(message.headers().iter().map(header)).collect::<Vec<_>>().join(SEPARATOR)
     });

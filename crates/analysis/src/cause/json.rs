@@ -40,3 +40,19 @@ pub fn members<'a>(json: &'a [u8], found: impl FnMut(&str, &'a RawValue)) {
 pub fn string(value: &RawValue) -> Option<String> {
     serde_json::from_str(value.get()).ok()
 }
+
+/// The value that `path` leads to through nested objects.
+pub fn at<'a>(json: &'a [u8], path: &[&str]) -> Option<&'a [u8]> {
+    path.iter().try_fold(json, |object, wanted| {
+        let mut found = None;
+        members(object, |name, value| found = if name == *wanted { Some(value.get().as_bytes()) } else { found });
+        found
+    })
+}
+
+/// `json` with `new` in place of the number at `path`, and every other byte as it was. `None` unless that is above 0.
+pub fn replace_number(json: &[u8], path: &[&str], new: &str) -> Option<Vec<u8>> {
+    let old = at(json, path).filter(|old| matches!(old, [b'1'..=b'9', ..]))?;
+    let start = old.as_ptr().addr() - json.as_ptr().addr();
+    Some([&json[..start], new.as_bytes(), &json[start + old.len()..]].concat())
+}

@@ -7,6 +7,8 @@ mod frameworks;
 mod headers;
 mod json;
 mod mask;
+mod php;
+mod rewrite;
 mod text;
 
 use std::borrow::Cow;
@@ -16,9 +18,9 @@ use jiff::Timestamp;
 use restante_amqp::{Message, Value};
 
 use self::deaths::{Death, Deaths};
-pub(crate) use self::frameworks::ERROR_QUEUE_SUFFIXES;
-pub use self::frameworks::{Framework, headers_kept_by_kicks, unwrapped};
-use self::headers::Headers;
+use self::frameworks::{Framework, Letter};
+pub use self::frameworks::{Precautions, precautions, rerun, takes_only_text_headers, wrapped_headers};
+pub(crate) use self::frameworks::{error_queue_suffixes, is_shared_error_queue};
 pub use self::mask::mask;
 use self::mask::without_body;
 pub use self::text::is_unprintable;
@@ -38,7 +40,7 @@ pub struct Diagnosis {
     pub died_at: Option<Timestamp>,
     /// At most 1,000 characters, without the stack trace.
     pub error: Option<String>,
-    pub framework: Option<Framework>,
+    pub framework: Option<&'static str>,
     /// Whether a framework or the application has spent retries on it.
     pub retried_already: bool,
     /// One line of at most 200 characters, the same for like failures.
@@ -59,9 +61,13 @@ pub enum Evidence {
 /// What a framework or an application wrote into a letter.
 #[derive(Default)]
 struct Report<'a> {
-    framework: Option<Framework>,
+    framework: Option<&'static Framework>,
     /// Whether its writer publishes failed messages itself, rather than reject them.
     moves: bool,
+    /// Whether its writer retries a message through the default exchange, so that `x-death` lacks the first route.
+    republishes: bool,
+    /// Whether its writer's own naming ties the source to the queue that the letter was taken from.
+    is_named: bool,
     queue: Option<String>,
     exchange: Option<Bytes>,
     routing_key: Option<Bytes>,
@@ -84,11 +90,11 @@ struct Source {
 }
 
 pub fn diagnose(message: &Message, taken_from: &str, settings: &Settings) -> Diagnosis {
-    let properties = message.properties();
-    let headers = Headers::read(properties.headers.unwrap_or_default(), settings);
-    let unrouted = headers.unrouted.filter(|_| taken_from == UNROUTED_QUEUE).and_then(text::name);
-    let deaths = Deaths::read(headers.deaths);
-    let report = frameworks::report(message, &properties, &headers, &deaths, taken_from);
+    let letter = Letter::new(message, taken_from);
+    let (properties, deaths) = (&letter.properties, letter.deaths());
+    let unrouted =
+        letter.headers.get("x-restante-unrouted").filter(|_| taken_from == UNROUTED_QUEUE).and_then(text::name);
+    let report = frameworks::report(&letter, settings);
 
     let source = if unrouted.as_deref() == Some("scheduled_no_route") {
         Source { exchange: Some(message.exchange.clone()), ..Source::unknown(message, Reason::Unroutable) }
@@ -109,7 +115,7 @@ pub fn diagnose(message: &Message, taken_from: &str, settings: &Settings) -> Dia
         routing_key: source.routing_key,
         died_at: source.died_at,
         error: report.error,
-        framework: report.framework,
+        framework: report.framework.map(|framework| framework.name),
         retried_already: report.retried || deaths.rejection.is_some_and(|death| death.count > 1),
         cause,
         unrouted,
@@ -118,17 +124,14 @@ pub fn diagnose(message: &Message, taken_from: &str, settings: &Settings) -> Dia
 
 /// At most 64 KiB of it.
 pub fn stack_trace(message: &Message) -> Option<String> {
-    let properties = message.properties();
-    let headers = Headers::read(properties.headers.unwrap_or_default(), &Settings::default());
-    let report = frameworks::report(message, &properties, &headers, &Deaths::default(), "");
-    text::trace(&report.trace?)
+    text::trace(&frameworks::report(&Letter::new(message, ""), &Settings::default()).trace?)
 }
 
 /// A message keeps its `x-death` when a framework moves it, and a framework's headers when the broker does.
 /// This decides which of the two tells of the last move.
 fn source(message: &Message, taken_from: &str, deaths: &Deaths, report: &Report) -> Source {
     let Some(latest) = deaths.latest else { return Source::reported(message, taken_from, report) };
-    let by_broker = || Source::of_death(message, taken_from, latest);
+    let by_broker = || Source::of_death(message, taken_from, latest).with_first_route(report);
     // Only the broker puts letters there.
     if taken_from == UNROUTED_QUEUE || taken_from == DEAD_LETTERS {
         return by_broker();
@@ -141,7 +144,7 @@ fn source(message: &Message, taken_from: &str, deaths: &Deaths, report: &Report)
         };
         let is_named = reported.evidence == Evidence::Naming;
         // In a shared queue, a publisher's own header must not outweigh what the broker saw.
-        let is_shared = report.framework.is_some_and(|framework| framework.shared_queue() == Some(taken_from));
+        let is_shared = report.is_in_shared_queue(taken_from);
         let kept_its_key = report.queue.is_none() && latest.routing_key == Some(&message.routing_key);
         if is_named && !kept_its_key && (died_at_source || !is_shared) {
             return reported;
@@ -162,6 +165,12 @@ fn source(message: &Message, taken_from: &str, deaths: &Deaths, report: &Report)
     by_broker()
 }
 
+impl Report<'_> {
+    fn is_in_shared_queue(&self, taken_from: &str) -> bool {
+        self.framework.is_some_and(|framework| framework.shared_queue == Some(taken_from))
+    }
+}
+
 impl Source {
     fn unknown(message: &Message, reason: Reason) -> Self {
         let routing_key = message.routing_key.clone();
@@ -178,26 +187,25 @@ impl Source {
         Self {
             reason: death.reason,
             queue: Some(death.queue.into()),
-            evidence: Evidence::of(frameworks::is_named_after(taken_from, death.queue, None)),
+            evidence: Evidence::of(frameworks::is_named_after(taken_from, death.queue)),
             exchange,
             routing_key,
             died_at: death.time.filter(|_| death.count <= 1),
         }
     }
 
+    fn with_first_route(self, report: &Report) -> Self {
+        let is_copy = report.republishes && report.queue == self.queue && self.exchange.as_deref() == Some(b"");
+        match report.routing_key.clone().filter(|_| is_copy) {
+            Some(routing_key) => Self { exchange: report.exchange.clone(), routing_key, ..self },
+            None => self,
+        }
+    }
+
     fn reported(message: &Message, taken_from: &str, report: &Report) -> Self {
-        let is_named = match (&report.queue, &report.routing_key) {
-            (Some(queue), _) => {
-                frameworks::is_named_after(taken_from, queue, report.framework)
-                    || report.framework.is_some_and(|framework| framework.shared_queue() == Some(taken_from))
-            }
-            (None, Some(key)) if report.framework == Some(Framework::Spring) => {
-                [&message.routing_key[..], taken_from.as_bytes()]
-                    .iter()
-                    .any(|name| name.strip_prefix(b"error.") == Some(key))
-            }
-            (None, _) => false,
-        };
+        let is_named_after =
+            |queue| frameworks::is_named_after(taken_from, queue) || report.is_in_shared_queue(taken_from);
+        let is_named = report.is_named || report.queue.as_deref().is_some_and(is_named_after);
         Self {
             reason: Reason::Failed,
             queue: report.queue.clone(),

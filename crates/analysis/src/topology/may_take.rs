@@ -3,9 +3,9 @@
 //! A queue's role leans toward "dead letters" when in doubt, for an alert too many costs little. Emptying a work queue
 //! costs much, so this leans the other way. It never asks whether the queue itself has a consumer: that may be the desk.
 
-use super::roles::{FRAMEWORK_NAMES, Hint, hint, words};
+use super::roles::{Hint, hint, words};
 use super::{DAY_MS, Destination, ExchangeId, Queue, QueueId, QueueKind, Route, Topology};
-use crate::cause::ERROR_QUEUE_SUFFIXES;
+use crate::cause::{error_queue_suffixes, is_shared_error_queue};
 
 /// Words for dead letters that no business has a use for, as it has for `failed` or `parking`.
 const SURE_WORDS: [&str; 7] = ["dlq", "dlx", "dead", "deadletter", "deadletters", "deadletterqueue", "poison"];
@@ -99,8 +99,8 @@ impl Topology {
             // Spring's name for the failures of the messages with one key.
             || name.strip_prefix("error.").is_some_and(|key| self.exchanges.iter().any(|it| it.binds(key)));
         words.iter().any(|word| SURE_WORDS.contains(&word.as_str()) || word.ends_with("dlq"))
-            || FRAMEWORK_NAMES.contains(&name)
-            || ERROR_QUEUE_SUFFIXES.iter().any(|suffix| serves(name.strip_suffix(suffix)))
+            || is_shared_error_queue(name)
+            || error_queue_suffixes().any(|suffix| serves(name.strip_suffix(suffix)))
             || (is_about_failure && !self.expects_a_consumer(queue))
     }
 
@@ -112,7 +112,7 @@ impl Topology {
             self[from].name == queue.name && bindings.any(|it| it.destination == Destination::Exchange(from))
         };
         targets.any(|&target| target != queue.id && !self[target].is_own)
-            || ERROR_QUEUE_SUFFIXES.iter().any(|suffix| self.has_queue(&format!("{}{suffix}", queue.name)))
+            || error_queue_suffixes().any(|suffix| self.has_queue(&format!("{}{suffix}", queue.name)))
             || queue.bound_to.iter().any(subscribes)
     }
 

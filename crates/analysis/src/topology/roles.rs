@@ -5,7 +5,7 @@
 //! queue: an alert too many costs less than one too few.
 
 use super::{Queue, Route, Topology};
-use crate::cause::ERROR_QUEUE_SUFFIXES;
+use crate::cause::{error_queue_suffixes, is_shared_error_queue};
 use crate::own::{DEAD_LETTERS, UNROUTED_QUEUE};
 
 pub const DAY_MS: i64 = 86_400_000;
@@ -43,8 +43,6 @@ const DEAD_WORDS: [&str; 16] = [
     "graveyard",
 ];
 
-/// NServiceBus' and Rebus', EasyNetQ's, and Symfony's.
-pub(super) const FRAMEWORK_NAMES: [&str; 3] = ["error", "EasyNetQ_Default_Error_Queue", "failed"];
 /// In lower case, and without separators.
 const TELLING_ENDS: [&str; 4] = ["dlq", "deadletter", "deadletters", "deadletterqueue"];
 
@@ -200,8 +198,8 @@ impl Topology {
         let letters: String = name.to_ascii_lowercase().chars().filter(char::is_ascii_alphanumeric).collect();
         // A queue `error` that is bound to an exchange of logs holds logs.
         let is_bound_for_it = queue.bound_to.iter().all(|&(exchange, _)| hint(&self[exchange].name) == Hint::Dead);
-        ERROR_QUEUE_SUFFIXES.iter().any(|suffix| name.strip_suffix(suffix).is_some_and(|served| self.has_queue(served)))
-            || (FRAMEWORK_NAMES.contains(&name) && is_bound_for_it)
+        error_queue_suffixes().any(|suffix| name.strip_suffix(suffix).is_some_and(|served| self.has_queue(served)))
+            || (is_shared_error_queue(name) && is_bound_for_it)
             || (hint(name) == Hint::Dead && is_bound_for_it && !queue.bound_to.is_empty())
             || TELLING_ENDS.iter().any(|end| letters.ends_with(end))
     }

@@ -1,10 +1,10 @@
 use proptest::prelude::*;
 use restante_amqp::{Array, Message, TableBuf, Value};
-use restante_analysis::cause::{Diagnosis, Evidence, Framework, diagnose, stack_trace, unwrapped};
+use restante_analysis::cause::{Diagnosis, Evidence, diagnose, precautions, rerun, stack_trace};
 use restante_analysis::{Reason, Settings};
 use serde_json::json;
 
-use crate::making::{DIED_AT, Sample, letter, mangled, samples, seeded, with_table};
+use crate::making::{DIED_AT, Sample, framework_letters, letter, mangled, samples, seeded, with_table};
 
 fn read(message: &Message, taken_from: &str) -> Diagnosis {
     diagnose(message, taken_from, &Settings::default())
@@ -79,7 +79,7 @@ fn the_samples_causes_evidence_and_traces() {
 
 const WHEN: &str = "2026-01-31T09:30:00.25Z";
 
-fn moved_by_frameworks() -> Vec<(Framework, &'static str, Message)> {
+fn moved_by_frameworks() -> Vec<(&'static str, &'static str, Message)> {
     let failed = |headers: &[(&str, &str)]| letter("order.created", headers, &[]);
     let rebus = "System.AggregateException: 5 unhandled exceptions (no stock) ---> Shop.StockException: no stock\r\n   at Shop.Run()";
     let kicks = json!([
@@ -94,7 +94,7 @@ fn moved_by_frameworks() -> Vec<(Framework, &'static str, Message)> {
     );
     vec![
         (
-            Framework::MassTransit,
+            "masstransit",
             "orders_error",
             failed(&[
                 ("MT-Reason", "fault"),
@@ -106,7 +106,7 @@ fn moved_by_frameworks() -> Vec<(Framework, &'static str, Message)> {
             ]),
         ),
         (
-            Framework::NServiceBus,
+            "nservicebus",
             "error",
             failed(&[
                 ("NServiceBus.ExceptionInfo.ExceptionType", "Shop.StockException"),
@@ -116,9 +116,9 @@ fn moved_by_frameworks() -> Vec<(Framework, &'static str, Message)> {
                 ("NServiceBus.FailedQ", "orders"),
             ]),
         ),
-        (Framework::Rebus, "error", failed(&[("rbs2-error-details", rebus), ("rbs2-source-queue", "orders")])),
+        ("rebus", "error", failed(&[("rbs2-error-details", rebus), ("rbs2-source-queue", "orders")])),
         (
-            Framework::Wolverine,
+            "wolverine",
             "wolverine-dead-letter-queue",
             failed(&[
                 ("exception-type", "Shop.StockException"),
@@ -128,8 +128,8 @@ fn moved_by_frameworks() -> Vec<(Framework, &'static str, Message)> {
                 ("original-destination", "rabbitmq://queue/orders"),
             ]),
         ),
-        (Framework::Kicks, "orders-error", failed(&[("retry_info", &kicks.to_string())])),
-        (Framework::EasyNetQ, "EasyNetQ_Default_Error_Queue", with_table("order.created", &[], wrapper)),
+        ("kicks", "orders-error", failed(&[("retry_info", &kicks.to_string())])),
+        ("easynetq", "EasyNetQ_Default_Error_Queue", with_table("order.created", &[], wrapper)),
     ]
 }
 
@@ -140,20 +140,68 @@ fn frameworks_that_move_a_message_say_where_and_why_it_failed() {
             reason: Reason::Failed,
             queue: Some("orders".into()),
             evidence: Evidence::Naming,
-            exchange: (framework == Framework::EasyNetQ).then(|| "shop".into()),
+            exchange: (framework == "easynetq").then(|| "shop".into()),
             routing_key: "order.created".into(),
-            died_at: (framework != Framework::Rebus).then(|| WHEN.parse().unwrap()),
+            died_at: (framework != "rebus").then(|| WHEN.parse().unwrap()),
             error: Some("Shop.StockException: no stock".into()),
             framework: Some(framework),
-            retried_already: matches!(framework, Framework::Rebus | Framework::Kicks),
+            retried_already: matches!(framework, "rebus" | "kicks"),
             cause: "Shop.StockException: no stock".into(),
             unrouted: None,
         };
         assert_eq!(read(&message, taken_from), expected);
         assert_eq!(read(&message, "payroll_error2").evidence, Evidence::Claimed, "{framework:?}");
         assert!(stack_trace(&message).unwrap().contains("at Shop.Run()"), "{framework:?}");
-        assert_eq!(unwrapped(&message).is_some(), framework == Framework::EasyNetQ);
     }
+}
+
+#[test]
+fn each_frameworks_letter_gives_its_source_its_job_and_its_counter() {
+    for Sample { source, lay_in, message } in framework_letters() {
+        let no_stock = "System.InvalidOperationException: no stock";
+        let expected = match source.as_str() {
+            "brighter_handled_count" => (Some("brighter"), "greetings", "greetings", true, "greetings"),
+            "easynetq_newtonsoft_headers" | "easynetq_typed_headers" => {
+                (Some("easynetq"), "orders", "order.paid", false, no_stock)
+            }
+            "kicks_maxretry" => (Some("kicks"), "mail", "mail", true, "RuntimeError: mailbox full"),
+            "laravel_attempts_used" => (Some("laravel"), "default", "default", true, r"App\Jobs\SendInvoice"),
+            "laravel_other_job" => (Some("laravel"), "default", "default", true, r"App\Jobs\ResizeImage"),
+            "nestjs_event" => (Some("nestjs"), "events", "events", false, "order_paid"),
+            "nservicebus_failed" => (Some("nservicebus"), "Sales", "error", false, "The stock service did not answer"),
+            "rascal_immediate_nack" => (Some("rascal"), "orders", "order.paid", true, "card declined for order"),
+            "rebus_delivery_count" => (Some("rebus"), "billing", "error", true, "is over the limit"),
+            "spring_cloud_stream_partition" => (Some("spring"), "orders.billing-1", "orders-1", false, "card declined"),
+            "spring_retry_count" => (None, "payments", "payments", true, "payments"),
+            "taskiq_task" => (Some("taskiq"), "taskiq", "taskiq", false, "shop.tasks:charge"),
+            "watermill_rejected" => (Some("watermill"), "orders", "orders", false, "orders"),
+            other => panic!("nothing is expected of {other}"),
+        };
+        let found = read(&message, &lay_in);
+        let (queue, key) = (found.queue.as_deref().unwrap(), str::from_utf8(&found.routing_key).unwrap());
+        let cause = if found.cause.contains(expected.4) { expected.4 } else { &found.cause };
+        assert_eq!((found.framework, queue, key, found.retried_already, cause), expected, "{source}");
+    }
+}
+
+#[test]
+fn a_frameworks_header_of_the_wrong_type_makes_a_plain_letter() {
+    let plain = letter("k", &[], &[("orders", "rejected", 1)]);
+    let names =
+        ["rascal", "laravel", "retry_info", "HandledCount", "task_name", "_watermill_message_uuid", "MT-Reason"];
+    for name in names.into_iter().chain(["NServiceBus.FailedQ", "rbs2-source-queue", "exception-type", "retry-count"]) {
+        for value in [Value::Bool(true), Value::F64(1.5), Value::Array(Array::default())] {
+            let odd = with_table("k", plain.headers().to_buf().with(name, value).as_table().as_bytes(), "{}");
+            assert_eq!(read(&odd, "dead"), read(&plain, "dead"), "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_rejected_symfony_message_is_not_retried_for_its_worker_has_done_so() {
+    let bus = [(r"X-Message-Stamp-Symfony\Component\Messenger\Stamp\BusNameStamp", "[]"), ("type", "Ship")];
+    let found = read(&letter("k", &bus, &[("shipping", "rejected", 1)]), "dead");
+    assert_eq!((found.reason, found.retried_already, found.cause.as_str()), (Reason::Rejected, true, "Ship"));
 }
 
 #[test]
@@ -175,7 +223,7 @@ fn easynetq_is_unwrapped_with_its_properties() {
     let (.., wrapper) = moved_by_frameworks().pop().unwrap();
     let in_base64 = str::from_utf8(&wrapper.body).unwrap().replace(r#"{\"id\":7}"#, "eyJpZCI6N30=");
     for wrapper in [with_table("", &[], in_base64), wrapper] {
-        let original = unwrapped(&wrapper).unwrap();
+        let original = rerun(&wrapper).unwrap();
         assert_eq!(
             [&original.exchange, &original.routing_key, &original.body],
             ["shop", "order.created", r#"{"id":7}"#]
@@ -194,7 +242,7 @@ fn a_wrapper_that_was_rejected_goes_back_whole() {
     let (.., Message { body, .. }) = moved_by_frameworks().pop().unwrap();
     let rejected = Message { body, ..letter("k", &[], &[("error_reports", "rejected", 1)]) };
     assert_eq!(read(&rejected, "dead").queue.as_deref(), Some("error_reports"));
-    assert_eq!(unwrapped(&rejected), None);
+    assert_eq!(rerun(&rejected), None);
 }
 
 #[test]
@@ -295,11 +343,11 @@ fn assert_bounded(found: &Diagnosis) {
 
 fn every_kind_of_letter() -> Vec<Sample> {
     let made = moved_by_frameworks().into_iter().map(|(framework, lay_in, message)| Sample {
-        source: framework.as_str().into(),
+        source: framework.into(),
         lay_in: lay_in.into(),
         message,
     });
-    samples().into_iter().chain(made).collect()
+    samples().into_iter().chain(framework_letters()).chain(made).collect()
 }
 
 proptest! {
@@ -309,7 +357,9 @@ proptest! {
     fn a_mangled_letter_gets_a_bounded_diagnosis(sample in mangled(every_kind_of_letter())) {
         assert_bounded(&read(&sample.message, &sample.lay_in));
         assert!(stack_trace(&sample.message).is_none_or(|trace| !trace.contains('\0')));
-        assert!(unwrapped(&sample.message).is_none_or(|original| restante_amqp::Properties::parse(&original.properties).is_ok()));
+        let is_valid = |message: &Message| restante_amqp::Properties::parse(&message.properties).is_ok();
+        assert!(rerun(&sample.message).is_none_or(|again| is_valid(&again) || !is_valid(&sample.message)));
+        precautions(&sample.message);
     }
 
     #[test]

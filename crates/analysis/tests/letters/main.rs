@@ -3,5 +3,6 @@
 mod causes;
 mod making;
 mod masking;
+mod reruns;
 mod samples;
 mod views;

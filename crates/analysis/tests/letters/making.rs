@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use restante_amqp::table::write_array_entry;
 use restante_amqp::{Array, Message, Properties, Table, TableBuf, Value};
 
-pub use crate::samples::{Sample, samples};
+pub use crate::samples::{Sample, framework_letters, samples};
 
 pub const DIED_AT: u64 = 1_798_192_542;
 

@@ -15,8 +15,16 @@ pub struct Sample {
 }
 
 pub fn samples() -> Vec<Sample> {
-    let lines = include_str!("dead-letters.jsonl").lines();
-    lines.map(|line| sample(&serde_json::from_str(line).unwrap())).collect()
+    read(include_str!("dead-letters.jsonl"))
+}
+
+/// More letters, most of them built from a framework's source.
+pub fn framework_letters() -> Vec<Sample> {
+    read(include_str!("framework-letters.jsonl"))
+}
+
+fn read(lines: &str) -> Vec<Sample> {
+    lines.lines().map(|line| sample(&serde_json::from_str(line).unwrap())).collect()
 }
 
 fn sample(row: &Json) -> Sample {

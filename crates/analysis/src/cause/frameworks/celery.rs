@@ -1,17 +1,32 @@
 //! Celery, whose letters name their task and carry no error.
 
-use super::{Framework, bytes, is_above};
-use crate::cause::headers::Headers;
-use crate::cause::{Report, text};
+use restante_amqp::{Message, Value};
 
-pub(super) fn report<'a>(headers: &Headers<'a>) -> Option<Report<'a>> {
-    let task = bytes(headers.celery_task)?;
+use super::{Framework, Letter};
+use crate::cause::{Report, rewrite, text};
+
+pub(super) static FRAMEWORK: Framework = Framework { rerun, ..Framework::new("celery", report) };
+
+/// Applications also use the header `task`.
+fn is_celery(Letter { headers, .. }: &Letter) -> bool {
+    headers.bytes("task").is_some() && headers.any(&["id", "retries"]).is_some()
+}
+
+fn report<'a>(letter: &Letter<'a>) -> Option<Report<'a>> {
     Some(Report {
-        framework: headers.celery_id.or(headers.celery_retries).map(|_| Framework::Celery),
-        retried: is_above(headers.celery_retries, 0),
-        subject: text::line(task),
+        subject: text::line(letter.headers.bytes("task")?),
+        framework: is_celery(letter).then_some(&FRAMEWORK),
+        retried: letter.headers.is_above("retries", 0),
         ..Report::default()
     })
+}
+
+/// A worker acknowledges a task that is past its `expires`, and does not run it.
+///
+/// `retries` stays. It never keeps a task from running, and the task's own code may depend on it.
+fn rerun(letter: &Letter) -> Option<Message> {
+    letter.headers.bytes("expires")?;
+    is_celery(letter).then(|| rewrite::with_header(letter.message, "expires", Value::Void))
 }
 
 /// On quorum queues Celery spells a delay as 28 binary digits before the routing key.

@@ -1,15 +1,23 @@
 //! Dramatiq, which keeps the source and the traceback in a JSON body.
+//!
+//! A replay keeps `options.retries`. Dramatiq's own retry drops all headers, so with a new count a replay that failed
+//! again would become another letter, and a canary's death would go unseen.
 
 use memchr::memmem;
 use serde_json::value::RawValue;
 
-use super::{BODY_WINDOW, Framework};
+use super::{BODY_WINDOW, Framework, Letter};
 use crate::cause::{Report, json, text};
 
-pub(super) fn report<'a>(body: &[u8], taken_from: &str) -> Option<Report<'a>> {
-    if !taken_from.ends_with(".XQ") && !matches!(json::first_name(body)?, b"queue_name" | b"actor_name") {
+pub(super) static FRAMEWORK: Framework = Framework { suffixes: &[SUFFIX], ..Framework::new("dramatiq", report) };
+
+const SUFFIX: &str = ".XQ";
+
+fn report<'a>(letter: &Letter<'a>) -> Option<Report<'a>> {
+    if !letter.taken_from.ends_with(SUFFIX) && !matches!(letter.first_member?, b"queue_name" | b"actor_name") {
         return None;
     }
+    let body = &letter.message.body;
     let (mut queue, mut actor, mut options) = (None, None, None);
     json::members(text::head(body, BODY_WINDOW), |name, value| match name {
         "queue_name" => queue = json::string(value),
@@ -30,12 +38,11 @@ pub(super) fn report<'a>(body: &[u8], taken_from: &str) -> Option<Report<'a>> {
         _ => {}
     });
     Some(Report {
-        framework: Some(Framework::Dramatiq),
         queue: queue.filter(|queue| text::as_name(queue.as_bytes()).is_some()),
         error: traceback.as_ref().and_then(|traceback| text::summary(traceback.as_bytes())),
         trace: traceback.map(|traceback| traceback.into_bytes().into()),
         retried,
         subject: text::line(actor.as_bytes()),
-        ..Report::default()
+        ..FRAMEWORK.recognised()
     })
 }

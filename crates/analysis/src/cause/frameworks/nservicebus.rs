@@ -1,22 +1,43 @@
 //! NServiceBus, which moves a failed message to a shared queue and names its source in a header.
 
-use super::{Framework, bytes, is_above, moved_by, time, trace};
-use crate::cause::headers::Headers;
-use crate::cause::{Report, text};
+use restante_amqp::Message;
 
-pub(super) fn report<'a>(headers: &Headers<'a>) -> Option<Report<'a>> {
-    headers.nservicebus_queue.or(headers.nservicebus_message).or(headers.nservicebus_class)?;
+use super::{Framework, Letter, queue_name, time};
+use crate::cause::{Report, rewrite, text};
+
+pub(super) static FRAMEWORK: Framework =
+    Framework { shared_queue: Some("error"), rerun, ..Framework::new("nservicebus", report) };
+
+/// ServiceControl removes the headers that start so when it retries a message.
+const REMOVED: [&str; 6] = [
+    "NServiceBus.Retries",
+    "NServiceBus.FailedQ",
+    "NServiceBus.TimeOfFailure",
+    "NServiceBus.ExceptionInfo.",
+    "NServiceBus.Timeout.Expire",
+    "ServiceControl.EditOf",
+];
+
+fn report<'a>(letter @ Letter { headers, .. }: &Letter<'a>) -> Option<Report<'a>> {
+    let queue = headers.bytes("NServiceBus.FailedQ");
+    let class = headers.bytes("NServiceBus.ExceptionInfo.ExceptionType");
+    let message = headers.bytes("NServiceBus.ExceptionInfo.Message");
+    queue.or(message).or(class)?;
     // As in `2026-01-31 09:30:00:250000 Z`.
     let wire_time = |time: &[u8]| {
         let time = jiff::civil::DateTime::strptime("%Y-%m-%d %H:%M:%S:%f Z", time).ok()?;
         jiff::tz::Offset::UTC.to_timestamp(time).ok()
     };
     Some(Report {
-        queue: headers.nservicebus_queue.and_then(text::name),
-        failed_at: bytes(headers.nservicebus_time).and_then(|text| wire_time(text).or_else(|| time(text))),
-        error: text::exception(bytes(headers.nservicebus_class), bytes(headers.nservicebus_message)),
-        trace: trace(headers.nservicebus_trace),
-        retried: is_above(headers.nservicebus_retries, 0),
-        ..moved_by(Framework::NServiceBus)
+        queue: queue.and_then(queue_name),
+        failed_at: headers.bytes("NServiceBus.TimeOfFailure").and_then(|text| wire_time(text).or_else(|| time(text))),
+        error: text::exception(class, message),
+        trace: letter.trace("NServiceBus.ExceptionInfo.StackTrace"),
+        retried: headers.is_above("NServiceBus.Retries", 0),
+        ..FRAMEWORK.moved()
     })
+}
+
+fn rerun(letter: &Letter) -> Option<Message> {
+    rewrite::without_headers(letter.message, |name| REMOVED.iter().any(|start| name.starts_with(start)))
 }

@@ -4,8 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use restante_amqp::client::{Delivery, ID_HEADER};
-use restante_amqp::{Message, Value};
-use restante_analysis::cause::{self, Evidence, Framework};
+use restante_amqp::{Table, TableBuf, Value};
+use restante_analysis::cause::{self, Evidence};
 use restante_analysis::own::{LETTER_HEADER, QUEUE_HEADER, RETURN_EXCHANGE, UNROUTED_QUEUE};
 use restante_analysis::topology::Topology;
 use restante_ledger::{Arrival, CauseKey, Echo, Origin};
@@ -39,8 +39,10 @@ pub fn read(settings: &Settings, vhost: &str, taken_from: &str, delivery: Delive
 fn diagnose(settings: &Settings, arrival: &mut Arrival) -> bool {
     let Arrival { message, cause, .. } = arrival;
     let found = cause::diagnose(message, &cause.taken_from, settings);
-    let unwrapped = (found.framework == Some(Framework::EasyNetQ)).then(|| cause::unwrapped(message)).flatten();
-    let sent = unwrapped.as_ref().unwrap_or(message);
+    // The desk's own headers are on the message, or inside what a framework has wrapped it in.
+    let may_be_wrapped = found.framework.is_some() && message.header(LETTER_HEADER).is_none();
+    let wrapped = may_be_wrapped.then(|| cause::wrapped_headers(message)).flatten();
+    let sent = wrapped.as_ref().map_or_else(|| message.headers(), TableBuf::as_table);
     let came_back = found.exchange.as_deref() == Some(RETURN_EXCHANGE.as_bytes());
     let returned_to = || text(sent, QUEUE_HEADER).filter(|queue| came_back && !queue.contains('\0')).map(Into::into);
     (cause.queue, cause.reason) = (found.queue.or_else(returned_to), found.reason);
@@ -52,23 +54,17 @@ fn diagnose(settings: &Settings, arrival: &mut Arrival) -> bool {
     arrival.echo = echo(sent);
     arrival.origin = Origin { exchange: found.exchange, routing_key: found.routing_key };
     (arrival.died_at, arrival.error) = (found.died_at, found.error);
-    arrival.framework = found.framework.map(Framework::as_str);
+    arrival.framework = found.framework;
     found.retried_already
 }
 
-fn text<'a>(message: &'a Message, header: &str) -> Option<&'a str> {
-    str::from_utf8(message.header(header).and_then(Value::as_text)?).ok()
+fn text<'a>(headers: Table<'a>, name: &str) -> Option<&'a str> {
+    str::from_utf8(headers.get(name).and_then(Value::as_text)?).ok()
 }
 
-fn echo(message: &Message) -> Option<Echo> {
-    let read = |letter: &str, send: Option<&str>| {
-        Some(Echo { letter: letter.parse().ok()?, send: send.and_then(|id| id.parse().ok()) })
-    };
-    if let Some(letter) = text(message, LETTER_HEADER) {
-        return read(letter, text(message, ID_HEADER));
-    }
-    let headers = cause::headers_kept_by_kicks(message)?;
-    read(headers[LETTER_HEADER].as_str()?, headers[ID_HEADER].as_str())
+fn echo(headers: Table) -> Option<Echo> {
+    let letter = text(headers, LETTER_HEADER)?.parse().ok()?;
+    Some(Echo { letter, send: text(headers, ID_HEADER).and_then(|id| id.parse().ok()) })
 }
 
 /// Returns whether a fresher topology could tell nothing more.
@@ -95,14 +91,18 @@ pub async fn trace_all(Shared { context, tracing, .. }: &Shared, vhost: &str, ba
 
 /// Finds the source of a letter that names only an exchange and a key, and checks that a source feeds the queue.
 /// Returns whether a fresher topology could tell nothing more.
-fn trace(Arrival { cause, origin, is_source_verified, .. }: &mut Arrival, topology: Option<&Topology>) -> bool {
+fn trace(
+    Arrival { message, cause, origin, is_source_verified, .. }: &mut Arrival,
+    topology: Option<&Topology>,
+) -> bool {
     if cause.queue.is_none() {
         let exchange = origin.exchange.as_deref().and_then(|exchange| str::from_utf8(exchange).ok());
         let Some(exchange) = exchange.filter(|_| cause.reason != Reason::Unroutable) else { return true };
-        match topology.map(|topology| topology.route(exchange, &origin.routing_key)).as_deref() {
-            Some([only]) if !only.contains('\0') => cause.queue = Some((*only).into()),
-            reached => return reached.is_some_and(|queues| !queues.is_empty()),
-        }
+        let reached = topology.map(|topology| topology.route(exchange, &origin.routing_key)).unwrap_or_default();
+        // Of several, it may have been moved with its queue's name as the key, as by Spring Cloud Stream.
+        let source = reached.iter().find(|queue| reached.len() == 1 || queue.as_bytes() == message.routing_key);
+        let Some(source) = source.filter(|queue| !queue.contains('\0')) else { return !reached.is_empty() };
+        cause.queue = Some((*source).into());
     }
     let feeds = |(topology, queue): (&Topology, &str)| topology.feeds(queue, &cause.taken_from);
     *is_source_verified = *is_source_verified || topology.zip(cause.queue.as_deref()).is_some_and(feeds);

@@ -32,15 +32,16 @@ pub fn message(
     let letter = if let Claimed::Letter(send) = &claim.of { Some(send) } else { None };
     // It is to be handled afresh, where one that is put back is to look as it did.
     let rerun = letter.filter(|send| send.kind != SendKind::PutBack);
-    let unwrapped = rerun.and_then(|_| cause::unwrapped(&claim.message));
-    let stored = unwrapped.as_ref().unwrap_or(&claim.message);
+    let renewed = rerun.and_then(|_| cause::rerun(&claim.message));
+    let stored = renewed.as_ref().unwrap_or(&claim.message);
     let mut properties =
         Properties::parse(&stored.properties).map_err(|error| format!("its properties are not valid AMQP: {error}"))?;
     let headers = properties.headers.unwrap_or_default();
 
     let is_altered = letter.is_some_and(|send| send.is_altered);
     // A publisher vouches for its `user_id`, but not for what someone else made of the message.
-    let may_keep_user = |user: &[u8]| !is_altered && unwrapped.is_none() && may_keep_user(user);
+    let may_keep_user =
+        |user: &[u8]| !is_altered && claim.message.properties().user_id == Some(user) && may_keep_user(user);
     let put_off = headers.get(EXPIRATION_HEADER).and_then(Value::as_text);
     let put_off = put_off.filter(|text| letter.is_none() && republish::is_ttl(text));
     properties.expiration = put_off.or(properties.expiration.filter(|text| republish::is_ttl(text)));
