@@ -118,9 +118,17 @@ fn seeds() -> Vec<Vec<u8>> {
         }
         [name, b"=", &encoded].concat()
     };
-    let sampled = samples::samples().into_iter().chain(samples::framework_letters()).map(|samples::Sample { lay_in, message, .. }| {
-        let start = [lay_in.as_bytes(), &message.routing_key, message.properties().kind.unwrap_or(b""), &message.body];
-        start.map(Vec::from).into_iter().chain(message.headers().iter().map(header)).collect::<Vec<_>>().join(SEPARATOR)
-    });
+    let sampled = samples::samples().into_iter().chain(samples::framework_letters()).map(
+        |samples::Sample { lay_in, message, .. }| {
+            let start =
+                [lay_in.as_bytes(), &message.routing_key, message.properties().kind.unwrap_or(b""), &message.body];
+            start
+                .map(Vec::from)
+                .into_iter()
+                .chain(message.headers().iter().map(header))
+                .collect::<Vec<_>>()
+                .join(SEPARATOR)
+        },
+    );
     sampled.chain(WRITTEN.map(|text| text.lines().map(str::as_bytes).collect::<Vec<_>>().join(SEPARATOR))).collect()
 }

@@ -4,28 +4,32 @@ use restante_amqp::{Table, Value};
 
 use super::{bytes_of, integer_of};
 
-#[derive(Clone, Copy)]
 pub struct Headers<'a> {
     table: Table<'a>,
-    /// One bit for each name in the table, so that asking for an absent name seldom reads the table.
-    present: u128,
+    /// One flag for each name in the table, so that asking for an absent name seldom reads the table.
+    present: [bool; SLOTS],
 }
 
+const SLOTS: usize = 1021;
+
+/// For a name that is written out, the compiler computes it.
 #[inline(always)]
-fn bit(name: &[u8]) -> u128 {
-    let ends = usize::from(*name.first().unwrap_or(&0)) * 5 + usize::from(*name.last().unwrap_or(&0)) * 11;
-    1 << ((name.len() + ends) % 127)
+fn slot(name: &[u8]) -> usize {
+    let [.., before_last, last] = *name else { return 0 };
+    (name.len() * 7919 + name[name.len() / 2] as usize * 331 + before_last as usize * 37 + last as usize) % SLOTS
 }
 
 impl<'a> Headers<'a> {
     pub fn new(table: Table<'a>) -> Self {
-        Self { table, present: table.iter().fold(0, |present, (name, _)| present | bit(name)) }
+        let mut present = [false; SLOTS];
+        table.iter().for_each(|(name, _)| present[slot(name)] = true);
+        Self { table, present }
     }
 
     /// A void header counts as absent.
     #[inline(always)]
     pub fn get(&self, name: &str) -> Option<Value<'a>> {
-        if self.present & bit(name.as_bytes()) == 0 { None } else { self.find(name) }
+        if self.present[slot(name.as_bytes())] { self.find(name) } else { None }
     }
 
     #[inline(never)]
