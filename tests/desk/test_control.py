@@ -230,7 +230,7 @@ def test_leave_can_be_run_again_after_a_crash(desk):
 @pytest.mark.only("rabbitmq")
 @pytest.mark.on_postgres
 def test_a_leave_that_is_given_up_has_no_letter_retried(desk):
-    """This account cannot declare `restante.return`, so nothing marks the letters that were put back."""
+    """This account cannot declare `restante.return.amq.default`, so nothing marks the letters that were put back."""
     desk.declare_queue("orders", dead="dead")
     desk.attach_url, count = desk.amqp_url_of(desk.add_user(configure="dead-letters")), 1500
     desk.start(KEEP).fail_all("orders", [b"%d" % number for number in range(count)])

@@ -8,8 +8,11 @@ pub const OWN_ARGUMENT: &str = "x-restante-own";
 pub const OWN_PREFIX: &str = "restante.";
 /// The exchange and the queue where `protect` sends dead letters.
 pub const DEAD_LETTERS: &str = "restante.dead-letters";
-/// The way back to a queue.
+/// The desk's exchange for sending what first came by an exchange `X` is `restante.return.X`. This name alone is on
+/// messages that 0.1.0 sent, and on those that a migration has scheduled.
 pub const RETURN_EXCHANGE: &str = "restante.return";
+/// The same for a message whose exchange was the default one, or is not known.
+pub const PLAIN_RETURN_EXCHANGE: &str = "restante.return.amq.default";
 /// Where the built-in broker keeps the letters that have no route.
 pub const UNROUTED_QUEUE: &str = "amq.restante.unrouted";
 /// The name of an exchange's delaying twin is its own and this.
@@ -25,13 +28,33 @@ const SHIELD_PRIORITY: i64 = 1_000_000;
 /// The headers that the desk adds to what it sends.
 pub const LETTER_HEADER: &str = "x-restante-letter";
 pub const FORWARDS_HEADER: &str = "x-restante-forwards";
-/// What the way back is bound on. A headers exchange ignores names that start with `x-`.
+/// The queue that a message was sent to.
 pub const QUEUE_HEADER: &str = "restante-queue";
+/// With this key. It tells the message from what a consumer publishes with the same headers.
+pub const KEY_HEADER: &str = "x-restante-key";
 /// Becomes a message's `expiration` when it is due. The property itself would run while it waits in the twin's queue.
 pub const EXPIRATION_HEADER: &str = "x-restante-expiration";
 
+pub fn return_exchange_of(exchange: &str) -> String {
+    format!("{RETURN_EXCHANGE}.{exchange}")
+}
+
+/// For one of the desk's return exchanges: the exchange that it stands for, which is empty if there is none.
+pub fn behind_return_exchange(name: &[u8]) -> Option<&[u8]> {
+    match name.strip_prefix(RETURN_EXCHANGE.as_bytes())? {
+        b"" | b".amq.default" => Some(b""),
+        rest => rest.strip_prefix(b"."),
+    }
+}
+
 pub fn twin_of(exchange: &str) -> String {
     format!("{exchange}{TWIN_SUFFIX}")
+}
+
+/// Of the desk's own exchanges, those that are named after a twin end like one.
+pub fn is_twin_name(name: &str) -> bool {
+    let is_named_after = |prefix: &str| name.strip_prefix(prefix).is_some_and(|rest| rest.ends_with(TWIN_SUFFIX));
+    name.ends_with(TWIN_SUFFIX) && !is_named_after(INTAKE_PREFIX) && !is_named_after(&return_exchange_of(""))
 }
 
 pub fn intake_of(exchange: &str) -> String {

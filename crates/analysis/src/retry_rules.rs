@@ -5,7 +5,7 @@ use std::time::Duration;
 use restante_amqp::search::header_text;
 use restante_amqp::{Message, Value};
 
-use crate::own::{FORWARDS_HEADER, RETURN_EXCHANGE};
+use crate::own::{FORWARDS_HEADER, behind_return_exchange};
 use crate::settings::{Action, Backoff, Match, Rule};
 use crate::{CauseKey, Glob, Origin, Reason, Target, wording};
 
@@ -65,8 +65,8 @@ pub fn fate(action: &Action, letter: DeadLetter, Facts { attempts, age, was_wait
             "the desk first saw it more than {} after its death, so no rule was applied",
             wording::duration(max_age)
         )),
-        _ if letter.is_from_queue && letter.message.exchange == RETURN_EXCHANGE => {
-            review("a desk put it in this queue, so no rule was applied")
+        _ if letter.is_from_queue && behind_return_exchange(&letter.message.exchange) == Some(b"") => {
+            review("it came to this queue by the desk's own exchange, so no rule was applied")
         }
         (Action::Discard, _) => Fate::Discard,
         (Action::Retry(backoff), _) if attempts.unwrap_or(0) >= backoff.attempts => Fate::Review(None),

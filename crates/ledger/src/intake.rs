@@ -16,7 +16,8 @@ use crate::redelivery::lasting_properties;
 use crate::sends::Send;
 use crate::watches::Backlogs;
 use crate::{
-    CauseKey, Facts, Fate, Happening, Held, Ledger, LetterId, Origin, SendId, SendKind, State, Target, scheduled,
+    CauseKey, Facts, Fate, Happening, Held, Ledger, LetterId, Origin, SendId, SendKind, State, Target, copies,
+    scheduled,
 };
 
 /// How far back a redelivered message is looked for. What was stored and not acknowledged is among the last taken.
@@ -39,6 +40,8 @@ pub struct Arrival {
     /// A consumer took it from `taken_from`, so it may have been there before the watch began.
     pub is_from_queue: bool,
     pub echo: Option<Echo>,
+    /// Its exchange has also passed it to another queue that the desk takes from.
+    pub has_copies: bool,
 }
 
 impl Arrival {
@@ -60,6 +63,7 @@ impl Arrival {
             is_redelivered,
             is_from_queue,
             echo,
+            has_copies: false,
         }
     }
 }
@@ -78,7 +82,7 @@ pub struct Taken {
     pub state: State,
     pub attempts: u32,
     pub died_at: Timestamp,
-    /// It was a second copy of a send, and counts as no death.
+    /// It counts as no death. If it was a copy from another queue, it names no letter.
     pub is_merged: bool,
     /// It is kept, though it may be the same message as this letter.
     pub repeat_of: Option<LetterId>,
@@ -214,11 +218,19 @@ fn take(
     changes: &mut Changes,
     arrival: &Arrival,
     earlier: &mut Earlier,
-    decide: impl FnOnce(Facts) -> Fate,
+    decide: impl Fn(Facts) -> Fate,
 ) -> Result<(Taken, Option<i64>)> {
     let fingerprint = fingerprint(arrival);
     let is_repeat = arrival.is_redelivered && earlier.recent.get(&fingerprint).is_some_and(|(ids, _)| !ids.is_empty());
     let was_waiting = earlier.backlogs.is_old(changes.transaction, arrival, is_repeat)?;
+    let (now, died_at) = (changes.now, arrival.died_at.map(Timestamp::as_millisecond));
+    let died_at = died_at.filter(|&at| at < now - JUST_NOW_MS).unwrap_or(now);
+    let age = Duration::from_millis(now.saturating_sub(died_at) as u64);
+    let as_new = || decide(Facts { attempts: Some(0), age, was_waiting });
+    if arrival.has_copies && copies::is_copy(changes.transaction, arrival, &as_new())? {
+        let (id, state) = (LetterId(0), State::Discarded);
+        return Ok((Taken { id, state, attempts: 0, died_at: time(died_at), is_merged: true, repeat_of: None }, None));
+    }
     let known = recognise(changes, arrival, earlier)?;
     let is_forgotten = matches!(known, Known::No { is_forgotten: true, .. });
     let mut sure_copy = None;
@@ -239,6 +251,13 @@ fn take(
             record.write(changes.transaction)?;
             return Ok((Taken { is_merged: true, ..taken(&record) }, None));
         }
+        Known::Undelivered(mut record) => {
+            changes.came_back(&mut record)?;
+            let problem = format!("it was sent to '{}', which the desk takes from", arrival.cause.taken_from);
+            (record.state, record.problem) = (State::Review, Some(problem));
+            changes.save(&mut record)?;
+            return Ok((Taken { is_merged: true, ..taken(&record) }, None));
+        }
         Known::No { resembles, .. } => {
             let (id, cause) = (changes.new_id(), changes.cause(&arrival.cause)?);
             let copy = arrival.is_redelivered.then(|| earlier.copy(fingerprint)).flatten();
@@ -248,8 +267,8 @@ fn take(
         }
     };
 
-    let (now, Arrival { cause, error, .. }) = (changes.now, arrival);
-    record.died_at = arrival.died_at.map(Timestamp::as_millisecond).filter(|&at| at < now - JUST_NOW_MS).unwrap_or(now);
+    let Arrival { cause, error, .. } = arrival;
+    record.died_at = died_at;
     record.deaths += 1;
     record.is_source_verified = arrival.is_source_verified;
     (record.error, record.framework) = (error.clone(), arrival.framework.map(Into::into));
@@ -264,7 +283,7 @@ fn take(
     let first = sure_copy.map_or(record.id, |(copy, _)| copy);
     let id = SendId::following(record.answered.map_or(first.0, |answered| answered.0));
     let send = |kind, target| Send { id, ..Send::new(kind, target) };
-    let age = Duration::from_millis(now.saturating_sub(record.died_at) as u64);
+
     match decide(Facts { attempts: (!is_forgotten).then_some(record.attempts), age, was_waiting }) {
         Fate::Retry { after } => {
             record.plan(send(SendKind::Retry, Target::Source), cause.guard(), now + millis(after) + 1)
@@ -288,6 +307,8 @@ fn taken(record: &Record) -> Taken {
 enum Known {
     /// It is the death of what was last sent.
     Rejoins(Record),
+    /// It is what was last sent, which went straight to a watched queue.
+    Undelivered(Record),
     /// That send has come back already, with the same body.
     Repeats(Record, SendId),
     No {
@@ -299,14 +320,32 @@ enum Known {
 /// Consumers copy headers onto new messages, so the letter that one names may have nothing to do with it.
 fn recognise(changes: &mut Changes, arrival: &Arrival, earlier: &mut Earlier) -> Result<Known> {
     let unknown = Ok(Known::No { resembles: None, is_forgotten: false });
-    let (Some(echo), Some(queue)) = (arrival.echo, arrival.cause.queue.as_deref()) else { return unknown };
+    let Some(echo) = arrival.echo else { return unknown };
     let found = match earlier.named.remove(&echo.letter) {
         None => Record::load(changes.transaction, echo.letter)?,
         loaded => loaded,
     };
     let found = found.filter(|record| record.vhost == arrival.cause.vhost && record.damage.is_none());
-    let Some(record) = found else { return Ok(Known::No { resembles: None, is_forgotten: true }) };
-    let died_here = changes.key(&record)?.queue.as_deref() == Some(queue);
+    let Some(record) = found else {
+        return Ok(Known::No { resembles: None, is_forgotten: arrival.cause.queue.is_some() });
+    };
+    let (source, Arrival { message, cause, .. }) = (changes.key(&record)?.queue, arrival);
+
+    if let Some(send) = record.send.as_ref().filter(|it| Some(it.id) == echo.send && it.kind != SendKind::PutBack)
+        && message.header("x-death").is_none()
+        && match &send.target {
+            Target::Source => source.as_ref() == Some(&cause.taken_from),
+            Target::Queue(target) => *target == cause.taken_from,
+            Target::Exchange { exchange, routing_key } => {
+                let key = routing_key.as_ref().map_or(&record.origin.routing_key[..], |key| key.as_bytes());
+                message.exchange == exchange && message.routing_key == key
+            }
+        }
+    {
+        return Ok(Known::Undelivered(record));
+    }
+    let Some(queue) = cause.queue.as_deref() else { return unknown };
+    let died_here = source.as_deref() == Some(queue);
 
     if let Some(send) = &record.send
         && echo.send.map_or(record.state == State::Sent || record.is_claimed, |id| id == send.id)
@@ -322,7 +361,7 @@ fn recognise(changes: &mut Changes, arrival: &Arrival, earlier: &mut Earlier) ->
         return if was_sent_here { Ok(Known::Rejoins(record)) } else { unknown };
     }
     let stored = || record::messages(changes.transaction, "messages", [record.id]);
-    if !died_here || !stored()?.iter().any(|(_, message)| message.body == arrival.message.body) {
+    if !died_here || !stored()?.iter().any(|(_, stored)| stored.body == message.body) {
         return unknown;
     }
     let was_sent = |send: SendId| {

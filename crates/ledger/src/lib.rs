@@ -8,6 +8,7 @@ mod audit;
 mod causes;
 mod changes;
 mod checksum;
+mod copies;
 mod damage;
 mod database;
 mod error;

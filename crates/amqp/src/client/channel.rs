@@ -86,9 +86,9 @@ impl Channel {
         self.call(Method::QueueBind { queue, exchange, key, no_wait: false, arguments }).await.map(drop)
     }
 
-    pub async fn bind_exchange(&self, to: &str, from: &str, arguments: Table<'_>) -> Result<(), Error> {
-        let (destination, source) = (short(to)?, short(from)?);
-        self.call(Method::ExchangeBind { destination, source, key: b"", no_wait: false, arguments }).await.map(drop)
+    pub async fn bind_exchange(&self, to: &str, from: &str, key: &str, arguments: Table<'_>) -> Result<(), Error> {
+        let (destination, source, key) = (short(to)?, short(from)?, short(key)?);
+        self.call(Method::ExchangeBind { destination, source, key, no_wait: false, arguments }).await.map(drop)
     }
 
     /// That of the latest delivery that has come, taken or not.

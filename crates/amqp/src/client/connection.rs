@@ -66,7 +66,12 @@ impl Connection {
 
     /// Whether the message's properties fit in a frame, as they must to be published.
     pub fn fits(&self, message: &Message) -> bool {
-        message.properties.len() + HEADER_FIELDS + frame::OVERHEAD <= self.frame_max() as usize
+        message.properties.len() <= self.room()
+    }
+
+    /// The most bytes that a message's properties may take.
+    pub fn room(&self) -> usize {
+        (self.frame_max() as usize).saturating_sub(HEADER_FIELDS + frame::OVERHEAD)
     }
 
     /// What the broker calls itself, such as `RabbitMQ`.

@@ -52,6 +52,13 @@ impl Topology {
         reaches.any(|reach| reach.is_by_name || reach.queues.iter().any(|&target| target != queue.id))
     }
 
+    /// Whether a letter of this queue goes the same way under the queue's name as under `key`.
+    pub fn dies_alike_by_name(&self, queue: &str, key: &[u8]) -> bool {
+        let exit =
+            self.queue(queue).filter(|it| it.dead_letter_key.is_none()).and_then(|it| self.dead_letter_exchange(it));
+        exit.is_none_or(|exit| self.route(&exit.name, key) == self.route(&exit.name, queue.as_bytes()))
+    }
+
     pub(super) fn trace_dead_letters(&mut self) {
         let exits: Vec<_> = self.queues.iter().map(|queue| Some(self.dead_letter_exchange(queue)?.id)).collect();
         let takes_letters: HashSet<_> = exits.iter().flatten().copied().collect();

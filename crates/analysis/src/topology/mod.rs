@@ -1,5 +1,6 @@
 //! One virtual host's queues, exchanges, bindings and policies as a value, and where its messages go.
 
+mod bindings;
 #[cfg(test)]
 pub(crate) mod builder;
 mod dead_letters;
@@ -17,6 +18,7 @@ mod trie;
 use std::collections::HashMap;
 use std::ops::Index;
 
+pub use bindings::Bindings;
 pub use dead_letters::{Outlet, Route, RouteId};
 pub use key::Key;
 pub use listed::{

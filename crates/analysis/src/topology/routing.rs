@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use restante_amqp::{Message, Value};
+
 use super::trie::Trie;
 use super::{Arguments, DestinationType, ExchangeId, Key, ListedBinding, ListedExchange, Policy, QueueId, Topology};
-use crate::own::{INTAKE_PREFIX, OWN_ARGUMENT, RETURN_EXCHANGE, TWIN_SUFFIX, UNROUTED_QUEUE};
+use crate::own::{INTAKE_PREFIX, OWN_ARGUMENT, TWIN_SUFFIX, UNROUTED_QUEUE, behind_return_exchange, is_twin_name};
 
 pub const DELAYED_TYPE: &str = "x-delayed-message";
 /// Every virtual host has them, so a definitions file leaves them out.
@@ -121,14 +123,16 @@ impl Exchange {
         };
         let by_policy = policy.and_then(|policy| policy.definition.text("alternate-exchange"));
         let alternate = arguments.text("alternate-exchange").or(by_policy);
-        let alternate = alternate.filter(|alternate| !alternate.is_empty() && !name.is_empty()).map(String::from);
+        // The desk's way back is no route of the user's.
+        let is_route = !name.is_empty() && behind_return_exchange(name.as_bytes()).is_none();
+        let alternate = alternate.filter(|alternate| !alternate.is_empty() && is_route).map(String::from);
         let (is_own, bindings, index) = (arguments.has(OWN_ARGUMENT), Vec::new(), Trie::default());
         Self { id, name, type_name, kind, is_delayed, is_own, alternate, bindings, index }
     }
 
     /// The exchange that it is the delaying twin of.
     pub fn twinned(&self) -> Option<&str> {
-        self.name.strip_suffix(TWIN_SUFFIX).filter(|_| self.is_own)
+        self.name.strip_suffix(TWIN_SUFFIX).filter(|_| self.is_own && is_twin_name(&self.name))
     }
 
     /// If it delays messages, the exchange that routes them when they are due.
@@ -161,7 +165,7 @@ impl Exchange {
 
 impl Topology {
     pub(super) fn bind(&mut self, listed: ListedBinding) {
-        if listed.source.is_empty() || listed.source == RETURN_EXCHANGE {
+        if listed.source.is_empty() || behind_return_exchange(listed.source.as_bytes()).is_some() {
             return;
         }
         // A twin's spare route to its queue takes no message anywhere else, and would only double each drawing.
@@ -206,6 +210,26 @@ impl Topology {
         let Some(exchange) = self.exchange(exchange) else { return Vec::new() };
         let reach = self.reach(exchange, &Key::exact(&String::from_utf8_lossy(key)));
         reach.queues.iter().map(|&queue| self[queue].name.as_str()).collect()
+    }
+
+    /// Where a message goes by its exchange and all its keys, those in `CC` and `BCC` too.
+    pub fn reach_of(&self, message: &Message) -> Option<Reach> {
+        let exchange = self.exchange(str::from_utf8(&message.exchange).ok()?)?;
+        let copied = ["CC", "BCC"].into_iter().filter_map(|header| match message.header(header)? {
+            Value::Array(keys) => Some(keys.iter().filter_map(Value::as_text)),
+            _ => None,
+        });
+        let mut all = Reach::default();
+        for key in copied.flatten().chain([&message.routing_key[..]]) {
+            let Reach { queues, sure, .. } = self.reach(exchange, &Key::exact(&String::from_utf8_lossy(key)));
+            all.queues.extend(queues);
+            all.sure.extend(sure);
+        }
+        for queues in [&mut all.queues, &mut all.sure] {
+            queues.sort_unstable();
+            queues.dedup();
+        }
+        Some(all)
     }
 
     pub fn reach(&self, exchange: &Exchange, key: &Key) -> Reach {

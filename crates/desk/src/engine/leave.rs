@@ -9,7 +9,10 @@ use std::time::Duration;
 
 use restante_amqp::ReplyCode;
 use restante_amqp::client::QueueCounts;
-use restante_analysis::own::{DEAD_LETTERS, INTAKE_PREFIX, OWN_PREFIX, RETURN_EXCHANGE, SHIELD_POLICY, TWIN_SUFFIX};
+use restante_analysis::own::is_twin_name;
+use restante_analysis::own::{
+    DEAD_LETTERS, INTAKE_PREFIX, OWN_PREFIX, PLAIN_RETURN_EXCHANGE, SHIELD_POLICY, TWIN_SUFFIX,
+};
 use restante_analysis::protect::glob_of;
 use restante_analysis::topology::{Queue, Topology};
 use restante_analysis::wording::count;
@@ -66,12 +69,12 @@ impl Made {
     }
 
     fn is_twin(&self) -> bool {
-        self.kind == "exchange" && self.name.ends_with(TWIN_SUFFIX) && !self.name.starts_with(INTAKE_PREFIX)
+        self.kind == "exchange" && is_twin_name(&self.name)
     }
 
     /// Whether it is needed to the end: the way back, and what guards the desk's queues.
     fn is_last(&self) -> bool {
-        self.name == RETURN_EXCHANGE || self.name == SHIELD_POLICY
+        self.name == PLAIN_RETURN_EXCHANGE || self.name == SHIELD_POLICY
     }
 }
 

@@ -13,6 +13,8 @@ use crate::State;
 const ACTIVITY_AGE: Duration = Duration::from_hours(7 * 24);
 /// After this long without a letter, a cause is new again.
 const CAUSE_AGE: Duration = Duration::from_hours(30 * 24);
+/// A copy that is any later goes to review by default.
+const COPY_AGE: Duration = Duration::from_hours(24);
 const LONGEST_PAUSE: Duration = Duration::from_mins(10);
 const BETWEEN_TIDYING: Duration = Duration::from_mins(1);
 const BETWEEN_CHECKS: Duration = Duration::from_hours(24);
@@ -70,6 +72,7 @@ async fn expire_letters(Context { ledger, health, settings, .. }: &Context) {
             health.insist(|| ledger.remove(Removal::Expire, selection.clone(), u64::MAX, act.clone())).await;
         }
         health.insist(|| ledger.forget_activity(ago(ACTIVITY_AGE))).await;
+        health.insist(|| ledger.forget_copies(ago(COPY_AGE))).await;
         health.insist(|| ledger.forget_causes(ago(CAUSE_AGE))).await;
         tokio::time::sleep((shortest / 10).clamp(Duration::from_millis(500), LONGEST_PAUSE)).await;
     }

@@ -3,7 +3,7 @@
 use restante_amqp::client::{Channel, Connection, Error};
 use restante_amqp::delay::{DELAY_HEADER, TARGET_HEADER, TIME_HEADER};
 use restante_amqp::{ReplyCode, Table, TableBuf, Value};
-use restante_analysis::own::{DEAD_LETTERS, OWN_ARGUMENT, QUEUE_HEADER, RETURN_EXCHANGE, intake_of, twin_of};
+use restante_analysis::own::{DEAD_LETTERS, OWN_ARGUMENT, intake_of, twin_of};
 
 use super::product_of;
 
@@ -53,15 +53,15 @@ pub async fn twin(connection: &Connection, exchange: &str) -> Result<(), Error> 
     let any = TableBuf::new().with("x-match", Value::text("any-with-x"));
     let any = [DELAY_HEADER, TIME_HEADER, TARGET_HEADER].iter().fold(any, |any, name| any.with(name, Value::Void));
     channel.bind_queue(&intake, &twin, "", any.as_table()).await?;
-    channel.bind_exchange(&intake, &twin, any.as_table()).await
+    channel.bind_exchange(&intake, &twin, "", any.as_table()).await
 }
 
-/// By this exchange a message reaches one queue, and keeps its routing key.
-pub async fn way_back(connection: &Connection, queue: &str) -> Result<(), Error> {
-    let channel = connection.channel().await?;
-    channel.declare_exchange(RETURN_EXCHANGE, "headers", mark().as_table()).await?;
-    let only_its_own = TableBuf::new().with("x-match", Value::text("all")).with(QUEUE_HEADER, Value::text(queue));
-    channel.bind_queue(queue, RETURN_EXCHANGE, "", only_its_own.as_table()).await
+/// A direct exchange that passes on to `alternate` whatever matches none of its bindings. It is bound to itself with
+/// `guard`, so a message that has this key is never passed on: with no queue bound for it, it is returned.
+pub async fn return_exchange(channel: &Channel, name: &str, alternate: &str, guard: &str) -> Result<(), Error> {
+    let arguments = mark().with("alternate-exchange", Value::text(alternate));
+    channel.declare_exchange(name, "direct", arguments.as_table()).await?;
+    channel.bind_exchange(name, name, guard, Table::default()).await
 }
 
 /// A quorum queue with no delivery limit, which a crashing desk could otherwise use up.

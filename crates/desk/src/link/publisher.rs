@@ -1,6 +1,6 @@
 //! Publishing with confirms, so that a message that the broker refuses takes no other with it.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -26,20 +26,22 @@ pub enum Published {
 }
 
 impl Connections {
-    /// Each message must have its own `x-restante-id`. Those for one exchange keep their order.
+    /// In order. Each message must have its own `x-restante-id`, or else its own body.
     pub async fn publish(&self, vhost: &str, messages: &[Message]) -> Vec<Published> {
-        // A refusal closes the channel, and most are about the exchange.
-        let mut by_exchange = BTreeMap::<&Bytes, Vec<usize>>::new();
-        (0..).zip(messages).for_each(|(index, message)| by_exchange.entry(&message.exchange).or_default().push(index));
-        let mut results = vec![Published::Unknown; messages.len()];
-        for indexes in by_exchange.into_values() {
-            let together = self.publish_together(vhost, indexes.iter().map(|&index| &messages[index]).collect()).await;
-            for (&index, mut result) in indexes.iter().zip(together) {
+        let (mut results, mut accepted) = (Vec::with_capacity(messages.len()), BTreeSet::<&Bytes>::new());
+        while let rest @ [first, ..] = &messages[results.len()..] {
+            // A refusal closes the channel, with the confirms that are due on it, and most are about the exchange. So
+            // only the first of those that go together has one that is untried.
+            let is_tried =
+                |message: &&Message| message.exchange == first.exchange || accepted.contains(&message.exchange);
+            let run: Vec<_> = rest.iter().take_while(is_tried).collect();
+            for (message, mut result) in run.iter().zip(self.publish_together(vhost, run.clone()).await) {
                 // Only a message that is sent alone is surely the one that was refused.
-                if indexes.len() > 1 && matches!(result, Published::Refused(_)) {
-                    result = self.publish_together(vhost, vec![&messages[index]]).await.pop().unwrap_or(result);
+                if run.len() > 1 && matches!(result, Published::Refused(_)) {
+                    result = self.publish_together(vhost, vec![message]).await.pop().unwrap_or(result);
                 }
-                results[index] = result;
+                accepted.extend((!matches!(result, Published::Refused(_))).then_some(&message.exchange));
+                results.push(result);
             }
         }
         results

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use restante_analysis::topology::{ListedTopology, Topology};
+use restante_analysis::topology::{Bindings, ListedTopology, Topology};
 use tokio::time::Instant;
 
 use super::{Api, ApiError, Broker, off_thread};
@@ -51,6 +51,18 @@ impl Api {
             error => error,
         })?;
         Ok(ListedTopology { queues, exchanges, bindings, policies, operator_policies })
+    }
+
+    pub async fn bindings(&self, vhost: &str, exchange: &str) -> Result<Bindings, ApiError> {
+        let path = ["exchanges", vhost, exchange, "bindings", "source"];
+        let (exchange, bindings): (_, Vec<_>) = tokio::try_join!(
+            self.get(&path[..3], &[("columns", EXCHANGE_COLUMNS), ("disable_stats", "true")]),
+            self.get(&path, &[("columns", BINDING_COLUMNS)]),
+        )?;
+        if bindings.len() < SMALL {
+            return Ok(Bindings::new(exchange, bindings));
+        }
+        Ok(off_thread(move || Bindings::new(exchange, bindings)).await)
     }
 
     pub async fn topology(&self, vhost: &str) -> Result<Topology, ApiError> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use restante_analysis::own::{DEAD_LETTERS, RETURN_EXCHANGE, SHIELD_POLICY};
+use restante_analysis::own::{DEAD_LETTERS, SHIELD_POLICY, return_exchange_of};
 use restante_ledger::{Counts, Leaving, Order, Pause, Replay, Selection};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -115,7 +115,8 @@ impl Overview {
         let mut all = Vec::new();
         for vhost in self.inventory.vhosts().iter().filter(|vhost| caller.may_enter(vhost)) {
             let topology = self.inventory.seen(vhost).and_then(|seen| seen.topology);
-            let exchanges = [DEAD_LETTERS, RETURN_EXCHANGE]
+            let ways_back = return_exchange_of("*");
+            let exchanges = [DEAD_LETTERS, &ways_back]
                 .into_iter()
                 .filter(|name| topology.as_ref().is_none_or(|it| it.exchange(name).is_none()));
             all.extend(exchanges.map(|name| Made::new(vhost, "exchange", name)));

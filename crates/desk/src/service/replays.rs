@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use restante_input::spelling;
-use restante_ledger::{Control, Ledger, Replay, ReplayOrder};
+use restante_ledger::{Cause, Control, Ledger, Replay, ReplayOrder};
 use serde::{Deserialize, Serialize};
 
 use super::letters::{Batch, Plan, Verb};
-use crate::access::require_served;
+use crate::access::{Right, require_served};
 use crate::engine::{Inventory, Wakeups};
 use crate::link::Broker;
 use crate::service::{Letters, ModeCheck};
@@ -133,10 +133,16 @@ impl Replays {
             Control::Resume => "resume",
             Control::Cancel => "cancel",
         };
+        let replay = self.get(caller, id).await?;
         if control == Control::Resume {
             self.mode.require_at_work("replay letters").await?;
+            for Cause { key, .. } in self.ledger.causes_of_replay(replay_number(id)?).await? {
+                caller.require(Right::Read, &key.vhost, "queue", key.guard())?;
+                let mut queues = replay.to.as_deref().into_iter().chain([key.guard()]);
+                queues.try_for_each(|queue| caller.require_write_to_queue(&key.vhost, queue))?;
+            }
         }
-        let act = caller.act(action, format!("replay {}", self.get(caller, id).await?.id));
+        let act = caller.act(action, format!("replay {}", replay.id));
         let replay = self.ledger.control_replay(replay_number(id)?, control, act).await?;
         self.wakeups.replays.notify_one();
         Ok(replay)

@@ -31,6 +31,8 @@ pub struct Binding {
     pub source: String,
     pub destination: String,
     pub is_to_queue: bool,
+    pub key: String,
+
     pub arguments: BTreeMap<String, Json>,
 }
 
@@ -107,8 +109,15 @@ impl Broker {
         self.exchanges.entry(name.into()).or_insert_with(|| Exchange { kind: kind.into(), arguments });
     }
 
-    pub fn bind(&mut self, source: &str, destination: &str, is_to_queue: bool, arguments: BTreeMap<String, Json>) {
-        let binding = Binding { source: source.into(), destination: destination.into(), is_to_queue, arguments };
+    pub fn bind(
+        &mut self,
+        source: &str,
+        (destination, is_to_queue): (&str, bool),
+        key: &str,
+        arguments: BTreeMap<String, Json>,
+    ) {
+        let binding =
+            Binding { source: source.into(), destination: destination.into(), is_to_queue, key: key.into(), arguments };
         if !self.bindings.contains(&binding) {
             self.bindings.push(binding);
             self.revision += 1;
@@ -121,10 +130,10 @@ impl Broker {
         self.declare_queue(name, arguments([("x-dead-letter-exchange", json!(exchange))]));
         self.declare_queue(dead, BTreeMap::new());
         self.declare_exchange(&exchange, "fanout", BTreeMap::new());
-        self.bind(&exchange, dead, true, BTreeMap::new());
+        self.bind(&exchange, (dead, true), "", BTreeMap::new());
     }
 
-    /// Every exchange here is of the kind `fanout` or `headers`.
+    /// Every exchange here is of the kind `fanout`, `direct` or `headers`.
     fn route(&self, exchange: &str, message: &Message, queues: &mut Vec<String>) {
         let Some(Exchange { kind, arguments }) = self.exchanges.get(exchange) else {
             return queues.extend(
@@ -136,12 +145,22 @@ impl Broker {
                 .header(name)
                 .is_some_and(|found| wanted.is_null() || found.as_text().map(text).as_deref() == wanted.as_str())
         };
-        let matches = |it: &&Binding| it.source == exchange && (kind == "fanout" || it.arguments.iter().any(has));
+        let blind = if let Some(Value::Array(keys)) = message.header("BCC") { keys } else { Default::default() };
+        let keys = Vec::from_iter(blind.iter().filter_map(Value::as_text).chain([&message.routing_key[..]]).map(text));
+        let matches = |it: &&Binding| {
+            it.source == exchange
+                && match kind.as_str() {
+                    "direct" => keys.contains(&it.key),
+                    "headers" => it.arguments.iter().any(has),
+                    _ => true,
+                }
+        };
         let bindings: Vec<_> = self.bindings.iter().filter(matches).collect();
         for Binding { destination, is_to_queue, .. } in &bindings {
             match is_to_queue {
                 true if queues.contains(destination) => {}
                 true => queues.push(destination.clone()),
+                false if destination == exchange => {}
                 false => self.route(destination, message, queues),
             }
         }

@@ -154,12 +154,12 @@ impl Connection {
                 let found = &broker.queues[&text(queue)];
                 Method::QueueDeclareOk { queue, messages: found.ready.len() as u32, consumers: found.consumers }
             }
-            Method::QueueBind { queue, exchange, arguments, .. } => {
-                broker.bind(&text(exchange), &text(queue), true, to_json(arguments));
+            Method::QueueBind { queue, exchange, key, arguments, .. } => {
+                broker.bind(&text(exchange), (&text(queue), true), &text(key), to_json(arguments));
                 Method::QueueBindOk
             }
-            Method::ExchangeBind { destination, source, arguments, .. } => {
-                broker.bind(&text(source), &text(destination), false, to_json(arguments));
+            Method::ExchangeBind { destination, source, key, arguments, .. } => {
+                broker.bind(&text(source), (&text(destination), false), &text(key), to_json(arguments));
                 Method::ExchangeBindOk
             }
             Method::BasicQos { prefetch_count, .. } => {

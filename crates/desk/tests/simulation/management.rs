@@ -53,11 +53,14 @@ fn list(broker: &Broker, path: &[&str]) -> Option<Value> {
             .iter()
             .map(|(name, it)| json!({"name": name, "type": it.kind, "arguments": it.arguments}))
             .collect(),
-        ["bindings", _] => {
-            let listed = broker.bindings.iter().map(|it| {
-                let kind = if it.is_to_queue { "queue" } else { "exchange" };
-                json!({"source": it.source, "destination": it.destination, "destination_type": kind, "arguments": it.arguments})
-            });
+        ["exchanges", _, name] => broker.exchanges.get(name).map(|it| json!({"name": name, "type": it.kind}))?,
+        ["bindings", _] | ["exchanges", _, _, "bindings", "source"] => {
+            let listed =
+                broker.bindings.iter().filter(|it| path.get(2).is_none_or(|name| it.source == *name)).map(|it| {
+                    let kind = if it.is_to_queue { "queue" } else { "exchange" };
+                    json!({"source": it.source, "destination": it.destination, "destination_type": kind,
+                    "routing_key": it.key, "arguments": it.arguments})
+                });
             listed.collect()
         }
         _ => return None,

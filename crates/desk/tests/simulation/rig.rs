@@ -54,6 +54,11 @@ pub struct Rig {
     desks: Mutex<BTreeMap<usize, (Engine, Life)>>,
 }
 
+/// Two work queues share an exchange and a key, and one has its own.
+fn exchange_of(queue: &str) -> &'static str {
+    if queue == WORK[2].0 { "billing" } else { "shop" }
+}
+
 pub fn act(action: &'static str) -> Act {
     Act { user: "ada".into(), action, subject: String::new() }
 }
@@ -62,14 +67,18 @@ impl Rig {
     pub fn new(is_shared: bool) -> Arc<Self> {
         let world = World::new();
         world.change(|broker| {
-            WORK.iter().for_each(|(queue, dead)| broker.declare_work(queue, dead));
+            for (queue, dead) in WORK {
+                broker.declare_work(queue, dead);
+                broker.declare_exchange(exchange_of(queue), "direct", BTreeMap::new());
+                broker.bind(exchange_of(queue), (queue, true), "key", BTreeMap::new());
+            }
             broker.declare_queue(DUE[0], BTreeMap::new());
             broker.declare_queue(
                 DUE[1],
                 arguments([("x-max-length", json!(9)), ("x-overflow", json!("reject-publish"))]),
             );
             broker.declare_exchange("later", "fanout", BTreeMap::new());
-            DUE.iter().for_each(|queue| broker.bind("later", queue, true, BTreeMap::new()));
+            DUE.iter().for_each(|queue| broker.bind("later", (queue, true), "", BTreeMap::new()));
             // The desk declares the rest of a twin itself.
             let twin = arguments([("x-restante-own", json!(true)), ("alternate-exchange", json!("later"))]);
             broker.declare_exchange("later.delayed", "headers", twin);
@@ -119,7 +128,7 @@ impl Rig {
 
     /// A message is rejected on its first delivery.
     pub fn fail(&self, queue: &str, name: &str) {
-        self.world.change(|broker| broker.reject(queue, message(name, "shop", None), self.world.now()));
+        self.world.change(|broker| broker.reject(queue, message(name, exchange_of(queue), None), self.world.now()));
     }
 
     pub fn schedule(&self, name: &str, delay: Duration) {

@@ -94,7 +94,9 @@ async fn step(rig: &Rig, story: &Mutex<Story>, desks: usize) {
             queue.is_full = !queue.is_full;
         }),
         // The way back loses its bindings, as when queues are declared anew, so that retries are returned.
-        13 => world.change(|broker| broker.bindings.retain(|binding| binding.source != "restante.return")),
+        13 => world.change(|broker| {
+            broker.bindings.retain(|it| !(it.is_to_queue && it.source.starts_with("restante.return")))
+        }),
         14 => {
             let (world, time) = (world.clone(), up_to(if fastrand::u8(..4) == 0 { 40_000 } else { 3000 }));
             world.blocks_until.store(world.now() + time.as_millis() as i64, Ordering::Relaxed);

@@ -31,3 +31,11 @@ CREATE TABLE imports (
     until BIGINT NOT NULL,
     finished BIGINT
 );
+
+CREATE TABLE copies (
+    hash BYTEA NOT NULL,
+    queue TEXT COLLATE "C" NOT NULL,
+    count BIGINT NOT NULL,
+    at BIGINT NOT NULL,
+    PRIMARY KEY (hash, queue)
+);

@@ -39,3 +39,12 @@ CREATE TABLE imports (
     -- The revision at which its letters appeared.
     finished INTEGER
 ) STRICT;
+
+-- How often a message has come from each queue, if its exchange leads to several that are watched.
+CREATE TABLE copies (
+    hash BLOB NOT NULL,
+    queue TEXT NOT NULL,
+    count INTEGER NOT NULL,
+    at INTEGER NOT NULL,
+    PRIMARY KEY (hash, queue)
+) STRICT, WITHOUT ROWID;

@@ -18,7 +18,7 @@ use crate::database::{storable, time, values};
 use crate::error::{Error, Result};
 use crate::record::Record;
 use crate::sends::Send;
-use crate::{Act, Ledger, LetterId, Order, Selection, SendKind, Target};
+use crate::{Act, Cause, Ledger, LetterId, Order, Selection, SendKind, Target};
 
 const OPEN_REPLAYS: i64 = 100;
 
@@ -69,6 +69,15 @@ impl Ledger {
 
     pub async fn replay(&self, id: i64) -> Result<Option<Replay>> {
         self.read(move |transaction| Ok(Job::load(transaction, id)?.map(|job| job.replay))).await
+    }
+
+    /// The causes of the letters that it began with.
+    pub async fn causes_of_replay(&self, id: i64) -> Result<Vec<Cause>> {
+        let read = |mut row: crate::database::Fields| Ok(serde_json::from_str::<Selection>(row.text())?);
+        let selection = self.read(move |it| it.row("SELECT selection FROM replays WHERE id = ?1", values![id], read));
+        let (chosen, mut causes) = (selection.await?.and_then(|it| it.causes), self.causes().await?);
+        causes.retain(|cause| chosen.as_ref().is_none_or(|ids| ids.contains(&cause.id)));
+        Ok(causes)
     }
 
     /// Newest first, from the one that follows `after`, of one user or of all.
@@ -132,9 +141,7 @@ impl Ledger {
             let (room, id) = (job.room(now), Some(job.number));
             if let Some(end) = job.watch_ended(now) {
                 if caught_up.to < Some(end) {
-                    let causes = self.causes().await?.into_iter();
-                    let causes =
-                        causes.filter(|cause| selection.causes.as_ref().is_none_or(|ids| ids.contains(&cause.id)));
+                    let causes = self.causes_of_replay(job.number).await?.into_iter();
                     awaited.get_or_insert_default().extend(causes.map(|cause| (cause.key.vhost, cause.key.taken_from)));
                 } else if job.pass_canaries(caught_up, now) {
                     self.change(move |changes| Ok(changes.job(id)?.map(|job| job.pass_canaries(caught_up, now))))

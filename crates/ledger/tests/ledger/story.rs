@@ -72,6 +72,7 @@ pub fn death(body: impl AsRef<[u8]>) -> Death {
         framework: None,
         is_source_verified: true,
         is_redelivered: false,
+        has_copies: false,
         is_from_queue: true,
         echo: None,
     };

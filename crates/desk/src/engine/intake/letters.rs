@@ -6,7 +6,7 @@ use std::time::Duration;
 use restante_amqp::client::{Delivery, ID_HEADER};
 use restante_amqp::{Table, TableBuf, Value};
 use restante_analysis::cause::{self, Evidence};
-use restante_analysis::own::{LETTER_HEADER, QUEUE_HEADER, RETURN_EXCHANGE, UNROUTED_QUEUE};
+use restante_analysis::own::{KEY_HEADER, LETTER_HEADER, QUEUE_HEADER, UNROUTED_QUEUE, behind_return_exchange};
 use restante_analysis::topology::Topology;
 use restante_ledger::{Arrival, CauseKey, Echo, Origin};
 use tokio::time::{Instant, timeout};
@@ -43,7 +43,9 @@ fn diagnose(settings: &Settings, arrival: &mut Arrival) -> bool {
     let may_be_wrapped = found.framework.is_some() && message.header(LETTER_HEADER).is_none();
     let wrapped = may_be_wrapped.then(|| cause::wrapped_headers(message)).flatten();
     let sent = wrapped.as_ref().map_or_else(|| message.headers(), TableBuf::as_table);
-    let came_back = found.exchange.as_deref() == Some(RETURN_EXCHANGE.as_bytes());
+    let behind = found.exchange.as_ref().and_then(|name| Some(name.slice_ref(behind_return_exchange(name)?)));
+    let has_its_key = || text(sent, KEY_HEADER).is_some_and(|key| found.routing_key == key);
+    let came_back = behind.as_ref().is_some_and(|exchange| exchange.is_empty() || has_its_key());
     let returned_to = || text(sent, QUEUE_HEADER).filter(|queue| came_back && !queue.contains('\0')).map(Into::into);
     (cause.queue, cause.reason) = (found.queue.or_else(returned_to), found.reason);
     (cause.text, cause.unrouted) = (found.cause, found.unrouted);
@@ -52,7 +54,10 @@ fn diagnose(settings: &Settings, arrival: &mut Arrival) -> bool {
         || cause.taken_from == UNROUTED_QUEUE
         || cause.queue.as_ref().is_some_and(|queue| settings.allows_source(&cause.vhost, &cause.taken_from, queue));
     arrival.echo = echo(sent);
-    arrival.origin = Origin { exchange: found.exchange, routing_key: found.routing_key };
+    arrival.origin = Origin {
+        exchange: behind.filter(|exchange| !exchange.is_empty()).or(found.exchange),
+        routing_key: found.routing_key,
+    };
     (arrival.died_at, arrival.error) = (found.died_at, found.error);
     arrival.framework = found.framework;
     found.retried_already
@@ -69,11 +74,27 @@ fn echo(headers: Table) -> Option<Echo> {
 
 /// Returns whether a fresher topology could tell nothing more.
 pub fn trace_known(context: &Context, vhost: &str, batch: &mut [Received]) -> bool {
-    trace_by(batch, context.broker.known_topology(vhost, TOPOLOGY_AGE).as_deref())
+    trace_by(&context.settings, batch, context.broker.known_topology(vhost, TOPOLOGY_AGE).as_deref())
 }
 
-fn trace_by(batch: &mut [Received], topology: Option<&Topology>) -> bool {
+fn trace_by(settings: &Settings, batch: &mut [Received], topology: Option<&Topology>) -> bool {
+    topology.inspect(|topology| mark_copies(settings, batch, topology));
     batch.iter_mut().map(|received| trace(&mut received.arrival, topology)).filter(|is_done| !is_done).count() == 0
+}
+
+/// Marks the letters that their exchange has also passed to another queue that the desk takes from.
+fn mark_copies(settings: &Settings, batch: &mut [Received], topology: &Topology) {
+    let route = |it: &Received| (it.arrival.message.exchange.clone(), it.arrival.message.routing_key.clone());
+    let has_more_keys = |it: &Received| it.arrival.message.header("CC").is_some();
+    for alike in
+        batch.chunk_by_mut(|one, next| route(one) == route(next) && !has_more_keys(one) && !has_more_keys(next))
+    {
+        let reached = topology.reach_of(&alike[0].arrival.message).unwrap_or_default().queues;
+        let mut watched =
+            reached.iter().filter(|&&queue| settings.asks_for(topology.vhost(), &topology[queue].name).is_some());
+        let has_copies = watched.nth(1).is_some();
+        alike.iter_mut().for_each(|it| it.arrival.has_copies = has_copies);
+    }
 }
 
 /// Reads the topology afresh for letters that the known one does not explain. If that does not help either, it rests
@@ -84,7 +105,7 @@ pub async fn trace_all(Shared { context, tracing, .. }: &Shared, vhost: &str, ba
         return;
     }
     let fresh = timeout(PATIENCE, context.broker.topology(vhost, Duration::ZERO)).await;
-    if !trace_by(batch, fresh.ok().and_then(Result::ok).as_deref()) {
+    if !trace_by(&context.settings, batch, fresh.ok().and_then(Result::ok).as_deref()) {
         tracing.lock().insert(vhost.into(), began + began.elapsed() * 11);
     }
 }

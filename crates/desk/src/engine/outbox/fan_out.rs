@@ -3,10 +3,10 @@
 //! If one queue refuses a message, the others take it all the same, and the broker does not say which refused. So the
 //! message then goes only to the queues that can refuse. If several can, it goes to each queue by itself in good time.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use restante_amqp::{Message, Value};
-use restante_analysis::topology::{Key, Overflow, Queue, Topology};
+use restante_amqp::Message;
+use restante_analysis::topology::{Overflow, Queue, Reach, Topology};
 
 use super::destination::{Fresh, TOPOLOGY_AGE};
 
@@ -34,20 +34,8 @@ fn names(queues: &[&Queue]) -> Vec<String> {
 }
 
 fn reached<'a>(topology: &'a Topology, message: &Message) -> Option<Reached<'a>> {
-    let exchange = topology.exchange(str::from_utf8(&message.exchange).ok()?)?;
-    let mut keys = vec![&message.routing_key[..]];
-    for header in ["CC", "BCC"] {
-        if let Some(Value::Array(more)) = message.header(header) {
-            keys.extend(more.iter().filter_map(Value::as_text));
-        }
-    }
-    let (mut all, mut sure) = (BTreeSet::new(), BTreeSet::new());
-    for key in keys {
-        let reach = topology.reach(exchange, &Key::exact(&String::from_utf8_lossy(key)));
-        all.extend(reach.queues);
-        sure.extend(reach.sure);
-    }
-    let (is_sure, all) = (all == sure, Vec::from_iter(all.into_iter().map(|id| &topology[id])));
+    let Reach { queues, sure, .. } = topology.reach_of(message)?;
+    let (is_sure, all) = (queues == sure, Vec::from_iter(queues.into_iter().map(|id| &topology[id])));
     Some(Reached { limited: all.iter().copied().filter(|queue| can_refuse(queue)).collect(), all, is_sure })
 }
 

@@ -1,37 +1,59 @@
 //! A message as it is sent: the same bytes, but for what a broker would act on or refuse.
 
-use bytes::Bytes;
 use restante_amqp::client::ID_HEADER;
 use restante_amqp::delay::{self, DELAY_HEADER, TARGET_HEADER, TIME_HEADER};
 use restante_amqp::table::write_entry;
-use restante_amqp::{Message, Properties, Value};
+use restante_amqp::{Array, Message, Properties, Value};
 use restante_analysis::cause;
-use restante_analysis::own::{EXPIRATION_HEADER, FORWARDS_HEADER, LETTER_HEADER, QUEUE_HEADER, twin_of};
-use restante_ledger::{Claim, Claimed, DELIVERY_COUNTERS, SendKind};
+use restante_analysis::own::{
+    EXPIRATION_HEADER, FORWARDS_HEADER, KEY_HEADER, LETTER_HEADER, QUEUE_HEADER, RETURN_EXCHANGE, twin_of,
+};
+use restante_ledger::{Claim, Claimed, DELIVERY_COUNTERS, LetterSend, SendKind};
 
-use super::way_back::Address;
+use super::way_back::{Address, Journey, Way};
 use crate::link::republish;
 
 const RETRY_HEADER: &str = "x-retry-from-dlq";
 
-/// The key with which it is to arrive in a queue.
-pub fn routing_key(claim: &Claim) -> &Bytes {
-    match &claim.of {
-        Claimed::Letter(send) if send.kind != SendKind::PutBack => &send.origin.routing_key,
-        _ => &claim.message.routing_key,
-    }
+/// It is to be handled afresh, where a letter that is put back is to look as it did.
+pub fn is_rerun(claim: &Claim) -> bool {
+    matches!(&claim.of, Claimed::Letter(send) if send.kind != SendKind::PutBack)
 }
 
-/// `may_keep_user` says whether the broker would take the message's `user_id` from the desk.
+/// With the best way for it.
+pub fn journey<'a>(claim: &'a Claim, queue: &'a str) -> (Journey<'a>, Way) {
+    let Message { exchange, routing_key, .. } = &claim.message;
+    let journey = match &claim.of {
+        // By this exchange a desk knows it, if it is taken again.
+        Claimed::Letter(send) if send.kind == SendKind::PutBack => {
+            return (Journey::new(queue, None, routing_key), Way::Plain);
+        }
+        Claimed::Letter(LetterSend { origin, .. }) => Journey {
+            prefers_name: claim.message.header("task").is_some(),
+            ..Journey::new(queue, origin.exchange.as_ref(), &origin.routing_key)
+        },
+        Claimed::Scheduled(_) => Journey::new(queue, Some(exchange), routing_key),
+    };
+    (journey, journey.first_way())
+}
+
+/// The queue in which a scheduled message was waiting before a migration.
+pub fn migrated_to(message: &Message) -> Option<&str> {
+    let queue = message.header(QUEUE_HEADER).filter(|_| message.exchange == RETURN_EXCHANGE)?;
+    str::from_utf8(queue.as_text()?).ok()
+}
+
+/// `queue` is the one that it is for, if it is for one. Its properties may take `room` bytes. `may_keep_user` says
+/// whether the broker would take its `user_id` from the desk.
 pub fn message(
     claim: &Claim,
     address: Address,
-    is_for_one_queue: bool,
+    queue: Option<&str>,
+    room: usize,
     may_keep_user: impl Fn(&[u8]) -> bool,
 ) -> Result<Message, String> {
     let letter = if let Claimed::Letter(send) = &claim.of { Some(send) } else { None };
-    // It is to be handled afresh, where one that is put back is to look as it did.
-    let rerun = letter.filter(|send| send.kind != SendKind::PutBack);
+    let rerun = letter.filter(|_| is_rerun(claim));
     let renewed = rerun.and_then(|_| cause::rerun(&claim.message));
     let stored = renewed.as_ref().unwrap_or(&claim.message);
     let mut properties =
@@ -47,29 +69,50 @@ pub fn message(
     properties.expiration = put_off.or(properties.expiration.filter(|text| republish::is_ttl(text)));
     let is_kept = |name: &str| match name {
         // These would take it to further queues.
-        "CC" | "BCC" | QUEUE_HEADER => letter.is_none() && !is_for_one_queue,
+        "CC" | "BCC" | QUEUE_HEADER | KEY_HEADER => letter.is_none() && queue.is_none(),
         EXPIRATION_HEADER => put_off.is_none(),
         TARGET_HEADER => !is_altered,
         // Where a broker reads old deaths, it takes a second one in the same queue for a cycle.
         "x-death" | "x-restante-unrouted" | RETRY_HEADER => rerun.is_none(),
         name if name.starts_with("x-first-death-") || name.starts_with("x-last-death-") => rerun.is_none(),
+        ID_HEADER => false,
+        LETTER_HEADER => rerun.is_none(),
         name => !DELIVERY_COUNTERS.contains(&name),
     };
 
     let is_forward = rerun.map(|send| send.kind == SendKind::Forward);
     let forwards = || headers.get(FORWARDS_HEADER).and_then(Value::as_integer).unwrap_or(0).max(0).saturating_add(1);
     let (send, id) = (claim.send.to_string(), rerun.map(|send| send.letter.to_string()));
+    let mut blind_keys = Vec::new();
+    address.blind_keys.iter().flatten().for_each(|key| Value::text(key).write(&mut blind_keys));
+    // The most needed first.
     let added = [
+        ("BCC", address.blind_keys.is_some().then(|| Value::Array(Array::trusted(&blind_keys)))),
         (DELAY_HEADER, letter.is_none().then(|| delay::served(headers)).flatten()),
         (FORWARDS_HEADER, (is_forward == Some(true)).then(|| Value::I64(forwards()))),
-        (RETRY_HEADER, (is_forward == Some(false)).then_some(Value::Bool(true))),
-        (ID_HEADER, Some(Value::text(&send))),
         (LETTER_HEADER, id.as_deref().map(Value::text)),
-        (QUEUE_HEADER, address.queue.map(Value::text)),
+        (ID_HEADER, Some(Value::text(&send))),
+        (RETRY_HEADER, (is_forward == Some(false)).then_some(Value::Bool(true))),
+        (QUEUE_HEADER, queue.map(Value::text)),
+        (KEY_HEADER, rerun.and(address.blind_keys.as_ref()).map(|_| Value::Text(&address.routing_key))),
     ];
-    let properties = republish::properties(properties, may_keep_user, is_kept, &added);
-    let Address { exchange, routing_key, .. } = address;
-    Ok(Message { exchange, routing_key, properties, body: stored.body.clone() })
+    // A retry that the desk would not know again could go round for ever.
+    let is_retry = rerun.is_some_and(|send| send.kind == SendKind::Retry);
+    let mut size = 0;
+    for count in (if is_retry { 4 } else { 3 }..=added.len()).rev() {
+        let properties = republish::properties(properties, may_keep_user, is_kept, &added[..count]);
+        size = properties.len();
+        if size <= room {
+            let (exchange, routing_key) = (address.exchange.clone(), address.routing_key.clone());
+            return Ok(Message { exchange, routing_key, properties, body: stored.body.clone() });
+        }
+    }
+    let advice = match letter {
+        Some(_) if is_retry => "; a replay needs less, for it can do without the desk's headers",
+        Some(_) => "; remove one with `restante letters edit`",
+        None => "",
+    };
+    Err(format!("its headers take {size} bytes, and the broker's frame has room for {room}{advice}"))
 }
 
 /// A scheduled message that becomes a letter. Its delay is served, so that a replay does not wait again. Only the twin knows what to do with a target.

@@ -1,15 +1,14 @@
 //! One batch of claims: publishing each, and what became of it.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use restante_amqp::delay::TARGET_HEADER;
 use restante_ledger::{Claim, Claimed, LetterSend, Outcome, Release};
 use tokio::time::Instant;
 
-use super::destination::{self, Destination, Fresh};
+use super::destination::{self, Destination, Fresh, TOPOLOGY_AGE};
 use super::fan_out::{self, Lacking, Splitter};
-use super::way_back::{Address, Way};
+use super::way_back::{Address, Finder, Journey, Way};
 use super::{Outbox, outgoing};
 use crate::engine::Received;
 use crate::engine::undeliverable::{Undeliverable, target_of};
@@ -18,17 +17,23 @@ use crate::link::Published;
 /// A queue that refuses a message may be full, or choosing a leader. The wait doubles, for about four minutes in all.
 const FIRST_WAIT: Duration = Duration::from_millis(250);
 const REFUSALS: u32 = 10;
+/// Each is followed by a new binding.
+const RETURNS: u32 = 2;
 const TAGS_KNOWN_FOR: Duration = Duration::from_secs(10);
+
+const KEY_IS_NEEDED: &str = "the desk cannot keep its routing key, without which it would not come back if it failed again; \
+                             give the desk's account every permission on `restante.return.*`, and write permission on the queue";
 
 /// What the broker said, or why the message could not be published.
 type Sent = Result<Published, String>;
 
-/// What the desk's own exchange did not deliver is tried twice with a new binding, and then without that exchange.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Try {
-    AsKnown,
-    BoundAnew,
-    ByDefaultExchange,
+/// How a message for one queue is to be tried next.
+#[derive(Clone, Copy)]
+struct Try<'a> {
+    journey: Journey<'a>,
+    way: Way,
+    /// How often the desk's own exchange has returned it.
+    returns: u32,
 }
 
 pub struct Round<'a> {
@@ -107,6 +112,7 @@ impl<'a> Round<'a> {
         let message = &claim.message;
         let queues = match target_of(&self.outbox.context.settings, message) {
             Ok(Some(queue)) => Some(vec![queue.into()]),
+            Ok(None) if let Some(queue) = outgoing::migrated_to(message) => Some(vec![queue.into()]),
             Ok(None) if release.only.is_empty() => splitter.queues(message, &mut self.fresh).await,
             Ok(None) => Some(release.only.clone()),
             Err(why) => {
@@ -122,48 +128,58 @@ impl<'a> Round<'a> {
         let (Outbox { connections, ways_back, context, .. }, vhost) = (self.outbox, self.vhost);
         let may_impersonate = self.may_impersonate(copies).await;
         let may_keep_user = |user: &[u8]| may_impersonate || user == context.broker.user().as_bytes();
-        let (mut results, mut pending) = (vec![Ok(Published::Unknown); copies.len()], Vec::from_iter(0..copies.len()));
-        for attempt in [Try::AsKnown, Try::BoundAnew, Try::BoundAnew, Try::ByDefaultExchange] {
+        let topology = context.broker.known_topology(vhost, TOPOLOGY_AGE);
+        let may_go_by_name =
+            |it: &Journey| topology.as_ref().is_none_or(|known| known.dies_alike_by_name(it.queue, it.routing_key));
+        let first_try = |at: usize| {
+            let (claim, Destination::Queue(queue)) = copies[at] else { return None };
+            let (journey, way) = outgoing::journey(claim, queue);
+            let prefers_name = journey.prefers_name && topology.is_some() && may_go_by_name(&journey);
+            Some(Try { journey: Journey { prefers_name, ..journey }, way, returns: 0 })
+        };
+        let mut pending = Vec::from_iter((0..copies.len()).map(|at| (at, first_try(at))));
+        let mut results = vec![Ok(Published::Unknown); copies.len()];
+        while !pending.is_empty() {
             let Ok(connection) = connections.get(vhost).await else { break };
-            let (mut ways, mut messages, mut sent) = (BTreeMap::new(), Vec::new(), Vec::new());
-            for at in std::mem::take(&mut pending) {
+            let mut finder = Finder::new(ways_back, &context.broker, connections, vhost);
+            let (mut messages, mut sent) = (Vec::new(), Vec::new());
+            for (at, mut attempt) in std::mem::take(&mut pending) {
                 let (claim, destination) = copies[at];
-                let address = match destination {
-                    Destination::Exchange(exchange, key) => {
-                        Address { exchange: exchange.clone(), routing_key: key.clone(), queue: None }
+                let address = match (&mut attempt, destination) {
+                    (Some(Try { journey, way, .. }), _) => {
+                        let Ok((found, address)) = finder.find(*journey, *way).await else { return results };
+                        *way = found;
+                        address
                     }
-                    Destination::Queue(queue) => {
-                        if attempt != Try::ByDefaultExchange && !ways.contains_key(queue) {
-                            let found = ways_back.find(&connection, vhost, queue, attempt == Try::BoundAnew).await;
-                            let Ok(way) = found else { return results };
-                            ways.insert(queue, way);
-                        }
-                        ways.get(queue).unwrap_or(&Way::DefaultExchange).address(queue, outgoing::routing_key(claim))
+                    (None, Destination::Exchange(exchange, key)) => {
+                        Address { exchange: exchange.clone(), routing_key: key.clone(), blind_keys: None }
                     }
+                    (None, Destination::Queue(_)) => continue,
                 };
-                let (is_for_one, is_by_own_exchange) =
-                    (matches!(destination, Destination::Queue(_)), address.queue.is_some());
-                match outgoing::message(claim, address, is_for_one, may_keep_user) {
-                    Ok(message) if connection.fits(&message) => {
-                        messages.push(message);
-                        sent.push((at, is_by_own_exchange));
-                    }
+                let loses_its_route = |it: &Try| it.way == Way::ByName && !may_go_by_name(&it.journey);
+                if attempt.filter(|_| outgoing::is_rerun(claim)).as_ref().is_some_and(loses_its_route) {
+                    results[at] = Err(KEY_IS_NEEDED.into());
+                    continue;
+                }
+                let (queue, has_blind_keys) = (attempt.map(|it| it.journey.queue), address.blind_keys.is_some());
+                match outgoing::message(claim, address, queue, connection.room(), may_keep_user) {
                     Ok(message) => {
-                        results[at] = Err(too_large(claim, message.properties.len(), connection.frame_max()))
+                        messages.push(message);
+                        sent.push((at, attempt));
                     }
+                    // They may be what does not fit.
+                    Err(_) if has_blind_keys => pending.push((at, attempt.map(|it| Try { way: Way::ByName, ..it }))),
                     Err(why) => results[at] = Err(why),
                 }
             }
-            for ((at, is_by_own_exchange), result) in sent.into_iter().zip(connections.publish(vhost, &messages).await)
-            {
-                match result {
-                    Published::Returned | Published::Refused(_) if is_by_own_exchange => pending.push(at),
-                    result => results[at] = Ok(result),
+            let published = connections.publish(vhost, &messages).await;
+            for (((at, attempt), message), result) in sent.into_iter().zip(&messages).zip(published) {
+                match attempt.and_then(|attempt| next_try(attempt, &message.exchange, &result, &mut finder)) {
+                    Some(next) => pending.push((at, Some(next))),
+                    None => results[at] = Ok(result),
                 }
             }
-            if pending.is_empty() {
-                break;
-            }
+            pending.sort_by_key(|&(at, _)| at);
         }
         results
     }
@@ -233,14 +249,19 @@ impl<'a> Round<'a> {
     }
 }
 
-fn too_large(claim: &Claim, bytes: usize, frame: u32) -> String {
-    match claim.of {
-        Claimed::Scheduled(_) => format!("its headers do not fit in the broker's frame of {frame} bytes"),
-        Claimed::Letter(_) => format!(
-            "its headers take {bytes} bytes, which do not fit in the broker's frame of {frame}; remove one with \
-             `restante letters edit`"
-        ),
+/// `None` if the result stands.
+fn next_try<'a>(last: Try<'a>, exchange: &[u8], result: &Published, finder: &mut Finder) -> Option<Try<'a>> {
+    let way = last.way.next()?;
+    match result {
+        Published::Returned if last.way != Way::Original && last.returns < RETURNS => {
+            finder.forget_binding(exchange, last.journey.queue);
+            return Some(Try { returns: last.returns + 1, ..last });
+        }
+        Published::Refused(why) if why.starts_with("ACCESS_REFUSED") => finder.note_refusal(exchange),
+        Published::Returned | Published::Refused(_) => {}
+        Published::Confirmed | Published::Nacked | Published::Unknown => return None,
     }
+    Some(Try { way: if last.journey.prefers_name { Way::ByName } else { way }, ..last })
 }
 
 impl Round<'_> {

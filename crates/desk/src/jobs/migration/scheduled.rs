@@ -128,12 +128,8 @@ impl Run {
         for Waiting { id, due, vhost, holder, holder_type, message } in &batch {
             let queue = (holder_type == "queue").then_some(holder.as_str());
             let exchange = if queue.is_some() { RETURN_EXCHANGE } else { holder };
-            if declared.insert((vhost.clone(), holder.clone(), queue.is_some())) {
-                let connection = self.publishers.get(vhost).await?;
-                if let Some(queue) = queue {
-                    declare::way_back(&connection, queue).await?;
-                }
-                declare::twin(&connection, exchange).await?;
+            if declared.insert((vhost.clone(), exchange.into())) {
+                declare::twin(&self.publishers.get(vhost).await?, exchange).await?;
             }
             let due = due.to_string();
             let headers: Vec<_> =
@@ -156,5 +152,5 @@ impl Run {
     }
 }
 
-/// The holders whose twin is there: virtual host, name, and whether it is a queue.
-type Declared = BTreeSet<(String, String, bool)>;
+/// The exchanges whose twin is there, each with its virtual host.
+type Declared = BTreeSet<(String, String)>;
