@@ -141,6 +141,8 @@ def test_headers_at_the_frame_limit_are_taken_and_hold_up_nothing(desk):
     desk.wait_for_letters(2, state="review")
 
     mend(desk, "orders")
+    (odd,) = desk.letters("--header", "huge")
+    desk.run("letters", "edit", odd["id"], "--header", "one=too many")
     desk.run("letters", "replay", "--queue", "orders", "--yes", status=1)
     assert [message.body for message in desk.drain("orders")] == [b"plain"]
     (stuck,) = desk.letters("--state", "review")
