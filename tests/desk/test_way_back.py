@@ -1,9 +1,11 @@
 """What is sent back reaches one queue, and looks there like a first delivery."""
 
+import uuid
+
 import pytest
 
 import kit
-from rig import KEEP, WATCH, wait_until
+from rig import KEEP, WATCH, forged_death, wait_until
 
 QUICK = WATCH + '[[rule]]\nretry = { delay = "10ms" }\n'
 
@@ -208,3 +210,63 @@ def test_a_replay_is_not_resumed_by_one_who_has_lost_the_right_to_send(shop):
     wait_until(lambda: api.post("/replays/plan", json=plan).status_code == 403)
     assert "orders" in shop.run("replays", "resume", job["id"], account=user, status=1).stderr
     assert shop.api.call("GET", f"/replays/{job['id']}")["state"] == "paused"
+
+
+def test_a_dry_run_refuses_what_the_replay_will_refuse(desk):
+    for queue in ("orders", "gone"):
+        desk.declare_queue(queue, dead="dead")
+    desk.declare_queue("payroll")
+    desk.start(KEEP)
+    desk.fail("orders", b"sound")
+    desk.fail("orders", b"large", message_id="large")
+    desk.fail("gone")
+    desk.publish("dead", headers={"x-death": [forged_death("payroll")]})
+    desk.publish("dead")
+    (large,) = [letter for letter in desk.wait_for_letters(5) if letter["message_id"]]
+    desk.run("letters", "edit", large["id"], "--header", "a=" + "x" * 70_000, "--header", "b=" + "x" * 70_000)
+    desk.amqp.queue_delete("gone")
+
+    said = desk.run("letters", "replay", "--state", "review", "--dry-run", status=1).stdout
+    assert (said.count("back to"), said.count("1 back to orders"), said.count("1 will not be sent")) == (1, 1, 4)
+    (plan,) = desk.rows("letters", "replay", "--state", "review", "--dry-run", status=1)
+    desk.run("letters", "replay", "--state", "review", "--yes", status=1)
+    assert bodies(desk, "orders", "payroll") == [[b"sound"], []]
+    assert {it["why"] for it in plan["refused"]} == {it["problem"] for it in desk.letters("--state", "review")}
+
+
+def test_a_replay_that_a_second_failure_would_lose_needs_a_dead_letter_route(desk):
+    stamp = "X-Message-Stamp-Symfony\\Component\\Messenger\\Stamp\\SentToFailureTransportStamp"
+    php = r'O:36:\"Symfony\\Component\\Messenger\\Envelope\":2:{SentToFailureTransportStamp\0originalReceiverName\";'
+    desk.declare_queue("shipping")
+    desk.amqp.queue_bind(desk.declare_queue("failed"), "amq.fanout")
+    desk.start("", "--watch", "failed")
+    desk.publish("shipping", php.encode(), exchange="amq.fanout", headers={"Body-Sign": "00", stamp: "[{}]"})
+    desk.wait_for_letters(1, queue="shipping", state="review")
+    for flag in ("--dry-run", "--yes"):
+        refused = desk.run("letters", "replay", "--queue", "shipping", flag, status=1)
+        assert "restante protect" in refused.stdout + refused.stderr
+    assert desk.depth("shipping") == 0
+
+    desk.run("protect", "shipping", "--yes")
+    for flag in ("--dry-run", "--yes"):
+        desk.run("letters", "replay", "--queue", "shipping", flag)
+    assert desk.depth("shipping") == 1
+
+
+def test_a_send_waits_until_wolverine_has_forgotten_the_message(desk):
+    desk.declare_queue("orders", dead="dead")
+    desk.start(QUICK)
+    desk.fail("orders", message_id=str(uuid.uuid4()), headers={"wolverine-protocol-version": "1.0"})
+    wait_until(lambda: "Wolverine" in (desk.wait_for_letters(1, state="waiting")[0]["problem"] or ""))
+    assert "1 will wait" in desk.run("letters", "replay", "--queue", "orders", "--dry-run").stdout
+    assert desk.depth("orders") == 0
+
+
+def test_watermill_gets_only_text_headers(desk):
+    for queue in ("orders", "moved"):
+        desk.declare_queue(queue, dead="dead")
+    desk.start('[[rule]]\nmatch = { queue = "orders" }\nforward = { routing_key = "moved" }\n' + QUICK)
+    desk.fail("orders", headers={"_watermill_message_uuid": "1"})
+    forwarded, retry = desk.reject("moved"), desk.get("moved")
+    assert (forwarded.headers["x-restante-forwards"], retry.headers["x-retry-from-dlq"]) == ("1", "true")
+    assert {type(value) for message in (forwarded, retry) for value in message.headers.values()} == {str}

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use restante_amqp::Message;
 use restante_amqp::search::header_text;
-use restante_amqp::{Message, Value};
 
 use crate::own::{FORWARDS_HEADER, behind_return_exchange};
 use crate::settings::{Action, Backoff, Match, Rule};
@@ -76,12 +76,17 @@ pub fn fate(action: &Action, letter: DeadLetter, Facts { attempts, age, was_wait
         }
         (Action::Retry(backoff), Some(attempts)) => Fate::Retry { after: backoff.wait(attempts, chance) },
         (Action::Forward { exchange, routing_key }, _) => {
-            if letter.message.header(FORWARDS_HEADER).and_then(Value::as_integer) >= Some(FORWARDS) {
+            if forwards(letter.message) >= FORWARDS {
                 return review(&format!("it was forwarded {FORWARDS} times, and keeps dying"));
             }
             Fate::Forward(Target::Exchange { exchange: exchange.clone(), routing_key: routing_key.clone() })
         }
     }
+}
+
+/// How often rules have forwarded it. It is text for a framework that takes no other kind of header.
+pub fn forwards(message: &Message) -> i64 {
+    message.header(FORWARDS_HEADER).and_then(|value| header_text(value)?.parse().ok()).unwrap_or(0).max(0)
 }
 
 impl Backoff {

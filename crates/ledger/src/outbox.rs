@@ -26,6 +26,7 @@ pub struct Claim {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a box would cost each letter an allocation")]
 pub enum Claimed {
     Letter(LetterSend),
     /// The message's exchange is the one that it has waited for.

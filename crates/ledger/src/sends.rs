@@ -2,17 +2,20 @@
 //! of the lease.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
+use restante_amqp::Message;
 use serde::{Deserialize, Serialize};
 
 use crate::changes::Changes;
 use crate::database::{Transaction, list, millis, storable, values};
 use crate::error::Result;
+use crate::ledger::Length;
 use crate::outbox::Due;
-use crate::record::{CLAIMED, Record, VISIBLE};
+use crate::record::{self, CLAIMED, LOAD_BYTES, Record, VISIBLE};
 use crate::{
     CauseId, CauseKey, Claim, Claimed, Happening, Ledger, LetterId, Order, Origin, Outcome, Row, Selection, SendId,
-    SendKind, State, Target, letters, replays, watches,
+    SendKind, State, Target, damage, letters, replays, watches,
 };
 
 /// In one transaction, so that intake never waits long.
@@ -47,6 +50,8 @@ pub struct LetterSend {
     pub is_source_verified: bool,
     /// It was edited or imported, so it is no longer what its publisher wrote.
     pub is_altered: bool,
+    /// Since its latest death.
+    pub age: Duration,
 }
 
 impl Ledger {
@@ -80,6 +85,27 @@ impl Ledger {
             })
             .await?;
         }
+    }
+
+    /// For a dry run: the claims that a replay would make of the first few of these letters, each with its problem if it
+    /// is damaged. Also says how many of `ids` that covers.
+    pub async fn would_claim(
+        &self,
+        ids: Vec<LetterId>,
+        target: Target,
+    ) -> Result<(Vec<(Claim, Option<String>)>, usize)> {
+        self.read_for(Length::Long, move |transaction| {
+            let mut records = Record::load_all(transaction, ids.iter().copied())?;
+            record::keep_first(&mut records, LOAD_BYTES);
+            let covered = records.last().map_or(ids.len(), |last| ids.partition_point(|&id| id <= last.id));
+            let (contents, send) = (letters::contents(transaction, &mut records)?, Send::new(SendKind::Replay, target));
+            let claim = |(record, (cause, message, _)): (Record, _)| {
+                let problem = record.damage.as_deref().map(damage::problem);
+                (record.into_claim(send.clone(), cause, message, transaction.now()), problem)
+            };
+            Ok((records.into_iter().zip(contents).map(claim).collect(), covered))
+        })
+        .await
     }
 
     /// Those that have not been put back yet go to review.
@@ -126,6 +152,21 @@ impl Record {
         self.is_claimed = false;
     }
 
+    fn into_claim(
+        self,
+        Send { id, kind, target, refusals, .. }: Send,
+        cause: CauseKey,
+        message: Message,
+        now: i64,
+    ) -> Claim {
+        let (is_altered, age) =
+            (self.is_edited || self.is_imported, Duration::from_millis((now - self.died_at).max(0) as u64));
+        let Self { id: letter, origin, is_source_verified, .. } = self;
+        let of =
+            Claimed::Letter(LetterSend { letter, kind, target, cause, origin, is_source_verified, is_altered, age });
+        Claim { send: id, message, refusals, of }
+    }
+
     fn end_wait(&mut self, state: State) {
         (self.state, self.due, self.is_claimed, self.problem) = (state, None, false, None);
         self.lane.clear();
@@ -143,17 +184,13 @@ impl Changes<'_> {
         let contents = letters::contents(self.transaction, &mut records)?;
         let (mut claims, mut ids, mut damaged) = (Vec::new(), Vec::new(), Vec::new());
         for (record, (cause, message, _)) in records.into_iter().zip(contents) {
-            let Some(Send { id, kind, target, refusals, .. }) = record.send.clone().filter(|_| record.damage.is_none())
-            else {
-                damaged.push(record);
-                continue;
-            };
-            let Record { id: letter, origin, is_source_verified, .. } = record;
-            let is_altered = record.is_edited || record.is_imported;
-            let of =
-                Claimed::Letter(LetterSend { letter, kind, target, cause, origin, is_source_verified, is_altered });
-            claims.push(Claim { send: id, message, refusals, of });
-            ids.push(letter.0);
+            match record.send.clone().filter(|_| record.damage.is_none()) {
+                Some(send) => {
+                    ids.push(record.id.0);
+                    claims.push(record.into_claim(send, cause, message, self.now));
+                }
+                None => damaged.push(record),
+            }
         }
         self.set_aside(damaged)?;
         let sql = format!("UPDATE letters SET due = ?1, flags = flags | {CLAIMED} WHERE id IN ({})", list(ids));

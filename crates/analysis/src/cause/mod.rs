@@ -19,12 +19,14 @@ use restante_amqp::{Message, Value};
 
 use self::deaths::{Death, Deaths};
 use self::frameworks::{Framework, Letter};
-pub use self::frameworks::{Precautions, precautions, rerun, takes_only_text_headers, wrapped_headers};
+pub use self::frameworks::{
+    Precautions, ignores_routing_key, precautions, rerun, takes_only_text_headers, wrapped_headers,
+};
 pub(crate) use self::frameworks::{error_queue_suffixes, is_shared_error_queue};
 pub use self::mask::mask;
 use self::mask::without_body;
 pub use self::text::is_unprintable;
-use crate::own::{DEAD_LETTERS, RETURN_EXCHANGE, UNROUTED_QUEUE};
+use crate::own::{DEAD_LETTERS, QUEUE_HEADER, UNROUTED_QUEUE};
 use crate::{Reason, Settings};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -149,7 +151,8 @@ fn source(message: &Message, taken_from: &str, deaths: &Deaths, report: &Report)
         if is_named && !kept_its_key && (died_at_source || !is_shared) {
             return reported;
         }
-        if latest.reason == Reason::Expired && !died_at_source && latest.exchange != Some(RETURN_EXCHANGE.as_bytes()) {
+        let was_sent_there = || message.header(QUEUE_HEADER).and_then(bytes_of) == Some(latest.queue.as_bytes());
+        if latest.reason == Reason::Expired && !died_at_source && !was_sent_there() {
             let evidence = if latest.is_wait() { reported.evidence } else { Evidence::Claimed };
             let queue = reported.queue.or_else(|| Some(deaths.before_wait()?.queue.into()));
             return Source { evidence, queue, ..reported };

@@ -27,7 +27,7 @@ pub use holders::{Holders, Place, ScheduledFigures, ScheduledHolder};
 pub use intake::{Intake, PREFETCH, PassedOver, TakenQueue, replay_command};
 pub use inventory::{Inventory, QueueNames};
 pub use leave::{Departure, Leave, LettersOf, Made};
-pub use outbox::Outbox;
+pub use outbox::{Hindered, Outbox, dry_run};
 use restante_ledger::Ledger;
 pub use tasks::{Tasks, count_panic, panics};
 use tokio::time::timeout;

@@ -1,15 +1,17 @@
 //! Starting, steering and running replays.
 
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use restante_input::spelling;
-use restante_ledger::{Cause, Control, Ledger, Replay, ReplayOrder};
+use restante_ledger::{Cause, Control, Ledger, Replay, ReplayOrder, Target};
 use serde::{Deserialize, Serialize};
 
-use super::letters::{Batch, Plan, Verb};
+use super::letters::{Batch, Hindrance, Plan, Verb};
 use crate::access::{Right, require_served};
-use crate::engine::{Inventory, Wakeups};
+use crate::engine::{Hindered, Inventory, Wakeups, dry_run};
 use crate::link::Broker;
 use crate::service::{Letters, ModeCheck};
 use crate::{Caller, Error, Page, Paging, Result, Settings};
@@ -75,12 +77,29 @@ pub struct Replays {
 }
 
 impl Replays {
-    /// Checks all that [`Self::start`] would, and starts nothing.
-    pub async fn plan(&self, caller: &Caller, NewReplay { letters, options }: &NewReplay) -> Result<Plan> {
+    /// Checks all that [`Self::start`] would, and starts nothing. With `reads_letters` it also finds those that would not go.
+    pub async fn plan(&self, caller: &Caller, replay: &NewReplay, reads_letters: bool) -> Result<Plan> {
+        let NewReplay { letters, options } = replay;
         options.order()?;
         self.mode.require_at_work("replay letters").await?;
-        let plan = self.letters.plan(caller, Verb::Replay, letters).await?;
-        self.check_destinations(caller, &plan, options).await.map(|()| plan)
+        let (mut plan, selection, _) = self.letters.prepare(caller, Verb::Replay, letters).await?;
+        self.check_destinations(caller, &plan, options).await?;
+        let (target, limit) =
+            (options.to.clone().map_or(Target::Source, Target::Queue), if reads_letters { plan.count } else { 0 });
+        let hindered = dry_run((&self.broker, &self.ledger, &self.settings), selection, limit, target).await?;
+        let mut reasons = BTreeMap::<_, u64>::new();
+        for (Hindered { vhost, queue, why, only_waits }, count) in hindered {
+            let share = plan.queues.iter_mut().find(|it| !only_waits && (&it.vhost, &it.queue) == (&vhost, &queue));
+            share.into_iter().for_each(|share| share.count = share.count.saturating_sub(count));
+            *reasons.entry((only_waits, why)).or_default() += count;
+        }
+        for ((only_waits, why), count) in reasons {
+            if only_waits { &mut plan.delayed } else { &mut plan.refused }.push(Hindrance { count, why });
+        }
+        plan.queues.retain(|share| share.count > 0);
+        plan.queues.sort_by_key(|share| Reverse(share.count));
+        plan.refused.sort_by_key(|it| Reverse(it.count));
+        Ok(plan)
     }
 
     /// Returns once the job is stored.
@@ -96,7 +115,7 @@ impl Replays {
     }
 
     async fn check_destinations(&self, caller: &Caller, plan: &Plan, options: &ReplayOptions) -> Result<()> {
-        let vhosts: std::collections::BTreeSet<&str> = plan.queues.iter().map(|share| share.vhost.as_str()).collect();
+        let vhosts: BTreeSet<&str> = plan.queues.iter().map(|share| share.vhost.as_str()).collect();
         for vhost in vhosts {
             require_served(&self.settings, vhost)?;
             let Some(queue) = &options.to else { continue };

@@ -34,10 +34,21 @@ async fn list_replays(
     Ok(Json(desk.replays.list(&caller, which.open == Some(true), &paging).await?))
 }
 
-/// What a replay would send, and where.
-#[utoipa::path(post, path = "/replays/plan", tag = "replays", request_body = NewReplay, responses((status = OK, description = "The plan", body = Plan)))]
-async fn plan_replay(SignedIn { desk, caller }: SignedIn, Body(replay): Body<NewReplay>) -> Reply<Plan> {
-    Ok(Json(desk.replays.plan(&caller, &replay).await?))
+#[derive(serde::Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Depth {
+    /// Read no letter, and so find none that would be refused or delayed.
+    count_only: Option<bool>,
+}
+
+/// What a replay would send and where, and what it would refuse.
+#[utoipa::path(post, path = "/replays/plan", tag = "replays", params(Depth), request_body = NewReplay, responses((status = OK, description = "The plan", body = Plan)))]
+async fn plan_replay(
+    SignedIn { desk, caller }: SignedIn,
+    Query(depth): Query<Depth>,
+    Body(replay): Body<NewReplay>,
+) -> Reply<Plan> {
+    Ok(Json(desk.replays.plan(&caller, &replay, depth.count_only != Some(true)).await?))
 }
 
 /// Starts to send letters that are waiting or in review, or in the states that the filter names, oldest first.

@@ -42,7 +42,7 @@ pub async fn start(Extension(visit): Extension<Visit>) -> Outcome<Response> {
     };
     let Visit { desk, caller, .. } = visit.clone();
     let start = async move {
-        if desk.replays.plan(&caller, &replay).await?.count == 0 {
+        if desk.replays.plan(&caller, &replay, false).await?.count == 0 {
             return Err(none_left());
         }
         desk.replays.start(&caller, &replay).await
@@ -61,7 +61,7 @@ pub async fn start(Extension(visit): Extension<Visit>) -> Outcome<Response> {
 
 async fn ask(visit: &Visit, chosen: &Chosen, is_revised: bool) -> Outcome {
     let Visit { desk, caller, fields, .. } = visit;
-    let planned = async |replay: NewReplay| desk.replays.plan(caller, &replay).await.map(|plan| (replay, plan));
+    let planned = async |replay: NewReplay| desk.replays.plan(caller, &replay, true).await.map(|plan| (replay, plan));
     let ((replay, plan), error) = match async { planned(read(fields, chosen)?).await }.await {
         Ok(planned) => (planned, None),
         // If it is only the options that are wrong, the form comes back.

@@ -5,7 +5,8 @@ use restante_amqp::{Message, Value};
 use super::{Framework, Letter};
 use crate::cause::{Report, rewrite, text};
 
-pub(super) static FRAMEWORK: Framework = Framework { rerun, ..Framework::new("celery", report) };
+pub(super) static FRAMEWORK: Framework =
+    Framework { rerun, ignores_routing_key: is_celery, ..Framework::new("celery", report) };
 
 /// Applications also use the header `task`.
 fn is_celery(Letter { headers, .. }: &Letter) -> bool {

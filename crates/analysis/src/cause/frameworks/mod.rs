@@ -72,6 +72,8 @@ pub(super) struct Framework {
     wrapped_headers: fn(&Letter) -> Option<TableBuf>,
     /// See [`takes_only_text_headers`].
     takes_only_text_headers: fn(&Letter) -> bool,
+    /// See [`ignores_routing_key`].
+    ignores_routing_key: fn(&Letter) -> bool,
     /// See [`Precautions`].
     needs_dead_letter_exchange: fn(&Letter) -> Option<&'static str>,
     not_before: fn(&Letter) -> Option<(Duration, &'static str)>,
@@ -88,6 +90,7 @@ impl Framework {
             rerun: |_| None,
             wrapped_headers: |_| None,
             takes_only_text_headers: |_| false,
+            ignores_routing_key: |_| false,
             needs_dead_letter_exchange: |_| None,
             not_before: |_| None,
         }
@@ -169,6 +172,12 @@ pub fn wrapped_headers(message: &Message) -> Option<TableBuf> {
 pub fn takes_only_text_headers(message: &Message) -> bool {
     let letter = Letter::new(message, "");
     ALL.iter().any(|framework| (framework.takes_only_text_headers)(&letter))
+}
+
+/// Whether its consumer retries by the exchange and key of a delivery, and has no other use for the key.
+pub fn ignores_routing_key(message: &Message) -> bool {
+    let letter = Letter::new(message, "");
+    ALL.iter().any(|framework| (framework.ignores_routing_key)(&letter))
 }
 
 /// What must hold before a letter is sent again, for dangers that [`rerun`] cannot remove.

@@ -4,6 +4,7 @@
 //! sends a batch of them, and `outgoing` writes the message.
 
 mod destination;
+mod dry_run;
 mod fan_out;
 mod outgoing;
 mod round;
@@ -20,6 +21,7 @@ use restante_amqp::delay::Lateness;
 use restante_ledger::{Claim, Claims, LOAD_BYTES, Limits, Outcome, Row};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+pub use self::dry_run::{Hindered, dry_run};
 use self::round::Round;
 use self::way_back::WaysBack;
 use super::backoff::Backoff;

@@ -4,10 +4,10 @@ use restante_amqp::client::ID_HEADER;
 use restante_amqp::delay::{self, DELAY_HEADER, TARGET_HEADER, TIME_HEADER};
 use restante_amqp::table::write_entry;
 use restante_amqp::{Array, Message, Properties, Value};
-use restante_analysis::cause;
 use restante_analysis::own::{
     EXPIRATION_HEADER, FORWARDS_HEADER, KEY_HEADER, LETTER_HEADER, QUEUE_HEADER, RETURN_EXCHANGE, twin_of,
 };
+use restante_analysis::{cause, retry_rules};
 use restante_ledger::{Claim, Claimed, DELIVERY_COUNTERS, LetterSend, SendKind};
 
 use super::way_back::{Address, Journey, Way};
@@ -29,7 +29,7 @@ pub fn journey<'a>(claim: &'a Claim, queue: &'a str) -> (Journey<'a>, Way) {
             return (Journey::new(queue, None, routing_key), Way::Plain);
         }
         Claimed::Letter(LetterSend { origin, .. }) => Journey {
-            prefers_name: claim.message.header("task").is_some(),
+            prefers_name: cause::ignores_routing_key(&claim.message),
             ..Journey::new(queue, origin.exchange.as_ref(), &origin.routing_key)
         },
         Claimed::Scheduled(_) => Journey::new(queue, Some(exchange), routing_key),
@@ -81,7 +81,9 @@ pub fn message(
     };
 
     let is_forward = rerun.map(|send| send.kind == SendKind::Forward);
-    let forwards = || headers.get(FORWARDS_HEADER).and_then(Value::as_integer).unwrap_or(0).max(0).saturating_add(1);
+    let forwards = (is_forward == Some(true)).then(|| retry_rules::forwards(stored).saturating_add(1));
+    let only_text = rerun.is_some() && cause::takes_only_text_headers(stored);
+    let forwards_text = forwards.map(|count| count.to_string()).unwrap_or_default();
     let (send, id) = (claim.send.to_string(), rerun.map(|send| send.letter.to_string()));
     let mut blind_keys = Vec::new();
     address.blind_keys.iter().flatten().for_each(|key| Value::text(key).write(&mut blind_keys));
@@ -89,10 +91,16 @@ pub fn message(
     let added = [
         ("BCC", address.blind_keys.is_some().then(|| Value::Array(Array::trusted(&blind_keys)))),
         (DELAY_HEADER, letter.is_none().then(|| delay::served(headers)).flatten()),
-        (FORWARDS_HEADER, (is_forward == Some(true)).then(|| Value::I64(forwards()))),
+        (
+            FORWARDS_HEADER,
+            forwards.map(|count| if only_text { Value::text(&forwards_text) } else { Value::I64(count) }),
+        ),
         (LETTER_HEADER, id.as_deref().map(Value::text)),
         (ID_HEADER, Some(Value::text(&send))),
-        (RETRY_HEADER, (is_forward == Some(false)).then_some(Value::Bool(true))),
+        (
+            RETRY_HEADER,
+            (is_forward == Some(false)).then_some(if only_text { Value::text("true") } else { Value::Bool(true) }),
+        ),
         (QUEUE_HEADER, queue.map(Value::text)),
         (KEY_HEADER, rerun.and(address.blind_keys.as_ref()).map(|_| Value::Text(&address.routing_key))),
     ];

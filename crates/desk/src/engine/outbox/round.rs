@@ -61,7 +61,9 @@ impl<'a> Round<'a> {
         let (mut plans, mut splitter) = (Vec::new(), Splitter::new(claims.len()));
         for claim in claims {
             plans.push(match &claim.of {
-                Claimed::Letter(send) => destination::of_letter(send, &mut self.fresh).await.map(|to| vec![to]),
+                Claimed::Letter(send) => {
+                    destination::of_letter(send, &claim.message, &mut self.fresh).await.map(|to| vec![to])
+                }
                 Claimed::Scheduled(release) => self.destinations(claim, release, &mut splitter).await,
             });
         }

@@ -14,7 +14,7 @@ use restante_ledger::{Activity, Cause, Counts, Entry, Ledger, Letter, LetterId, 
 pub use self::detail::LetterDetail;
 pub use self::filter::Filter;
 pub use self::groups::Group;
-pub use self::plan::{Batch, Plan, Share, Verb};
+pub use self::plan::{Batch, Hindrance, Plan, Share, Verb};
 pub use self::removal::Removed;
 use crate::engine::{Tasks, Wakeups};
 use crate::{Caller, Error, Page, Paging, Result, State};

@@ -35,6 +35,16 @@ pub struct Plan {
     pub queues: Vec<Share>,
     /// With this in its filter, the real request touches no letter that is not counted here.
     pub revision: String,
+    /// Letters that a replay would not send. They are in `count`, and not in `queues`. The most come first.
+    pub refused: Vec<Hindrance>,
+    /// Letters that a replay would send only after a wait.
+    pub delayed: Vec<Hindrance>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Hindrance {
+    pub count: u64,
+    pub why: String,
 }
 
 /// The letters that died in one queue.
@@ -105,7 +115,8 @@ impl Letters {
             shares.into_iter().map(|((vhost, queue), count)| Share { vhost, queue, count }).collect();
         queues.sort_by_key(|share| std::cmp::Reverse(share.count));
         let act = caller.act(verb.as_str(), filter.describe(&causes));
-        Ok((Plan { count: states.total(), states, queues, revision }, selection, act))
+        let (count, refused, delayed) = (states.total(), Vec::new(), Vec::new());
+        Ok((Plan { count, states, queues, revision, refused, delayed }, selection, act))
     }
 
     async fn check_named(&self, caller: &Caller, verb: Verb, filter: &Filter, selection: &Selection) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Saying what a command on many letters will touch, and asking.
 
-use restante_desk::{Plan, Share, State, Verb};
+use restante_desk::{Hindrance, Plan, Share, State, Verb};
 
 use crate::commands::Global;
 use crate::commands::consent::Consent;
@@ -56,6 +56,10 @@ impl Proposal<'_> {
         if let Some(others) = queues.get(SHOWN_QUEUES..).filter(|others| !others.is_empty()) {
             let count = text::number(others.iter().map(|share| share.count).sum());
             lines.push(format!("  {count:>width$} of {}", text::count(others.len() as u64, "other queue")));
+        }
+        for (hindrances, fate) in [(&self.plan.refused, "will not be sent"), (&self.plan.delayed, "will wait")] {
+            let line = |it: &Hindrance| format!("  {:>width$} {fate}: {}", text::number(it.count), text::line(&it.why));
+            lines.extend(hindrances.iter().take(SHOWN_QUEUES).map(line));
         }
         lines.extend(self.manner.clone());
         lines.join("\n")

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::commands::pause;
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use reqwest::StatusCode;
 use restante_desk::{Glob, NewReplay, Pause, Plan, Replay, ReplayOptions, ReplayState, Status, Verb};
 use restante_input::spelling;
@@ -46,9 +46,13 @@ impl Command {
         let Self { rate, canary, canary_wait, to, consent, letters } = self;
         let options = ReplayOptions { to, rate, canary, canary_wait: canary_wait.map(spelling::spelled) };
         let (client, mut order) = (global.client()?, NewReplay { letters: letters.batch(), options });
-        let plan: Plan = client.post("replays/plan", &order).await?;
+        // With nobody to decide, the replay itself says soon enough what it refuses.
+        let path = if consent.yes && !consent.dry_run { "replays/plan?count_only=true" } else { "replays/plan" };
+        let plan: Plan = client.post(path, &order).await?;
         let (to, manner) = (order.options.to.as_deref(), manner(&order.options, plan.count));
         if !(Proposal { verb: Verb::Replay, plan: &plan, to, manner }).put(consent, global)? {
+            let refused = plan.refused.iter().map(|it| it.count).sum();
+            ensure!(refused == 0, "the replay would not send {}", text::count(refused, "letter"));
             return Ok(());
         }
         (order.letters.filter.revision, order.letters.limit) = (Some(plan.revision), Some(plan.count));
