@@ -236,7 +236,7 @@ def test_a_dry_run_refuses_what_the_replay_will_refuse(desk):
 
 def test_a_replay_that_a_second_failure_would_lose_needs_a_dead_letter_route(desk):
     stamp = "X-Message-Stamp-Symfony\\Component\\Messenger\\Stamp\\SentToFailureTransportStamp"
-    php = r'O:36:\"Symfony\\Component\\Messenger\\Envelope\":2:{SentToFailureTransportStamp\0originalReceiverName\";'
+    php = r"O:36:\"Symfony\\Component\\Messenger\\Envelope\":2:{SentToFailureTransportStamp\0originalReceiverName\";"
     desk.declare_queue("shipping")
     desk.amqp.queue_bind(desk.declare_queue("failed"), "amq.fanout")
     desk.start("", "--watch", "failed")
