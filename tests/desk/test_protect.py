@@ -1,5 +1,7 @@
 """`restante protect`: by policy, with every other key kept, and undone exactly."""
 
+import hashlib
+
 import pytest
 
 from rig import wait_until
@@ -135,3 +137,43 @@ def test_a_glob_is_no_regular_expression_and_only_a_policymaker_may_use_it(desk)
     desk.run("protect", glob, "--yes", account=policymaker)
     assert sorted(name for name, definition in in_force(desk).items() if definition) == sorted(matching)
     assert desk.api.call("GET", "/audit")["items"][0]["user"] == policymaker[0]
+
+
+def test_no_pattern_is_longer_than_rabbitmq_takes_however_many_queues_are_left_out(desk):
+    desk.start("")
+    services = [f"shop.{hashlib.sha256(bytes([number])).hexdigest()}ж" for number in range(30)]
+    for name in services:
+        desk.declare_queue(name)
+        desk.declare_queue(f"{name}_error")
+    before = policies(desk)
+
+    def is_in_force(keys):
+        found = in_force(desk)
+        return all(
+            (found[name], found[f"{name}_error"]) == (keys | {"dead-letter-exchange": "restante.dead-letters"}, keys)
+            for name in services
+        )
+
+    desk.run("protect", "shop.*", "--yes")
+    assert is_in_force({})
+    set_policy(desk, "small", "^shop", 0, {"max-length": 5})
+    wait_until(lambda: is_in_force({"max-length": 5}), "the desk to copy the policy")
+    assert max(len(policy["pattern"].encode()) for policy in policies(desk).values()) <= 1024
+    assert "Nothing to do" in desk.run("protect", "shop.*").stderr
+    assert [finding for finding in desk.rows("doctor") if finding["check"] == "hidden_policy"] == []
+
+    desk.run("protect", "shop.*", "--undo", "--yes")
+    assert policies(desk).keys() == before.keys() | {"small"}
+
+
+def test_it_warns_of_nservicebus_and_the_policy_that_it_advises_lifts_the_limit(desk):
+    desk.start("")
+    assert "NServiceBus" in desk.run("protect", "Sales*", "--yes").stderr
+    set_policy(desk, "unlimited", "^Sales$", 0, {"delivery-limit": -1})
+    wait_until(lambda: "restante.protect:Sales*:unlimited" in policies(desk))
+
+    desk.declare_queue("Sales", arguments={"x-queue-type": "quorum"})
+
+    path = f"/queues/{desk.quoted_vhost}/Sales"
+    wait_until(lambda: desk.management.call("GET", path).get("delivery_limit") == "unlimited")
+    assert in_force(desk)["Sales"]["dead-letter-exchange"] == "restante.dead-letters"

@@ -2,6 +2,7 @@
 
 mod names;
 mod plan;
+mod spared;
 #[cfg(test)]
 mod tests;
 

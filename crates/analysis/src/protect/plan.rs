@@ -9,7 +9,8 @@ use std::collections::HashSet;
 
 use restante_amqp::pattern::literal;
 
-use super::names::{base_name, glob_of, original_of, policy_name};
+use super::names::{base_name, glob_of, original_of, part_name, policy_name};
+use super::spared::all_but;
 use super::{PolicyAction, PolicyChange, Protection, QueueOutcome, QueuePlan};
 use crate::own::{DEAD_LETTERS, OWN_PREFIX, OWN_QUEUES, SHIELD_POLICY};
 use crate::topology::{
@@ -21,8 +22,10 @@ pub const EXCHANGE_KEY: &str = "dead-letter-exchange";
 
 /// Dead-letter queues that are declared later.
 const DEAD_NAMES: &str = r".*(?:[dD][lL][qQ]|\.XQ)$";
-/// RabbitMQ cannot compile a pattern of much more.
-const SCOPE_BYTES: usize = 16 << 10;
+/// RabbitMQ refuses a longer pattern, from 4.2.8 and 4.3.2.
+const PATTERN_BYTES: usize = 1024;
+/// Earlier releases cannot compile one of much more.
+const OLD_PATTERN_BYTES: usize = 16 << 10;
 
 pub struct Planner<'a> {
     pub vhost: &'a str,
@@ -101,8 +104,8 @@ impl Planner<'_> {
         self.glob.literal().is_none() && (queue.role == Role::DeadLetters || is_taken || has_dead_name(&queue.name))
     }
 
-    /// Look-aheads that pass for the names that are to be protected.
-    fn scope(&self, topology: &Topology) -> Result<String, Refusal> {
+    /// Look-aheads that pass for the names of the glob, but for the desk's, the usual dead-letter queues' and `names`.
+    fn scope(&self, names: &[&str]) -> String {
         let one = if self.matches_bytes { r".[\x80-\xBF]*+" } else { "." };
         let piece = |character: char| match character {
             '*' => ".*".into(),
@@ -119,16 +122,37 @@ impl Planner<'_> {
         if self.glob.literal().is_none() {
             spared.push(DEAD_NAMES.into());
         }
-        let by_name =
-            self.matching(topology).filter(|queue| self.is_spared(topology, queue) && !has_dead_name(&queue.name));
-        spared.extend(by_name.map(|queue| literal(&queue.name) + "$"));
-        match spared.join("|") {
-            spared if spared.is_empty() => Ok(format!("^(?={glob}$)")),
-            spared if spared.len() <= SCOPE_BYTES => Ok(format!("^(?={glob}$)(?!{spared})")),
-            _ => Err(Refusal::Conflict(
-                "the glob matches too many dead-letter queues to leave out; write a narrower one".into(),
-            )),
+        spared.extend(names.iter().map(|name| literal(name) + "$"));
+        if spared.is_empty() { format!("^(?={glob}$)") } else { format!("^(?={glob}$)(?!{})", spared.join("|")) }
+    }
+
+    /// The names and patterns of the policies that together cover what the glob and `original` match, less the
+    /// `spared`. The one with the plain name is the first.
+    fn parts(&self, base: &str, spared: &[&str], original: Option<&Policy>) -> Result<Vec<(String, String)>, Refusal> {
+        let end = original.map(|it| format!(".*?(?:{})", it.pattern)).unwrap_or_default();
+        let name = |base: &str| original.map_or(base.into(), |it| policy_name(&format!("{base}:"), &it.name));
+        // A broker that has a longer pattern takes longer ones.
+        let is_old = original.is_some_and(|it| it.pattern.len() > PATTERN_BYTES);
+        let limit = if is_old { OLD_PATTERN_BYTES } else { PATTERN_BYTES };
+        let whole = self.scope(spared) + &end;
+        if whole.len() <= limit {
+            return Ok(vec![(name(base), whole)]);
         }
+        let (start, mut spared) = (self.scope(&[]), spared.to_vec());
+        spared.retain(|name| original.is_none_or(|it| it.matches(name) != Some(false)));
+        let scopes = limit.checked_sub(start.len() + end.len()).and_then(|room| all_but(&spared, room));
+        let scopes = scopes.ok_or_else(|| {
+            let advice = original.map_or("write a shorter or narrower glob".into(), |it| {
+                format!("shorten the glob, or the pattern of the policy '{}'", it.name)
+            });
+            Refusal::Conflict(format!(
+                "nothing was changed, because a policy would need a pattern of over {limit} bytes; {advice}"
+            ))
+        })?;
+        let part = |(at, scope): (usize, &String)| {
+            (if at == 0 { name(base) } else { name(&part_name(base, scope)) }, format!("{start}{scope}{end}"))
+        };
+        Ok(scopes.iter().enumerate().map(part).collect())
     }
 
     /// What every name of the glob starts with.
@@ -144,9 +168,11 @@ impl Planner<'_> {
             && self.glob.literal().is_none_or(|name| policy.matches(name) != Some(false))
     }
 
-    /// The strongest first.
+    /// The strongest first. Of the parts of one, that with the plain name is last: it is replaced in place, and may
+    /// hand queues to the others.
     fn policies(&self, base: &str, topology: &Topology) -> Result<Vec<ListedPolicy>, Refusal> {
-        let scope = self.scope(topology)?;
+        let spared = self.matching(topology).filter(|queue| self.is_spared(topology, queue));
+        let spared: Vec<_> = spared.map(|queue| queue.name.as_str()).filter(|name| !has_dead_name(name)).collect();
         let (mut win_a_tie, mut working, mut broken) = (HashSet::new(), HashSet::new(), HashSet::new());
         for queue in self.matching(topology).filter(|queue| !self.is_spared(topology, queue)) {
             let Some(id) = queue.policy else { continue };
@@ -162,14 +188,16 @@ impl Planner<'_> {
         covering.sort_by_key(|&id| (topology[id].priority, win_a_tie.contains(&id), Reverse(id)));
 
         let lowest = covering.first().map_or(0, |&id| topology[id].priority.min(0));
-        let mut policies = vec![ListedPolicy {
-            name: base.into(),
-            vhost: None,
-            pattern: scope.clone(),
-            apply_to: "queues".into(),
-            priority: lowest.saturating_sub(1),
-            definition: with_exchange(&Arguments::default()),
-        }];
+        let mut policies = Vec::new();
+        let mut add = |original: Option<&Policy>, priority, definition: Arguments| {
+            let apply_to = original.map(|it| it.apply_to.as_str()).filter(|&to| to != "all").unwrap_or("queues");
+            for (name, pattern) in self.parts(base, &spared, original)? {
+                let (apply_to, definition) = (apply_to.into(), definition.clone());
+                policies.push(ListedPolicy { name, vhost: None, pattern, apply_to, priority, definition });
+            }
+            Ok::<_, Refusal>(())
+        };
+        add(None, lowest.saturating_sub(1), with_exchange(&Arguments::default()))?;
         let mut highest = lowest.saturating_sub(1);
         for id in covering {
             let original = &topology[id];
@@ -179,14 +207,8 @@ impl Planner<'_> {
                 continue;
             }
             highest = highest.max(original.priority).saturating_add(1);
-            policies.push(ListedPolicy {
-                name: policy_name(&format!("{base}:"), &original.name),
-                vhost: None,
-                pattern: format!("{scope}.*?(?:{})", original.pattern),
-                apply_to: if original.apply_to == "all" { "queues".into() } else { original.apply_to.clone() },
-                priority: highest,
-                definition: if has_route { original.definition.clone() } else { with_exchange(&original.definition) },
-            });
+            let definition = if has_route { original.definition.clone() } else { with_exchange(&original.definition) };
+            add(Some(original), highest, definition)?;
         }
         policies.reverse();
         Ok(policies)

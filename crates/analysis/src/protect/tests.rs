@@ -68,6 +68,59 @@ fn a_policys_name_gives_back_its_glob_however_odd_or_long() {
     assert_eq!(names::base_name(&":".repeat(67)), None);
 }
 
+#[test]
+fn any_number_of_names_is_left_out_by_short_expressions_and_each_other_name_passes_one() {
+    let word = |number: u32| format!("{:x}", crc32fast::hash(&number.to_be_bytes()));
+    let random = (0..300).map(|number| format!("shop.{}_error", word(number)));
+    let numbered = (0..300).map(|number| format!("shop.заказ{number}"));
+    let mut names: Vec<_> = random.chain(numbered).chain((1..80).map(|count| "(".repeat(count))).collect();
+    names.sort();
+    let names: Vec<_> = names.iter().map(String::as_str).collect();
+
+    let scopes = spared::all_but(&names, 300).unwrap();
+
+    assert!(scopes.iter().all(|scope| scope.len() <= 300));
+    let compile = |scope| restante_amqp::pattern::Expression::new(&format!("^{scope}")).unwrap();
+    let scopes: Vec<_> = scopes.iter().map(compile).collect();
+    for name in &names {
+        for near in [name.to_string(), format!("{name}x"), name[..name.floor_char_boundary(name.len() - 1)].into()] {
+            let passes = scopes.iter().filter(|scope| scope.is_found_in(&near)).count();
+            assert_eq!(passes, usize::from(!names.contains(&near.as_str())), "{near}");
+        }
+    }
+}
+
+#[test]
+fn no_queue_loses_a_key_while_the_parts_of_a_protection_are_replaced() {
+    let service = |number: u32| format!("s.{:x}.{}", crc32fast::hash(&number.to_be_bytes()), "long".repeat(15));
+    let with_services = |builder: Builder, numbers: std::ops::Range<u32>| {
+        numbers.map(service).fold(builder, |it, name| it.queue(&name, json!({})).queue(&(name + "_error"), json!({})))
+    };
+    let start = with_services(Builder::default().policy("small", "long", 0, json!({"max-length": 1})), 0..20);
+    let protected = carried_out(&start, &planned(&start, "s.*", false).policies);
+    assert_eq!(globs_in_force(&protected.0.policies), ["s.*"]);
+
+    let grown = with_services(protected, 20..30);
+    let changes = planned(&grown, "s.*", false).policies;
+
+    assert!(changes.iter().any(|change| change.action == PolicyAction::Delete));
+    for done in 1..=changes.len() {
+        let topology = carried_out(&grown, &changes[..done]).build();
+        assert!((0..30).all(|number| in_force(&topology, &service(number)).len() == 2), "after {done}");
+    }
+}
+
+#[test]
+fn a_pattern_that_leaves_no_room_is_refused_by_name_unless_the_broker_takes_longer_ones() {
+    let plan = |bytes| {
+        let builder = Builder::default().policy("wordy", &"a".repeat(bytes), 0, json!({"max-length": 1}));
+        Planner { vhost: "/", glob: &Glob::new("*"), settings: &Settings::default(), matches_bytes: false }
+            .protect(builder.0)
+    };
+    assert!(plan(1000).unwrap_err().to_string().contains("'wordy'"));
+    assert!(plan(900).is_ok() && plan(1025).is_ok());
+}
+
 const NAMES: [&str; 8] = ["a", "a.a", "a.b", "axb", "b.a", "b.b", "a.b.c", "c"];
 const GLOBS: [&str; 6] = ["*", "a.*", "*.b", "a.b", "?.a", "b*"];
 const PATTERNS: [&str; 8] = [".*", "^a", r"^a\.b$", "b$", r"^b\.", "^c|a$", "^(?!a)", "(?i)A.B"];

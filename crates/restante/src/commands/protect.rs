@@ -9,6 +9,9 @@ use crate::terminal::{self, Table, note, say, text};
 
 /// Of those that it protects, unless JSON is asked for. The others are all named.
 const SHOWN_QUEUES: usize = 200;
+/// It sets that policy itself, but only on a queue that has none. Its queue cannot be told from others beforehand.
+const NSERVICEBUS: &str = "If you use NServiceBus: a new endpoint whose queue matches will not start until you give \
+    that queue a policy with \"delivery-limit\": -1.";
 
 #[derive(clap::Args)]
 pub struct Command {
@@ -42,6 +45,9 @@ impl Command {
                 false => note!("Nothing to do: the policies for {glob} are in place."),
             }
             return Ok(());
+        }
+        if !undo && (plan.queues.is_empty() || plan.glob.contains(['*', '?'])) {
+            note!("{NSERVICEBUS}");
         }
         let action = |plan: &Protection| match (undo, text::count(plan.changed_queues(), "queue")) {
             (true, queues) => format!("the protection of {queues}"),
