@@ -1,6 +1,8 @@
-"""Reaching a PostgreSQL ledger: TLS, a server that is away, and what is said about either."""
+"""Reaching a PostgreSQL ledger: its port, TLS, a pooler, a server that is away, and what is said about each."""
 
 import shutil
+import socket
+import subprocess
 import tempfile
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -13,8 +15,10 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from broker import ENVIRONMENT, ROOT
+from receivers import free_port
 from relay import Relay
-from rig import Postgres
+from rig import KEEP, Postgres, wait_until
 
 pytestmark = pytest.mark.only("built_in")
 
@@ -117,3 +121,74 @@ def test_the_password_may_come_from_the_environment(desk, new_ledger):
     assert "PGPASSWORD" in desk.run_to_exit().stderr
     desk.environment["PGPASSWORD"] = server.password
     assert desk.start().rows("status")[0]["ledger"]["kind"] == "postgres"
+
+
+def test_the_port_may_come_from_a_parameter_or_the_environment(desk, new_ledger):
+    server = urlsplit(new_ledger())
+    bare = server.geturl().replace(f":{server.port}/", "/")
+    with Relay((server.hostname, server.port)) as closed:
+        closed.cut()
+        for url, variable in [
+            (bare, server.port),
+            (f"{bare}&port={server.port}", closed.port),
+            (f"{bare}&host=127.0.0.1,{server.hostname}&port={closed.port},{server.port}", closed.port),
+            (server.geturl(), closed.port),
+        ]:
+            desk.ledger_url, desk.environment["PGPORT"] = url, str(variable)
+            assert desk.start().rows("status")[0]["ledger"]["kind"] == "postgres"
+
+
+@pytest.fixture
+def pooled():
+    """A server, the URL of a PgBouncer before it, and a function that runs a query on all its four connections."""
+    script, port = ROOT / "scripts/postgres", free_port()
+    url = f"postgres://restante:restante@127.0.0.1:{port}/postgres"
+
+    def on_each(query):
+        # No client ends its transaction until all have begun theirs.
+        command = [script, "psql", str(port), "-Atq"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": ENVIRONMENT}
+        clients = [subprocess.Popen(command, **pipes) for _ in range(4)]
+        for client in clients:
+            print(f"BEGIN; {query};", file=client.stdin, flush=True)
+        rows = [client.stdout.readline().strip() for client in clients]
+        for client in clients:
+            client.communicate("COMMIT;")
+        return rows
+
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with Postgres() as server, subprocess.Popen([script, "pool", str(server.port), str(port)]) as pooler:
+        try:
+            wait_until(is_listening, "PgBouncer")
+            yield server, url, on_each
+        finally:
+            pooler.kill()
+
+
+def test_behind_pgbouncer_in_transaction_mode_it_keeps_to_its_schema_and_leaves_no_state(desk, pooled):
+    server, desk.ledger_url, on_each = pooled
+    state = """SELECT pg_backend_pid(), (SELECT md5(string_agg(name || setting, '' ORDER BY name)) FROM pg_settings),
+        (SELECT count(*) FROM pg_prepared_statements), (SELECT count(*) FROM pg_cursors)"""
+    before = set(on_each(state))
+    assert len(before) == 4
+    desk.declare_queue("orders", dead="dead")
+    desk.amqp.exchange_declare("later", "fanout", durable=True)
+    desk.amqp.queue_bind(desk.declare_queue("due"), "later")
+    desk.start(KEEP).run("delay", "enable", "later")
+
+    desk.fail_all("orders", [(b"order", {"x-exception-message": f"no {word}"}) for word in "abcdefghijklmnopqrst"])
+    desk.wait_for_letters(20, "--search", "order")
+    desk.run("letters", "replay", "--queue", "orders", "--yes")
+    desk.wait_for_letters(20, state="sent")
+    desk.publish("", b"reminder", "later.delayed", headers={"x-delay": 50})
+    assert (desk.depth("orders"), desk.get("due").body) == (20, b"reminder")
+    assert desk.rows("status")[0]["problems"] == []
+    desk.stop()
+
+    assert "PostgreSQL at" not in desk.logged()
+    assert server.sql("SELECT DISTINCT schemaname FROM pg_stat_user_tables") == "restante"
+    # A connection that the desk left within a transaction is replaced.
+    assert {row.partition("|")[2] for row in on_each(state)} == {row.partition("|")[2] for row in before}

@@ -11,6 +11,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::tls::Tls;
 
 const SCHEMA: &str = "restante";
+const PORT: u16 = 5432;
 const SOCKET_DIRECTORY: &str = "/var/run/postgresql";
 /// For each host.
 const CONNECT_WAIT: Duration = Duration::from_secs(5);
@@ -38,6 +39,13 @@ impl Address {
         let (user, password) = account.unwrap_or_default();
 
         let (mut tls, mut schema, mut others) = (Tls::default(), None, Vec::new());
+        let names = urls.iter().map(|url| decode(url.host_str().unwrap_or_default().trim_matches(['[', ']'])));
+        let names = names.collect::<Result<Vec<_>, _>>().map_err(|bad| bad.0)?;
+        let ports: Vec<_> =
+            urls.iter().map(|url| url.port().map(|port| port.to_string()).unwrap_or_default()).collect();
+        // A parameter takes the place of a whole list, and a variable only that of an empty one.
+        let [mut names, mut ports] = [names, ports].map(|list| Some(list.join(",")).filter(|list| !list.is_empty()));
+        let mut numbers = None;
         for pair in urls[0].query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty()) {
             let (name, value) = pair.split_once('=').ok_or("a parameter has no value; write name=value")?;
             let own = match name {
@@ -46,6 +54,9 @@ impl Address {
                 "sslcert" => &mut tls.certificate,
                 "sslkey" => &mut tls.key,
                 "schema" => &mut schema,
+                "host" => &mut names,
+                "hostaddr" => &mut numbers,
+                "port" => &mut ports,
                 _ => {
                     others.push(pair);
                     continue;
@@ -54,6 +65,8 @@ impl Address {
             *own = Some(decode(value).map_err(|bad| bad.0)?).filter(|value| !value.is_empty());
         }
         for (setting, name) in [
+            (&mut names, "PGHOST"),
+            (&mut ports, "PGPORT"),
             (&mut tls.mode, "PGSSLMODE"),
             (&mut tls.authorities, "PGSSLROOTCERT"),
             (&mut tls.certificate, "PGSSLCERT"),
@@ -68,13 +81,10 @@ impl Address {
             "PGPASSWORD" if !password.is_empty() => Some(password.clone()),
             _ => variable(name),
         };
-        let mut hosts = Vec::new();
-        for url in &urls {
-            let parsed = format!("postgres://{}{}?{}", url.authority(), url.path(), others.join("&")).parse::<Config>();
-            let mut config = parsed.map_err(|error| error.source().unwrap_or(&error).to_string())?;
-            complete(config.ssl_mode(mode), written)?;
-            hosts.push(config);
-        }
+        let parsed = format!("postgres://{}?{}", urls[0].path(), others.join("&")).parse::<Config>();
+        let mut config = parsed.map_err(|error| error.source().unwrap_or(&error).to_string())?;
+        complete(config.ssl_mode(mode), written)?;
+        let hosts = for_each_host(&config, [names, numbers, ports])?;
 
         let schema = schema.as_deref().or_else(|| search_path(hosts[0].get_options()?)).unwrap_or(SCHEMA).to_owned();
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
@@ -82,19 +92,39 @@ impl Address {
             return Err("the name of its schema must be 1 to 63 ASCII letters, digits, _ or -".into());
         }
         let lock = LOCK_CLASS | i64::from(crc32fast::hash(schema.as_bytes()));
-        let server = format!("PostgreSQL at {}", hosts.iter().flat_map(describe).collect::<Vec<_>>().join(", "));
+        let server = format!("PostgreSQL at {}", hosts.iter().map(describe).collect::<Vec<_>>().join(", "));
         Ok(Self { hosts, tls, schema, lock, server })
     }
 }
 
+/// Each list has commas between its items. One port goes for all hosts, and an empty item means the default.
+fn for_each_host(config: &Config, lists: [Option<String>; 3]) -> Result<Vec<Config>, String> {
+    let [names, numbers, ports] =
+        lists.each_ref().map(|list| list.iter().flat_map(|list| list.split(',')).map(str::trim).collect::<Vec<_>>());
+    let count = names.len().max(numbers.len()).max(1);
+    if !names.is_empty() && !numbers.is_empty() && names.len() != numbers.len() {
+        return Err("host and hostaddr must list equally many".into());
+    }
+    if ports.len() > 1 && ports.len() != count {
+        return Err("give one port, or one for each host".into());
+    }
+    let host = |at: usize| {
+        let [name, number, port] = [names.get(at), numbers.get(at), ports.get(at).or(ports.first())]
+            .map(|item| item.copied().filter(|item| !item.is_empty()));
+        let mut config = config.clone();
+        if let Some(number) = number {
+            config.hostaddr(number.parse().map_err(|_| "hostaddr is not an IP address")?);
+        }
+        let port = port.map_or(Some(PORT), |port| port.parse().ok().filter(|&port| port > 0));
+        config.port(port.ok_or("the port, in the URL or in PGPORT, is not a number from 1 to 65535")?);
+        config.host(name.or(number).unwrap_or(SOCKET_DIRECTORY));
+        Ok(config)
+    };
+    (0..count).map(host).collect()
+}
+
 /// Fills in what the URL leaves out.
 fn complete(config: &mut Config, variable: impl Fn(&str) -> Option<String>) -> Result<(), String> {
-    if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
-        config.host(variable("PGHOST").unwrap_or(SOCKET_DIRECTORY.into()));
-    }
-    if let (true, Some(port)) = (config.get_ports().is_empty(), variable("PGPORT")) {
-        config.port(port.parse().map_err(|_| "PGPORT is not a port")?);
-    }
     if let (None, Some(user)) = (config.get_user(), variable("PGUSER")) {
         config.user(user);
     }
@@ -124,14 +154,11 @@ fn search_path(options: &str) -> Option<&str> {
     options.split_once("search_path=")?.1.split([',', ' ']).next().map(|name| name.trim_matches('"'))
 }
 
-fn describe(config: &Config) -> Vec<String> {
-    let named = config.get_hosts().iter().map(|host| match host {
-        Host::Tcp(name) => name.clone(),
-        Host::Unix(directory) => directory.display().to_string(),
-    });
-    let numbered = config.get_hostaddrs().iter().skip(config.get_hosts().len()).map(ToString::to_string);
-    let ports = config.get_ports().iter().chain(config.get_ports().first().into_iter().chain(&[5432]).take(1).cycle());
-    named.chain(numbered).zip(ports).map(|(host, port)| format!("{host}:{port}")).collect()
+fn describe(config: &Config) -> String {
+    match (&config.get_hosts()[0], config.get_ports()[0]) {
+        (Host::Tcp(name), port) => format!("{name}:{port}"),
+        (Host::Unix(directory), port) => format!("{}:{port}", directory.display()),
+    }
 }
 
 #[cfg(test)]
@@ -154,6 +181,31 @@ mod tests {
         assert_eq!(address.hosts[1].get_connect_timeout(), Some(&Duration::from_secs(2)));
         assert_eq!(parse("postgres:///shop").unwrap().server, "PostgreSQL at /var/run/postgresql:5432");
         assert_eq!(parse("postgres:///shop?host=/tmp&port=7").unwrap().server, "PostgreSQL at /tmp:7");
+    }
+
+    #[test]
+    fn hosts_and_ports_are_found_as_libpq_finds_them() {
+        let variable = |name: &str| match name {
+            "PGHOST" => Some("x,y".into()),
+            name => (name == "PGPORT").then(|| "9".to_owned()),
+        };
+        for (rest, servers) in [
+            ("db/shop", "db:9"),
+            ("db:1/shop", "db:1"),
+            ("db/shop?port=2", "db:2"),
+            ("db:1/shop?port=2&port=3", "db:3"),
+            ("db:1/shop?host=other", "other:1"),
+            ("a,b/shop?port=2", "a:2, b:2"),
+            ("a,b/shop?port=2,3", "a:2, b:3"),
+            ("a:1,b/shop", "a:1, b:5432"),
+            ("/shop?host=a,b", "a:9, b:9"),
+            ("/shop", "x:9, y:9"),
+            ("%2Ftmp/shop", "/tmp:9"),
+            ("[::1]", "::1:9"),
+        ] {
+            let address = Address::parse(&format!("postgres://{rest}"), variable).unwrap();
+            assert_eq!(address.server, format!("PostgreSQL at {servers}"), "{rest}");
+        }
     }
 
     #[test]
@@ -193,6 +245,8 @@ mod tests {
             ("postgres://desk:secret@db/shop?sslmode=verify-ca", "sslrootcert"),
             ("postgres://desk:secret@db/shop?sslrootcert=/no/such.pem", "/no/such.pem"),
             ("postgres://desk:secret@db/shop?schema=a%22b", "schema"),
+            ("postgres://desk:secret@db/shop?port=1,2", "one for each host"),
+            ("postgres://desk:secret@db/shop?port=secret", "not a number"),
             ("postgres://desk:secret@db/shop?ssl", "name=value"),
             ("mysql://desk:secret@db/shop", "postgres://"),
         ] {

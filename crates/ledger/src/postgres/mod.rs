@@ -108,7 +108,7 @@ impl Postgres {
                 _ => pool.idle.pop(),
             }
         };
-        let begin = |session: Session| session.begin(mode, self.address.lock).map(|now| (session, now));
+        let begin = |session: Session| session.begin(mode, &self.address).map(|now| (session, now));
         let anew = || self.connect().and_then(begin);
         let begun = match idle.map(begin) {
             None => anew(),
@@ -139,9 +139,6 @@ impl Database for Postgres {
         // Closing a session rolls back too, and is the only way when the server has failed.
         let is_sound = outcome.is_ok() || transaction.roll_back().is_ok();
         drop(transaction);
-        if !is_sound && abandoned.is_cancelled() {
-            session.cancel(&self.address);
-        }
         session.abandoned = CancellationToken::new();
         let mut pool = self.pool();
         if is_sound && pool.idle.len() < IDLE_SESSIONS {

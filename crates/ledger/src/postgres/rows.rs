@@ -89,15 +89,15 @@ impl Gathered {
         self.columns.iter_mut().zip(row).map(put).sum()
     }
 
-    /// One statement for all the rows, and its parameters.
-    pub fn finish(self) -> (String, Vec<Parameter>) {
-        let places = (1..).zip(&self.columns).map(|(number, (kind, _))| format!("CAST(?{number} AS {kind}[])"));
+    /// One statement for all the rows, and its parameters, whose types the server takes from the casts.
+    pub fn finish(self) -> (String, Vec<(Parameter, Type)>) {
+        let places = (1..).zip(&self.columns).map(|(number, (kind, _))| format!("CAST(${number} AS {kind}[])"));
         let places = places.collect::<Vec<_>>().join(", ");
         let sql = format!("{}SELECT * FROM unnest({places})", Self::head(&self.sql).unwrap_or_default());
         let array = |(kind, mut values): (Type, Vec<u8>)| {
             // One dimension, which may hold NULL, of this type and length, counted from 1.
             values.splice(..0, [1, 1, kind.oid() as i32, self.count, 1].into_iter().flat_map(i32::to_be_bytes));
-            Parameter(Some(values))
+            (Parameter(Some(values)), Type::UNKNOWN)
         };
         (sql, self.columns.into_iter().map(array).collect())
     }

@@ -1,4 +1,6 @@
 //! One connection. The thread that uses it drives it, so that no row crosses between threads.
+//!
+//! Nothing in the server outlasts a transaction, since a pooler may give each to another of its own connections.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -10,7 +12,8 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use tokio::runtime::Runtime;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{Client, Config, SimpleQueryMessage, Statement};
+use tokio_postgres::types::Type;
+use tokio_postgres::{Client, Config, SimpleQueryMessage};
 use tokio_util::sync::CancellationToken;
 
 use super::address::Address;
@@ -23,14 +26,18 @@ const ANSWER_WAIT: Duration = Duration::from_secs(5);
 const FROZEN_DESK: Duration = Duration::from_secs(10);
 /// For a lock, a change or a commit. It outlasts a frozen desk.
 const WRITE_WAIT: Duration = Duration::from_secs(15);
-const PREPARED_STATEMENTS: usize = 200;
+/// Stops a statement soon after its session is closed, on servers that can. A cancel request would do it on all, but the
+/// library's hangs up before the answer, which makes PgBouncer 1.18 exit.
+const WATCH_CLIENT: &str = "SELECT set_config('client_connection_check_interval', '200', true)
+    WHERE current_setting('client_connection_check_interval', true) IS NOT NULL AND version() LIKE '%linux%'";
 const CLOCK: &str = "SELECT CAST(floor(extract(epoch FROM clock_timestamp()) * 1000) AS BIGINT)";
 
 pub struct Session {
     pub client: Client,
     /// Ends any wait for the server.
     pub abandoned: CancellationToken,
-    statements: RefCell<HashMap<String, Statement>>,
+    /// The types of the columns of each `INSERT` that has been gathered.
+    pub columns: RefCell<HashMap<String, Vec<Type>>>,
     driver: Driver,
 }
 
@@ -101,34 +108,34 @@ impl Session {
     pub fn connect(address: &Address, host: &Config) -> Result<Self, Failure> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let driver = Driver(Some(runtime.map_err(|error| Failure::Local(error.to_string()))?));
-        // Tables that work as queues are empty one moment and huge the next, so their statistics mislead: the planner
-        // is held to the indexes. A bitmap scan would also pass over each dead row again and again.
-        // `synchronous_commit` is set even where it is strong enough, so that a reload of the server cannot weaken it.
-        let settings = format!(
-            "SET search_path = \"{schema}\"; SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
-             SET idle_in_transaction_session_timeout = {frozen}; SET tcp_user_timeout = {frozen};
-             SET tcp_keepalives_idle = 60; SET client_min_messages = error;
-             SELECT set_config('synchronous_commit', CASE current_setting('synchronous_commit')
-                 WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false)",
-            schema = address.schema,
-            frozen = FROZEN_DESK.as_millis(),
-        );
         // The library's own time-out covers only the socket, and fires first so that a name's next address is tried.
         let limit = *host.get_connect_timeout().unwrap_or(&ANSWER_WAIT) + Duration::from_millis(500);
         let client = driver.wait(limit, async {
             let (client, connection) = host.connect(address.tls.clone()).await?;
             tokio::spawn(connection);
-            client.batch_execute(&settings).await.map(|()| client)
+            Ok(client)
         })?;
-        Ok(Self { client, abandoned: CancellationToken::new(), statements: RefCell::default(), driver })
+        Ok(Self { client, abandoned: CancellationToken::new(), columns: RefCell::default(), driver })
     }
 
     /// Returns the server's time, taken once the lock is held.
-    pub fn begin(&self, mode: Mode, lock: i64) -> Result<i64, Failure> {
+    pub fn begin(&self, mode: Mode, Address { schema, lock, .. }: &Address) -> Result<i64, Failure> {
         let kind = if mode == Mode::Read { "REPEATABLE READ READ ONLY" } else { "READ COMMITTED" };
         let limit = statement_wait(mode);
-        // The server gives up too, and a little earlier, so that it does no work that nobody waits for.
-        let begin = format!("BEGIN ISOLATION LEVEL {kind}; SET LOCAL statement_timeout = {}", limit.as_millis() - 500);
+        // Tables that work as queues are empty one moment and huge the next, so their statistics mislead: the planner
+        // is held to the indexes. A bitmap scan would also pass over each dead row again and again.
+        // `synchronous_commit` is set even where it is strong enough, so that a reload of the server cannot weaken it.
+        // The server gives up on a statement too, and a little earlier, so that it does no work that nobody waits for.
+        let begin = format!(
+            "BEGIN ISOLATION LEVEL {kind}; SET LOCAL search_path = \"{schema}\"; SET LOCAL statement_timeout = {patience};
+             SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;
+             SET LOCAL idle_in_transaction_session_timeout = {frozen}; SET LOCAL tcp_user_timeout = {frozen};
+             SET LOCAL client_min_messages = error;
+             SELECT set_config('synchronous_commit', CASE current_setting('synchronous_commit')
+                 WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true); {WATCH_CLIENT}",
+            patience = limit.as_millis() - 500,
+            frozen = FROZEN_DESK.as_millis(),
+        );
         let answer = if matches!(mode, Mode::Write | Mode::Reserve) {
             // Both go out at once. The first answer tells a server that is frozen from a lock that is held.
             let sql = format!("{CLOCK} FROM pg_advisory_xact_lock({lock})");
@@ -141,7 +148,7 @@ impl Session {
         } else {
             self.wait(ANSWER_WAIT, self.client.simple_query(&format!("{begin}; {CLOCK}")))?
         };
-        let time = answer.iter().find_map(|message| match message {
+        let time = answer.iter().rev().find_map(|message| match message {
             SimpleQueryMessage::Row(row) => row.try_get(0).ok()??.parse().ok(),
             _ => None,
         });
@@ -156,23 +163,6 @@ impl Session {
         }
         let answer = self.driver.wait(limit, self.abandoned.run_until_cancelled(work).map(Option::transpose))?;
         answer.ok_or_else(|| Failure::Local("the query was abandoned".into()))
-    }
-
-    /// Closing the session would not stop a statement that sends nothing.
-    pub fn cancel(&self, address: &Address) {
-        self.driver.wait(ANSWER_WAIT, self.client.cancel_token().cancel_query(address.tls.clone())).ok();
-    }
-
-    pub fn prepared(&self, sql: &str) -> Option<Statement> {
-        self.statements.borrow().get(sql).cloned()
-    }
-
-    pub fn remember(&self, sql: &str, statement: Statement) {
-        let mut statements = self.statements.borrow_mut();
-        if statements.len() >= PREPARED_STATEMENTS {
-            statements.clear();
-        }
-        statements.insert(sql.into(), statement);
     }
 }
 

@@ -1,6 +1,7 @@
 //! A transaction that waits for the server only when it needs an answer.
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -22,6 +23,8 @@ const STATEMENT_BYTES: usize = 2048;
 const SCRIPT_WAIT: Duration = Duration::from_secs(3600);
 /// About what a scan asks for at one time. The rows of that which it does not want are read all the same.
 const FETCH_BYTES: usize = 2 << 20;
+/// A statement is prepared once a transaction has run it this often. That costs two round trips.
+const UNPREPARED_RUNS: usize = 8;
 
 pub struct Open<'a> {
     session: &'a Session,
@@ -33,6 +36,8 @@ pub struct Open<'a> {
     limit: Duration,
     /// Inserts that have not been sent. No table refers to another, so they may pass each other.
     gathered: RefCell<Vec<Gathered>>,
+    /// How often each statement has run, and what it was then prepared as.
+    statements: RefCell<HashMap<String, (usize, Option<Statement>)>>,
     unanswered: RefCell<Vec<LocalBoxFuture<'a, Answer<()>>>>,
     deferred_bytes: Cell<usize>,
     received_bytes: Cell<usize>,
@@ -52,6 +57,7 @@ impl<'a> Open<'a> {
             written,
             limit,
             gathered,
+            statements: RefCell::default(),
             unanswered,
             deferred_bytes,
             received_bytes,
@@ -62,14 +68,22 @@ impl<'a> Open<'a> {
     pub fn commit(&self) -> Result<()> {
         self.attempt(|| {
             self.send_gathered()?;
-            self.ask(self.limit, self.session.client.batch_execute("COMMIT"))
+            self.end("COMMIT")
         })?;
         self.server.size.count_written(self.written.get());
         Ok(())
     }
 
     pub fn roll_back(&self) -> Result<()> {
-        self.attempt(|| self.ask(self.limit, self.session.client.batch_execute("ROLLBACK")))
+        self.attempt(|| self.end("ROLLBACK"))
+    }
+
+    fn end(&self, sql: &str) -> Outcome<()> {
+        // A prepared statement is closed when the last request that uses it is done, which must be before the end.
+        if self.statements.take().values().any(|(_, prepared)| prepared.is_some()) {
+            self.settle()?;
+        }
+        self.ask(self.limit, self.session.client.batch_execute(sql))
     }
 
     fn attempt<T>(&self, work: impl FnOnce() -> Outcome<T>) -> Result<T> {
@@ -91,18 +105,23 @@ impl<'a> Open<'a> {
     }
 
     fn prepare(&self, sql: &str) -> Outcome<Statement> {
-        if let Some(statement) = self.session.prepared(sql) {
-            return Ok(statement);
+        self.ask(self.limit, self.session.client.prepare(&sql.replace('?', "$")))
+    }
+
+    fn prepared_if_frequent(&self, sql: &str) -> Outcome<Option<Statement>> {
+        let mut statements = self.statements.borrow_mut();
+        let (runs, prepared) = statements.entry(sql.into()).or_default();
+        if *runs == UNPREPARED_RUNS {
+            *prepared = Some(self.prepare(sql)?);
         }
-        let statement = self.ask(self.limit, self.session.client.prepare(&sql.replace('?', "$")))?;
-        self.session.remember(sql, statement.clone());
-        Ok(statement)
+        *runs += 1;
+        Ok(prepared.clone())
     }
 
     /// The request, which has not been sent, and the size of its values.
     fn request(&self, sql: &str, values: &[Value]) -> Outcome<(LocalBoxFuture<'a, Answer<RowStream>>, usize)> {
         let client = &self.session.client;
-        let statement = (!is_one_off(sql, values)).then(|| self.prepare(sql)).transpose()?;
+        let statement = if values.is_empty() { None } else { self.prepared_if_frequent(sql)? };
         let kinds = statement.as_ref().map_or_else(|| values.iter().map(type_of).collect(), |it| it.params().to_vec());
         let parameters = values.iter().zip(&kinds).map(|(value, kind)| Parameter::new(*value, kind));
         let parameters = parameters.collect::<std::result::Result<Vec<_>, _>>().map_err(Failure::Local)?;
@@ -129,10 +148,13 @@ impl<'a> Open<'a> {
     /// Returns the bytes that are put off with it.
     fn gather(&self, sql: &str, values: &[Value]) -> Outcome<usize> {
         let known = self.gathered.borrow().iter().position(|rows| rows.sql == sql);
-        let new = known.is_none().then(|| self.prepare(sql)).transpose()?;
+        let mut columns = self.session.columns.borrow_mut();
+        if !columns.contains_key(sql) {
+            columns.insert(sql.into(), self.prepare(sql)?.params().to_vec());
+        }
         let mut gathered = self.gathered.borrow_mut();
         let place = known.unwrap_or(gathered.len());
-        gathered.extend(new.map(|statement| Gathered::new(sql, statement.params())));
+        gathered.extend(known.is_none().then(|| Gathered::new(sql, &columns[sql])));
         gathered[place].add(values).map_err(Failure::Local)
     }
 
@@ -140,19 +162,13 @@ impl<'a> Open<'a> {
         let client = &self.session.client;
         for rows in self.gathered.take() {
             let (sql, arrays) = rows.finish();
-            let statement = self.prepare(&sql)?;
-            self.defer(async move { client.query_raw(&statement, arrays).await })?;
+            self.defer(async move { client.query_typed_raw(&sql, arrays).await })?;
         }
         Ok(())
     }
 }
 
 type Outcome<T> = std::result::Result<T, Failure>;
-
-/// A statement with numbers written into it will not come again, and is not worth a round trip to prepare.
-fn is_one_off(sql: &str, values: &[Value]) -> bool {
-    values.is_empty() || sql.split("IN (").skip(1).any(|list| list.starts_with(|first: char| first.is_ascii_digit()))
-}
 
 impl Transaction for Open<'_> {
     fn dialect(&self) -> Dialect {
