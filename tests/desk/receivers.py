@@ -202,7 +202,7 @@ class Mail:
         )
 
     async def handle_DATA(self, server, session, envelope):  # noqa: N802
-        self.recipients = envelope.rcpt_tos
+        self.recipients, self.greeting = envelope.rcpt_tos, session.host_name
         self.taken.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
         return "250 OK"
 

@@ -1,5 +1,7 @@
 """Each receiver gets alerts by its own rules, and no secret gets out."""
 
+import socket
+
 import pytest
 
 from receivers import SECRET, Mail, PagerDuty, Slack, Telegram, free_port
@@ -117,3 +119,13 @@ def test_a_wrong_receiver_is_refused_with_advice(desk, text, advice):
     desk.file.write_text(f"[[notify]]\n{text}\n")
     complaint = desk.run("config", "check", desk.file, status=2).stderr
     assert (advice in complaint, SECRET in complaint) == (True, False), complaint
+
+
+def test_mail_greets_with_the_machines_name_or_the_one_in_its_url(desk, receiver, tmp_path):
+    mail = receiver(Mail, tmp_path)
+    desk.environment["SSL_CERT_FILE"] = str(mail.authority)
+    machine = socket.gethostname()
+    is_usable = not machine.startswith("localhost") and "_" not in machine
+    for path, name in [("", machine if is_usable else "example.com"), ("/desk.example.org", "desk.example.org")]:
+        desk.start(mail.configuration.replace("?tls", f"{path}?tls")).run("alerts", "test")
+        assert mail.greeting == name

@@ -25,11 +25,23 @@ pub async fn send(url: &Url, from: &Mailbox, to: &[Mailbox], notices: &[Notice])
     let mail = to.iter().cloned().fold(mail, |mail, to| mail.to(to)).body(body);
     let mail = mail.map_err(|error| Failure { is_final: true, ..Failure::passing(error.to_string()) })?;
 
-    let sent = match AsyncSmtpTransport::<Tokio1Executor>::from_url(with_tls_choice(url).as_str()) {
+    let mut url = with_tls_choice(url);
+    // The library greets the server with the path.
+    if url.path().trim_matches('/').is_empty() {
+        url.set_path(own_name(&rustix::system::uname().nodename().to_string_lossy(), from));
+    }
+    let sent = match AsyncSmtpTransport::<Tokio1Executor>::from_url(url.as_str()) {
         Ok(transport) => transport.build::<Tokio1Executor>().send(mail).await.map(drop),
         Err(error) => Err(error),
     };
     sent.map_err(|error| Failure { is_final: error.is_permanent(), ..Failure::passing(error.to_string()) })
+}
+
+/// Strict relays refuse a greeting with a loopback name, or with one that is no host's name.
+fn own_name<'a>(machine: &'a str, from: &'a Mailbox) -> &'a str {
+    let is_label = |label: &str| !label.is_empty() && label.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'-');
+    let is_local = machine.split('.').next().is_some_and(|first| first.eq_ignore_ascii_case("localhost"));
+    if machine.split('.').all(is_label) && !is_local { machine } else { from.email.domain() }
 }
 
 /// Mail leaves this machine only after STARTTLS, unless the address says `tls=off`.
@@ -44,6 +56,15 @@ fn with_tls_choice(url: &Url) -> Url {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_machine_without_a_usable_name_greets_with_the_senders_domain() {
+        let from = "Restante <desk@shop.example>".parse().unwrap();
+        assert_eq!(own_name("mq-1.shop.example", &from), "mq-1.shop.example");
+        for machine in ["localhost", "Localhost.localdomain", "", "(none)", "my_box"] {
+            assert_eq!(own_name(machine, &from), "shop.example", "{machine}");
+        }
+    }
 
     #[test]
     fn only_loopback_is_plain_by_default() {
