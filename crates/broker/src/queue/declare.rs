@@ -201,6 +201,19 @@ impl Broker {
         if_unused: bool,
         if_empty: bool,
     ) -> Result<Option<u64>, Error> {
+        let Some((id, messages)) = self.check_deletion(caller, name, if_unused, if_empty)? else { return Ok(None) };
+        self.remove_queue(id);
+        Ok(Some(messages))
+    }
+
+    /// The queue and the number of its messages, if it exists and may be deleted.
+    pub(crate) fn check_deletion(
+        &self,
+        caller: &Caller,
+        name: &[u8],
+        if_unused: bool,
+        if_empty: bool,
+    ) -> Result<Option<(QueueId, u64)>, Error> {
         let resource = caller.queue(name);
         caller.may(Access::Configure, resource)?;
         let Some(id) = self.topology.queue_for(caller, name)? else { return Ok(None) };
@@ -222,8 +235,7 @@ impl Broker {
         if if_empty && depth.total() > depth.unacknowledged {
             return Err(refusal!(PreconditionFailed, "{resource} not empty"));
         }
-        self.remove_queue(id);
-        Ok(Some(depth.ready + depth.delayed))
+        Ok(Some((id, depth.ready + depth.delayed)))
     }
 
     pub(crate) fn remove_queue(&mut self, id: QueueId) {

@@ -31,7 +31,7 @@ pub enum Phase {
     TuneOk,
     Open,
     Running(Rc<Caller>),
-    /// We sent `connection.close`, and heed only the answer.
+    /// One side has sent `connection.close`. We heed only that method and its answer.
     Closing,
     /// Only the output is left.
     Flushing,

@@ -45,13 +45,18 @@ impl Sessions {
 
     /// For a consumer whose queue is gone.
     pub fn cancel_by_broker(&mut self, id: ConsumerId) {
-        let Some(Consumer { channel, tag, .. }) = self.forget_consumer(id) else { return };
+        if let Some(consumer) = self.forget_consumer(id) {
+            self.notify_cancelled(consumer);
+        }
+    }
+
+    pub(super) fn notify_cancelled(&mut self, Consumer { channel, tag, .. }: Consumer) {
         if self.connections[self.channels[channel].connection].has_capability("consumer_cancel_notify") {
             self.send(channel, Method::BasicCancel { consumer: &tag, no_wait: true });
         }
     }
 
-    fn forget_consumer(&mut self, id: ConsumerId) -> Option<Consumer> {
+    pub(super) fn forget_consumer(&mut self, id: ConsumerId) -> Option<Consumer> {
         let consumer = self.consumers.remove(id)?;
         let siblings = &mut self.channels[consumer.channel].consumers;
         siblings.iter().rposition(|&other| other == id).map(|position| siblings.remove(position));

@@ -20,6 +20,7 @@ impl Broker {
         let caller = self.sessions.channels[id].caller.clone();
         let clean = Name::without_line_breaks;
         let declared;
+        let mut cancelled = Vec::new();
         let (no_wait, answer) = match method {
             Method::ExchangeDeclare { exchange, passive: true, no_wait, .. } => {
                 self.check_exchange_exists(&caller, &clean(exchange))?;
@@ -82,13 +83,20 @@ impl Broker {
                 (no_wait, Method::QueuePurgeOk { messages: count(purged) })
             }
             Method::QueueDelete { queue, if_unused, if_empty, no_wait } => {
-                let deleted = self.delete_queue(&caller, &clean(&self.queue_name(id, queue)?), if_unused, if_empty)?;
-                (no_wait, Method::QueueDeleteOk { messages: count(deleted.unwrap_or(0)) })
+                let found = self.check_deletion(&caller, &clean(&self.queue_name(id, queue)?), if_unused, if_empty)?;
+                if let Some((queue, _)) = found {
+                    let consumers = self.topology.queues[queue].consumers.all.iter();
+                    cancelled.extend(consumers.filter_map(|&consumer| self.sessions.forget_consumer(consumer)));
+                    self.remove_queue(queue);
+                }
+                (no_wait, Method::QueueDeleteOk { messages: count(found.map_or(0, |(_, messages)| messages)) })
             }
             _ => return Err(refusal!(CommandInvalid, "a client does not send {} on a channel", method.name())),
         };
         self.owe_sync(self.sessions.channels[id].connection, self.catalog.position);
         self.reply_unless(no_wait, id, answer);
+        // After the answer, as on RabbitMQ. A client that waits for it may take a cancel for a failure.
+        cancelled.into_iter().for_each(|consumer| self.sessions.notify_cancelled(consumer));
         Ok(())
     }
 

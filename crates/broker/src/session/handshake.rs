@@ -59,7 +59,8 @@ impl Broker {
             (_, Method::ConnectionClose { .. }) => {
                 self.end_channels(id);
                 self.await_returns(id)?;
-                self.wind_up(&[id], || Phase::Flushing);
+                // As on RabbitMQ, the client closes the socket: its other threads may still be writing, or closing too.
+                self.wind_up(&[id], || Phase::Closing);
                 self.sessions.gate(id, self.store.synced());
                 Method::ConnectionCloseOk.write(self.sessions.out(id), 0);
             }

@@ -9,6 +9,7 @@ use super::{ChannelId, ConnectionId};
 use crate::agenda::{FUEL, INPUT_FUEL};
 use crate::broker::Broker;
 use crate::clock::Time;
+use crate::config::limits;
 use crate::error::refusal;
 
 /// A buffer for input may be this large however little it holds.
@@ -129,11 +130,14 @@ impl Broker {
         match (frame.kind, frame.channel, Method::parse(frame.payload)) {
             (Kind::Method, 0, Ok(Method::ConnectionClose { .. })) => {
                 Method::ConnectionCloseOk.write(self.sessions.out(id), 0);
+                // A client that reads nothing gets no more answers.
+                if self.sessions.connections[id].output.unsent() >= limits::OUTPUT_FOR_DELIVERIES {
+                    self.wind_up(&[id], || Phase::Flushing);
+                }
             }
-            (Kind::Method, 0, Ok(Method::ConnectionCloseOk)) => {}
-            _ => return,
+            (Kind::Method, 0, Ok(Method::ConnectionCloseOk)) => self.wind_up(&[id], || Phase::Flushing),
+            _ => {}
         }
-        self.wind_up(&[id], || Phase::Flushing);
     }
 
     #[inline]

@@ -121,6 +121,7 @@ fn routes() -> Vec<(&'static str, MethodRouter<Arc<Node>>)> {
     vec![
         ("overview", get(overview::show)),
         ("version", get(overview::version)),
+        ("feature-flags", get(overview::feature_flags)),
         ("cluster-name", get(overview::cluster_name).put(overview::set_cluster_name)),
         ("nodes", get(overview::nodes)),
         ("nodes/{name}", get(overview::node)),

@@ -21,6 +21,11 @@ const EXCHANGE_TYPES: [(&str, &str); 5] = [
     ("topic", "Routes by patterns over the words of the routing key"),
     ("x-delayed-message", "Holds a message until its time, and then routes it as x-delayed-type says"),
 ];
+/// Clients ask for these before they rely on what each stands for on RabbitMQ.
+const FEATURE_FLAGS: [(&str, &str); 2] = [
+    ("quorum_queue", "Queues of type `quorum`, each with one copy"),
+    ("stream_queue", "At-least-once dead-lettering, which RabbitMQ ties to this flag. Restante has no streams"),
+];
 
 pub fn write_product(object: &mut Object) {
     object.put("product_name", "Restante").put("product_version", env!("CARGO_PKG_VERSION"));
@@ -46,6 +51,8 @@ pub async fn show(call: Call) -> Reply {
         write_product(object);
         object.put("management_version", RABBITMQ_VERSION).put("erlang_version", "").put("erlang_full_version", "");
         object.text("cluster_name", &name).put("rates_mode", "basic").put("statistics_db_event_queue", 0);
+        let (has_statistics, has_totals) = (object.view.has_statistics, object.view.has_totals);
+        object.put("disable_stats", !has_statistics).put("enable_queue_totals", has_totals);
         object.array("exchange_types", EXCHANGE_TYPES, |(name, description), kind| {
             kind.put("name", name).put("description", description).put("enabled", true);
         });
@@ -68,8 +75,19 @@ pub async fn show(call: Call) -> Reply {
                 object.put("ip_address", listener.address.ip()).put("port", listener.address.port());
                 object.put("tls", listener.tls.is_some());
             });
+            let http = call.node.listeners.iter().filter(|listener| listener.protocol.starts_with("http"));
+            object.array("contexts", http, |listener, object| {
+                object.node().put("description", "Restante").put("path", "/");
+                object.put("ip", listener.address.ip()).put("port", listener.address.port().to_string());
+            });
         }
     })
+}
+
+pub async fn feature_flags(call: Call) -> Reply {
+    Ok(View::of(&call)?.reply_array(FEATURE_FLAGS, |(name, description), flag| {
+        flag.put("name", name).put("desc", description).put("state", "enabled").put("stability", "required");
+    }))
 }
 
 pub async fn version(_: Call) -> Json<&'static str> {
