@@ -58,7 +58,10 @@ class Relay:
                 await reader.read()
                 return
             broker_reader, broker_writer = await asyncio.open_connection(*self.target)
-            await asyncio.gather(copy(reader, broker_writer), copy(broker_reader, writer))
+            await asyncio.gather(copy(reader, broker_writer), self.answer(broker_reader, writer))
+
+    async def answer(self, reader, writer):
+        await copy(reader, writer)
 
 
 async def copy(reader, writer):

@@ -135,3 +135,12 @@ def test_the_built_in_desk_needs_no_listener_that_it_could_use(desk):
 
     desk.wait_for_letters(1, state="sent")
     assert [row["message"]["body"] for row in desk.rows("queue", "peek", "orders")] == ["waiting"]
+
+
+def test_the_desks_connections_name_their_platform(shop):
+    def own():
+        listed = shop.management.call("GET", f"/vhosts/{shop.quoted_vhost}/connections")
+        properties = [connection.get("client_properties", {}) for connection in listed]
+        return [each for each in properties if each.get("product") == "Restante"]
+
+    assert {each.get("platform") for each in wait_until(own)} == {"Rust"}

@@ -8,7 +8,7 @@ import pika
 import pytest
 
 import kit
-from rig import wait_until
+from rig import Node, wait_until
 
 pytestmark = pytest.mark.on_postgres
 
@@ -282,3 +282,56 @@ def test_nothing_is_sent_to_a_twin_that_has_lost_both_ways_to_the_desk(desk):
     assert desk.depth("early") == 0
     [finding] = [it for it in desk.rows("doctor", status=1) if it["severity"] == "error"]
     assert (finding["subject"], "delay enable lame" in finding["fix"]) == ("lame.delayed", True)
+
+
+def due_times(desk, count):
+    """In Unix seconds, by the name of each message."""
+    due = {row["message_id"]: datetime.fromisoformat(row["due"]) for row in waiting(desk, count)}
+    return {name: at.timestamp() for name, at in due.items()}
+
+
+def test_a_stamp_that_a_publisher_wrote_shortens_no_delay(desk, engine):
+    declare(desk)
+    advice = desk.start("").run("delay", "enable", "reminders").stdout
+    assert ("set_header_timestamp.overwrite = true" in advice) == (engine == "rabbitmq")
+    if engine == "rabbitmq":
+        desk.stop()
+    stamp = int(time.time() * 1000)
+    time.sleep(1)
+
+    published = time.time()
+    schedule(desk, "copied", HOUR, headers={"timestamp_in_ms": stamp}, timestamp=stamp // 1000)
+
+    assert due_times(desk.start(), 1)["copied"] >= published + 3600
+
+
+@pytest.fixture
+def stamping():
+    node = Node()
+    node.settings = "message_interceptors.incoming.set_header_timestamp.overwrite = true"
+    with node:
+        yield node
+
+
+@pytest.mark.only("rabbitmq")
+def test_a_delay_counts_from_the_brokers_stamp_while_the_desk_is_away(stamping, new_desk):
+    desk = new_desk(on=stamping)
+    declare(desk)
+    assert desk.start("").rows("delay", "enable", "reminders")[0]["counts_from_publish"] is True
+    desk.stop()
+    expires = {"x-message-ttl": 1500, "x-dead-letter-exchange": "reminders.delayed"}
+    desk.declare_queue("mail.first", arguments=expires)
+
+    published = time.time()
+    schedule(desk, "plain", HOUR)
+    schedule(desk, "forged", HOUR, headers={"timestamp_in_ms": 1})
+    schedule(desk, "dead-lettered", HOUR, "mail.first", exchange="")
+    schedule(desk, "overdue", 2000)
+    confirmed = time.time()
+    time.sleep(3)
+    due = due_times(desk.start(), 3)
+
+    assert desk.get("due").body == b"overdue"
+    for name in ("plain", "forged"):
+        assert published <= due[name] - 3600 < confirmed + 2.5
+    assert due["dead-lettered"] - 3600 >= published + 1.5

@@ -1,5 +1,7 @@
 //! `restante attach`: the desk alone, on a broker that runs elsewhere.
 
+use anyhow::Context;
+
 use crate::config::{Flags, Places, Problems, RemoteFlags, Role, Settings};
 use crate::process::{self, Prepared};
 use crate::signals::Signals;
@@ -21,8 +23,13 @@ pub fn run(Attach { remote, flags }: Attach, places: &Places) -> anyhow::Result<
         )
     })?;
     process::run(settings, async |settings, mut signals: Signals| {
+        let prepare = async {
+            let checked = broker.check_product(&settings.desk.home_vhost).await;
+            checked.with_context(|| format!("cannot attach to {}", broker.describe()))?;
+            Prepared::open(settings).await
+        };
         let prepared = tokio::select! {
-            prepared = Prepared::open(settings) => prepared?,
+            prepared = prepare => prepared?,
             () = signals.stop() => return Ok(()),
         };
         let ready = process::ready_line(prepared.http.iter());

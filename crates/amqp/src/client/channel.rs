@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::state::{Reply, State, wake};
 use super::{Connection, Delivery, Error, short};
-use crate::{Method, Table};
+use crate::{Method, Table, TableBuf, Value};
 
 /// Declaring a quorum queue on a busy cluster takes seconds.
 const REPLY_TIME: Duration = Duration::from_secs(30);
@@ -71,6 +71,29 @@ impl Channel {
     /// A durable one.
     pub async fn declare_queue(&self, name: &str, arguments: Table<'_>) -> Result<(), Error> {
         self.call(queue_declare(name, false, arguments)?).await.map(drop)
+    }
+
+    /// A queue and an exchange that leads to it, both of this name. They end with the connection.
+    pub async fn declare_temporary(&self, name: &str, arguments: Table<'_>) -> Result<(), Error> {
+        let (queue, exchange, kind) = (short(name)?, short(name)?, b"fanout");
+        let (passive, durable, exclusive, auto_delete, internal, no_wait) = (false, false, true, true, false, false);
+        // The default type of the virtual host may be one that cannot be exclusive.
+        let classic: TableBuf = arguments.iter().chain([(&b"x-queue-type"[..], Value::text("classic"))]).collect();
+        let typed = classic.as_table();
+        self.call(Method::QueueDeclare { queue, passive, durable, exclusive, auto_delete, no_wait, arguments: typed })
+            .await?;
+        self.call(Method::ExchangeDeclare {
+            exchange,
+            kind,
+            passive,
+            durable,
+            auto_delete,
+            internal,
+            no_wait,
+            arguments,
+        })
+        .await?;
+        self.bind_queue(name, name, "", Table::default()).await
     }
 
     /// If there is no such queue, the broker closes the channel with 404.

@@ -119,6 +119,13 @@ impl Consumer {
         poll_fn(|context| self.poll_batch(context, count, count.max(1))).await
     }
 
+    /// Fails once the broker has closed its channel or cancelled it, even if deliveries are left to take.
+    pub fn check(&self) -> Result<(), Error> {
+        let mut state = self.channel.lock();
+        let inbox = state.channel(self.channel.id())?.0.inbox(self.tag.as_bytes());
+        if inbox.is_some_and(|inbox| inbox.is_cancelled) { Err(cancelled()) } else { Ok(()) }
+    }
+
     /// Ends the deliveries, and takes all that have come.
     pub async fn cancel(self) -> Result<Vec<Delivery>, Error> {
         self.channel.call(Method::BasicCancel { consumer: self.tag.as_bytes(), no_wait: false }).await?;
@@ -138,12 +145,17 @@ impl Consumer {
             return Poll::Ready(Ok(batch));
         }
         if inbox.is_cancelled {
-            let why = "the broker cancelled the consumer, as it does when the queue is deleted or its node is lost";
-            return Poll::Ready(Err(Error::Lost(why.into())));
+            return Poll::Ready(Err(cancelled()));
         }
         inbox.waker = Some(context.waker().clone());
         Poll::Pending
     }
+}
+
+/// The broker gives no reason.
+fn cancelled() -> Error {
+    let causes = "a delivery passes the consumer timeout (from RabbitMQ 4.3), the queue is deleted or its node is lost";
+    Error::Lost(format!("the broker cancelled the consumer, as it does when {causes}"))
 }
 
 impl Drop for Consumer {

@@ -60,11 +60,17 @@ pub async fn perform(io: &mut Box<dyn Io>, input: &mut BytesMut, options: &Optio
     }
     let [product, version] =
         ["product", "version"].map(|name| text(properties.get(name).and_then(Value::as_text).unwrap_or_default()));
+    // It refuses the desk's queues and bindings, and its API cuts long lists short.
+    if product == "LavinMQ" {
+        let why = "Restante works only with RabbitMQ and with its own broker";
+        return Err(Error::Unsupported(format!("the broker is LavinMQ {}, and {why}", version.escape_debug())));
+    }
 
     let capabilities: TableBuf = CAPABILITIES.into_iter().map(|name| (name, Value::Bool(true))).collect();
     let own = TableBuf::new()
         .with("product", Value::text("Restante"))
         .with("version", Value::text(env!("CARGO_PKG_VERSION")))
+        .with("platform", Value::text("Rust"))
         .with("connection_name", Value::text(&options.name))
         .with("capabilities", Value::Table(capabilities.as_table()));
     let response = format!("\0{}\0{}", options.user, options.password);

@@ -40,6 +40,9 @@ pub enum Error {
     /// The stream failed, fell silent or made no sense, or this side closed it.
     #[error("{0}")]
     Lost(String),
+    /// The broker is of a kind that this client must not be used with.
+    #[error("{0}")]
+    Unsupported(String),
 }
 
 impl Error {

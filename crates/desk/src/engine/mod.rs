@@ -13,6 +13,7 @@ mod leave;
 mod outbox;
 mod replays;
 mod retention;
+mod stamps;
 mod tasks;
 mod undeliverable;
 mod upkeep;
@@ -53,6 +54,7 @@ pub struct Context {
     pub ledger: Ledger,
     pub settings: Arc<Settings>,
     pub health: Arc<Health>,
+    pub stamps: Arc<stamps::Stamps>,
     pub tasks: Tasks,
 }
 
@@ -84,7 +86,7 @@ pub struct Engine {
 impl Engine {
     pub fn new(broker: Broker, ledger: &Ledger, settings: Arc<Settings>) -> Self {
         let (health, tasks, wakeups) = (Arc::default(), Tasks::default(), Arc::<Wakeups>::default());
-        let context = Context { broker, ledger: ledger.for_engine(), settings, health, tasks };
+        let context = Context { broker, ledger: ledger.for_engine(), settings, health, stamps: Arc::default(), tasks };
         let inventory = Inventory::new(&context);
         let committer = Committer::new(&context, &wakeups);
         let upkeep = Upkeep::new(&context, &inventory);

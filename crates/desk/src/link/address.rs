@@ -108,9 +108,12 @@ pub struct ManagementUrl {
 }
 
 impl ManagementUrl {
-    /// Where RabbitMQ listens unless it is told otherwise.
+    /// Where RabbitMQ listens unless it is told otherwise, or where CloudAMQP has it listen.
     pub fn beside(amqp: &AmqpUrl) -> Self {
-        let beside = |node: &Node| Node { port: if node.is_tls { 15671 } else { 15672 }, ..node.clone() };
+        let beside = |node: &Node| match node.host.trim_end_matches('.').ends_with(".cloudamqp.com") {
+            true => Node { is_tls: true, port: 443, ..node.clone() },
+            false => Node { port: if node.is_tls { 15671 } else { 15672 }, ..node.clone() },
+        };
         let mut nodes: Vec<Node> = amqp.nodes.iter().map(beside).collect();
         nodes.dedup();
         Self { credentials: None, nodes, prefix: String::new() }
@@ -188,6 +191,17 @@ mod tests {
         assert_eq!(url.to_string(), "amqps://a:5671,amqps://b:1,amqps://[::1]:5671");
         assert_eq!(amqp("amqps://ann:pw@a/shop, amqps://b:1,amqps://ann:pw@[::1]:5671/shop"), url);
         assert_eq!(ManagementUrl::beside(&url).nodes[2].url("http"), "https://[::1]:15671");
+    }
+
+    #[test]
+    fn cloudamqp_has_its_api_on_the_port_of_https() {
+        for (url, api) in [
+            ("amqps://ann:pw@Fox.rmq.CloudAMQP.com/ann", "https://fox.rmq.cloudamqp.com:443"),
+            ("amqp://fox.rmq.cloudamqp.com.:5672", "https://fox.rmq.cloudamqp.com.:443"),
+            ("amqp://cloudamqp.com.example", "http://cloudamqp.com.example:15672"),
+        ] {
+            assert_eq!(ManagementUrl::beside(&amqp(url)).nodes[0].url("http"), api);
+        }
     }
 
     #[test]

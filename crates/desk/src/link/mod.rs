@@ -153,6 +153,18 @@ impl Broker {
         self.account.connect(vhost, name, None).await
     }
 
+    /// Fails only for a kind of broker that the desk cannot work with. One that is away is refused when it answers.
+    pub async fn check_product(&self, vhost: &str) -> Result<(), client::Error> {
+        let visit = async {
+            self.connect(vhost, "restante desk: checking").await?.close().await;
+            Ok(())
+        };
+        match tokio::time::timeout(std::time::Duration::from_secs(2), visit).await {
+            Ok(Err(error @ client::Error::Unsupported(_))) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     pub async fn connect_as(&self, user: &Credentials, vhost: &str, name: &str) -> Result<Connection, client::Error> {
         self.account.with(user).connect(vhost, name, None).await
     }

@@ -28,12 +28,14 @@ pub struct Remote {
     amqp: Arc<Nodes>,
     tls: TlsConnector,
     management: Arc<Nodes>,
+    is_guessed: bool,
     prefix: String,
     http: reqwest::Client,
 }
 
 impl Remote {
     pub fn new(amqp: &AmqpUrl, management: Option<&ManagementUrl>, files: &TlsFiles) -> Result<Self, TlsError> {
+        let is_guessed = management.is_none();
         let management = management.cloned().unwrap_or_else(|| ManagementUrl::beside(amqp));
         let is_used = amqp.nodes.iter().chain(&management.nodes).any(|node| node.is_tls);
         let config = files.or(&amqp.tls).load(is_used)?;
@@ -52,6 +54,7 @@ impl Remote {
             amqp: Nodes::new(amqp.nodes.clone()),
             tls: Arc::new(config).into(),
             management: Nodes::new(management.nodes),
+            is_guessed,
             prefix: management.prefix,
             http: http.build().map_err(|error| TlsError(format!("cannot set up HTTP: {}", root_cause(&error))))?,
         })
@@ -123,6 +126,9 @@ impl Link for Remote {
             if was_sent && !request.method().is_idempotent() {
                 break;
             }
+        }
+        if self.is_guessed {
+            failures.push("a hosted broker often has it at https://HOST, on port 443".into());
         }
         Err(io::Error::other(failures.join("; ")))
     }

@@ -48,6 +48,9 @@ pub struct Twin {
     pub queue: String,
     /// False if it was there already.
     pub changed: bool,
+    /// Whether RabbitMQ stamps messages, so that `x-delay` counts from the publish even while no desk runs. Null on the
+    /// built-in broker, and after `disable`.
+    pub counts_from_publish: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -98,7 +101,8 @@ impl Twins {
         if existing.is_none() {
             self.audit.record_done(caller.act("enable delays", format!("exchange '{exchange}' in '{vhost}'")), 1).await;
         }
-        Ok(Twin { changed: existing.is_none(), ..allowed })
+        let counts_from_publish = self.schedules.context.check_stamps(vhost).await;
+        Ok(Twin { changed: existing.is_none(), counts_from_publish, ..allowed })
     }
 
     /// Deletes the twin. What waits is still sent at its time, and so the queue stays, for it may not be empty.
@@ -160,10 +164,8 @@ impl Twins {
         require_served(&self.settings, vhost)?;
         let turn = self.upkeep.turn.lock().await;
         self.mode.require_at_work("change a delaying twin").await?;
-        Ok((
-            Twin { vhost: vhost.into(), exchange: exchange.clone(), twin, queue: intake_of(exchange), changed: true },
-            turn,
-        ))
+        let (vhost, queue, exchange) = (vhost.into(), intake_of(exchange), exchange.clone());
+        Ok((Twin { vhost, exchange, twin, queue, changed: true, counts_from_publish: None }, turn))
     }
 
     async fn declared(&self, vhost: &str, exchange: &str) -> Result<Option<Declared>> {

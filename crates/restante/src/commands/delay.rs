@@ -49,6 +49,13 @@ impl Command {
                 if twin.changed { "now has" } else { "already has" }
             );
             say!("Publish there with x-delay or x-scheduled-time; a message with neither passes straight through.");
+            if twin.counts_from_publish == Some(false) {
+                say!(
+                    "While no desk runs, x-delay stands still. To count it from the publish (timestamp_in_ms), add this"
+                );
+                say!("to rabbitmq.conf on every node, and restart them:");
+                say!("  message_interceptors.incoming.set_header_timestamp.overwrite = true");
+            }
         } else {
             say!("Deleted exchange '{name}'. What waits is still sent to '{exchange}' at its time.");
             say!("Queue '{queue}' may be deleted once it is empty.");

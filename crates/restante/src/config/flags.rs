@@ -92,7 +92,7 @@ pub struct RemoteFlags {
     /// The broker, as amqp://user:password@host:5672/vhost or amqps://…; for a cluster, one for each node
     #[arg(value_name = "AMQP_URL")]
     pub amqp_urls: Vec<String>,
-    /// Its management API [default: port 15672 of the same host, or 15671 with amqps]
+    /// Its management API [default: port 15672 of the same host, or 15671 with amqps; 443 on CloudAMQP]
     #[arg(long, value_name = "URL")]
     pub management: Option<String>,
     /// The authorities that sign the broker's certificate, in PEM [default: those of this system]

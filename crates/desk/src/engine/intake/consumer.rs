@@ -248,6 +248,9 @@ impl Consumer {
             }
         }
         self.note_depth(counts).await;
+        if queue.starts_with(INTAKE_PREFIX) {
+            self.shared.context.check_stamps(vhost).await;
+        }
         let channel = self.shared.connections.channel(vhost).await?;
         channel.prefetch(PREFETCH).await?;
         let consumer = channel.consume(queue).await?;
@@ -361,15 +364,19 @@ impl Consumer {
             if batch.count == 0 {
                 continue;
             }
-            if !self.shared.committer.has_room(batch.bytes).await {
-                return Ok(Phase::Failing);
+            tokio::select! {
+                biased;
+                has_room = self.shared.committer.has_room(batch.bytes) => if !has_room {
+                    return Ok(Phase::Failing);
+                },
+                why = self.taken_back(consumer) => return Err(why),
             }
             let last_tag = batch.last_tag;
             self.progress.lock().in_hand = batch.count as u64;
             let read_ahead = async {
                 // An error comes again with the next call.
                 ahead = consumer.full_batch(size).await.ok().map(|deliveries| self.read(&mut reader, deliveries));
-                given_up(&channel).await;
+                self.taken_back(consumer).await
             };
             // While the ledger is away they are held, not given back: each return would count toward a quorum queue's
             // delivery limit. If the broker takes them back itself, they must not be stored as well.
@@ -379,10 +386,22 @@ impl Consumer {
                     true => channel.ack(last_tag, true),
                     false => return Err(Error::Lost("the ledger did not take a batch".into())),
                 },
-                () = read_ahead => return Err(Error::Lost("the channel closed while the ledger was away".into())),
+                why = read_ahead => return Err(why),
             }
             let mut progress = self.progress.lock();
             (progress.in_hand, progress.acknowledged) = (ahead.as_ref().map_or(0, |it| it.count as u64), last_tag);
+        }
+    }
+
+    /// Waits until the broker has taken back what the consumer holds. A deleted queue takes nothing back.
+    async fn taken_back(&self, consumer: &client::Consumer) -> Error {
+        loop {
+            sleep(STEADY).await;
+            if let Err(why) = consumer.check()
+                && (consumer.channel().is_closed() || self.inspect().await.is_ok())
+            {
+                return Error::Lost(format!("while the ledger was away: {why}"));
+            }
         }
     }
 
@@ -401,7 +420,8 @@ impl Consumer {
         Batch { scheduled: reader.take(), ..batch }
     }
 
-    async fn store(&self, Batch { mut letters, scheduled, .. }: Batch) -> bool {
+    async fn store(&self, Batch { mut letters, mut scheduled, .. }: Batch) -> bool {
+        self.shared.context.shorten_delays(&self.vhost, &mut scheduled).await;
         letters::trace_all(&self.shared, &self.vhost, &mut letters).await;
         {
             // Before they are stored, so that no rate ever includes the old ones.
@@ -411,14 +431,5 @@ impl Consumer {
             progress.left = progress.left.saturating_sub(letters.len() as u64);
         }
         self.shared.committer.store(letters, scheduled).await
-    }
-}
-
-async fn given_up(channel: &Channel) {
-    loop {
-        sleep(STEADY).await;
-        if channel.is_closed() {
-            return;
-        }
     }
 }
