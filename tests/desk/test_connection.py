@@ -1,6 +1,7 @@
 """How the desk reaches its broker: TLS, several nodes, and coming back after an outage."""
 
 import ssl
+import time
 
 import pytest
 import trustme
@@ -79,6 +80,8 @@ def test_the_desk_starts_without_its_broker_and_comes_back_after_each_outage(des
         gateway.cut()
         desk.start(RETRY_ONCE)
         wait_until(lambda: "refused" in desk.logged(), "the log to say so")
+        # `x-death` has whole seconds, so a letter from the second in which the watch began counts as old.
+        time.sleep(1)
 
         for body in (b"first", b"second"):
             gateway.open()
