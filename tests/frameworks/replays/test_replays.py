@@ -85,3 +85,19 @@ def test_an_expired_celery_task_is_run_when_it_is_replayed(desk, application):
     desk.run("letters", "replay", letter["id"], "--yes")
     application.wait_for_attempts(1)
     assert_settled(desk, application, ["1042"])
+
+
+@pytest.mark.parametrize("binding", ["alone", "shared"])
+@pytest.mark.parametrize("rights", ["all", "narrow"])
+@pytest.mark.parametrize("version", CELERY)
+def test_celery_can_retry_a_task_that_the_desk_has_retried(desk, application, version, rights, binding):
+    declare_shop(desk)
+    desk.amqp.queue_bind(desk.declare_queue("audit"), "shop", "order.paid" if binding == "shared" else "order.packed")
+    desk.start('[[rule]]\nretry = { attempts = 1, delay = "10ms" }', "--watch", "dead")
+    narrow = {"configure": "^$", "write": r"^(shop|amq\.default)$", "read": "^orders$"}
+    worker = desk.add_user(**narrow if rights == "narrow" else {})
+    application.start(desk.amqp_url_of(worker), [CELERY[version], "replays/celery_orders.py", "retry"])
+    application.wait_for_attempts(3)
+    assert_settled(desk, application, ["1042"] * 3)
+    # As with no desk, a sibling gets the task and Celery's own retry. It must not get the desk's.
+    assert [task.headers["retries"] for task in desk.drain("audit")] == ([0, 1] if binding == "shared" else [])
