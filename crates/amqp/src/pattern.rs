@@ -29,11 +29,30 @@ pub fn literal(text: &str) -> String {
 
 /// Spells out `\w`, `\d` and `\s` as ASCII, which they are on RabbitMQ. Over all of Unicode, `\w{32}` would exceed
 /// [`COMPILED_BYTES`]. It also makes a hyphen beside one, as in `[\w-.]`, stand for itself, and escapes what
-/// is between `\Q` and `\E`.
+/// is between `\Q` and `\E`, and a `[`, `&` or `~` inside a class, which means itself in Perl.
 fn from_perl(expression: &str) -> String {
     let (mut out, mut characters) = (String::new(), expression.chars());
-    let mut follows_hyphen = false;
+    let (mut follows_hyphen, mut in_class) = (false, false);
     while let Some(character) = characters.next() {
+        let rest = characters.as_str();
+        let literal_bytes = match character {
+            // A named class, such as `[:alpha:]`.
+            '[' if in_class && rest.starts_with(':') => rest.find(":]").map(|end| end + 2),
+            // A `]` that comes first does not end the class.
+            '[' if !in_class => {
+                Some(["]", "^]"].iter().find(|start| rest.starts_with(*start)).map_or(0, |it| it.len()))
+            }
+            _ => None,
+        };
+        if let Some(length) = literal_bytes {
+            out.extend([character].into_iter().chain(rest[..length].chars()));
+            (characters, follows_hyphen, in_class) = (rest[length..].chars(), false, true);
+            continue;
+        }
+        in_class &= character != ']';
+        if in_class && matches!(character, '[' | '&' | '~') {
+            out.push('\\');
+        }
         let escaped = if character == '\\' { characters.next() } else { None };
         let class = match escaped {
             Some('Q') => {

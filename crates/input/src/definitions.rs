@@ -22,6 +22,9 @@ const LISTS: [&str; 10] = [
     "bindings",
 ];
 
+/// In the order in which RabbitMQ looks for them.
+const VERSIONS: [&str; 2] = ["rabbitmq_version", "rabbit_version"];
+
 pub type Object = Map<String, Value>;
 
 /// A caller that gives the objects types of its own gets the line and the column of a field that is wrong.
@@ -51,6 +54,13 @@ pub struct Definitions<Q = Object, E = Object, B = Object, P = Object> {
     /// The product and its version and, in the export of one virtual host, that one's name and settings.
     #[serde(flatten)]
     pub other: Object,
+}
+
+impl<Q, E, B, P> Definitions<Q, E, B, P> {
+    /// That of the RabbitMQ which exported them. Empty if the file does not say.
+    pub fn version(&self) -> &str {
+        VERSIONS.iter().find_map(|name| self.other.get(*name)?.as_str()).unwrap_or_default()
+    }
 }
 
 fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<Vec<T>, D::Error> {
@@ -93,7 +103,7 @@ impl<Q: DeserializeOwned, E: DeserializeOwned, B: DeserializeOwned, P: Deseriali
         })?;
         json.end().map_err(|error| format!("this is not valid JSON: {error}"))?;
         let names: HashMap<String, IgnoredAny> = serde_json::from_str(&text).unwrap_or_default();
-        if !LISTS.iter().any(|list| names.contains_key(*list)) {
+        if !LISTS.iter().chain(&VERSIONS).any(|name| names.contains_key(*name)) {
             return Err(format!(
                 "these are not definitions, which have lists such as 'queues' and 'bindings'; {EXPORT_ADVICE}"
             ));

@@ -48,7 +48,7 @@ impl Definitions {
             Self::LIMIT_BYTES as usize,
         )
         .map_err(BadDefinitions)?;
-        let other = Value::Object(file.other);
+        let (version, other) = (file.version().to_owned(), Value::Object(file.other));
         let exported_vhost = other["original_vhost_name"].as_str();
         let home = vhost.or(exported_vhost).unwrap_or("/");
         let (mut vhosts, mut queue_types) = (BTreeMap::<String, ListedTopology>::new(), BTreeMap::new());
@@ -87,8 +87,7 @@ impl Definitions {
                 return Err(BadDefinitions(format!("it has no virtual host '{vhost}', only {names}")));
             }
         }
-        let text = |field: &str| other[field].as_str().unwrap_or_default();
-        let product = Product::new(text("product_name"), text("rabbit_version"));
+        let product = Product::new(other["product_name"].as_str().unwrap_or_default(), &version);
         if product.is_built_in() {
             vhosts.values_mut().for_each(add_desks_route);
         }

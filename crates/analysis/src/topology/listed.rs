@@ -75,7 +75,7 @@ pub struct ListedBinding {
     pub source: String,
     pub destination: String,
     pub destination_type: DestinationType,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "text_or_null")]
     pub routing_key: String,
     #[serde(default)]
     pub arguments: Arguments,
@@ -109,6 +109,11 @@ fn yes() -> bool {
 
 fn all() -> String {
     "all".into()
+}
+
+/// RabbitMQ imports a binding whose key is null, and lists it so.
+fn text_or_null<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Error> {
+    Option::deserialize(input).map(Option::unwrap_or_default)
 }
 
 /// RabbitMQ takes any number as a priority.

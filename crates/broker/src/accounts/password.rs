@@ -39,19 +39,13 @@ impl Algorithm {
 #[derive(Clone)]
 pub struct Password {
     pub algorithm: Algorithm,
-    /// The salt and then the digest. Empty for a user who has no password.
+    /// The salt and then the digest. Empty for a user who has no password. One of a wrong length matches nothing.
     pub hash: Vec<u8>,
 }
 
 impl Password {
     pub fn new(password: &[u8], salt: [u8; SALT_BYTES]) -> Self {
         Self { algorithm: Algorithm::Sha256, hash: Algorithm::Sha256.salted_hash(&salt, password) }
-    }
-
-    /// A hash that was made elsewhere, unless its length is not the algorithm's.
-    pub fn from_hash(algorithm: Algorithm, hash: Vec<u8>) -> Option<Self> {
-        let fits = hash.is_empty() || hash.len() == algorithm.salted_hash(&[0; SALT_BYTES], b"").len();
-        fits.then_some(Self { algorithm, hash })
     }
 
     /// An empty password never matches, as on RabbitMQ.

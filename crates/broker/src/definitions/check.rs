@@ -93,9 +93,6 @@ impl Broker {
             let vhost = self.topology.find_vhost(&binding.vhost).ok().map(|id| &self.topology.vhosts[id]);
             let missing = |kind, name: &Name| refusal!(NotFound, "{kind} '{name}' neither exists nor is defined here");
             let kind_of = |name: &Name| {
-                if name.is_empty() {
-                    return Err(refusal!(AccessRefused, "the default exchange takes no bindings"));
-                }
                 let existing = vhost.and_then(|vhost| vhost.exchange(name));
                 let kind = existing.map(|id| self.topology.exchanges[id].index.kind());
                 let kind = kind.or_else(|| exchanges.get(&(&binding.vhost, name)).copied());

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use restante_amqp::Value;
+use restante_amqp::queue_settings::{POLICY_KEYS, Rule, TTL_MS};
 
 use super::{Definitions, is_built_in, resource};
 use crate::accounts::check_not_desk;
@@ -46,8 +47,11 @@ impl Definitions {
         });
         self.permissions.retain(|permission| check_not_desk(&permission.user).is_ok());
         self.queues.retain(|queue| {
-            let reason = if queue.arguments.as_table().get("x-queue-type") == Some(Value::text("stream")) {
+            let kind = queue.arguments.as_table().get("x-queue-type");
+            let reason = if kind == Some(Value::text("stream")) {
                 "streams are not supported"
+            } else if kind == Some(Value::text("quorum")) && (queue.auto_delete || !queue.durable) {
+                "a quorum queue must be durable, and cannot be auto-delete"
             } else if is_built_in(&queue.name) {
                 "its name is empty or reserved"
             } else {
@@ -74,14 +78,35 @@ impl Definitions {
                 gone.contains(&(kind, Some(binding.vhost.clone()), name.clone()))
                     || (is_built_in(name) && standard_exchange_kind(name).is_none())
             };
-            let keep =
-                !is_gone("exchange", &binding.source) && !is_gone(binding.destination_kind(), &binding.destination);
-            if !keep {
-                let reason = "one of its ends is not imported";
-                skipped.push(Skipped::new(resource("binding", &binding.vhost, &binding.label()), reason));
-            }
-            keep
+            let (source, destination) = (&binding.source, &binding.destination);
+            let reason = if is_gone("exchange", source) || is_gone(binding.destination_kind(), destination) {
+                "one of its ends is not imported"
+            } else if source.is_empty() && binding.to_queue && binding.key == *destination {
+                // Every queue has this one, and /api/bindings lists it.
+                return false;
+            } else if source.is_empty() || destination.is_empty() {
+                "the default exchange takes no bindings"
+            } else {
+                return true;
+            };
+            skipped.push(Skipped::new(resource("binding", &binding.vhost, &binding.label()), reason));
+            false
         });
+        for policy in &mut self.policies {
+            // RabbitMQ limits the durations in arguments, and not those in policies.
+            let capped = policy.definition.as_table().iter().map(|(name, value)| {
+                let is_duration = POLICY_KEYS.iter().any(|(key, _, rule, ..)| {
+                    key.as_bytes() == name && matches!(rule, Rule::Integer(_, most) if *most == TTL_MS as i64)
+                });
+                if !is_duration || value.as_integer().is_none_or(|millis| millis <= TTL_MS as i64) {
+                    return (name, value);
+                }
+                let reason = format!("'{}' is set to ten years, which is the limit", Shown(name));
+                skipped.push(Skipped::new(resource("policy keys", &policy.vhost, &policy.name), reason));
+                (name, Value::I64(TTL_MS as i64))
+            });
+            policy.definition = capped.collect();
+        }
         self.policies.retain_mut(|policy| {
             let is_foreign = |name: &[u8]| FOREIGN_POLICY_KEYS.iter().any(|prefix| name.starts_with(prefix));
             let (foreign, kept): (Vec<_>, Vec<_>) =

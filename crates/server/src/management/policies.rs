@@ -6,7 +6,8 @@ use std::cmp::Ordering;
 use axum::body::Body;
 use axum::http::StatusCode;
 use restante_broker::{Broker, Name, PolicyKind, PolicySpec};
-use serde::Deserialize;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
 
 use super::call::{Call, Role};
 use super::failure::{Failure, Reply, created, deleted};
@@ -19,10 +20,17 @@ use super::tables::Arguments;
 pub struct PolicyFields {
     pattern: String,
     definition: Arguments,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "whole_number")]
     priority: i64,
     #[serde(rename = "apply-to")]
     apply_to: Option<String>,
+}
+
+/// `1.0` is 1.
+fn whole_number<'de, D: Deserializer<'de>>(from: D) -> Result<i64, D::Error> {
+    let number = serde_json::Number::deserialize(from)?;
+    let whole = number.as_f64().filter(|float| float.fract() == 0.0).map(|float| float as i64);
+    number.as_i64().or(whole).ok_or_else(|| D::Error::custom(format_args!("expected a whole number, got {number}")))
 }
 
 impl PolicyFields {

@@ -5,23 +5,31 @@ use std::borrow::Cow;
 use axum::body::Body;
 use axum::http::StatusCode;
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use base64::engine::GeneralPurpose;
+use base64::engine::general_purpose::{PAD, STANDARD};
 use restante_broker::{Algorithm, Name, Password, Shown, UserSpec};
 use ring::rand::SystemRandom;
 use serde::Deserialize;
 
 use super::call::{Call, Role};
 use super::failure::{Failure, Reply, created, deleted};
-use super::fields::{self, Secret, Short, Tags};
+use super::fields::{self, Lax, Secret, Short, Tags};
 use super::lists::Row;
 use super::object::Object;
+
+/// Like RabbitMQ, it ignores the spare bits of the last character.
+const HASH_BASE64: GeneralPurpose =
+    GeneralPurpose::new(&base64::alphabet::STANDARD, PAD.with_decode_allow_trailing_bits(true));
+const HASH_BYTES: usize = 1024;
 
 #[derive(Deserialize)]
 pub struct UserFields {
     password: Option<Secret>,
     password_hash: Option<Secret>,
     hashing_algorithm: Option<String>,
-    tags: Tags,
+    tags: Option<Tags>,
+    /// What RabbitMQ 2 had in place of tags.
+    administrator: Option<Lax<bool>>,
 }
 
 impl UserFields {
@@ -37,12 +45,19 @@ impl UserFields {
                 Password::new(password.as_bytes(), salt.expose())
             }
             (None, hash) => {
-                let hash = STANDARD.decode(hash.map(|Secret(hash)| hash).unwrap_or_default()).ok();
-                let password = hash.and_then(|hash| Password::from_hash(algorithm, hash));
-                password.ok_or_else(|| format!("password_hash is not a hash by {} in Base64", algorithm.name()))?
+                // The `base64` command breaks a long hash into lines.
+                let text: String = hash.iter().flat_map(|Secret(hash)| hash.split_ascii_whitespace()).collect();
+                let hash = HASH_BASE64.decode(text).ok().filter(|hash| hash.len() <= HASH_BYTES);
+                let hash = hash.ok_or_else(|| format!("password_hash is not Base64 of at most {HASH_BYTES} bytes"))?;
+                Password { algorithm, hash }
             }
         };
-        Ok(UserSpec { name, password, tags: self.tags.0 })
+        let tags = match (self.tags, self.administrator) {
+            (Some(Tags(tags)), _) => tags,
+            (None, Some(Lax(is_administrator))) => Vec::from_iter(is_administrator.then(|| "administrator".into())),
+            (None, None) => return Err("missing field `tags`".into()),
+        };
+        Ok(UserSpec { name, password, tags })
     }
 }
 

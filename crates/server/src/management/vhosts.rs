@@ -29,8 +29,11 @@ pub struct VhostFields {
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum DefaultKind {
+    #[serde(alias = "rabbit_classic_queue")]
     Classic,
+    #[serde(alias = "rabbit_quorum_queue")]
     Quorum,
+    #[serde(alias = "rabbit_stream_queue")]
     Stream,
     /// What RabbitMQ 3 exports for none.
     Undefined,

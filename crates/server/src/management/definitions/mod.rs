@@ -1,5 +1,6 @@
 //! Exporting and importing definitions, in the format of RabbitMQ's files.
 
+mod odd_forms;
 mod reader;
 
 use axum::body::Body;
