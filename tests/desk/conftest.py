@@ -13,7 +13,7 @@ import uuid
 
 import pytest
 
-pytest.register_assert_rewrite("broker", "kit", "receivers", "rig")
+pytest.register_assert_rewrite("broker", "fixes", "kit", "receivers", "rig")
 
 import kit
 from broker import BINARY

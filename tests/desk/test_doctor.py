@@ -1,8 +1,6 @@
 """`restante doctor` on a running broker: each check finds a broken topology, spares its twin, and has a fix."""
 
 import datetime
-import os
-import subprocess
 
 import celery
 import dramatiq.brokers.rabbitmq
@@ -10,8 +8,8 @@ import kombu
 import pytest
 from kombu.transport import native_delayed_delivery
 
-from broker import BINARY, ENVIRONMENT
-from rig import forged_death, signed, wait_until
+from fixes import run_fix, try_fix
+from rig import forged_death, wait_until
 
 DAY = 86_400_000
 DLX, KEY, TTL = "x-dead-letter-exchange", "x-dead-letter-routing-key", "x-message-ttl"
@@ -201,28 +199,6 @@ def start(desk, configuration=WATCH):
 
 def found(desk, *flags, status=None, **options):
     return sorted((row["check"], row["subject"]) for row in desk.rows("doctor", *flags, status=status, **options))
-
-
-def try_fix(desk, finding, **more):
-    variables = {
-        "BROKER_API": desk.management.base.replace("://", f"://{signed(desk.account)}@"),
-        "RESTANTE_URL": f"http://{signed(desk.account)}@127.0.0.1:{desk.http_port}",
-        "RESTANTE_CONFIG": str(desk.file),
-        "PATH": f"{BINARY.resolve().parent}{os.pathsep}{os.environ['PATH']}",
-        "no_proxy": "*",
-    }
-    command = ["sh", "-c", finding["fix"]]
-    environment = ENVIRONMENT | variables | more
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=30, check=False)
-
-
-def run_fix(desk, finding):
-    """One that asks RabbitMQ for a queue's depth has to wait for the first statistics."""
-    if "grep" in finding["fix"]:
-        wait_until(lambda: try_fix(desk, finding).returncode == 0, finding["fix"])
-    else:
-        done = try_fix(desk, finding)
-        assert done.returncode == 0, f"{finding['fix']}\n{done.stderr}"
 
 
 def test_each_check_spares_the_twin_finds_the_mistake_and_its_fix_mends_it(desk):

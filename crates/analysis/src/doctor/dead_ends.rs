@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::fix::{Change, Fix, can_be_declared};
+use super::fix::{Change, Fix, can_be_declared, derived_name};
 use super::{Check, Examination, Finding, listed};
-use crate::topology::{Destination, Exchange, ExchangeKind, Key, Outlet, Queue, Role};
+use crate::topology::{Destination, Exchange, ExchangeKind, Key, Outlet, Queue, Role, stem};
 
 /// Where Celery's delays end. With direct exchanges, its default, it declares them and neither binds nor uses them.
 const CELERY_DELIVERY: &str = "celery_delayed_delivery";
+/// Enough to tell whether a binding is shared, and whose its queue is.
+const SHARERS: usize = 16;
 
 impl Examination<'_> {
     pub(super) fn no_dead_letter_exchange(&self, queue: &Queue) -> Option<Finding> {
@@ -71,14 +73,12 @@ impl Examination<'_> {
         let ending = format!("{}{}", self.fate(), so_far(unrouted).unwrap_or_default());
         let Some(exchange) = self.topology.exchange(name) else {
             let problem = format!("Its {what} go to the exchange '{name}', which does not exist. {ending}");
-            let fix = match can_be_declared(name) {
-                true => self
-                    .declare_exchange(name, "fanout", json!({}))
-                    .then(self.catch(name, &[""], &queue.name))
-                    .then(Fix::saying(
-                        "It declares a fanout: if an application is to declare that exchange, start it instead.",
-                    )),
-                false => self.reroute(queue),
+            let caught = self.catch_for(queue, name, &[""], &self.sharers(queue, name, None));
+            let fix = match caught.filter(|_| can_be_declared(name)) {
+                Some(caught) => self.declare_exchange(name, "fanout", json!({})).then(caught).then(Fix::saying(
+                    "It declares a fanout: if an application is to declare that exchange, start it instead.",
+                )),
+                None => self.reroute(queue),
             };
             return self.finding(Check::MissingExchange, queue, problem, fix);
         };
@@ -153,7 +153,7 @@ impl Examination<'_> {
 
     fn open_route(&self, queue: &Queue, exchange: &Exchange, keys: &BTreeSet<Key>) -> Fix {
         let mut texts: Vec<_> = keys.iter().map(Key::as_str).collect();
-        let mut rekeyed = Fix::default();
+        let (mut rekeyed, mut bound_keys) = (Fix::default(), Some(keys.clone()));
         match exchange.kind {
             _ if exchange.name.is_empty() => {
                 if queue.dead_letter_key.is_none() || !texts.iter().all(|name| can_be_declared(name)) {
@@ -164,23 +164,58 @@ impl Examination<'_> {
             }
             // A direct exchange has no wildcards, so the letters get one key.
             ExchangeKind::Direct if !keys.iter().all(Key::is_exact) => {
-                texts = vec![&queue.name];
+                (texts, bound_keys) = (vec![queue.name.as_str()], Some(BTreeSet::from([Key::exact(&queue.name)])));
                 let key = Change::new("dead-letter-routing-key", queue.dead_letter_key.as_ref(), queue.name.as_str());
                 rekeyed = self.change(queue, &[key]);
             }
             ExchangeKind::Direct | ExchangeKind::Topic => {}
-            ExchangeKind::Fanout | ExchangeKind::Headers => texts = vec![""],
+            ExchangeKind::Fanout | ExchangeKind::Headers => (texts, bound_keys) = (vec![""], None),
             ExchangeKind::Other => return self.reroute(queue),
         }
-        let Some(target) = self.intended_target(queue, exchange, &texts) else {
-            return self.catch(&exchange.name, &texts, &queue.name).then(rekeyed);
+        let sharers = self.sharers(queue, &exchange.name, bound_keys.as_ref());
+        let Some(target) = self.intended_target(queue, exchange, &texts, &sharers) else {
+            let caught = self.catch_for(queue, &exchange.name, &texts, &sharers);
+            return caught.map_or_else(|| self.reroute(queue), |caught| caught.then(rekeyed));
         };
         let bound = texts.iter().map(|key| self.bind(&exchange.name, key, Destination::Queue(target.id)));
         bound.fold(Fix::saying(format!("The fix leads them to '{}'.", target.name)), Fix::then).then(rekeyed)
     }
 
+    /// The first few other queues whose letters a new binding would take too. `None` stands for all keys.
+    fn sharers(&self, queue: &Queue, exchange: &str, keys: Option<&BTreeSet<Key>>) -> Vec<&Queue> {
+        let is_taken = |outlet: &Outlet| keys.into_iter().flatten().any(|key| may_overlap(key, &outlet.key));
+        let others = self.topology.queues().iter().filter(|other| {
+            other.id != queue.id
+                && other.dead_letter_exchange.as_ref().is_some_and(|its| its.value == exchange)
+                && (keys.is_none() || other.outlets.iter().any(is_taken))
+        });
+        others.take(SHARERS).collect()
+    }
+
+    /// Letters that share a binding go to a queue that is named after the exchange. `None` if that is someone's own.
+    fn catch_for(&self, queue: &Queue, exchange: &str, keys: &[&str], sharers: &[&Queue]) -> Option<Fix> {
+        if sharers.is_empty() || self.desks_exchange().is_some() {
+            return Some(self.catch(exchange, keys, &queue.name));
+        }
+        let is_taken =
+            self.topology.queue(&derived_name(exchange, ".dlq")).is_some_and(|it| self.owners.has_owner(it.id));
+        let its = stem(exchange);
+        let is_named_after_one =
+            sharers.iter().chain([&queue]).any(|source| !its.is_empty() && stem(&source.name) == its);
+        (!is_taken && !is_named_after_one).then(|| self.catch(exchange, keys, exchange))
+    }
+
     /// The exchange's only queue, its queue that is named after the source, or for a delay the one that the key names.
-    fn intended_target(&self, source: &Queue, exchange: &Exchange, keys: &[&str]) -> Option<&Queue> {
+    fn intended_target(
+        &self,
+        source: &Queue,
+        exchange: &Exchange,
+        keys: &[&str],
+        sharers: &[&Queue],
+    ) -> Option<&Queue> {
+        let is_theirs = |target: &Queue| {
+            sharers.iter().chain([&source]).all(|source| self.owners.other_owner(target.id, source.id).is_none())
+        };
         let only = exchange.bindings.first().and_then(|first| match first.destination {
             Destination::Queue(queue)
                 if exchange.bindings.iter().all(|other| other.destination == first.destination) =>
@@ -191,16 +226,27 @@ impl Examination<'_> {
         });
         let followers = self.topology.queues()[source.id.0 + 1..].iter().take(8);
         let namesake = followers.take_while(|queue| queue.name.starts_with(&source.name)).find(|queue| {
-            queue.role == Role::DeadLetters && queue.bound_to.iter().any(|&(from, _)| from == exchange.id)
+            queue.role == Role::DeadLetters
+                && is_theirs(queue)
+                && queue.bound_to.iter().any(|&(from, _)| from == exchange.id)
         });
         match (source.role, keys) {
             (Role::Delay, [key]) => self.topology.queue(key).or(only),
             (Role::Delay, _) => only,
             // One that dead-letters in turn may be a work queue, or lead back.
-            _ => namesake.or(only).filter(|queue| queue.dead_letter_exchange.is_none()),
+            _ => namesake.or(only).filter(|queue| queue.dead_letter_exchange.is_none() && is_theirs(queue)),
         }
         .filter(|queue| queue.id != source.id)
     }
+}
+
+/// Errs toward yes.
+fn may_overlap(one: &Key, other: &Key) -> bool {
+    let pairs = one.as_str().split('.').zip(other.as_str().split('.'));
+    let mut compared = pairs.take_while(|(one, other)| *one != "#" && *other != "#");
+    one == other
+        || (!(one.is_exact() && other.is_exact())
+            && compared.all(|(one, other)| one == other || one == "*" || other == "*"))
 }
 
 fn so_far(count: Option<u64>) -> Option<String> {

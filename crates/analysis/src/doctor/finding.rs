@@ -88,6 +88,9 @@ checks! {
     NoDeadLetterExchange = "no_dead_letter_exchange", Warning;
     PartialRoute = "partial_route", Warning;
     RetryReachesSiblings = "retry_reaches_siblings", Warning;
+    SharedDeadLetters = "shared_dead_letters", Warning;
+    DeadLettersReachWork = "dead_letters_reach_work", Warning;
+    ParkedReachWork = "parked_reach_work", Warning;
     EndlessRetry = "endless_retry", Warning;
     UnlimitedDelayedRetry = "unlimited_delayed_retry", Warning;
     ShortTtl = "short_ttl", Warning;
@@ -95,6 +98,7 @@ checks! {
     EarlyRelease = "early_release", Warning;
     MixedDelays = "mixed_delays", Warning;
     UnreadDeadLetters = "unread_dead_letters", Warning;
+    LimitDeletes = "limit_deletes", Warning;
     DeliveryLimitDeletes = "delivery_limit_deletes", Warning;
     DeletedDeadLetters = "deleted_dead_letters", Warning;
     HiddenPolicy = "hidden_policy", Warning;

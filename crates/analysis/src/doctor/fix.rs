@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Examination, shell};
 use crate::own::DEAD_LETTERS;
 use crate::protect::policy_name;
-use crate::topology::{Arguments, Destination, Exchange, ListedPolicy, Origin, Queue, QueueKind, Setting};
+use crate::topology::{Arguments, Binding, Destination, Exchange, ListedPolicy, Origin, Queue, QueueKind, Setting};
 
 const NAME_BYTES: usize = 255;
 
@@ -87,18 +87,31 @@ impl Examination<'_> {
     }
 
     pub(super) fn bind(&self, exchange: &str, key: &str, to: Destination) -> Fix {
-        let to = match to {
-            Destination::Queue(queue) => ("q", self.topology[queue].name.as_str()),
-            Destination::Exchange(exchange) => ("e", self.topology[exchange].name.as_str()),
-        };
-        self.bind_by_name(exchange, to, json!({"routing_key": key}))
+        self.bind_by_name(exchange, self.end(to), json!({"routing_key": key}))
     }
 
     fn bind_by_name(&self, exchange: &str, (kind, name): (&str, &str), body: Value) -> Fix {
         Fix::doing(shell::send("POST", &["bindings", self.topology.vhost(), "e", exchange, kind, name], &body))
     }
 
-    fn desks_exchange(&self) -> Option<&Exchange> {
+    pub(super) fn unbind(&self, from: &Exchange, binding: &Binding) -> Fix {
+        let (kind, name) = self.end(binding.destination);
+        let path = ["bindings", self.topology.vhost(), "e", &from.name, kind, name];
+        if binding.arguments.0.is_empty() {
+            return Fix::doing(shell::delete_binding(&path, &binding.routing_key));
+        }
+        let advice = format!("That removes every binding from '{}' to '{name}'.", from.name);
+        Fix::new(advice, shell::delete_bindings(&path))
+    }
+
+    fn end(&self, destination: Destination) -> (&'static str, &str) {
+        match destination {
+            Destination::Queue(queue) => ("q", &self.topology[queue].name),
+            Destination::Exchange(exchange) => ("e", &self.topology[exchange].name),
+        }
+    }
+
+    pub(super) fn desks_exchange(&self) -> Option<&Exchange> {
         self.topology.exchange(DEAD_LETTERS)
     }
 
@@ -133,13 +146,18 @@ impl Examination<'_> {
 
     /// Gives a queue a dead-letter route that ends at the desk if it serves here, else in a new queue.
     pub(super) fn reroute(&self, queue: &Queue) -> Fix {
+        self.reroute_and(queue, Vec::new())
+    }
+
+    /// The same, with further changes in the same step.
+    pub(super) fn reroute_and(&self, queue: &Queue, mut changes: Vec<Change>) -> Fix {
         let (exchange, key) = (queue.dead_letter_exchange.as_ref(), queue.dead_letter_key.as_ref());
         let to_desk = Fix::saying("The fix leads them to the desk.");
         let is_default = exchange.is_some_and(|exchange| exchange.value.is_empty());
         let (fix, target) = match self.desks_exchange() {
             Some(_) if !is_default => {
-                return to_desk
-                    .then(self.change(queue, &[Change::new("dead-letter-exchange", exchange, DEAD_LETTERS)]));
+                changes.push(Change::new("dead-letter-exchange", exchange, DEAD_LETTERS));
+                return to_desk.then(self.change(queue, &changes));
             }
             Some(_) => (to_desk, DEAD_LETTERS.into()),
             None => {
@@ -148,11 +166,31 @@ impl Examination<'_> {
             }
         };
         // A policy can add a key to a default exchange that an argument names, and the queue need not be deleted.
-        let mut changes = vec![Change::new("dead-letter-routing-key", key, target)];
+        changes.push(Change::new("dead-letter-routing-key", key, target));
         if !is_default || key.is_some() {
             changes.push(Change::new("dead-letter-exchange", exchange, ""));
         }
         fix.then(self.change(queue, &changes))
+    }
+
+    /// Sends a queue's dead letters to one queue, by its name.
+    pub(super) fn lead_to(&self, queue: &Queue, target: &Queue) -> Fix {
+        let changes = [
+            Change::new("dead-letter-exchange", queue.dead_letter_exchange.as_ref(), ""),
+            Change::new("dead-letter-routing-key", queue.dead_letter_key.as_ref(), target.name.as_str()),
+        ];
+        Fix::saying(format!("The fix leads them to '{}' alone.", target.name)).then(self.change(queue, &changes))
+    }
+
+    /// The strongest place that sets a key, which is named as in a policy.
+    pub(super) fn origin_of(&self, queue: &Queue, key: &str) -> Option<Origin> {
+        let operator = queue.operator_policy.map(|at| &self.topology.operator_policies()[at]);
+        let places = [
+            (queue.arguments.has(&format!("x-{key}")), Origin::Argument),
+            (operator.is_some_and(|policy| policy.definition.has(key)), Origin::OperatorPolicy),
+            (queue.policy.is_some_and(|id| self.topology[id].definition.has(key)), Origin::Policy),
+        ];
+        places.into_iter().find(|(is_set, _)| *is_set).map(|(_, origin)| origin)
     }
 
     /// Changes settings of this queue alone, unless an operator policy sets them.

@@ -1,5 +1,6 @@
 //! Finds the routes that lose messages, and the mistakes that lead to a loss. `docs/doctor.md` lists the checks.
 
+mod audiences;
 mod cycles;
 mod dead_ends;
 mod dead_letter_queues;
@@ -10,10 +11,13 @@ mod evidence;
 mod finding;
 mod fix;
 mod own_queues;
+mod owners;
 mod policies;
 mod routes;
 mod shell;
-use std::collections::HashMap;
+mod strays;
+
+use std::collections::{HashMap, HashSet};
 
 pub use definitions::{BadDefinitions, Definitions};
 pub use evidence::Evidence;
@@ -24,7 +28,7 @@ pub use routes::{EdgeKind, NodeKind, RouteEdge, RouteNode, Routes};
 pub use shell::{API_VARIABLE, word as quoted};
 
 pub use crate::topology::Role;
-use crate::topology::{ExchangeId, Queue, QueueId, QueueKind, Topology};
+use crate::topology::{Binding, Exchange, ExchangeId, Queue, QueueId, QueueKind, Topology};
 use crate::{Product, Settings};
 
 #[cfg(test)]
@@ -39,14 +43,37 @@ pub struct Examination<'a> {
     evidence: &'a Evidence,
     cycles: HashMap<QueueId, cycles::Cycle>,
     siblings: HashMap<QueueId, cycles::Sibling>,
+    owners: owners::Owners,
+    audiences: audiences::Audiences<'a>,
+    entrances: HashMap<ExchangeId, Vec<(&'a Exchange, &'a Binding)>>,
+    strays: HashMap<QueueId, strays::Stray>,
+    /// Work queues that get the dead letters of others, and so may look like dead-letter queues.
+    misfed: HashSet<QueueId>,
 }
 
 impl<'a> Examination<'a> {
     pub fn new(topology: &'a Topology, product: Product, settings: &'a Settings, evidence: &'a Evidence) -> Self {
-        let (cycles, siblings) = (HashMap::new(), cycles::siblings(topology));
-        let examination = Self { topology, product, settings, evidence, cycles, siblings };
+        let mut it = Self {
+            topology,
+            product,
+            settings,
+            evidence,
+            cycles: HashMap::new(),
+            siblings: cycles::siblings(topology),
+            owners: owners::Owners::new(topology),
+            audiences: audiences::Audiences::default(),
+            entrances: strays::entrances(topology.exchanges()),
+            strays: HashMap::new(),
+            misfed: HashSet::new(),
+        };
+        it.audiences = it.find_audiences();
+        it.strays = it.find_strays();
+        let reached = it.strays.keys().flat_map(|&source| &topology[source].outlets).map(|outlet| outlet.route);
+        let reached = reached.collect::<HashSet<_>>().into_iter().flat_map(|route| &topology[route].reach.queues);
+        it.misfed = reached.copied().filter(|queue| it.audiences.workers.contains(queue)).collect();
         // A cycle that `""` closes is reported as that mistake.
-        Self { cycles: cycles::find(topology, |queue| !examination.is_meant_as_off(queue)), ..examination }
+        it.cycles = cycles::find(topology, |queue| !it.is_meant_as_off(queue));
+        it
     }
 
     /// Of the queues and exchanges whose names pass `may_see`.
@@ -87,11 +114,13 @@ impl<'a> Examination<'a> {
         let findings = [
             // One mistake in a route often makes the next, and one fix mends them all.
             self.empty_exchange_name(queue).or_else(|| self.dead_end(queue)),
-            self.cycle(queue).or_else(|| self.unread_dead_letters(queue)),
+            self.cycle(queue).or_else(|| self.stray_letters(queue)).or_else(|| self.unread_dead_letters(queue)),
+            self.parked_reach_work(queue),
             self.no_dead_letter_exchange(queue),
             self.retry_reaches_siblings(queue),
             self.endless_retry(queue),
             self.unlimited_delayed_retry(queue),
+            self.limit_deletes(queue),
             self.short_ttl(queue),
             self.long_ttl(queue),
             self.delay_queue_expires(queue),
@@ -126,15 +155,18 @@ impl<'a> Examination<'a> {
     }
 
     /// A watch says that a queue is for dead letters, whatever the topology suggests.
+    fn is_watched(&self, queue: &Queue) -> bool {
+        self.settings.watch(self.topology.vhost(), &queue.name).is_some_and(|watch| match watch.take {
+            true => queue.is_named_for_failures() || self.settings.takes(self.topology, queue),
+            false => queue.role != Role::Delay,
+        })
+    }
+
     fn role(&self, queue: &Queue) -> Role {
-        match self.settings.watch(self.topology.vhost(), &queue.name) {
-            Some(watch)
-                if watch.take && (queue.is_named_for_failures() || self.settings.takes(self.topology, queue)) =>
-            {
-                Role::DeadLetters
-            }
-            Some(watch) if !watch.take && queue.role != Role::Delay => Role::DeadLetters,
-            _ => queue.role,
+        match queue.role {
+            _ if self.is_watched(queue) => Role::DeadLetters,
+            Role::DeadLetters if self.misfed.contains(&queue.id) => Role::Work,
+            role => role,
         }
     }
 

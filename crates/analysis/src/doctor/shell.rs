@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use percent_encoding::utf8_percent_encode;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use restante_input::address::RESERVED;
 use serde::Serialize;
 
@@ -37,7 +37,7 @@ pub fn json(value: &impl Serialize) -> String {
     shown
 }
 
-/// A request with no body. `query` is empty, or starts with `?`.
+/// A request with no body. `query` is added as it is.
 pub fn request(method: &str, path: &[&str], query: &str) -> String {
     let path: Vec<_> = path.iter().map(|segment| utf8_percent_encode(segment, RESERVED).to_string()).collect();
     format!("curl -sS --fail-with-body -X {method} \"${{{API_VARIABLE}:?}}/{}{query}\"", path.join("/"))
@@ -45,6 +45,21 @@ pub fn request(method: &str, path: &[&str], query: &str) -> String {
 
 pub fn send(method: &str, path: &[&str], body: &impl Serialize) -> String {
     format!("{} -H content-type:application/json -d {}", request(method, path, ""), word(&json(body)))
+}
+
+/// Deletes the binding with this key and no arguments, of those at `path`.
+pub fn delete_binding(path: &[&str], key: &str) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+    let name =
+        if key.is_empty() { "~".into() } else { utf8_percent_encode(key, ESCAPED).to_string().replace("%20", "+") };
+    request("DELETE", &[path, &[&name]].concat(), "")
+}
+
+/// Deletes all the bindings at `path`. Only the broker knows the name of one that has arguments.
+pub fn delete_bindings(path: &[&str]) -> String {
+    let names = r#"grep -o '"properties_key":"[^"]*' | cut -d'"' -f4 | sed 's/%/%25/g; s/+/%2B/g'"#;
+    let (list, delete) = (request("GET", path, ""), request("DELETE", path, "/$name"));
+    format!(r#"(list=$({list}) && for name in $(printf %s "$list" | {names}); do {delete} || exit; done)"#)
 }
 
 /// Sends a binding whose key is in [`KEY_VARIABLE`], which may be empty.

@@ -172,3 +172,148 @@ fn a_drawing_of_many_queues_is_bounded_and_starts_with_what_is_broken() {
     assert_eq!(outline(&near), expected.map(|(kind, name, rank)| (kind, name.into(), rank)));
     assert_eq!((near.nodes.len(), near.omitted), (3, 0));
 }
+
+/// Every queue has a consumer, as in a running system.
+fn running(mut builder: Builder) -> Builder {
+    builder.0.queues.iter_mut().for_each(|queue| queue.consumers = Some(1));
+    builder
+}
+
+/// As a file of definitions shows it.
+fn in_file(mut builder: Builder) -> Builder {
+    builder.0.queues.iter_mut().for_each(|queue| queue.consumers = None);
+    builder
+}
+
+fn assert_always_finds<const N: usize>(builder: Builder, expected: [(Check, &str); N]) {
+    assert_finds(&running(builder.clone()), expected);
+    assert_finds(&in_file(builder), expected);
+}
+
+/// `orders` and `mail`, which dead-letter to `dlx` with their names as keys.
+fn services(kind: &str, bindings: &[(&str, &str)]) -> Builder {
+    let builder = Builder::default().exchange("dlx", kind);
+    let builder = ["orders", "mail"].iter().fold(builder, |it, name| it.queue(name, dying_to("dlx", Some(name))));
+    bindings.iter().fold(builder, |builder, (key, queue)| builder.queue(queue, json!({})).bind("dlx", key, queue))
+}
+
+#[test]
+fn a_services_letters_must_not_reach_anothers_dead_letter_queue() {
+    let both = ["mail", "orders"].map(|name| (Check::SharedDeadLetters, name));
+    assert_always_finds(services("fanout", &[("", "orders.dlq"), ("", "mail.dlq")]), both);
+    assert_always_finds(services("topic", &[("#", "dlq.order"), ("*", "MailDeadLetters")]), both);
+    assert_always_finds(services("headers", &[("", "orders-failed"), ("", "mail-failed")]), both);
+    assert_always_finds(services("topic", &[("orders", "orders.dlq"), ("#", "mail.dlq")]), [both[1]]);
+    let chained = services("fanout", &[("", "orders.dlq")]).queue("mail.dlq", json!({}));
+    assert_always_finds(chained.chain("dlx", "", "amq.fanout").bind("amq.fanout", "", "mail.dlq"), both);
+
+    assert_always_finds(services("fanout", &[("", "dead")]), SOUND);
+    assert_always_finds(services("fanout", &[("", "orders.dlq")]), SOUND);
+    assert_always_finds(services("fanout", &[("", "dead"), ("", "dead.archive"), ("", "alerts")]), SOUND);
+    assert_always_finds(services("direct", &[("orders", "orders.dlq"), ("mail", "mail.dlq")]), SOUND);
+    assert_always_finds(services("topic", &[("orders", "orders.dlq"), ("mail", "mail.dlq"), ("#", "all.dlq")]), SOUND);
+
+    let by_headers = |header: &str, values: [&str; 2]| {
+        ["orders.dlq", "mail.dlq"].into_iter().zip(values).fold(services("headers", &[]), |builder, (queue, value)| {
+            builder.queue(queue, json!({})).binding(
+                "dlx",
+                "",
+                ("queue", queue),
+                json!({"x-match": "all-with-x", header: value}),
+            )
+        })
+    };
+    assert_always_finds(by_headers("x-first-death-reason", ["rejected", "rejected"]), both);
+    assert_always_finds(by_headers("x-first-death-queue", ["orders", "mail"]), SOUND);
+}
+
+/// `orders` dead-letters to `shop`, to which `other` is bound with these keys.
+fn shared_exchange(kind: &str, other: &str, keys: &[&str]) -> Builder {
+    let builder = (Builder::default().exchange("shop", kind).queue("orders", dying_to("shop", Some("order.failed"))))
+        .queue("orders.dlq", json!({}))
+        .bind("shop", "order.failed", "orders.dlq")
+        .queue(other, dying_to("", Some("dlq")))
+        .queue("dlq", json!({}));
+    keys.iter().fold(builder, |builder, key| builder.bind("shop", key, other))
+}
+
+#[test]
+fn dead_letters_must_not_reach_a_work_queue() {
+    let found = [(Check::DeadLettersReachWork, "orders")];
+    assert_always_finds(shared_exchange("topic", "shipping", &["order.*"]), found);
+    assert_always_finds(shared_exchange("topic", "shipping", &["#"]), found);
+    assert_always_finds(shared_exchange("direct", "shipping", &["order.paid", "order.failed"]), found);
+    assert_always_finds(shared_exchange("fanout", "shipping", &[""]), found);
+    let chained = shared_exchange("topic", "shipping", &[]).chain("shop", "order.#", "amq.fanout");
+    assert_always_finds(chained.bind("amq.fanout", "", "shipping"), found);
+    let with_ttl = with(dying_to("shop", Some("order.failed")), "x-message-ttl", 60_000);
+    assert_always_finds(shared_exchange("topic", "shipping", &["order.*"]).queue("orders", with_ttl), found);
+    let unprotected = shared_exchange("topic", "shipping", &["order.*"]).queue("shipping", json!({}));
+    assert_always_finds(unprotected, [(Check::NoDeadLetterExchange, "shipping"), found[0]]);
+
+    assert_always_finds(shared_exchange("topic", "shipping", &["order.paid"]), SOUND);
+    assert_always_finds(shared_exchange("topic", "refunds", &["*.failed"]), SOUND);
+    assert_always_finds(shared_exchange("topic", "audit", &["#"]), SOUND);
+}
+
+#[test]
+fn a_parking_key_must_not_reach_a_work_queue() {
+    let shop = |kind, work_key, parking: &str, key| {
+        (Builder::default().exchange("shop", kind).queue("orders", dying_to("", Some("dead"))).queue("dead", json!({})))
+            .bind("shop", work_key, "orders")
+            .queue(parking, json!({}))
+            .bind("shop", key, parking)
+    };
+    for parking in ["orders.parking.dlq", "orders.parking", "dlq.orders", "orders-parking-lot"] {
+        let found = [(Check::ParkedReachWork, parking)];
+        assert_always_finds(shop("topic", "orders.#", parking, "orders.parking"), found);
+        assert_always_finds(shop("topic", "orders.*", parking, "*.parking"), found);
+        assert_always_finds(shop("direct", "orders", parking, "orders"), found);
+        assert_always_finds(shop("fanout", "", parking, ""), found);
+        assert_always_finds(shop("topic", "orders.new", parking, "orders.parking"), SOUND);
+    }
+    let mut chained = shop("topic", "orders.#", "orders.dlq", "").chain("shop", "orders.parking", "amq.fanout");
+    chained.0.bindings.retain(|binding| binding.destination != "orders.dlq");
+    assert_always_finds(chained.bind("amq.fanout", "", "orders.dlq"), [(Check::ParkedReachWork, "orders.dlq")]);
+    // These hold events.
+    for (queue, key) in [("orders.failed", "orders.failed"), ("parking.tickets", "parking.#")] {
+        assert_always_finds(shop("topic", "#", queue, key), [(Check::NoDeadLetterExchange, queue)]);
+    }
+}
+
+#[test]
+fn the_last_dead_letter_queue_must_keep_its_letters() {
+    let ending_in =
+        |name, arguments| Builder::default().queue("orders", dying_to("", Some(name))).queue(name, arguments);
+    let found = [(Check::LimitDeletes, "orders.dlq")];
+    for key in ["message-ttl", "max-length", "max-length-bytes", "expires"] {
+        let (argument, plain) = (format!("x-{key}"), ending_in("orders.dlq", json!({})));
+        assert_finds(&in_file(ending_in("orders.dlq", json!({&argument: 60_000}))), found);
+        assert_finds(&in_file(plain.clone().policy("limit", "dlq", 0, json!({key: 60_000}))), found);
+        assert_finds(&in_file(plain.operator_policy("dlq", json!({key: 60_000}))), found);
+        let onward = in_file(
+            ending_in("orders.dlq", with(dying_to("", Some("dead")), &argument, 60_000)).queue("dead", json!({})),
+        );
+        if key == "expires" { assert_finds(&onward, found) } else { assert_finds(&onward, SOUND) }
+    }
+    let refusing = ending_in("orders.dlq", json!({"x-max-length": 10, "x-overflow": "reject-publish"}));
+    assert_finds(&in_file(refusing.clone()), found);
+    let mut patient = dying_to("", Some("orders.dlq"));
+    for (name, value) in
+        [("x-queue-type", "quorum"), ("x-dead-letter-strategy", "at-least-once"), ("x-overflow", "reject-publish")]
+    {
+        patient[name] = value.into();
+    }
+    assert_finds(&in_file(refusing.queue("orders", patient)), SOUND);
+    assert_finds(&in_file(ending_in("orders.XQ", json!({"x-message-ttl": 604_800_000}))), SOUND);
+}
+
+#[test]
+fn a_name_shows_a_dead_letter_queue_wherever_the_word_stands() {
+    for name in ["dlq.orders", "DLQ_orders", "shop.dlq.orders", "dead-letter.orders", "deadletter.orders"] {
+        assert_finds(&in_file(Builder::default().queue(name, json!({}))), SOUND);
+    }
+    for name in ["dead-reckoning", "dlq.orders.retry"] {
+        assert_finds(&in_file(Builder::default().queue(name, json!({}))), [(Check::NoDeadLetterExchange, name)]);
+    }
+}

@@ -27,8 +27,8 @@ pub use listed::{
 pub use may_take::Unfit;
 pub use policy::{Policy, PolicyId, literal_prefix};
 pub use queue::{Origin, Overflow, Queue, QueueKind, Setting};
-pub use roles::{DAY_MS, Role};
-pub use routing::{DELAYED_TYPE, Destination, Exchange, ExchangeKind, Reach};
+pub use roles::{DAY_MS, PARKING_WORDS, Role, has_word, speaks_of_failure, stem};
+pub use routing::{Binding, DELAYED_TYPE, Destination, Exchange, ExchangeKind, Reach};
 
 /// A queue's place in [`Topology::queues`], which is in the order of names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -72,6 +72,8 @@ pub struct Queue {
     /// The routes that may bring it dead letters.
     pub inlets: Vec<RouteId>,
     pub role: Role,
+    /// Its name shows that it is for dead letters, whether or not a route leads there.
+    pub is_surely_for_letters: bool,
 }
 
 impl Queue {
@@ -204,6 +206,7 @@ impl Layers<'_> {
             outlets: Vec::new(),
             inlets: Vec::new(),
             role: Role::Work,
+            is_surely_for_letters: false,
             name: queue.name,
             arguments: queue.arguments,
         }

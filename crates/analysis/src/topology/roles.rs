@@ -4,6 +4,8 @@
 //! queue. Consumers, further routes and names tell them apart. Where nothing does, the target counts as a dead-letter
 //! queue: an alert too many costs less than one too few.
 
+use std::collections::HashSet;
+
 use super::{Queue, Route, Topology};
 use crate::cause::{error_queue_suffixes, is_shared_error_queue};
 use crate::own::{DEAD_LETTERS, UNROUTED_QUEUE};
@@ -43,8 +45,12 @@ const DEAD_WORDS: [&str; 16] = [
     "graveyard",
 ];
 
-/// In lower case, and without separators.
-const TELLING_ENDS: [&str; 4] = ["dlq", "deadletter", "deadletters", "deadletterqueue"];
+pub const PARKING_WORDS: [&str; 3] = ["parking", "parkinglot", "parked"];
+/// Wherever one stands in a name, as in `dlq.orders`.
+const TELLING_WORDS: [&str; 4] = ["dlq", "deadletter", "deadletters", "deadletterqueue"];
+/// Beside the name of another queue, as in `orders.dead`. `orders.failed` may hold events.
+const NAMESAKE_WORDS: [&str; 4] = ["dead", "dlx", "poison", "graveyard"];
+const FILLER_WORDS: [&str; 6] = ["q", "queue", "letter", "letters", "deadletterqueue", "lot"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -66,6 +72,22 @@ pub(super) enum Hint {
 
 /// In lower case.
 pub(super) fn words(name: &str) -> Vec<String> {
+    split(name, |character| character.is_ascii_alphabetic())
+}
+
+pub fn has_word(name: &str, wanted: &[&str]) -> bool {
+    words(name).iter().any(|word| wanted.contains(&word.as_str()))
+}
+
+/// What is left of a name without the words for its purpose, so that `OrdersQueue` and `dlq.order` have the same.
+pub fn stem(name: &str) -> Vec<String> {
+    let mut words = split(name, char::is_alphanumeric);
+    words.retain(|word| ![&DEAD_WORDS[..], &WAITING_WORDS, &FILLER_WORDS].iter().any(|it| it.contains(&word.as_str())));
+    words.iter_mut().filter(|word| word.len() > 3 && word.ends_with('s')).for_each(|word| _ = word.pop());
+    words
+}
+
+fn split(name: &str, is_in_word: impl Fn(char) -> bool) -> Vec<String> {
     let mut spaced = String::new();
     let mut follows_lower_case = false;
     for character in name.chars() {
@@ -75,7 +97,7 @@ pub(super) fn words(name: &str) -> Vec<String> {
         follows_lower_case = character.is_ascii_lowercase();
         spaced.push(character.to_ascii_lowercase());
     }
-    let words = spaced.split(|character: char| !character.is_ascii_alphabetic());
+    let words = spaced.split(|character: char| !is_in_word(character));
     words.filter(|word| !word.is_empty()).map(Into::into).collect()
 }
 
@@ -86,7 +108,17 @@ pub(super) fn hint(name: &str) -> Hint {
     told.unwrap_or(Hint::Nothing)
 }
 
+/// For the name of an exchange, or a routing key.
+pub fn speaks_of_failure(name: &str) -> bool {
+    hint(name) == Hint::Dead
+}
+
 impl Queue {
+    /// Neither for failures nor for waiting.
+    pub fn is_plainly_named(&self) -> bool {
+        hint(&self.name) == Hint::Nothing
+    }
+
     pub fn is_named_for_failures(&self) -> bool {
         hint(&self.name) == Hint::Dead
     }
@@ -94,6 +126,13 @@ impl Queue {
     pub fn is_named_for_waiting(&self) -> bool {
         hint(&self.name) == Hint::Waiting
     }
+}
+
+/// `stems` are those of the queues that may be work queues.
+fn tells_of_letters(name: &str, stems: &HashSet<Vec<String>>) -> bool {
+    let is_spelled_out = words(name).windows(2).any(|pair| pair[0] == "dead" && pair[1].starts_with("letter"));
+    let needs_namesake = has_word(name, &NAMESAKE_WORDS) || has_word(name, &PARKING_WORDS);
+    is_spelled_out || has_word(name, &TELLING_WORDS) || (needs_namesake && stems.contains(&stem(name)))
 }
 
 /// What the routes that end in a queue say about it.
@@ -113,6 +152,13 @@ impl Topology {
 
     pub(super) fn assign_roles(&mut self) {
         let hints: Vec<_> = self.queues.iter().map(|queue| hint(&queue.name)).collect();
+        let plain = self.queues.iter().filter(|queue| hints[queue.id.0] == Hint::Nothing);
+        let stems: HashSet<_> = plain.map(|queue| stem(&queue.name)).filter(|stem| !stem.is_empty()).collect();
+        let is_named = |queue: &Queue| {
+            self.is_named_for_letters(queue)
+                || (hints[queue.id.0] == Hint::Dead && tells_of_letters(&queue.name, &stems))
+        };
+        let is_named: Vec<_> = self.queues.iter().map(is_named).collect();
         let mut inflows = vec![Inflow::default(); self.queues.len()];
         let mut carries_letters = vec![false; self.exchanges.len()];
         let is_for_dead: Vec<_> = self.exchanges.iter().map(|exchange| hint(&exchange.name) == Hint::Dead).collect();
@@ -180,7 +226,7 @@ impl Topology {
                 inflow.surely_from_work
                     || (inflow.from_work && queue.dead_letter_exchange.is_none())
                     || (!queue.inlets.is_empty() && (own_hint == Hint::Dead || !is_at_work))
-                    || self.is_named_for_letters(queue)
+                    || is_named[queue.id.0]
             };
             match (waits[queue.id.0], holds_letters) {
                 (true, _) => Role::Delay,
@@ -189,7 +235,9 @@ impl Topology {
             }
         };
         let roles: Vec<_> = self.queues.iter().map(role).collect();
-        self.queues.iter_mut().zip(roles).for_each(|(queue, role)| queue.role = role);
+        for (queue, role) in self.queues.iter_mut().zip(roles) {
+            (queue.role, queue.is_surely_for_letters) = (role, is_named[queue.id.0]);
+        }
     }
 
     /// Frameworks and applications move letters themselves, by no route that the broker knows.
@@ -201,6 +249,6 @@ impl Topology {
         error_queue_suffixes().any(|suffix| name.strip_suffix(suffix).is_some_and(|served| self.has_queue(served)))
             || (is_shared_error_queue(name) && is_bound_for_it)
             || (hint(name) == Hint::Dead && is_bound_for_it && !queue.bound_to.is_empty())
-            || TELLING_ENDS.iter().any(|end| letters.ends_with(end))
+            || TELLING_WORDS.iter().any(|end| letters.ends_with(end))
     }
 }
