@@ -68,7 +68,12 @@ impl Desk {
         let schedules =
             Schedules { context: context.clone(), wakeups: wakeups.clone(), audit: audit.clone(), mode: mode.clone() };
         Arc::new(Self {
-            files: Files { letters: letters.clone(), ledger: ledger.clone(), settings: settings.clone() },
+            files: Files {
+                letters: letters.clone(),
+                broker: broker.clone(),
+                ledger: ledger.clone(),
+                settings: settings.clone(),
+            },
             twins: Twins {
                 schedules: schedules.clone(),
                 broker: broker.clone(),

@@ -1,20 +1,22 @@
-//! Taking in letters that another ledger exported.
+//! Taking in letters that another ledger exported, or that another tool dumped.
 //!
 //! An import stores them a few at a time, so that other work goes on. They bear its mark, are in no count, and every
 //! query leaves them out. Its last transaction shows them all at once. One import runs at a time, under a lease, and
 //! whoever finds that the lease has ended deletes its letters.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use restante_amqp::Message;
+use ring::digest;
 
 use crate::changes::Changes;
 use crate::database::{Transaction, list, storable, time, values};
 use crate::error::{Error, Result};
 use crate::ledger::{Length, blocking};
-use crate::record::{self, LOAD_BYTES, Record};
-use crate::{Act, CauseId, CauseKey, Entry, Event, Happening, Ledger, LetterId, State, damage};
+use crate::record::{self, IMPORTED, LOAD_BYTES, Record};
+use crate::redelivery::lasting_properties;
+use crate::{Act, Arrival, CauseId, CauseKey, Entry, Event, Happening, Ledger, LetterId, State, damage};
 
 /// In one transaction, so that intake never waits long.
 const BATCH_LETTERS: usize = 500;
@@ -25,12 +27,41 @@ const WAIT: Duration = Duration::from_millis(200);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
 pub struct Imported {
     pub imported: u64,
-    /// Letters whose id is in the ledger already. They are left as they are.
+    /// Letters that are in the ledger already. They are left as they are.
     pub already_there: u64,
 }
 
-trait Entries: Iterator<Item = std::result::Result<Entry, String>> + Send + 'static {}
-impl<T: Iterator<Item = std::result::Result<Entry, String>> + Send + 'static> Entries for T {}
+pub enum Incoming {
+    /// It is known by its id.
+    Exported(Box<Entry>),
+    /// It is known by its bytes, and by how many equal messages came before it in the import.
+    Dumped(Box<Arrival>),
+}
+
+impl From<Entry> for Incoming {
+    fn from(entry: Entry) -> Self {
+        Self::Exported(entry.into())
+    }
+}
+
+impl From<Arrival> for Incoming {
+    fn from(arrival: Arrival) -> Self {
+        Self::Dumped(arrival.into())
+    }
+}
+
+impl Incoming {
+    fn bytes(&self) -> usize {
+        let (message, original) = match self {
+            Self::Exported(entry) => (&entry.message, entry.original.as_ref()),
+            Self::Dumped(arrival) => (&arrival.message, None),
+        };
+        original.into_iter().chain([message]).map(|it| it.properties.len() + it.body.len()).sum()
+    }
+}
+
+trait Entries: Iterator<Item = std::result::Result<Incoming, String>> + Send + 'static {}
+impl<T: Iterator<Item = std::result::Result<Incoming, String>> + Send + 'static> Entries for T {}
 
 /// An import that is under way.
 #[derive(Default)]
@@ -38,6 +69,10 @@ struct Import {
     mark: i64,
     counts: Imported,
     by_cause: BTreeMap<CauseId, [i64; 4]>,
+    /// The fingerprints of the letters from earlier dumps. They are read when the first dumped message comes.
+    dumped_before: Option<HashSet<i64>>,
+    /// How many dumped messages have had each digest.
+    equals: HashMap<i64, i64>,
 }
 
 impl Ledger {
@@ -45,12 +80,12 @@ impl Ledger {
     /// Once begun, it runs to its end even if the caller goes away.
     pub async fn import(
         &self,
-        entries: impl Iterator<Item = std::result::Result<Entry, String>> + Send + 'static,
+        entries: impl Iterator<Item = std::result::Result<impl Into<Incoming>, String>> + Send + 'static,
         act: Act,
     ) -> Result<Imported> {
         let (ledger, mark) = (self.clone(), -fastrand::i64(1..1 << 47));
         let work = tokio::spawn(async move {
-            let outcome = ledger.run_import(mark, entries, act).await;
+            let outcome = ledger.run_import(mark, entries.map(|entry| entry.map(Into::into)), act).await;
             if outcome.is_err() {
                 // If this fails too, the lease ends.
                 let sql = "UPDATE imports SET until = 0 WHERE mark = ?1";
@@ -74,6 +109,9 @@ impl Ledger {
             entries = rest;
             if batch.is_empty() {
                 return self.change(move |changes| import.finish(changes, &act)).await;
+            }
+            if import.dumped_before.is_none() && batch.iter().any(|it| matches!(it, Incoming::Dumped(_))) {
+                import.dumped_before = Some(self.read_for(Length::Whole, imported_fingerprints).await?);
             }
             import = self.change(move |changes| import.store(changes, batch, &user).map(|()| import)).await?;
         }
@@ -100,17 +138,32 @@ impl Ledger {
     }
 }
 
-fn next_batch(entries: &mut impl Entries) -> Result<Vec<Entry>> {
+fn next_batch(entries: &mut impl Entries) -> Result<Vec<Incoming>> {
     let (mut batch, mut bytes) = (Vec::new(), 0);
     while batch.len() < BATCH_LETTERS
         && bytes < LOAD_BYTES as usize
         && let Some(entry) = entries.next().transpose().map_err(Error::Refused)?
     {
-        bytes +=
-            entry.original.iter().chain([&entry.message]).map(|it| it.properties.len() + it.body.len()).sum::<usize>();
+        bytes += entry.bytes();
         batch.push(entry);
     }
     Ok(batch)
+}
+
+/// A letter from an export has none.
+fn imported_fingerprints(transaction: &dyn Transaction) -> Result<HashSet<i64>> {
+    let sql = format!("SELECT fingerprint FROM letters WHERE (flags & {IMPORTED}) <> 0 AND fingerprint <> 0");
+    Ok(HashSet::from_iter(transaction.rows(&sql, &[], |mut row| Ok(row.number()))?))
+}
+
+/// The same for a message however often it was delivered. A CRC would take some different messages for equal.
+fn digest(Arrival { message, cause, .. }: &Arrival) -> i64 {
+    let (mut digest, properties) = (digest::Context::new(&digest::SHA256), lasting_properties(message));
+    for part in [cause.vhost.as_bytes(), &message.exchange, &message.routing_key, &properties, &message.body] {
+        digest.update(&(part.len() as u64).to_be_bytes());
+        digest.update(part);
+    }
+    digest.finish().as_ref()[..8].iter().fold(0, |number, &byte| number << 8 | i64::from(byte))
 }
 
 /// False while there is another.
@@ -147,20 +200,30 @@ impl Import {
         renewed.map(drop).ok_or_else(undone)
     }
 
-    fn store(&mut self, changes: &mut Changes, batch: Vec<Entry>, user: &str) -> Result<()> {
+    fn store(&mut self, changes: &mut Changes, batch: Vec<Incoming>, user: &str) -> Result<()> {
         self.renew_lease(changes)?;
-        let sql = format!("SELECT id FROM letters WHERE id IN ({})", list(batch.iter().map(|it| it.letter.id.0)));
+        let ids =
+            batch.iter().filter_map(|it| if let Incoming::Exported(it) = it { Some(it.letter.id.0) } else { None });
+        let sql = format!("SELECT id FROM letters WHERE id IN ({})", list(ids));
         let mut known = HashSet::<_>::from_iter(changes.transaction.rows(&sql, &[], |mut row| Ok(row.number()))?);
-        for entry in batch {
-            let id = entry.letter.id;
-            if id.is_from_the_future(time(changes.now)) {
-                return Err(Error::Refused(format!("the id of letter {id} is from the future")));
-            }
-            if !known.insert(id.0) {
+        for incoming in batch {
+            let added = match incoming {
+                Incoming::Exported(entry) => {
+                    let id = entry.letter.id;
+                    if id.is_from_the_future(time(changes.now)) {
+                        return Err(Error::Refused(format!("the id of letter {id} is from the future")));
+                    }
+                    known.insert(id.0).then(|| add(changes, *entry, user))
+                }
+                Incoming::Dumped(arrival) => self
+                    .fingerprint_if_new(&arrival)
+                    .map(|fingerprint| add_dumped(changes, *arrival, fingerprint, user)),
+            };
+            let Some(record) = added.transpose()? else {
                 self.counts.already_there += 1;
                 continue;
-            }
-            let record = Record { revision: self.mark, changed_at: changes.now, ..add(changes, entry, user)? };
+            };
+            let record = Record { revision: self.mark, changed_at: changes.now, ..record };
             record.write(changes.transaction)?;
             // This has the counters stored, so that no new letter gets its id.
             changes.stamp(&record);
@@ -168,6 +231,13 @@ impl Import {
             self.counts.imported += 1;
         }
         Ok(())
+    }
+
+    fn fingerprint_if_new(&mut self, arrival: &Arrival) -> Option<i64> {
+        let digest = digest(arrival);
+        let earlier = self.equals.entry(digest).or_default();
+        let fingerprint = digest.wrapping_add(std::mem::replace(earlier, *earlier + 1));
+        self.dumped_before.as_ref().is_none_or(|known| !known.contains(&fingerprint)).then_some(fingerprint)
     }
 
     fn finish(self, changes: &mut Changes, act: &Act) -> Result<Imported> {
@@ -215,6 +285,25 @@ fn add(
         ..Record::new(letter.id, changes.cause(&cause)?, cause.vhost, origin)
     };
     changes.restore(&mut record, &message, original.as_ref(), &history)?;
+    changes.note(&mut record, Happening::Imported { user: user.into() })?;
+    Ok(record)
+}
+
+/// Like [`add`], for a message that has never been a letter.
+fn add_dumped(changes: &mut Changes, arrival: Arrival, fingerprint: i64, user: &str) -> Result<Record> {
+    let Arrival { message, cause, origin, died_at, error, framework, is_source_verified, .. } = arrival;
+    let mut record = Record {
+        died_at: died_at.map_or(changes.now, |at| at.as_millisecond().min(changes.now)),
+        error,
+        framework: framework.map(Into::into),
+        deaths: 1,
+        implies_death: true,
+        is_imported: true,
+        is_source_verified,
+        fingerprint,
+        ..Record::new(changes.new_id(), changes.cause(&cause)?, cause.vhost, origin)
+    };
+    record.put_message(changes.transaction, &message)?;
     changes.note(&mut record, Happening::Imported { user: user.into() })?;
     Ok(record)
 }

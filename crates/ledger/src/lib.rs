@@ -47,7 +47,7 @@ pub use handling::{Edited, Removal};
 pub use history::{Event, Happening};
 pub use holds::{Holds, Leaving, Pause};
 pub use id::{LetterId, SCHEDULED_PREFIX, SendId};
-pub use import::Imported;
+pub use import::{Imported, Incoming};
 pub use intake::{Arrival, Arrivals, Echo, Stored, Taken};
 pub use ledger::{Ledger, Location, check_server};
 pub use letters::{Entry, Letter};

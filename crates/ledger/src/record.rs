@@ -23,6 +23,7 @@ const UPDATE: &str = "UPDATE letters SET cause = ?2, state = ?3, revision = ?4, 
 /// PostgreSQL an index to use: the penalty for a scan of the table would spoil the plan of the whole query.
 pub const VISIBLE: &str =
     "(revision >= 0 OR revision NOT IN (SELECT mark FROM imports WHERE mark < 0 AND finished IS NULL))";
+pub const IMPORTED: i64 = 4;
 pub const CLAIMED: i64 = 8;
 /// The bodies that are read for sending at one time.
 pub const LOAD_BYTES: u64 = 8 << 20;
@@ -170,7 +171,7 @@ impl Record {
                 flags & 1 != 0
             },
             is_edited: flags & 2 != 0,
-            is_imported: flags & 4 != 0,
+            is_imported: flags & IMPORTED != 0,
             is_claimed: flags & CLAIMED != 0,
             implies_death: flags & 16 != 0,
             fingerprint: row.number(),

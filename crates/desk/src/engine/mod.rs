@@ -25,7 +25,7 @@ use std::time::Duration;
 pub use committer::{Committer, Received};
 pub use health::{Concern, Health, Problem};
 pub use holders::{Holders, Place, ScheduledFigures, ScheduledHolder};
-pub use intake::{Intake, PREFETCH, PassedOver, TakenQueue, replay_command};
+pub use intake::{Intake, PREFETCH, PassedOver, TakenQueue, read_dumped, replay_command};
 pub use inventory::{Inventory, QueueNames};
 pub use leave::{Departure, Leave, LettersOf, Made};
 pub use outbox::{Hindered, Outbox, dry_run};

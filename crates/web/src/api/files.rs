@@ -22,7 +22,7 @@ pub fn routes() -> Routes {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 struct Destination {
-    /// Puts every letter in this virtual host, and not in the one that it names.
+    /// Puts every letter in this virtual host, and not in the one that it names or, for a dump, the desk's own.
     vhost: Option<String>,
 }
 
@@ -55,9 +55,10 @@ pub async fn letters_file(
     Ok((headers, Body::from_stream(file.inspect_err(|error| tracing::warn!("an export was broken off: {error}")))))
 }
 
-/// Takes every letter of an export in JSON Lines, or none. Those that are there already stay as they are.
+/// Takes every letter of an export in JSON Lines or of another tool's dump, or none. Those that are there already stay as they are.
 #[utoipa::path(post, path = "/letters/import", tag = "letters", params(Destination),
-    request_body(content = ExportedLetter, content_type = "application/jsonl"),
+    request_body(description = "An export, or the JSON that the management API's get, rabbitmqadmin or rabtap wrote",
+        content((ExportedLetter = "application/jsonl"), (serde_json::Value = "application/json"))),
     responses((status = OK, description = "They are stored", body = Imported)))]
 async fn import_letters(
     SignedIn { desk, caller }: SignedIn,

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use restante_amqp::client::{Delivery, ID_HEADER};
-use restante_amqp::{Table, TableBuf, Value};
+use restante_amqp::{Message, Table, TableBuf, Value};
 use restante_analysis::cause::{self, Evidence};
 use restante_analysis::own::{KEY_HEADER, LETTER_HEADER, QUEUE_HEADER, UNROUTED_QUEUE, behind_return_exchange};
 use restante_analysis::topology::Topology;
@@ -33,6 +33,14 @@ pub fn read(settings: &Settings, vhost: &str, taken_from: &str, delivery: Delive
         true
     });
     Received { arrival, retried_already }
+}
+
+/// A message that another tool took from a queue.
+pub fn read_dumped(settings: &Settings, topology: &Topology, taken_from: &str, message: Message) -> Arrival {
+    let delivery = Delivery { tag: 0, redelivered: false, message };
+    let mut arrival = read(settings, topology.vhost(), taken_from, delivery).arrival;
+    trace(&mut arrival, Some(topology));
+    arrival
 }
 
 /// Returns whether it was retried already.

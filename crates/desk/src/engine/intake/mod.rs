@@ -21,6 +21,7 @@ use utoipa::ToSchema;
 
 use self::consumer::{Consumer, Shared};
 pub use self::consumer::{PREFETCH, replay_command};
+pub use self::letters::read_dumped;
 use self::progress::{Phase, Progress};
 use super::inventory::Seen;
 use super::{Committer, Concern, Context, INTAKE_BYTES, Inventory, Upkeep};

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use restante_amqp::Message;
 use restante_analysis::message::{self, MessageView};
 use restante_ledger::{CauseKey, Entry, Event, Letter, LetterId, Origin};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::error::Category;
 use utoipa::ToSchema;
@@ -90,6 +91,16 @@ pub fn read(json: &str, vhost: Option<&str>) -> Result<Entry, String> {
     }
     line.check_lengths()?;
     line.into_entry()
+}
+
+/// Whether it is a whole line that says which format it has, as no other tool's dump does.
+pub fn is_of_export(line: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct Versioned {
+        #[serde(rename = "format_version")]
+        _version: IgnoredAny,
+    }
+    serde_json::from_slice::<Versioned>(line).is_ok()
 }
 
 fn check_version(found: u64) -> Result<(), String> {

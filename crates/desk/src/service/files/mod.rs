@@ -1,5 +1,6 @@
 //! Letters in files: export and import.
 
+mod dump;
 mod export;
 mod import;
 mod line;
@@ -13,10 +14,12 @@ pub use restante_ledger::Imported;
 use restante_ledger::Ledger;
 
 use crate::Settings;
+use crate::link::Broker;
 use crate::service::Letters;
 
 pub struct Files {
     pub(crate) letters: Letters,
+    pub(crate) broker: Broker,
     pub(crate) ledger: Ledger,
     pub(crate) settings: Arc<Settings>,
 }

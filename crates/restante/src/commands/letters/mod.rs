@@ -7,6 +7,7 @@ mod list;
 mod plan;
 mod removal;
 mod replay;
+mod saved_files;
 mod show;
 
 use restante_desk::Verb;
@@ -40,8 +41,10 @@ pub enum Command {
     /// Write letters with their messages and history, the oldest first: JSON Lines without loss, or CSV
     #[command(after_help = "Example:\n  restante letters export --state review --output letters.jsonl")]
     Export(export::Command),
-    /// Take in every letter of an export, or none. Nothing is sent until you replay it
-    #[command(after_help = "Example:\n  restante letters import letters.jsonl")]
+    /// Take in every letter of an export or of another tool's dump, or none. Nothing is sent until you replay it
+    #[command(
+        after_help = "Example:\n  restante letters import letters.jsonl\n  restante letters import rabtap-dump/ --vhost shop"
+    )]
     Import(import::Command),
 }
 
