@@ -158,11 +158,15 @@ def measure_ledger(args: argparse.Namespace, scratch: Path) -> None:
         time_query(restante, "list", min(count, 50), "letters", "list", "--limit", "50")
         time_query(restante, "groups", min(count, len(ERRORS)), "letters", "groups")
         time_query(restante, "search", 1, "letters", "list", "--search", f"ord-{count // 2:08}")
+        time_query(restante, "field", 1, "letters", "list", "--field", f"body.order=ORD-{count // 2:08}")
         watch_heap(restante, "export", count, "letters", "export", "--output", str(export))
         with export.open("rb") as lines:
             if sum(1 for _ in lines) != count:
                 raise SystemExit("the export is not whole")
         export.unlink()
+        watch_heap(restante, "mend", count, "letters", "mend", "--set", "body.country=BR", "--yes")
+        if restante.rows("letters", "list", "--field", "body.country!=BR"):
+            raise SystemExit("the mend is not whole")
         # The mended queue stands in for a consumer: it keeps only the latest message.
         with contextlib.closing(Client(address)) as client:
             client.call(Queue.Delete(queue="orders"))

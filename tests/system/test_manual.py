@@ -59,7 +59,7 @@ def test_every_printed_command_has_flags_that_exist():
 def test_every_printed_configuration_is_accepted(tmp_path):
     # Those that name files need the files.
     printed = [block.text for page in PAGES for block in blocks(page) if block.language == "toml"]
-    standalone = [text for text in printed if not re.search(r"_file =|\[tls\]", text)]
+    standalone = [text for text in printed if not re.search(r"_file =|protobuf =|\[tls\]", text)]
     assert standalone
     for text in standalone:
         (tmp_path / "restante.toml").write_text(text)

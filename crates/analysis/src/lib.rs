@@ -3,9 +3,12 @@
 //! Values go in and values come out. It has no runtime, socket or database, and a caller passes it the time.
 
 pub mod age;
+pub mod body;
 pub mod cause;
 pub mod doctor;
+pub mod field;
 mod glob;
+pub mod json;
 mod letter;
 pub mod message;
 pub mod own;

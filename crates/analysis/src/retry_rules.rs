@@ -5,9 +5,10 @@ use std::time::Duration;
 use restante_amqp::Message;
 use restante_amqp::search::header_text;
 
+use crate::field::{Document, Source};
 use crate::own::{FORWARDS_HEADER, behind_return_exchange};
 use crate::settings::{Action, Backoff, Match, Rule};
-use crate::{CauseKey, Glob, Origin, Reason, Target, wording};
+use crate::{CauseKey, Glob, Origin, Reason, Settings, Target, wording};
 
 /// A rule that forwards a message to where it dies again would otherwise do so for ever.
 const FORWARDS: i64 = 10;
@@ -45,8 +46,12 @@ pub enum Fate {
     Discard,
 }
 
-pub fn action(rules: &[Rule], letter: DeadLetter, retried_already: bool) -> Action {
-    if let Some(rule) = rules.iter().find(|rule| rule.matches.covers(letter)) {
+/// The body is decoded only for a rule that asks for a field of it, and whose other parts match.
+pub fn action(settings: &Settings, letter: DeadLetter, retried_already: bool) -> Action {
+    let source = Source::of(letter.cause.queue.as_deref(), letter.origin);
+    let document = Document::of(letter.message, source, &settings.decoding);
+    let has_fields = |rule: &&Rule| rule.matches.fields.iter().all(|field| field.holds(&document));
+    if let Some(rule) = settings.rules.iter().filter(|rule| rule.matches.covers(letter)).find(has_fields) {
         return rule.action.clone();
     }
     let cause = letter.cause;

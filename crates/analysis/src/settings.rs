@@ -1,9 +1,12 @@
 //! What the desk is told at its start, alerts aside. `docs/configuration.md` describes it for users.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+use crate::body::Decoding;
 use crate::doctor::Silence;
+use crate::field::{Condition, LinkTemplate};
 use crate::own::{DEAD_LETTERS, OWN_PREFIX, UNROUTED_QUEUE};
 use crate::topology::{Queue, Topology};
 use crate::{Glob, Reason};
@@ -24,6 +27,8 @@ pub struct Settings {
     pub error_headers: Vec<String>,
     /// Headers in which applications name the queue where a message failed.
     pub source_headers: Vec<String>,
+    pub decoding: Arc<Decoding>,
+    pub links: Vec<LinkTemplate>,
     /// Whether the log line of a death shows the start of the body.
     pub log_preview: bool,
     /// How long sent and discarded letters stay. `None` is for ever.
@@ -47,6 +52,8 @@ impl Default for Settings {
             silenced_checks: Vec::new(),
             error_headers: Vec::new(),
             source_headers: Vec::new(),
+            decoding: Arc::default(),
+            links: Vec::new(),
             log_preview: false,
             keep_closed: Some(Duration::from_hours(24)),
             keep_review: None,
@@ -135,6 +142,8 @@ pub struct Match {
     pub routing_key: Vec<Glob>,
     /// Each of these headers must be there, with a value that matches as text.
     pub headers: Vec<(String, Glob)>,
+    /// Each of these must hold.
+    pub fields: Vec<Condition>,
     /// Found anywhere in the error, whatever its case.
     pub error: Vec<Glob>,
     /// A rule is either for unrouted letters or for the others.

@@ -40,6 +40,7 @@ impl Desk {
     /// Returns at once. The desk keeps trying to reach its broker, and [`Overview::status`] tells how that goes.
     pub fn start(broker: Broker, ledger: Ledger, settings: Settings, alerts: AlertSettings) -> Arc<Self> {
         let broker = if settings.look_only { broker.read_only() } else { broker };
+        let ledger = ledger.with_decoding(settings.decoding.clone());
         let (sign_in, engine) = (SignIn::new(broker.clone()), Engine::new(broker, &ledger, settings.into()));
         let Engine { context, inventory, intake, outbox, upkeep, leave, wakeups, .. } = &engine;
         let (monitor, tasks) = (Arc::new(Monitor::new(context, inventory, intake, outbox, alerts)), &context.tasks);
@@ -55,7 +56,12 @@ impl Desk {
         let Context { broker, ledger, settings, .. } = &context;
         let mode = ModeCheck { ledger: ledger.clone(), settings: settings.clone(), leave: leave.clone() };
         let audit = Audit { ledger: ledger.clone() };
-        let letters = Letters { ledger: ledger.clone(), wakeups: wakeups.clone(), tasks: tasks.clone() };
+        let letters = Letters {
+            ledger: ledger.clone(),
+            settings: settings.clone(),
+            wakeups: wakeups.clone(),
+            tasks: tasks.clone(),
+        };
         let replays = Replays {
             letters: letters.clone(),
             broker: broker.clone(),

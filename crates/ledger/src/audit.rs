@@ -76,6 +76,15 @@ impl Act {
         self.record(transaction, 0)
     }
 
+    /// For an act that comes in many requests: its entry from `since` on, or a new one.
+    pub(crate) fn entry_since(&self, transaction: &dyn Transaction, since: i64) -> Result<i64> {
+        let sql = "SELECT id FROM (SELECT * FROM audit ORDER BY id DESC LIMIT 1000) AS latest
+                   WHERE actor = ?1 AND action = ?2 AND subject = ?3 AND at >= ?4 ORDER BY id DESC LIMIT 1";
+        let found =
+            transaction.number(sql, values![storable(&self.user), self.action, storable(&self.subject), since])?;
+        found.map_or_else(|| self.record(transaction, 0), Ok)
+    }
+
     pub(crate) fn add_to(transaction: &dyn Transaction, entry: i64, count: u64) -> Result<()> {
         transaction.execute("UPDATE audit SET count = count + ?2 WHERE id = ?1", values![entry, count])
     }

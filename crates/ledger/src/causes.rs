@@ -124,6 +124,10 @@ impl Keys {
         Ok(self.get(record))
     }
 
+    pub fn queue(&self, id: CauseId) -> Option<&str> {
+        self.0.get(&id)?.queue.as_deref()
+    }
+
     pub fn has(&self, id: CauseId) -> bool {
         self.0.contains_key(&id)
     }

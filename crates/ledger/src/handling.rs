@@ -1,5 +1,7 @@
-//! Editing, discarding and deleting letters.
+//! Editing, mending, discarding and deleting letters.
 
+use bytes::Bytes;
+use jiff::Timestamp;
 use restante_amqp::Message;
 
 use crate::changes::Changes;
@@ -28,6 +30,24 @@ pub enum Removal {
     Expire,
 }
 
+/// What a mend makes of one letter.
+#[derive(Clone, Debug)]
+pub struct Rewrite {
+    pub id: LetterId,
+    pub properties: Bytes,
+    /// `None` keeps it.
+    pub body: Option<Bytes>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Mending {
+    /// It goes into each letter's history, where [`Selection::mended_by`] finds it.
+    pub id: String,
+    pub act: Act,
+    /// From then on, one entry of the audit trail keeps count.
+    pub planned_at: Timestamp,
+}
+
 impl Ledger {
     /// Replaces a letter's message, and keeps the first one that is replaced so. The letter stays in its selections,
     /// so a replay sends it as edited, but a removal that was planned before leaves it.
@@ -41,16 +61,50 @@ impl Ledger {
             if let Some(damage) = &record.damage {
                 return Err(Error::Refused(format!("letter {id} is damaged, and cannot be edited: {damage}")));
             }
-            if !std::mem::replace(&mut record.is_edited, true) {
-                stored.iter().try_for_each(|(_, first, _)| record.put_original(transaction, first))?;
-            }
-            record.edit_revision = changes.stamp(&record);
-            record.put_message(transaction, &message)?;
-            changes.note(&mut record, Happening::Edited { user: act.user.clone() })?;
-            record.write(transaction)?;
+            let edit = Happening::Edited { user: act.user.clone(), mend: None };
+            stored.iter().try_for_each(|(_, old, _)| replace(changes, &mut record, old, &message, edit.clone()))?;
             act.record(transaction, 1).map(|_| Edited::Yes)
         })
         .await
+    }
+
+    /// Like [`Self::edit`] for many letters, in rising order of id and in many transactions. It leaves those that are
+    /// being sent, or have changed after the selection's revision. Returns how many it mended, and how many are damaged.
+    pub async fn mend(
+        &self,
+        mut rewrites: Vec<Rewrite>,
+        selection: &Selection,
+        mending: &Mending,
+    ) -> Result<(u64, u64)> {
+        let (mut mended, mut damaged) = (0, 0);
+        while !rewrites.is_empty() {
+            let batch = Vec::from_iter(rewrites.iter().take(BATCH_LETTERS as usize).cloned());
+            let (selection, Mending { id, act, planned_at }) = (selection.clone(), mending.clone());
+            let step = self.change(move |changes| {
+                let transaction = changes.transaction;
+                let (mut records, handled) = first_few(transaction, &Vec::from_iter(batch.iter().map(|it| it.id)))?;
+                records.retain(|record| selection.may_change(record));
+                let (stored, mut count) = (letters::contents(transaction, &mut records)?, 0);
+                let edit = Happening::Edited { user: act.user.clone(), mend: Some(id) };
+                for (record, (_, old, _)) in
+                    records.iter_mut().zip(stored).filter(|(record, _)| record.damage.is_none())
+                {
+                    let Rewrite { properties, body, .. } = batch[batch.partition_point(|it| it.id < record.id)].clone();
+                    let new = Message { properties, body: body.unwrap_or_else(|| old.body.clone()), ..old.clone() };
+                    replace(changes, record, &old, &new, edit.clone())?;
+                    count += 1;
+                }
+                if count > 0 {
+                    // A plan's time is rounded up.
+                    Act::add_to(transaction, act.entry_since(transaction, planned_at.as_millisecond() - 1)?, count)?;
+                }
+                Ok((handled, count, records.len() as u64 - count))
+            });
+            let (handled, sound, unsound) = step.await?;
+            rewrites.drain(..handled);
+            (mended, damaged) = (mended + sound, damaged + unsound);
+        }
+        Ok((mended, damaged))
     }
 
     /// Removes up to `limit` letters, oldest first, in many transactions. It works on a full disk.
@@ -68,8 +122,7 @@ impl Ledger {
             let (selection, act, batch) = (selection.clone(), act.clone(), ids.clone());
             let step = self.write_even_if_full(ids.len(), move |transaction, amount| {
                 let (mut records, handled) = first_few(transaction, &batch[..amount])?;
-                let is_unedited = |record: &Record| selection.revision.is_none_or(|seen| record.edit_revision <= seen);
-                records.retain(|record| selection.still_has(record) && is_unedited(record) && !record.is_claimed);
+                records.retain(|record| selection.may_change(record));
                 let count = Changes::make(transaction, |changes| remove(changes, removal, records, &act.user))?;
                 let entry = match entry {
                     _ if count == 0 => return Ok((handled, count, entry)),
@@ -89,6 +142,22 @@ impl Ledger {
         }
         Ok(removed)
     }
+}
+
+impl Selection {
+    fn may_change(&self, record: &Record) -> bool {
+        self.still_has(record) && self.revision.is_none_or(|seen| record.edit_revision <= seen) && !record.is_claimed
+    }
+}
+
+fn replace(changes: &mut Changes, record: &mut Record, old: &Message, new: &Message, edit: Happening) -> Result<()> {
+    if !std::mem::replace(&mut record.is_edited, true) {
+        record.put_original(changes.transaction, old)?;
+    }
+    record.edit_revision = changes.stamp(record);
+    record.put_message(changes.transaction, new)?;
+    changes.note(record, edit)?;
+    record.write(changes.transaction)
 }
 
 /// The records of as many of the rising `ids` as one transaction takes, and how many ids that is.

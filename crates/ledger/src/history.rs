@@ -43,6 +43,9 @@ pub enum Happening {
     },
     Edited {
         user: String,
+        /// The id of the mend, if it was one.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        mend: Option<String>,
     },
     Discarded {
         /// Absent if a rule did it.
@@ -74,7 +77,8 @@ impl std::fmt::Display for Happening {
             }
             Self::NotSent { kind, problem } => write!(out, "{kind} not sent: {problem}"),
             Self::Repeated { .. } => write!(out, "a second copy of the same send came back"),
-            Self::Edited { user } => write!(out, "edited by {user}"),
+            Self::Edited { user, mend: None } => write!(out, "edited by {user}"),
+            Self::Edited { user, mend: Some(mend) } => write!(out, "mended by {user} (mend {mend})"),
             Self::Discarded { user } => write!(out, "discarded by {}", user.as_deref().unwrap_or("a rule")),
             Self::Imported { user } => write!(out, "imported by {user}"),
         }

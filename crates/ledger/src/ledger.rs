@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use restante_analysis::body::Decoding;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
@@ -56,6 +57,7 @@ pub struct Ledger {
     is_shared: bool,
     /// If it is in a file.
     pub(crate) sqlite: Option<Arc<Sqlite>>,
+    pub(crate) decoding: Arc<Decoding>,
     /// Only in a simulation.
     faults: Option<Arc<dyn Faults>>,
 }
@@ -113,7 +115,16 @@ impl Ledger {
     pub(crate) fn of(database: Arc<dyn Database>, is_shared: bool, faults: Option<Arc<dyn Faults>>) -> Self {
         let writer = Arc::new(Semaphore::new(1));
         let schedulers = if is_shared { Arc::new(Semaphore::new(SCHEDULERS)) } else { writer.clone() };
-        Self { database, readers: readers(), writer, schedulers, is_shared, sqlite: None, faults }
+        Self {
+            database,
+            readers: readers(),
+            writer,
+            schedulers,
+            is_shared,
+            sqlite: None,
+            decoding: Arc::default(),
+            faults,
+        }
     }
 
     /// A desk that is running would go on writing the earlier format after a migration. One of the running desks renews
@@ -130,6 +141,11 @@ impl Ledger {
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
         Ok(())
+    }
+
+    /// The same ledger, whose searches know the user's schemas.
+    pub fn with_decoding(self, decoding: Arc<Decoding>) -> Self {
+        Self { decoding, ..self }
     }
 
     /// The same ledger with readers of its own, so that storing and sending never wait for a person's query.

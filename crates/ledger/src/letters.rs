@@ -12,7 +12,6 @@ use crate::database::{Transaction, list, time, values};
 use crate::error::Result;
 use crate::ledger::Length;
 use crate::record::{self, LOAD_BYTES, Record, VISIBLE};
-use crate::walk::Walk;
 use crate::{CauseKey, Event, Ledger, LetterId, Order, Origin, Reason, Selection, State, checksum, damage};
 
 const SCAN_LETTERS: u64 = 500;
@@ -98,7 +97,7 @@ impl Ledger {
         after: Option<LetterId>,
         limit: u64,
     ) -> Result<Vec<Letter>> {
-        let mut walk = Walk::new(selection, order, after, limit)?;
+        let mut walk = self.walk(selection, order, after, limit)?;
         self.read_in_steps(Length::long_if(walk.is_long()), move |transaction, letters: &mut Vec<_>| {
             let mut records = Record::load_all(transaction, walk.step(transaction)?.iter().map(|found| found.id))?;
             if order == Order::NewestFirst {
@@ -117,7 +116,7 @@ impl Ledger {
 
     /// The next few whole letters, oldest first, as many as fit in a few megabytes. None means the end.
     pub async fn scan(&self, selection: Selection, after: Option<LetterId>) -> Result<Vec<Entry>> {
-        let mut walk = Walk::new(selection, Order::OldestFirst, after, SCAN_LETTERS)?;
+        let mut walk = self.walk(selection, Order::OldestFirst, after, SCAN_LETTERS)?;
         self.read_in_steps(Length::Long, move |transaction, found| {
             let mut records = Record::load_all(transaction, walk.step(transaction)?.iter().map(|found| found.id))?;
             record::keep_first(&mut records, LOAD_BYTES);

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use jiff::Timestamp;
+use restante_analysis::field::Condition;
 use serde::{Deserialize, Serialize};
 
 use crate::database::{Dialect, Transaction, list};
 use crate::error::Result;
 use crate::ledger::Length;
 use crate::record::{self, Record};
-use crate::walk::{Found, Walk};
+use crate::walk::Found;
 use crate::{CauseId, Counts, Ledger, LetterId, State, causes};
 
 /// A letter must meet every part.
@@ -32,6 +33,11 @@ pub struct Selection {
     pub search: Option<String>,
     /// Headers that must be there, and with which value.
     pub headers: Vec<(String, Option<String>)>,
+    #[serde(default)]
+    pub fields: Vec<Condition>,
+    /// The start of the id of a mend that is in their histories.
+    pub mended_by: Option<String>,
+    pub not_mended_by: Option<String>,
 }
 
 impl Default for Selection {
@@ -47,6 +53,9 @@ impl Default for Selection {
             last: None,
             search: None,
             headers: Vec::new(),
+            fields: Vec::new(),
+            mended_by: None,
+            not_mended_by: None,
         }
     }
 }
@@ -65,7 +74,7 @@ impl Ledger {
 
     /// The selected letters of each cause that has any. With a limit, only the oldest that many count.
     pub async fn count(&self, selection: Selection, limit: Option<u64>) -> Result<BTreeMap<CauseId, Counts>> {
-        let mut walk = Walk::new(selection.clone(), Order::OldestFirst, None, limit.unwrap_or(u64::MAX))?;
+        let mut walk = self.walk(selection.clone(), Order::OldestFirst, None, limit.unwrap_or(u64::MAX))?;
         if limit.is_none() && !walk.is_search() {
             let quick = self.read(move |transaction| Ok((selection.count_by_tallies(transaction)?, selection)));
             return match quick.await? {
@@ -90,7 +99,7 @@ impl Ledger {
         after: Option<LetterId>,
         limit: u64,
     ) -> Result<Vec<LetterId>> {
-        let mut walk = Walk::new(selection, order, after, limit)?;
+        let mut walk = self.walk(selection, order, after, limit)?;
         self.read_in_steps(Length::long_if(walk.is_long()), move |transaction, ids: &mut Vec<_>| {
             ids.extend(walk.step(transaction)?.iter().map(|found| found.id));
             Ok(walk.goes_on())
@@ -111,14 +120,17 @@ impl Selection {
             && self.unchanged_since.is_none_or(|time| record.changed_at <= time.as_millisecond())
     }
 
-    pub(crate) fn has_times(&self) -> bool {
+    /// Whether SQL must test each letter's row.
+    pub(crate) fn tests_rows(&self) -> bool {
         self.since.or(self.before).or(self.unchanged_since).is_some()
+            || self.mended_by.is_some()
+            || self.not_mended_by.is_some()
     }
 
     /// `None` if the counts of the causes do not tell.
     fn count_by_tallies(&self, transaction: &dyn Transaction) -> Result<Option<BTreeMap<CauseId, Counts>>> {
         let is_current = self.revision.is_none() || self.revision >= Some(revision(transaction)?);
-        let tells = is_current && self.ids.is_none() && self.last.is_none() && !self.has_times();
+        let tells = is_current && self.ids.is_none() && self.last.is_none() && !self.tests_rows();
         tells.then(|| Ok(self.tallies(transaction)?.0)).transpose()
     }
 
@@ -156,7 +168,7 @@ impl Selection {
         }
     }
 
-    /// Only numbers are written into the statement.
+    /// Only numbers and letters are written into the statement.
     pub(crate) fn conditions(&self, tallies: &BTreeMap<CauseId, Counts>) -> String {
         let (causes, states) = (list(tallies.keys().copied()), list(self.states.iter().map(|&state| state as i64)));
         // Like `VISIBLE`. The letters of an import arrived at the revision at which it finished.
@@ -174,6 +186,14 @@ impl Selection {
             ("id <=", self.last.map(|id| id.0)),
         ] {
             bound.inspect(|bound| _ = write!(sql, " AND {test} {bound}"));
+        }
+        for (test, mend) in [("EXISTS", &self.mended_by), ("NOT EXISTS", &self.not_mended_by)] {
+            let Some(mend) = mend else { continue };
+            let mend = mend.replace(|letter: char| !letter.is_ascii_alphanumeric(), "-");
+            _ = write!(
+                sql,
+                r#" AND {test} (SELECT 1 FROM events WHERE letter = id AND event LIKE '%"mend":"{mend}%')"#
+            );
         }
         sql.extend(self.ids.as_ref().map(|ids| format!(" AND id IN ({})", list(ids.iter().map(|id| id.0)))));
         sql

@@ -2,12 +2,20 @@
 //!
 //! It goes in steps, each a short transaction. So searches can take turns, and none keeps SQLite's log from being reused.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
 use restante_amqp::Properties;
 use restante_amqp::search::{Matcher, header_text};
+use restante_analysis::body::Decoding;
+use restante_analysis::field::{Document, Source};
 
+use crate::causes::Keys;
 use crate::database::{Fields, Transaction};
 use crate::error::Result;
-use crate::{CauseId, LetterId, Order, Selection, State, record};
+use crate::ledger::Length;
+use crate::{CauseId, Counts, Ledger, LetterId, Order, Selection, State, record};
 
 /// A step ends at whichever comes first.
 pub const STEP_ROWS: u64 = 16_384;
@@ -19,7 +27,20 @@ pub struct Found {
     pub state: State,
 }
 
+/// A letter with its message, for [`Ledger::fold`]. Its checksum has not been tested.
+pub struct Seen<'a> {
+    pub id: LetterId,
+    pub cause: CauseId,
+    pub state: State,
+    pub died_at: Timestamp,
+    /// The ledger's revision at its latest edit, or 0.
+    pub edit_revision: i64,
+    pub document: &'a Document<'a>,
+}
+
 pub struct Walk {
+    decoding: Arc<Decoding>,
+    reads_messages: bool,
     selection: Selection,
     matcher: Option<Matcher>,
     order: Order,
@@ -32,35 +53,95 @@ pub fn matcher(text: Option<&str>) -> Result<Option<Matcher>> {
     Ok(text.filter(|text| !text.is_empty()).map(str::parse).transpose()?)
 }
 
-impl Walk {
+/// In the decoded body, and in the bytes that a binary format shows as Base64.
+pub fn is_in(matcher: &Matcher, beside: &[&[u8]], document: &Document) -> bool {
+    let body = document.body();
+    matcher.matches(beside, document.properties, body.readable())
+        || (body.is_converted() && matcher.matches(&[], &[], body.unpacked()))
+}
+
+impl Ledger {
     /// Finds up to `limit` letters, from the one that follows `after`.
-    pub fn new(selection: Selection, order: Order, after: Option<LetterId>, limit: u64) -> Result<Self> {
-        Ok(Self { matcher: matcher(selection.search.as_deref())?, selection, order, after, left: limit })
+    pub(crate) fn walk(&self, selection: Selection, order: Order, after: Option<LetterId>, limit: u64) -> Result<Walk> {
+        let (matcher, decoding) = (matcher(selection.search.as_deref())?, self.decoding.clone());
+        let reads_messages = matcher.is_some() || !selection.headers.is_empty() || !selection.fields.is_empty();
+        Ok(Walk { decoding, reads_messages, matcher, selection, order, after, left: limit })
     }
 
+    /// Hands each selected letter to `each`, from the one that follows `after`, for as long as that returns true.
+    /// It takes turns with searches. A body is decoded only if `each` or the selection asks for it.
+    pub async fn fold<T: Send + 'static>(
+        &self,
+        selection: Selection,
+        order: Order,
+        after: Option<LetterId>,
+        mut result: T,
+        mut each: impl FnMut(&mut T, &Seen) -> bool + Send + 'static,
+    ) -> Result<T> {
+        let mut walk = Walk { reads_messages: true, ..self.walk(selection, order, after, u64::MAX)? };
+        while walk.goes_on() {
+            let step = self.read_for(Length::Long, move |transaction| {
+                walk.step_with(transaction, &mut |_, seen| seen.is_none_or(|seen| each(&mut result, seen)))?;
+                Ok((walk, result, each))
+            });
+            (walk, result, each) = step.await?;
+        }
+        Ok(result)
+    }
+}
+
+impl Walk {
     pub fn goes_on(&self) -> bool {
         self.left > 0
     }
 
     pub fn is_search(&self) -> bool {
-        self.matcher.is_some() || !self.selection.headers.is_empty()
+        self.reads_messages
     }
 
     /// Whether it may have to read many more rows than a page has.
     pub fn is_long(&self) -> bool {
-        self.is_search() || self.selection.has_times() || self.left > STEP_ROWS
+        self.is_search() || self.selection.tests_rows() || self.left > STEP_ROWS
     }
 
     pub fn step(&mut self, transaction: &dyn Transaction) -> Result<Vec<Found>> {
+        let mut all = Vec::new();
+        self.step_with(transaction, &mut |found, _| {
+            all.push(found);
+            true
+        })?;
+        Ok(all)
+    }
+
+    /// `take` gets the message too if the walk reads those, and says whether to go on.
+    fn step_with(
+        &mut self,
+        transaction: &dyn Transaction,
+        take: &mut dyn FnMut(Found, Option<&Seen>) -> bool,
+    ) -> Result<()> {
         let rows = if self.is_search() { STEP_ROWS } else { self.left.min(STEP_ROWS) };
-        let (sql, mut found, mut seen, mut bytes) = (self.statement(transaction, rows)?, Vec::new(), 0, 0);
-        let is_search = self.is_search();
+        let (is_search, (tallies, all_letters)) = (self.is_search(), self.selection.tallies(transaction)?);
+        let (sql, mut seen, mut bytes) = (self.statement(transaction, &tallies, all_letters, rows), 0, 0);
+        // Only a schema that is set for a queue needs its name.
+        let needs_queues = is_search && !self.decoding.types.is_empty();
+        let keys = if needs_queues { Keys::load(transaction, tallies.into_keys())? } else { Keys::default() };
         let each = &mut |mut row: Fields| {
             let (id, cause, state) = (LetterId(row.number()), row.number(), record::state(row.number()));
-            if let Some(state) = state.filter(|_| !is_search || self.matches(row, &mut bytes)) {
-                found.push(Found { id, cause, state });
-                self.left -= 1;
-            }
+            let goes_on = state.and_then(|state| {
+                if !is_search {
+                    return Some(take(Found { id, cause, state }, None));
+                }
+                let (died_at, edit_revision, error, problem) = (row.time(), row.number(), row.text(), row.text());
+                let source =
+                    Source { queue: keys.queue(cause), exchange: row.optional_bytes(), routing_key: row.bytes() };
+                let document = &Document::new(row.bytes(), row.bytes(), source, &self.decoding);
+                let is_selected = self.matches(&[error.as_bytes(), problem.as_bytes(), source.routing_key], document);
+                let letter = Seen { id, cause, state, died_at, edit_revision, document };
+                let goes_on = is_selected.then(|| take(Found { id, cause, state }, Some(&letter)));
+                bytes += document.cost();
+                goes_on
+            });
+            self.left = goes_on.map_or(self.left, |goes_on| if goes_on { self.left - 1 } else { 0 });
             (self.after, seen) = (Some(id), seen + 1);
             Ok(self.left > 0 && bytes < STEP_BYTES)
         };
@@ -75,25 +156,30 @@ impl Walk {
             // Or it might never catch up with intake.
             self.selection.last = transaction.number("SELECT last_letter FROM counters", &[])?.map(LetterId);
         }
-        Ok(found)
+        Ok(())
     }
 
     /// `None` if no letter is selected.
-    fn statement(&self, transaction: &dyn Transaction, rows: u64) -> Result<Option<String>> {
+    fn statement(
+        &self,
+        transaction: &dyn Transaction,
+        tallies: &BTreeMap<CauseId, Counts>,
+        all_letters: u64,
+        rows: u64,
+    ) -> Option<String> {
         let Self { selection, after, .. } = self;
-        let (tallies, all_letters) = selection.tallies(transaction)?;
         let candidates: u64 = tallies.values().map(|counts| counts.total()).sum();
         if candidates == 0 || !self.goes_on() {
-            return Ok(None);
+            return None;
         }
         let (direction, follows) = if self.order == Order::OldestFirst { ("ASC", '>') } else { ("DESC", '<') };
         let from = |column| after.map(|after| format!("AND {column} {follows} {}", after.0)).unwrap_or_default();
         let order = format!("ORDER BY id {direction} LIMIT {rows}");
-        let mut chosen = format!("{} {} {order}", selection.conditions(&tallies), from("id"));
+        let mut chosen = format!("{} {} {order}", selection.conditions(tallies), from("id"));
         if !self.is_search() {
             let is_narrow = candidates < all_letters || selection.since.or(selection.before).is_some();
             let table = selection.table(transaction, is_narrow);
-            return Ok(Some(format!("SELECT id, cause, state FROM {table} WHERE {chosen}")));
+            return Some(format!("SELECT id, cause, state FROM {table} WHERE {chosen}"));
         }
         // Bodies must come in the table's order: sorting them would take them all into memory.
         if candidates < all_letters / 8 {
@@ -101,26 +187,25 @@ impl Walk {
             chosen = format!("id IN (SELECT id FROM {table} WHERE {chosen}) {} {order}", from("id"));
         }
         // PostgreSQL does not infer the bound on `letter`, and would read the messages from the first.
-        Ok(Some(format!(
-            "SELECT id, cause, state, error, problem, letters.routing_key, properties, body
+        Some(format!(
+            "SELECT id, cause, state, died_at, edit_revision, error, problem, letters.exchange, letters.routing_key,
+             properties, body
              FROM {} LEFT JOIN messages ON letter = id {} WHERE {chosen}",
             selection.table(transaction, false),
             from("letter")
-        )))
+        ))
     }
 
-    /// The part of the selection that SQL cannot test. Adds the message's size to `bytes`.
-    fn matches(&self, mut row: Fields, bytes: &mut usize) -> bool {
-        let beside = [row.text().as_bytes(), row.text().as_bytes(), row.bytes()];
-        let (properties, body) = (row.bytes(), row.bytes());
-        *bytes += properties.len() + body.len();
+    /// The part of the selection that SQL cannot test.
+    fn matches(&self, beside: &[&[u8]], document: &Document) -> bool {
         let has = |(name, wanted): &(String, Option<String>)| {
-            let found = Properties::trusted(properties).headers.and_then(|headers| headers.get(name));
+            let found = Properties::trusted(document.properties).headers.and_then(|headers| headers.get(name));
             found.is_some_and(|value| {
                 wanted.as_ref().is_none_or(|wanted| header_text(value).is_some_and(|text| text == **wanted))
             })
         };
         self.selection.headers.iter().all(has)
-            && self.matcher.as_ref().is_none_or(|matcher| matcher.matches(&beside, properties, body))
+            && self.matcher.as_ref().is_none_or(|matcher| is_in(matcher, beside, document))
+            && self.selection.fields.iter().all(|field| field.holds(document))
     }
 }

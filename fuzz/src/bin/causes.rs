@@ -16,6 +16,7 @@ mod samples;
 use bytes::Bytes;
 use restante_amqp::wire::Put;
 use restante_amqp::{Message, Properties, Table, Value};
+use restante_analysis::body;
 use restante_fuzz::{SEPARATOR, parts, within_memory, write_seeds};
 
 mod own {

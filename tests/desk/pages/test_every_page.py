@@ -44,6 +44,7 @@ def every_page(desk, visit, **options):
         f"/letters/{letter}",
         "/replay",
         "/discard",
+        "/mend?" + urlencode({"field": f"headers.x-error={MARKUP}"}),
         f"/export?{search}",
         "/replays",
         "/replays/1",
@@ -60,6 +61,10 @@ def every_page(desk, visit, **options):
     assert page.get_by_label("Body").input_value() == MARKUP
     page.get_by_label("Body").fill(MARKUP * 2)
     press(page, "Review the changes")
+    yield page, True
+    page.goto("/mend")
+    page.get_by_label("Set", exact=True).fill(f"headers.x-error={MARKUP * 2}")
+    press(page, "Preview")
     yield page, True
     assert page.goto("/queue?" + urlencode({"name": MARKUP + "?"})).status == 404
     yield page, True

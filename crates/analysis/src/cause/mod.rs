@@ -92,6 +92,10 @@ struct Source {
 }
 
 pub fn diagnose(message: &Message, taken_from: &str, settings: &Settings) -> Diagnosis {
+    // Unpacking takes longer than all the rest, so it is only for a letter whose body may have to tell its source.
+    let is_moved =
+        message.header("x-death").is_none() || frameworks::error_queue_suffixes().any(|end| taken_from.ends_with(end));
+    let message = &*if is_moved { crate::body::unpacked(message) } else { Cow::Borrowed(message) };
     let letter = Letter::new(message, taken_from);
     let (properties, deaths) = (&letter.properties, letter.deaths());
     let unrouted =
@@ -126,7 +130,7 @@ pub fn diagnose(message: &Message, taken_from: &str, settings: &Settings) -> Dia
 
 /// At most 64 KiB of it.
 pub fn stack_trace(message: &Message) -> Option<String> {
-    text::trace(&frameworks::report(&Letter::new(message, ""), &Settings::default()).trace?)
+    text::trace(&frameworks::report(&Letter::new(&crate::body::unpacked(message), ""), &Settings::default()).trace?)
 }
 
 /// A message keeps its `x-death` when a framework moves it, and a framework's headers when the broker does.

@@ -7,6 +7,7 @@ use restante_amqp::{Message, Value};
 use serde::de::IgnoredAny;
 
 use crate::cause::is_unprintable;
+use crate::json::string_length;
 
 const SHOWN_DEPTH: usize = 16;
 const HEX_ROW: usize = 16;
@@ -76,7 +77,7 @@ fn show_value(value: Value) -> (&'static str, String) {
     (kind, spelled(value, 0))
 }
 
-fn spelled(value: Value, depth: usize) -> String {
+pub(crate) fn spelled(value: Value, depth: usize) -> String {
     let in_a_line = |bytes| escaped(bytes).replace('\n', "\\n");
     match value {
         Value::Void => "null".into(),
@@ -206,17 +207,6 @@ fn laid_out(json: &str, limit: usize) -> String {
         }
     }
     out
-}
-
-/// With its quotes.
-fn string_length(json: &str) -> usize {
-    let mut is_escaped = true;
-    let end = json.bytes().position(|byte| {
-        let is_end = byte == b'"' && !is_escaped;
-        is_escaped = byte == b'\\' && !is_escaped;
-        is_end
-    });
-    end.map_or(json.len(), |end| end + 1)
 }
 
 /// Many encoders write every letter beyond ASCII as an escape, which nobody can read.

@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 use super::display::as_text;
 use super::headers::HeadersView;
 use crate::Refusal;
+use crate::json::{Json, Kind};
 
 /// Each `_base64` field is there only when the readable ones would lose something.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -58,7 +59,38 @@ macro_rules! properties {
         }
 
         impl PropertiesView {
-            fn of(properties: &Properties) -> Self {
+            pub const NAMES: &[&str] = &[$($text_name,)* $(stringify!($number),)*];
+
+            /// Those that it has, by name.
+            pub fn pairs(self) -> Vec<(&'static str, String)> {
+                let values = [$(self.$text,)* $(self.$number.map(|number| number.to_string()),)*];
+                let mut pairs = Vec::from_iter(Self::NAMES.iter().zip(values).filter_map(|(name, it)| Some((*name, it?))));
+                pairs.sort();
+                pairs
+            }
+
+            /// Writes `old` with the values of the object `new`. `None` if a property cannot hold its value.
+            pub(crate) fn change(old: Properties, new: Json, out: &mut Vec<u8>) -> Option<()> {
+                let value = |name| new.member(name).filter(|value| value.kind() != Kind::Null).map(Json::text);
+                $(let $text = value($text_name);)*
+                let changed = Properties {
+                    $($text: match &$text {
+                        // It need not be UTF-8.
+                        Some(text) if old.$text.is_some_and(|old| lossy(old) == *text) => old.$text,
+                        Some(text) => Some(short(text.as_bytes(), $text_name).ok()?),
+                        None => None,
+                    },)*
+                    $($number: value(stringify!($number)).map(|text| text.parse()).transpose().ok()?,)*
+                    headers: old.headers,
+                };
+                // A broker closes the channel over any other.
+                let is_number = |text: &[u8]| !text.is_empty() && text.iter().all(u8::is_ascii_digit);
+                let has_ttl = changed.expiration == old.expiration || changed.expiration.is_none_or(is_number);
+                let is_known = new.entries().all(|entry| Self::NAMES.contains(&&*entry.name()));
+                (has_ttl && is_known).then(|| changed.write(out))
+            }
+
+            pub fn of(properties: &Properties) -> Self {
                 Self { $($text: properties.$text.map(lossy),)* $($number: properties.$number,)* }
             }
 

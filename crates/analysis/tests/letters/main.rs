@@ -1,6 +1,7 @@
 //! Reading letters, and writing them as JSON.
 
 mod causes;
+mod fields;
 mod making;
 mod masking;
 mod reruns;

@@ -75,7 +75,7 @@ impl Committer {
     #[must_use]
     pub async fn store(&self, letters: Vec<Received>, scheduled: Vec<Held>) -> bool {
         let judge = |Received { arrival, retried_already }| Judged {
-            action: retry_rules::action(&self.context.settings.rules, arrival.for_rules(), retried_already),
+            action: retry_rules::action(&self.context.settings, arrival.for_rules(), retried_already),
             arrival,
         };
         let (letters, (stored, answer)) = (letters.into_iter().map(judge).collect(), oneshot::channel());

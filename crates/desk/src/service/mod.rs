@@ -21,7 +21,10 @@ pub use audit::Audit;
 pub use control::{Controls, LeaveRequest, PauseRequest, Pauses};
 pub use files::Files;
 use jiff::Timestamp;
-pub use letters::{Batch, Filter, Group, Hindrance, LetterDetail, Letters, Plan, Removed, Share, Verb};
+pub use letters::{
+    Batch, Filter, Group, Hindrance, LetterBody, LetterDetail, Letters, MendExample, MendPlan, MendRequest, Mended,
+    Plan, Removed, Share, Skipped, Skips, Through, ValueGroup, Verb,
+};
 pub(crate) use mode::ModeCheck;
 pub use overview::{LedgerStatus, Mode, Overview, Status};
 pub use paging::{Page, Paging};

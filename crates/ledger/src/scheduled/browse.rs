@@ -1,10 +1,13 @@
 //! Listing, counting, cancelling and moving scheduled messages.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use jiff::Timestamp;
 use restante_amqp::search::Matcher;
+use restante_analysis::body::Decoding;
+use restante_analysis::field::{Document, Source};
 
 use super::{delete, recount};
 use crate::database::{Dialect, Fields, Transaction, list, storable, values};
@@ -65,7 +68,7 @@ impl Ledger {
     pub async fn scheduled(&self, query: ScheduledQuery) -> Result<Vec<Scheduled>> {
         let matcher = walk::matcher(query.search.as_deref())?;
         let length = Length::long_if(matcher.is_some() || query.limit > STEP_ROWS);
-        let mut lister = Lister { query, matcher, after: None, found: 0 };
+        let mut lister = Lister { query, matcher, decoding: self.decoding.clone(), after: None, found: 0 };
         self.read_in_steps(length, move |transaction, page| lister.step(transaction, page)).await
     }
 
@@ -137,6 +140,7 @@ impl Ledger {
 struct Lister {
     query: ScheduledQuery,
     matcher: Option<Matcher>,
+    decoding: Arc<Decoding>,
     /// In that exchange: the last message that it has looked at, and how many it has found.
     after: Option<(i64, i64)>,
     found: u64,
@@ -145,7 +149,7 @@ struct Lister {
 impl Lister {
     /// Returns whether there is more to read.
     fn step(&mut self, transaction: &dyn Transaction, page: &mut Vec<Scheduled>) -> Result<bool> {
-        let Self { query, matcher, after, found } = self;
+        let Self { query, matcher, decoding, after, found } = self;
         let message_id = query.message_id.as_deref().map(storable);
         let (content, most) = if matcher.is_some() { (", properties, body", u64::MAX) } else { ("", query.limit) };
         let named = if message_id.is_some() { "AND message_id = ?6" } else { "" };
@@ -162,7 +166,8 @@ impl Lister {
                 let (message, properties, body) = (read(&mut row, transaction), row.bytes(), row.bytes());
                 *after = Some((message.due, message.id));
                 let beside = [message.exchange.as_bytes(), &message.routing_key];
-                if matcher.as_ref().is_none_or(|matcher| matcher.matches(&beside, properties, body)) {
+                let document = Document::new(properties, body, Source::default(), decoding);
+                if matcher.as_ref().is_none_or(|matcher| walk::is_in(matcher, &beside, &document)) {
                     // It may have been moved since an earlier step found it.
                     if matcher.is_some() {
                         page.retain(|earlier| earlier.id != message.id);
@@ -170,7 +175,7 @@ impl Lister {
                     page.push(message);
                     *found += 1;
                 }
-                (rows, bytes) = (rows + 1, bytes + properties.len() + body.len());
+                (rows, bytes) = (rows + 1, bytes + document.cost());
                 has_time = matcher.is_none() || (rows < STEP_ROWS && bytes < STEP_BYTES);
                 Ok(*found < query.limit && has_time)
             };

@@ -1,6 +1,7 @@
 //! FILTER: the flags that pick letters.
 
 use clap::builder::NonEmptyStringValueParser;
+use restante_analysis::field::Condition;
 use restante_desk::{Batch, Filter, Reason, State};
 
 use super::bound::Bound;
@@ -34,6 +35,13 @@ pub struct FilterFlags {
     /// With this header, or K alone for any value. May be repeated
     #[arg(long, value_name = "K=V", value_parser = NonEmptyStringValueParser::new())]
     header: Vec<String>,
+    /// With this value, a pattern, in a field such as body.customer.country; also PATH!=VALUE, or PATH alone for any
+    /// value. May be repeated
+    #[arg(long, value_name = "PATH=VALUE", value_parser = |text: &str| text.parse::<Condition>())]
+    field: Vec<Condition>,
+    /// That this mend changed: the id that `restante letters mend` printed
+    #[arg(long, value_name = "ID", value_parser = values::name)]
+    mend: Option<String>,
     /// That last died since this time, or within this duration
     #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = Bound::parse)]
     since: Option<Bound>,
@@ -48,7 +56,9 @@ pub struct FilterFlags {
 impl FilterFlags {
     /// Says how a time without a zone was understood.
     pub fn filter(self) -> Filter {
-        let Self { vhost, queue, taken_from, reason, state, cause, search, header, since, older_than, .. } = self;
+        let Self {
+            vhost, queue, taken_from, reason, state, cause, search, header, field, mend, since, older_than, ..
+        } = self;
         let since = since.map(|bound| bound.spell("--since"));
         let older_than = older_than.map(|bound| bound.spell("--older-than"));
         Filter {
@@ -60,6 +70,8 @@ impl FilterFlags {
             cause,
             search,
             header,
+            field: field.into_iter().map(String::from).collect(),
+            mend,
             since,
             older_than,
             ..Filter::default()

@@ -1,7 +1,7 @@
 //! A message's properties, headers and body, for people.
 
 use restante_amqp::Message;
-use restante_analysis::message::{MessageView, show_body, show_headers};
+use restante_analysis::message::{DecodedView, MessageView, show_body, show_headers};
 
 use crate::terminal::{self, bold, dim, say, text};
 
@@ -10,12 +10,18 @@ const SHOWN_BYTES: usize = 64 << 10;
 const HEADER_LETTERS: usize = 400;
 
 /// `flag` is the one that prints all of a long body.
-pub fn print_message(view: &MessageView, message: &Message, flag: &str) -> anyhow::Result<()> {
+pub fn print_message(
+    view: &MessageView,
+    message: &Message,
+    decoded: Option<&DecodedView>,
+    flag: &str,
+) -> anyhow::Result<()> {
     print_properties(view)?;
     print_headers(message);
-    let body = show_body(&message.body, SHOWN_BYTES);
+    let body = show_body(&DecodedView::readable(decoded, &message.body), SHOWN_BYTES);
     let heading = format!("Body ({}, {})", text::count(message.body.len() as u64, "byte"), body.format.as_str());
-    section(&heading, &text::block(&body.text));
+    let note = decoded.map(|decoded| format!("{}\n", dim(text::line(&decoded.note())))).unwrap_or_default();
+    section(&heading, &(note + &text::block(&body.text)));
     if body.is_cut {
         say!("  {}", dim(format!("… cut short here; {flag} prints all of it")));
     }

@@ -3,7 +3,7 @@
 use anyhow::bail;
 use clap::{Args, Subcommand};
 use restante_amqp::Message;
-use restante_analysis::message::{show_body, show_headers};
+use restante_analysis::message::{DecodedView, show_body, show_headers};
 use restante_desk::service::queues::{
     Peek, PeekRequest, PeekedMessage, PruneReport, PruneRequest, QueuePage, QueueQuery, QueueRow,
 };
@@ -157,7 +157,8 @@ fn show(peeked: PeekedMessage) -> anyhow::Result<()> {
     properties(view)?.iter().for_each(|(name, value)| field(name, value));
     let message = Message::try_from(peeked.message)?;
     show_headers(&message).iter().for_each(|header| field(&header.name, &header.text));
-    let body = show_body(&message.body, 2 * SHOWN_BODY_BYTES as usize);
+    peeked.decoded.iter().for_each(|decoded| field("body", &decoded.note()));
+    let body = show_body(&DecodedView::readable(peeked.decoded.as_ref(), &message.body), 2 * SHOWN_BODY_BYTES as usize);
     say!("{}", text::block(body.text.trim_end()));
     if peeked.is_cut || body.is_cut {
         say!("{}", dim(format!("(cut; --json gives all {})", text::count(peeked.body_bytes, "byte"))));

@@ -156,7 +156,7 @@ async fn show(global: &Global, id: &str) -> anyhow::Result<()> {
     if global.json {
         return terminal::json_lines([detail]);
     }
-    let ScheduledDetail { scheduled, message } = detail;
+    let ScheduledDetail { scheduled, message, decoded } = detail;
     say!("{}", bold(format!("Scheduled message {}", scheduled.id)));
     let why = if scheduled.retry { ", to be retried" } else { "" };
     terminal::fields([
@@ -165,7 +165,7 @@ async fn show(global: &Global, id: &str) -> anyhow::Result<()> {
         ("Vhost", scheduled.vhost),
         ("Routing key", scheduled.routing_key),
     ]);
-    print_message(&message, &Message::try_from(message.clone())?, "--json")
+    print_message(&message, &Message::try_from(message.clone())?, decoded.as_ref(), "--json")
 }
 
 impl Which {

@@ -7,7 +7,7 @@ use restante_desk::alerts::AlertSettings;
 use restante_desk::{Glob, Settings};
 use restante_input::spelling;
 
-use super::{Flags, Role, Sources, alerts, rules};
+use super::{Flags, Role, Sources, alerts, decode, rules};
 use crate::values;
 
 pub fn read(
@@ -46,6 +46,7 @@ pub fn read(
         let watch = written.map(|watch| Watch { queue: queue.clone(), vhost: None, take: true, ..watch });
         desk.watches.insert(0, watch.unwrap_or_else(|| Watch::taking(queue.clone())));
     }
+    (desk.decoding, desk.links) = (decode::read(sources).into(), decode::links(sources));
     desk.rules = rules::read(sources);
     (desk, alerts)
 }

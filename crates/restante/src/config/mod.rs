@@ -3,6 +3,7 @@
 mod admin;
 mod alerts;
 mod broker;
+mod decode;
 mod desk;
 pub mod doctor;
 mod file;

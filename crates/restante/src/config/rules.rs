@@ -27,6 +27,7 @@ fn read_match(table: &mut Sources) -> Match {
         reason: any_of(table, "reason", str::parse),
         routing_key: any_of(table, "routing_key", |text| values::short_text(text).map(Glob::new)),
         headers: table.pairs("header", |text| Ok(Glob::new(text))).unwrap_or_else(|| any_of(table, "header", header)),
+        fields: any_of(table, "field", str::parse),
         error: any_of(table, "error", error),
         unrouted: table.get("unrouted", values::boolean).unwrap_or(false),
     }

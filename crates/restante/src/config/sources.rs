@@ -170,6 +170,20 @@ impl Sources {
         }
     }
 
+    /// For a value that could be read, and then proved unusable.
+    pub fn reject(&mut self, key: &str, advice: &str) {
+        let key = self.full(key);
+        if let Some((name, _)) = self.variables.of(&key) {
+            self.variable_problems.push(format!("error: invalid value in {name}: {advice}"));
+        } else if let Some(span) = self.entry(&key).map(|entry| entry.value_span.clone()) {
+            self.file_problems.push(FileProblem {
+                span,
+                title: format!("invalid value for `{key}`"),
+                advice: advice.into(),
+            });
+        }
+    }
+
     /// For a key that does not go with the others. Points at where it was set.
     pub fn refuse(&self, key: &str, advice: &str) -> Problems {
         let entry = self.file.as_ref().and_then(|file| Some((file, file.entry(key)?)));

@@ -1,16 +1,17 @@
-//! Listing, showing, editing, discarding and pruning letters.
+//! Listing, showing, editing, mending, discarding and pruning letters.
 
 use axum::Json;
 use axum::http::header;
 use axum::response::IntoResponse;
 use restante_desk::{
-    Activity, Batch, Counts, Edit, Filter, Group, Letter, LetterDetail, Order, Page, Paging, Plan, Removed, Verb,
+    Activity, Batch, Counts, Edit, Filter, Group, Letter, LetterBody, LetterDetail, MendPlan, MendRequest, Mended,
+    Order, Page, Paging, Plan, Removed, ValueGroup, Verb,
 };
 use utoipa_axum::routes;
 
 use super::Routes;
 use super::failure::{Failure, Reply};
-use super::input::{Body, Filtered, Path};
+use super::input::{Body, Filtered, Path, Query};
 use super::signed_in::SignedIn;
 
 pub fn routes() -> Routes {
@@ -18,9 +19,13 @@ pub fn routes() -> Routes {
         .routes(routes!(list_letters))
         .routes(routes!(count_letters))
         .routes(routes!(list_groups))
+        .routes(routes!(list_values))
         .routes(routes!(activity))
         .routes(routes!(show_letter, edit_letter))
         .routes(routes!(letter_body))
+        .routes(routes!(plan_mend))
+        .routes(routes!(bodies_to_mend))
+        .routes(routes!(mend))
         .routes(routes!(plan_discard))
         .routes(routes!(discard))
         .routes(routes!(plan_prune))
@@ -53,6 +58,16 @@ async fn list_groups(SignedIn { desk, caller }: SignedIn, query: Filtered) -> Re
     Ok(Json(Page::whole(desk.letters.groups(&caller, &query.with(&[])?.0).await?)))
 }
 
+/// The same letters by the value of a field, the largest group first.
+#[utoipa::path(get, path = "/groups/values", tag = "letters",
+    params(Filter, ("by" = String, Query, description = "A PATH"), ("limit" = Option<usize>, Query, description = "The default is all")),
+    responses((status = OK, description = "One page with all", body = Page<ValueGroup>)))]
+async fn list_values(SignedIn { desk, caller }: SignedIn, query: Filtered) -> Reply<Page<ValueGroup>> {
+    let (filter, others) = query.with(&["by", "limit"])?;
+    let (by, limit) = (others.get::<String>("by")?.unwrap_or_default(), others.get("limit")?.unwrap_or(usize::MAX));
+    Ok(Json(Page::whole(desk.letters.groups_by(&caller, &filter, &by, limit).await?)))
+}
+
 /// Deaths, retries and replays over time, oldest first. They are kept for 7 days, by cause.
 #[utoipa::path(get, path = "/activity", tag = "letters",
     params(
@@ -79,7 +94,7 @@ async fn activity(SignedIn { desk, caller }: SignedIn, query: Filtered) -> Reply
 /// A letter with its message and its history.
 #[utoipa::path(get, path = "/letters/{id}", tag = "letters", params(("id" = String, Path)), responses((status = OK, description = "The letter", body = LetterDetail)))]
 async fn show_letter(SignedIn { desk, caller }: SignedIn, Path(id): Path<String>) -> Reply<LetterDetail> {
-    Ok(Json(desk.letters.get(&caller, &id).await?.into()))
+    Ok(Json(desk.letters.detail(&desk.letters.get(&caller, &id).await?)))
 }
 
 /// The body's exact bytes.
@@ -100,7 +115,39 @@ async fn edit_letter(
     Path(id): Path<String>,
     Body(edit): Body<Edit>,
 ) -> Reply<LetterDetail> {
-    Ok(Json(desk.letters.edit(&caller, &id, &edit).await?.into()))
+    Ok(Json(desk.letters.detail(&desk.letters.edit(&caller, &id, &edit).await?)))
+}
+
+/// What a mend would touch and skip, with a few examples.
+#[utoipa::path(post, path = "/letters/mend/plan", tag = "letters", request_body = MendRequest, responses((status = OK, description = "The plan", body = MendPlan)))]
+async fn plan_mend(SignedIn { desk, caller }: SignedIn, Body(request): Body<MendRequest>) -> Reply<MendPlan> {
+    Ok(Json(desk.letters.plan_mend(&caller, &request).await?))
+}
+
+#[derive(serde::Deserialize, utoipa::IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct After {
+    /// The `next` of the page before.
+    #[param(value_type = Option<String>)]
+    after: Option<restante_desk::LetterId>,
+}
+
+/// The decoded bodies that a mend with `through` has still to change. It changes nothing.
+#[utoipa::path(post, path = "/letters/mend/bodies", tag = "letters", params(After), request_body = MendRequest,
+    responses((status = OK, description = "A page", body = Page<LetterBody>)))]
+async fn bodies_to_mend(
+    SignedIn { desk, caller }: SignedIn,
+    Query(After { after }): Query<After>,
+    Body(request): Body<MendRequest>,
+) -> Reply<Page<LetterBody>> {
+    Ok(Json(desk.letters.bodies_to_mend(&caller, &request, after).await?))
+}
+
+/// Sets and unsets fields in letters that are waiting or in review. The originals are kept.
+#[utoipa::path(post, path = "/letters/mend", tag = "letters", request_body = MendRequest, responses((status = OK, description = "It is done", body = Mended)))]
+async fn mend(SignedIn { desk, caller }: SignedIn, Body(request): Body<MendRequest>) -> Reply<Mended> {
+    Ok(Json(desk.letters.mend(&caller, &request).await?))
 }
 
 /// What a discard would touch.

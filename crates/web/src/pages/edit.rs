@@ -4,9 +4,10 @@ use askama::Template;
 use axum::Extension;
 use axum::extract::Path;
 use axum::response::{IntoResponse, Response};
+use restante_analysis::body::Body;
+use restante_analysis::json::Json;
 use restante_analysis::message::{BodyFormat, HeaderContent, HeaderValue, show_body};
 use restante_desk::{Edit, Entry, Error, Letter, Message, Result, State};
-use serde::de::IgnoredAny;
 
 use super::diff::Diff;
 use super::fields::Fields;
@@ -24,6 +25,7 @@ const VALUE_BYTES: usize = 1000;
 struct Draft {
     /// `None` if a text area would not give its bytes back.
     body: Option<String>,
+    encoding: Option<String>,
     headers: Vec<Header>,
     new_name: String,
     new_value: String,
@@ -61,7 +63,8 @@ pub async fn begin(Extension(visit): Extension<Visit>, Path(id): Path<String>) -
         let current = Link::to(format!("/letters/{}/edit", entry.letter.id)).with("version", entry.version);
         return Ok(current.redirect().into_response());
     }
-    Ok(Form::new(&visit, &entry, &Draft::of(&entry.message)).screen().into_response())
+    let draft = Draft::of(&entry.message, visit.desk.letters.document(&entry).body());
+    Ok(Form::new(&visit, &entry, &draft).screen().into_response())
 }
 
 pub async fn submit(Extension(visit): Extension<Visit>, Path(id): Path<String>) -> Outcome<Response> {
@@ -71,10 +74,14 @@ pub async fn submit(Extension(visit): Extension<Visit>, Path(id): Path<String>) 
         let why = format!("letter {} has changed meanwhile, and nothing was done; look at it again", entry.letter.id);
         return Err(Error::Conflict(why).into());
     }
-    let stored = Draft::of(&entry.message);
+    let (decoding, queue) = (&visit.desk.settings().decoding, entry.cause.queue.as_deref());
+    let body = decoding.body(&entry.message, queue);
+    let stored = Draft::of(&entry.message, &body);
     let draft = stored.filled_in(&visit.fields);
     let form = Form::new(&visit, &entry, &draft);
-    let changed = draft.changes(&stored, &entry).and_then(|edit| Ok((edit.apply(&entry.message)?, edit)));
+    let changed = draft
+        .changes(&stored, entry.version, body.readable())
+        .and_then(|edit| Ok((edit.apply(&entry.message, decoding, queue)?, edit)));
     let screen = match (visit.fields.text("step"), changed) {
         ("change", _) => form.screen(),
         (_, Err(error)) => Form { problem: Some(error.to_string()), ..form }.screen().with_status(status_of(&error)),
@@ -84,9 +91,10 @@ pub async fn submit(Extension(visit): Extension<Visit>, Path(id): Path<String>) 
             return Ok(Link::to(format!("/letters/{}", entry.letter.id)).redirect().into_response());
         }
         (_, Ok((message, _))) => {
-            let is_json = |message: &Message| show_body(&message.body, 0).format == BodyFormat::Json;
+            let is_json =
+                |message: &Message| show_body(decoding.body(message, queue).readable(), 0).format == BodyFormat::Json;
             let breaks_json = is_json(&entry.message) && !is_json(&message);
-            Form { diff: Some(Diff::between(&entry.message, &message)), breaks_json, ..form }.screen()
+            Form { diff: Some(Diff::between(&entry.message, &message, &entry, &visit)), breaks_json, ..form }.screen()
         }
     };
     Ok(screen.into_response())
@@ -113,12 +121,13 @@ impl<'a> Form<'a> {
 }
 
 impl Draft {
-    fn of(message: &Message) -> Self {
+    fn of(message: &Message, body: &Body) -> Self {
         let headers = without_body(message).headers.unwrap_or_default().0.into_iter();
         let headers = headers.filter(|(name, _)| !name.contains(char::REPLACEMENT_CHARACTER)).take(HEADERS);
         let headers = headers.map(|(name, value)| Header { name, value: as_line(value), is_removed: false }).collect();
-        let body = as_area(&message.body).map(|text| indented(&message.body).unwrap_or(text));
-        Self { body, headers, new_name: String::new(), new_value: String::new() }
+        let encoding = body.encoding();
+        let body = as_area(body.readable()).map(|text| indented(body.readable()).unwrap_or(text));
+        Self { body, encoding, headers, new_name: String::new(), new_value: String::new() }
     }
 
     fn filled_in(&self, fields: &Fields) -> Self {
@@ -132,19 +141,20 @@ impl Draft {
         };
         Self {
             body: typed("body", &self.body),
+            encoding: self.encoding.clone(),
             headers: self.headers.iter().enumerate().map(header).collect(),
             new_name: fields.text("new_name").trim().into(),
             new_value: fields.text("new_value").into(),
         }
     }
 
-    fn changes(&self, stored: &Self, entry: &Entry) -> Result<Edit> {
-        let line_end = if entry.message.body.contains(&b'\r') { "\r\n" } else { "\n" };
+    fn changes(&self, stored: &Self, version: u32, old_body: &[u8]) -> Result<Edit> {
+        let line_end = if old_body.contains(&b'\r') { "\r\n" } else { "\n" };
         let in_its_style = |text: &String| {
-            indented(&entry.message.body).and_then(|_| compacted(text)).unwrap_or_else(|| text.replace('\n', line_end))
+            indented(old_body).and_then(|_| compacted(text)).unwrap_or_else(|| text.replace('\n', line_end))
         };
         let body = self.body.as_ref().filter(|_| self.body != stored.body).map(in_its_style);
-        let mut edit = Edit { version: Some(entry.version), body, ..Edit::default() };
+        let mut edit = Edit { version: Some(version), body, ..Edit::default() };
         for (header, old) in self.headers.iter().zip(&stored.headers) {
             if header.is_removed {
                 edit.remove_headers.push(header.name.clone());
@@ -178,14 +188,7 @@ fn indented(body: &[u8]) -> Option<String> {
 
 /// `None` unless it is JSON.
 fn compacted(text: &str) -> Option<String> {
-    serde_json::from_str::<IgnoredAny>(text).ok()?;
-    let (mut is_in_string, mut is_escaped) = (false, false);
-    let is_kept = |&letter: &char| {
-        is_in_string ^= letter == '"' && !is_escaped;
-        is_escaped = letter == '\\' && !is_escaped;
-        is_in_string || !letter.is_ascii_whitespace()
-    };
-    Some(text.chars().filter(is_kept).collect())
+    Some(Json::parse(text.as_bytes()).ok()?.compact().into())
 }
 
 fn as_line(header: HeaderValue) -> Option<String> {

@@ -58,7 +58,7 @@ impl<'a> FilterBar<'a> {
 
     /// The parts of the filter that have no field.
     fn hidden(&self) -> Vec<(&'static str, String)> {
-        self.filter.pairs().into_iter().filter(|(name, _)| ["id", "state", "cause"].contains(name)).collect()
+        self.filter.pairs().into_iter().filter(|(name, _)| ["id", "state", "cause", "mend"].contains(name)).collect()
     }
 
     /// Each with whether it is chosen. An address may name several, which are then one more choice.
@@ -96,7 +96,7 @@ impl Term {
 
 /// It reads every message, which is too much work to repeat unasked.
 pub fn is_search(filter: &Filter) -> bool {
-    filter.search.is_some() || !filter.header.is_empty()
+    filter.search.is_some() || !filter.header.is_empty() || !filter.field.is_empty()
 }
 
 /// The first tab is for a filter that names no state.

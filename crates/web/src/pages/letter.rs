@@ -6,13 +6,15 @@ use axum::extract::Path;
 use axum::http::header;
 use axum::response::IntoResponse;
 use restante_analysis::cause::stack_trace;
-use restante_analysis::message::{BodyFormat, ShownBody, show_body, show_body_as};
+use restante_analysis::field::{self, Part};
+use restante_analysis::message::{BodyFormat, DecodedView, ShownBody, show_body, show_body_as};
 use restante_desk::{Event, Happening, Letter, SendKind, State};
 
 use super::diff::Diff;
 use super::link::{Link, Tab};
 use super::message::{BODY_BYTES, HeaderTable, properties};
 use super::text::{Moment, Number, Sentence};
+use super::values::{linked, sharing, sharing_member};
 use super::{Outcome, Screen, Section, Visit};
 
 const TRACE_CHARACTERS: usize = 64_000;
@@ -29,9 +31,12 @@ struct LetterPage<'a> {
     may_change: bool,
     trace: Option<String>,
     body: ShownBody,
+    decoded: Option<DecodedView>,
+    /// To the user's own tools.
+    links: Vec<field::Link>,
     views: Vec<Tab>,
     headers: HeaderTable,
-    properties: Vec<(String, String)>,
+    properties: Vec<(String, String, Option<Link>)>,
     edits: Option<Diff>,
     history: Vec<Step<'a>>,
 }
@@ -48,11 +53,19 @@ struct Step<'a> {
 pub async fn show(Extension(visit): Extension<Visit>, Path(id): Path<String>) -> Outcome {
     let entry = visit.desk.letters.get(&visit.caller, &id).await?;
     let (letter, message) = (&entry.letter, &entry.message);
-    let natural = show_body(&message.body, BODY_BYTES);
+    let document = visit.desk.letters.document(&entry);
+    let readable = document.body().readable();
+    let natural = show_body(readable, BODY_BYTES);
     let mut formats = vec![("JSON", BodyFormat::Json), ("Text", BodyFormat::Text), ("Hex", BodyFormat::Hex)];
     formats.retain(|&(_, format)| format != BodyFormat::Json || natural.format == format);
     let asked = formats.iter().find(|(_, format)| visit.fields.get("view") == Some(format.as_str()));
-    let body = asked.map_or(natural, |&(_, format)| show_body_as(&message.body, format, BODY_BYTES));
+    let bytes = |format| if format == BodyFormat::Hex && natural.format != format { &message.body } else { readable };
+    let body = asked.map_or(natural.clone(), |&(_, format)| show_body_as(bytes(format), format, BODY_BYTES));
+    let is_stored = body.format == BodyFormat::Hex && natural.format != BodyFormat::Hex;
+    let property = |(name, value): (String, String)| {
+        let link = sharing_member(Part::Properties, document.part(Part::Properties), &name);
+        (name, value, link)
+    };
     let view = |&(label, format): &(_, BodyFormat)| Tab {
         label,
         count: None,
@@ -69,12 +82,14 @@ pub async fn show(Extension(visit): Extension<Visit>, Path(id): Path<String>) ->
         trace: stack_trace(message).map(|trace| trace.cut(TRACE_CHARACTERS)),
         views: formats.iter().map(view).collect(),
         body,
-        headers: HeaderTable::of(message),
-        properties: properties(message),
-        edits: entry.original.as_ref().map(|original| Diff::between(original, message)),
+        decoded: DecodedView::of(document.body(), 0).filter(|decoded| !is_stored || decoded.problem.is_some()),
+        links: visit.desk.letters.links(&document),
+        headers: HeaderTable::of(message).linked(&document),
+        properties: properties(message).into_iter().map(property).collect(),
+        edits: entry.original.as_ref().map(|original| Diff::between(original, message, &entry, &visit)),
         history: steps(&entry.history),
     };
-    Ok(Screen::new(Section::Letters, &name, &page).live(letter.size <= LIVE_BYTES))
+    Ok(Screen::new(Section::Letters, &name, &page).live(document.body().cost() as u64 <= LIVE_BYTES))
 }
 
 pub async fn download(Extension(visit): Extension<Visit>, Path(id): Path<String>) -> Outcome<impl IntoResponse> {
@@ -88,6 +103,14 @@ pub fn name_of(letter: &Letter) -> String {
 }
 
 impl LetterPage<'_> {
+    fn pieces(&self) -> Vec<(&str, Option<(&str, Link)>)> {
+        linked(&self.body)
+    }
+
+    fn sharing(&self, part: Part, value: &str) -> Option<Link> {
+        sharing(&[field::Step::Name(part.as_str().into())], value)
+    }
+
     /// A letter that is closed is touched only if its state is named.
     fn action(&self, path: &str) -> Link {
         Link::to(path).with("id", self.letter.id).with_any("state", (!self.is_open).then_some(self.letter.state))

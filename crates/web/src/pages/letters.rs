@@ -23,6 +23,7 @@ struct Letters<'a> {
     matching: u64,
     replayable: u64,
     discardable: u64,
+    mendable: u64,
     may_change: bool,
     is_oldest_first: bool,
     here: Link,
@@ -60,6 +61,7 @@ pub async fn list(Extension(visit): Extension<Visit>) -> Outcome {
         matching: count(State::ALL).total(),
         replayable: count(State::OPEN).total(),
         discardable: count(State::OPEN).total() - count(State::OPEN).discarded,
+        mendable: count(State::OPEN).only(State::OPEN).total(),
         may_change: page.items.iter().any(|letter| visit.may_change(&letter.vhost, letter.guard())),
         is_oldest_first,
         here: ordered(is_oldest_first).with_any("after", paging.after.as_ref()),
@@ -72,6 +74,11 @@ pub async fn list(Extension(visit): Extension<Visit>) -> Outcome {
 }
 
 impl Letters<'_> {
+    fn mend(&self) -> Link {
+        let state = self.filter.state.iter().copied().filter(|state| State::OPEN.contains(state)).collect();
+        Link::filtered("/mend", &Filter { state, ..self.filter.clone() })
+    }
+
     fn on_all(&self, path: &str) -> Link {
         Link::filtered(path, self.filter)
     }

@@ -17,6 +17,7 @@ mod filter_bar;
 mod letter;
 mod letters;
 mod link;
+mod mend;
 mod message;
 mod overview;
 mod pause;
@@ -31,6 +32,7 @@ mod screen;
 mod sessions;
 mod sign_in;
 mod text;
+mod values;
 mod vhosts;
 mod visit;
 
@@ -59,6 +61,7 @@ pub fn router(site: &Site) -> Router<Site> {
         .route("/letters/{id}/body", get(letter::download))
         .route("/letters/{id}/edit", get(edit::begin).post(edit::submit))
         .route("/replay", get(replay::plan).post(replay::start))
+        .route("/mend", get(mend::begin).post(mend::submit))
         .route("/discard", get(discard::plan).post(discard::carry_out))
         .route("/export", get(export::plan))
         .route("/export/file", get(export::download))

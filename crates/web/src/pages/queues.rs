@@ -3,7 +3,7 @@
 use askama::Template;
 use axum::Extension;
 use axum::http::Method;
-use restante_analysis::message::{ShownBody, show_body};
+use restante_analysis::message::{DecodedView, ShownBody, show_body};
 use restante_desk::service::queues::{Peek, PeekRequest, PeekedMessage, QueueOrder, QueueQuery, QueueRow};
 use restante_desk::{Error, Message, Result};
 
@@ -126,7 +126,7 @@ impl<'a> Shown<'a> {
     fn of(peeked: &'a PeekedMessage) -> Result<Self> {
         let message = Message::try_from(peeked.message.clone());
         let message = message.map_err(|error| Error::Conflict(format!("a message cannot be shown: {error}")))?;
-        let body = show_body(&message.body, PEEKED_BYTES as usize * 2);
+        let body = show_body(&DecodedView::readable(peeked.decoded.as_ref(), &message.body), PEEKED_BYTES as usize * 2);
         Ok(Self { peeked, body, headers: HeaderTable::of(&message), properties: properties(&message) })
     }
 }

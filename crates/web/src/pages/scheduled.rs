@@ -5,7 +5,7 @@ use axum::Extension;
 use axum::extract::Path;
 use axum::response::{IntoResponse, Redirect, Response};
 use jiff::Timestamp;
-use restante_analysis::message::{ShownBody, show_body};
+use restante_analysis::message::{DecodedView, ShownBody, show_body};
 use restante_desk::service::schedules::{
     HistogramQuery, ScheduledChange, ScheduledFilter, ScheduledHistogram, ScheduledHolder, ScheduledMessage,
 };
@@ -45,6 +45,7 @@ struct MessagePage<'a> {
     visit: &'a Visit,
     scheduled: ScheduledMessage,
     body: ShownBody,
+    decoded: Option<DecodedView>,
     headers: HeaderTable,
     properties: Vec<(String, String)>,
     /// The change that the page asks about.
@@ -123,11 +124,13 @@ fn read_time(typed: &str) -> Result<Timestamp> {
 
 async fn message_page(visit: &Visit, id: &str, error: Option<Error>) -> Outcome {
     let (scheduled, message) = visit.desk.schedules.content(&visit.caller, id).await?;
+    let body = visit.desk.settings().decoding.body(&message, scheduled.queue.as_deref());
     let page = MessagePage {
         visit,
         question: if scheduled.may_change { visit.fields.text("change") } else { "" },
         scheduled,
-        body: show_body(&message.body, BODY_BYTES),
+        body: show_body(body.readable(), BODY_BYTES),
+        decoded: DecodedView::of(&body, 0),
         headers: HeaderTable::of(&message),
         properties: properties(&message),
         problem: error.as_ref().map(Error::to_string),

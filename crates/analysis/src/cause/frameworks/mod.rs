@@ -156,6 +156,10 @@ pub(super) fn report<'a>(letter: &Letter<'a>, settings: &Settings) -> Report<'a>
 ///
 /// A wrapper can claim any `user_id`, so the result's is proven only if `message` has the same.
 pub fn rerun(message: &Message) -> Option<Message> {
+    crate::body::change_unpacked(message, renewed_by_all)
+}
+
+fn renewed_by_all(message: &Message) -> Option<Message> {
     // A bridge between two frameworks leaves the marks of both.
     let (letter, mut frameworks) = (Letter::new(message, ""), ALL.iter());
     let first = frameworks.find_map(|framework| framework.renewed(&letter))?;
@@ -191,7 +195,8 @@ pub struct Precautions {
 
 /// Takes the stored message, not the result of [`rerun`].
 pub fn precautions(message: &Message) -> Precautions {
-    let letter = Letter::new(message, "");
+    let message = crate::body::unpacked(message);
+    let letter = Letter::new(&message, "");
     Precautions {
         needs_dead_letter_exchange: ALL.iter().find_map(|framework| (framework.needs_dead_letter_exchange)(&letter)),
         not_before: ALL.iter().filter_map(|framework| (framework.not_before)(&letter)).max(),

@@ -1,9 +1,12 @@
 //! All of one letter, as the API gives it.
 
 use restante_analysis::cause::stack_trace;
-use restante_analysis::message::MessageView;
+use restante_analysis::field::{Document, Link, Source};
+use restante_analysis::message::{DecodedView, MessageView};
 use restante_ledger::{Entry, Event, Letter};
 use serde::{Deserialize, Serialize};
+
+use super::Letters;
 
 #[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct LetterDetail {
@@ -11,18 +14,44 @@ pub struct LetterDetail {
     pub letter: Letter,
     /// As the desk last took it, or as it was edited since.
     pub message: MessageView,
+    /// Null if the body is stored as people read it.
+    pub decoded: Option<DecodedView>,
     /// As it was before its first edit.
     pub original: Option<MessageView>,
+    pub original_decoded: Option<DecodedView>,
     pub stack_trace: Option<String>,
+    /// Those of `[[link]]` for which it has the values.
+    #[serde(default)]
+    pub links: Vec<Link>,
     /// Oldest first.
     pub history: Vec<Event>,
     /// Differs after any change.
     pub version: u32,
 }
 
-impl From<Entry> for LetterDetail {
-    fn from(Entry { letter, message, original, history, version, .. }: Entry) -> Self {
-        let (stack_trace, original) = (stack_trace(&message), original.as_ref().map(MessageView::from));
-        Self { letter, message: MessageView::from(&message), original, stack_trace, history, version }
+impl Letters {
+    pub fn document<'a>(&'a self, entry: &'a Entry) -> Document<'a> {
+        Document::of(&entry.message, Source::of(entry.cause.queue.as_deref(), &entry.origin), &self.settings.decoding)
+    }
+
+    pub fn links(&self, document: &Document) -> Vec<Link> {
+        self.settings.links.iter().filter_map(|link| link.fill(document)).collect()
+    }
+
+    pub fn detail(&self, entry: &Entry) -> LetterDetail {
+        let (document, original) = (self.document(entry), entry.original.as_ref());
+        let decoded =
+            |message| DecodedView::of(&self.settings.decoding.body(message, document.source.queue), usize::MAX);
+        LetterDetail {
+            letter: entry.letter.clone(),
+            message: MessageView::from(&entry.message),
+            decoded: DecodedView::of(document.body(), usize::MAX),
+            original: original.map(MessageView::from),
+            original_decoded: original.and_then(decoded),
+            stack_trace: stack_trace(&entry.message),
+            links: self.links(&document),
+            history: entry.history.clone(),
+            version: entry.version,
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use restante_analysis::field::Condition;
 use restante_input::spelling;
 use restante_ledger::{Cause, LetterId, Selection};
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,7 @@ use crate::{Caller, Error, Glob, Reason, Result, State};
 
 const IDS: usize = 10_000;
 const HEADERS: usize = 16;
+const FIELDS: usize = 16;
 const SEARCH_BYTES: usize = 1000;
 
 /// A letter must meet every part. In a query, a list is a repeated parameter.
@@ -38,6 +40,11 @@ pub struct Filter {
     /// `NAME=VALUE`, or `NAME` for any value.
     #[param(required = false)]
     pub header: Vec<String>,
+    /// `PATH=PATTERN`, `PATH!=PATTERN`, or `PATH` for any value, as in `body.customer.country=BR`.
+    #[param(required = false)]
+    pub field: Vec<String>,
+    /// The letters that a mend changed, by the id that it answered.
+    pub mend: Option<String>,
     /// They last died at or after this time, or within this duration.
     #[serde(default, deserialize_with = "spelling::optional_text_field")]
     pub since: Option<String>,
@@ -78,6 +85,8 @@ impl Filter {
                 "cause" | "cause_id" => filter.cause = Some(value),
                 "search" => filter.search = Some(value),
                 "header" => filter.header.push(value),
+                "field" => filter.field.push(value),
+                "mend" => filter.mend = Some(value),
                 "since" => filter.since = Some(value),
                 "older_than" => filter.older_than = Some(value),
                 "revision" => filter.revision = Some(value),
@@ -102,6 +111,8 @@ impl Filter {
         add("cause", one(&self.cause));
         add("search", one(&self.search));
         add("header", self.header.clone());
+        add("field", self.field.clone());
+        add("mend", one(&self.mend));
         add("since", one(&self.since));
         add("older_than", one(&self.older_than));
         add("revision", one(&self.revision));
@@ -113,11 +124,13 @@ impl Filter {
         *self == Self { revision: self.revision.clone(), ..Self::default() }
     }
 
-    /// For the audit trail.
+    /// For the audit trail, which keeps no value of a field.
     pub(crate) fn describe(&self, causes: &[Cause]) -> String {
         const SHOWN_IDS: usize = 20;
         let cause = self.cause.as_ref().map(|given| causes.first().map_or(given.clone(), |cause| cause.key.label()));
-        let pairs = Self { id: Vec::new(), revision: None, cause, ..self.clone() }.pairs();
+        let path = |field: &String| field.parse().map_or(String::new(), |it: Condition| it.path.without_values());
+        let field = self.field.iter().map(path).collect();
+        let pairs = Self { id: Vec::new(), revision: None, cause, field, ..self.clone() }.pairs();
         let mut parts: Vec<String> = self.id.iter().take(SHOWN_IDS).map(|id| format!("letter {id}")).collect();
         parts.extend((self.id.len() > SHOWN_IDS).then(|| format!("{} more", self.id.len() - SHOWN_IDS)));
         parts.extend(pairs.into_iter().map(|(name, value)| format!("{} {value}", name.replace('_', " "))));
@@ -140,10 +153,14 @@ impl Filter {
         if self.search.as_deref() == Some("") {
             return Err(Error::Invalid("the text to search for is empty".into()));
         }
+        if self.mend.as_ref().is_some_and(|id| id.len() != 16 || !id.bytes().all(|digit| digit.is_ascii_hexdigit())) {
+            return Err(Error::invalid("mend", "write the id that the mend gave, which has 16 digits and letters"));
+        }
         let search = self.search.as_ref().map_or(0, String::len);
         for (found, most, what) in [
             (self.id.len(), IDS, "ids"),
             (self.header.len(), HEADERS, "headers"),
+            (self.field.len(), FIELDS, "fields"),
             (search, SEARCH_BYTES, "bytes to search for"),
         ] {
             if found > most {
@@ -196,6 +213,7 @@ impl Letters {
             Some((name, value)) => (name.to_owned(), Some(value.to_owned())),
             None => (text.clone(), None),
         };
+        let field = |text: &String| text.parse().map_err(|advice| Error::invalid("field", advice));
         let ids: Vec<_> = filter.id.iter().map(|id| parse_id(id)).collect::<Result<_>>()?;
         let (since, before) = (time("since", &filter.since)?, time("older_than", &filter.older_than)?);
         let causes = filter.narrow(self.visible_causes(caller).await?);
@@ -210,6 +228,9 @@ impl Letters {
             last: pinned.and_then(|(.., last)| last),
             search: filter.search.clone(),
             headers: filter.header.iter().map(header).collect(),
+            fields: filter.field.iter().map(field).collect::<Result<_>>()?,
+            mended_by: filter.mend.as_ref().map(|id| id.to_ascii_lowercase()),
+            not_mended_by: None,
         };
         Ok(Selected { selection, causes })
     }

@@ -4,8 +4,10 @@ mod detail;
 mod edit;
 mod filter;
 mod groups;
+mod mend;
 mod plan;
 mod removal;
+mod values;
 
 use std::sync::Arc;
 
@@ -14,14 +16,17 @@ use restante_ledger::{Activity, Cause, Counts, Entry, Ledger, Letter, LetterId, 
 pub use self::detail::LetterDetail;
 pub use self::filter::Filter;
 pub use self::groups::Group;
+pub use self::mend::{LetterBody, MendExample, MendPlan, MendRequest, Mended, Skipped, Skips, Through};
 pub use self::plan::{Batch, Hindrance, Plan, Share, Verb};
 pub use self::removal::Removed;
+pub use self::values::ValueGroup;
 use crate::engine::{Tasks, Wakeups};
-use crate::{Caller, Error, Page, Paging, Result, State};
+use crate::{Caller, Error, Page, Paging, Result, Settings, State};
 
 #[derive(Clone)]
 pub struct Letters {
     pub(crate) ledger: Ledger,
+    pub(crate) settings: Arc<Settings>,
     pub(crate) wakeups: Arc<Wakeups>,
     pub(crate) tasks: Tasks,
 }

@@ -16,6 +16,7 @@ pub enum Verb {
     Replay,
     Discard,
     Prune,
+    Mend,
 }
 
 /// The letters to act on.
@@ -62,13 +63,14 @@ impl Verb {
             Self::Replay => "replay",
             Self::Discard => "discard",
             Self::Prune => "prune",
+            Self::Mend => "mend",
         }
     }
 
     /// Those that it touches if the filter names none.
     fn states(self, filter: &Filter) -> &'static [State] {
         match self {
-            Self::Replay | Self::Discard => State::OPEN,
+            Self::Replay | Self::Discard | Self::Mend => State::OPEN,
             // Nothing that is unseen goes without being picked out.
             Self::Prune if filter.is_empty() => State::CLOSED,
             Self::Prune => State::ALL,
@@ -131,7 +133,8 @@ impl Letters {
             if !selection.states.contains(&letter.state) && filter.state.is_empty() {
                 let (id, state) = (letter.id, letter.state);
                 let again = format!("; to {} it all the same, select the state {state}", verb.as_str());
-                let advice = if (verb, state) == (Verb::Discard, State::Discarded) { "" } else { &again };
+                let is_final = verb == Verb::Mend || (verb, state) == (Verb::Discard, State::Discarded);
+                let advice = if is_final { "" } else { &again };
                 return Err(Error::Conflict(format!("letter {id} was {state} already, and nothing was done{advice}")));
             }
         }

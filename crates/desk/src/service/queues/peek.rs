@@ -6,7 +6,7 @@ use restante_amqp::Message;
 use restante_amqp::client::Delivery;
 use restante_analysis::age;
 use restante_analysis::cause::diagnose;
-use restante_analysis::message::MessageView;
+use restante_analysis::message::{DecodedView, MessageView};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -18,6 +18,8 @@ use crate::{Caller, Error};
 const DEFAULT_MESSAGES: u16 = 10;
 /// A look ends with the message that takes it past this size.
 const PEEK_BYTES: usize = 64 << 20;
+/// Only a whole body decodes, so this much is read beyond the cut, for all messages together.
+const UNCUT_BYTES: u32 = 16 << 20;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -72,6 +74,8 @@ pub struct PeekedMessage {
     #[serde(rename = "cut")]
     pub is_cut: bool,
     pub message: MessageView,
+    /// Null if the body is stored as people read it. It is cut like the body.
+    pub decoded: Option<DecodedView>,
 }
 
 impl Queues {
@@ -108,7 +112,8 @@ impl Queues {
 }
 
 impl Opened {
-    async fn peek(self, limit: u16, cut: u32, is_forced: bool) -> Result<Peek, Error> {
+    async fn peek(self, limit: u16, shown: u32, is_forced: bool) -> Result<Peek, Error> {
+        let cut = shown.max(UNCUT_BYTES / u32::from(limit));
         let (found, Scanned { copied, kept_in_ledger, warnings, .. }) = if self.connection().is_built_in() {
             (self.read_in_place(limit, cut).await?, Scanned::default())
         } else {
@@ -130,22 +135,31 @@ impl Opened {
             let scanned = scanned.await?;
             (found, scanned)
         };
-        let messages = (1..).zip(found).map(|(position, peeked)| self.describe(position, peeked)).collect();
+        let mut room = PEEK_BYTES;
+        let messages =
+            (1..).zip(found).map(|(position, it)| self.describe(position, it, shown as usize, &mut room)).collect();
         let ready = self.counts.messages.into();
         Ok(Peek { vhost: self.vhost, queue: self.name, ready, messages, copied, kept_in_ledger, warnings })
     }
 
-    fn describe(&self, position: u32, peeked: Peeked) -> PeekedMessage {
-        let Peeked { mut message, body_bytes, redelivered, .. } = peeked;
-        let is_cut = body_bytes > message.body.len() as u64;
+    /// `room` is how many bytes may still be decoded.
+    fn describe(&self, position: u32, peeked: Peeked, cut: usize, room: &mut usize) -> PeekedMessage {
+        let (Peeked { mut message, body_bytes, redelivered, .. }, settings) = (peeked, &self.queues.context.settings);
+        let diagnosis = diagnose(&message, &self.name, settings);
+        let queue = diagnosis.queue.as_deref().unwrap_or(&self.name);
+        let body = (body_bytes == message.body.len() as u64 && *room > 0)
+            .then(|| settings.decoding.body(&message, Some(queue)));
+        *room = room.saturating_sub(body.as_ref().map_or(0, |body| body.cost() - message.body.len()));
+        let decoded = body.as_ref().and_then(|body| DecodedView::of(body, cut));
+        let is_cut = body_bytes > cut as u64 || body.is_some_and(|body| body.readable().len() > cut);
+        message.body.truncate(cut);
         // Text that was cut within a character is still text.
-        if is_cut
+        if body_bytes > cut as u64
             && let Err(error) = str::from_utf8(&message.body)
             && error.error_len().is_none()
         {
             message.body.truncate(error.valid_up_to());
         }
-        let diagnosis = diagnose(&message, &self.name, &self.queues.context.settings);
         let (since, view) = (age::since(&message, &diagnosis), MessageView::from(&message));
         let is_letter = diagnosis.queue.is_some() || diagnosis.error.is_some();
         PeekedMessage {
@@ -159,6 +173,7 @@ impl Opened {
             body_bytes,
             is_cut,
             message: view,
+            decoded,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use restante_amqp::Message;
+use restante_analysis::message::DecodedView;
 use restante_input::spelling;
 use restante_ledger::{ScheduledQuery, Standing};
 use serde::{Deserialize, Serialize};
@@ -139,7 +140,8 @@ impl Schedules {
 
     pub async fn get(&self, caller: &Caller, id: &str) -> Result<ScheduledDetail> {
         let (scheduled, message) = self.content(caller, id).await?;
-        Ok(ScheduledDetail { scheduled, message: (&message).into() })
+        let body = self.context.settings.decoding.body(&message, scheduled.queue.as_deref());
+        Ok(ScheduledDetail { scheduled, message: (&message).into(), decoded: DecodedView::of(&body, usize::MAX) })
     }
 
     /// The same, with the message as bytes.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use jiff::Timestamp;
-use restante_analysis::message::MessageView;
+use restante_analysis::message::{DecodedView, MessageView};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -42,6 +42,8 @@ pub struct ScheduledDetail {
     #[serde(flatten)]
     pub scheduled: ScheduledMessage,
     pub message: MessageView,
+    /// Null if the body is stored as people read it.
+    pub decoded: Option<DecodedView>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -7,7 +7,7 @@ use anyhow::{Context, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use encoding_rs::Encoding;
 use reqwest::Method;
-use restante_analysis::message::MessageView;
+use restante_analysis::message::{as_text, show_body};
 use restante_desk::{Edit, LetterDetail, State};
 use serde::de::IgnoredAny;
 use tempfile::TempPath;
@@ -25,7 +25,7 @@ pub struct Command {
     /// Its id, as `letters list` gives it
     #[arg(value_parser = values::name)]
     id: String,
-    /// Replace the body with this file's exact bytes; - is standard input
+    /// Replace the body with this file; - is standard input. It is encoded and compressed as the message says
     #[arg(long, value_name = "FILE")]
     body: Option<PathBuf>,
     /// Set a header. One that exists keeps its type if the value fits it. May be repeated
@@ -56,7 +56,11 @@ impl Command {
         let (headers, remove_headers) = (self.header.into_iter().collect(), self.remove_header);
         let mut edit = Edit { version: Some(before.version), headers, remove_headers, ..Edit::default() };
         if let Some(body) = body {
-            warn_if_spoiled(&before.message, &body);
+            // Binary bytes for such a letter are its body, encoded already.
+            let is_encoded = before.decoded.as_ref().is_some_and(|it| it.body.is_some())
+                && as_text(&body).is_none()
+                && Encoding::for_bom(&body).is_none();
+            warn_if_spoiled(readable(&before).filter(|_| !is_encoded), &body);
             edit.body_base64 = Some(BASE64_STANDARD.encode(body));
         }
         let saved = client.call::<LetterDetail>(client.request(Method::PATCH, &path).json(&edit)).await;
@@ -80,12 +84,16 @@ impl Command {
 
 /// The new body, and the file that holds it.
 fn in_editor(letter: &LetterDetail) -> anyhow::Result<(Vec<u8>, TempPath)> {
-    let Some(text) = &letter.message.body else {
+    let Some(text) = readable(letter) else {
         let id = letter.letter.id;
         bail!(
-            "its body is binary; save it with `restante letters show {id} --body > FILE`, and give it back with --body"
+            "its body is binary; save it with `restante letters show {id} --decoded > FILE`, and give it back with --body"
         )
     };
+    // Text that was made from a binary format has no layout to keep.
+    let is_converted = letter.decoded.as_ref().is_some_and(|decoded| decoded.is_converted);
+    let text =
+        if is_converted && text.starts_with(['{', '[']) { &show_body(text.as_bytes(), usize::MAX).text } else { text };
     let named = ["EDITOR", "VISUAL"].into_iter().filter_map(|name| std::env::var(name).ok()).find(|it| !it.is_empty());
     let Some(editor) = named.or_else(|| io::stdin().is_terminal().then(|| "vi".into())) else {
         bail!(Usage("there is no terminal and no $EDITOR; use --body FILE, --header K=V or --remove-header K".into()))
@@ -107,13 +115,17 @@ fn in_editor(letter: &LetterDetail) -> anyhow::Result<(Vec<u8>, TempPath)> {
     Ok((body, draft))
 }
 
+fn readable(letter: &LetterDetail) -> Option<&str> {
+    letter.decoded.as_ref().and_then(|decoded| decoded.body.as_deref()).or(letter.message.body.as_deref())
+}
+
 fn is_json(body: &[u8]) -> bool {
     serde_json::from_slice::<IgnoredAny>(body).is_ok()
 }
 
 /// The bytes are kept as they are given, so what an editor did to them would reach the consumer.
-fn warn_if_spoiled(before: &MessageView, body: &[u8]) {
-    let Some(before) = before.body.as_ref().map(String::as_bytes) else { return };
+fn warn_if_spoiled(before: Option<&str>, body: &[u8]) {
+    let Some(before) = before.map(str::as_bytes) else { return };
     if let (None, Some((encoding, _))) = (Encoding::for_bom(before), Encoding::for_bom(body)) {
         let encoding = encoding.name();
         note!("warning: the new body starts with a byte order mark, for {encoding}; save it as UTF-8 without one");

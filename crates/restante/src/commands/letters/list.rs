@@ -1,6 +1,7 @@
 //! `restante letters list` and `restante letters groups`.
 
-use restante_desk::{Counts, Filter, Group, Letter, Page};
+use restante_analysis::field::Path;
+use restante_desk::{Counts, Filter, Group, Letter, Page, ValueGroup};
 
 use crate::commands::Global;
 use crate::commands::filter::FilterFlags;
@@ -45,7 +46,58 @@ pub async fn letters(flags: FilterFlags, global: &Global) -> anyhow::Result<()> 
     Ok(())
 }
 
-pub async fn groups(flags: FilterFlags, global: &Global) -> anyhow::Result<()> {
+#[derive(clap::Args)]
+pub struct Groups {
+    /// By the value of this field, such as body.customer.country, in place of the cause
+    #[arg(long, value_name = "PATH", value_parser = |text: &str| text.parse::<Path>())]
+    by: Option<Path>,
+    #[command(flatten)]
+    filter: FilterFlags,
+}
+
+impl Groups {
+    pub async fn run(self, global: &Global) -> anyhow::Result<()> {
+        match self.by {
+            Some(path) => values(&path, self.filter, global).await,
+            None => causes(self.filter, global).await,
+        }
+    }
+}
+
+async fn values(path: &Path, flags: FilterFlags, global: &Global) -> anyhow::Result<()> {
+    const ROWS: u64 = 50;
+    let (limit, mut query) = (flags.limit.or((!global.json).then_some(ROWS)), flags.filter().pairs());
+    query.push(("by", path.to_string()));
+    query.extend(limit.map(|limit| ("limit", limit.saturating_add(1).to_string())));
+    let Page::<ValueGroup> { items: all, .. } = global.client()?.get("groups/values", &query).await?;
+    let groups = &all[..limit.map_or(all.len(), |limit| all.len().min(limit as usize))];
+    if global.json {
+        return terminal::json_lines(groups);
+    }
+    let Some(largest) = groups.first() else {
+        say!("No letters match.");
+        return Ok(());
+    };
+    let mut table = Table::new(&["LETTERS", "VALUE"]);
+    for group in groups {
+        let value = match group.value.as_deref() {
+            None => "(absent)".into(),
+            // Space at an end may be the very fault.
+            Some(value) if value.is_empty() || value.trim() != value => format!("\"{value}\""),
+            Some(value) => value.into(),
+        };
+        table.row([text::number(group.count), value]);
+    }
+    table.print();
+    if groups.len() < all.len() {
+        note!("… and more. Raise --limit, or use --json for all.");
+    }
+    let list = format!("letters list --field {}", text::line(&text::shell_word(&largest.filter)));
+    terminal::hint(&format!("To look into one: {}", global.command(&list)));
+    Ok(())
+}
+
+async fn causes(flags: FilterFlags, global: &Global) -> anyhow::Result<()> {
     let (limit, filter) = (flags.limit.map_or(usize::MAX, |limit| limit as usize), flags.filter());
     let Page::<Group> { items: all, .. } = global.client()?.get("groups", &filter.pairs()).await?;
     let groups = &all[..all.len().min(limit)];

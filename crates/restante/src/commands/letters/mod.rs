@@ -4,11 +4,13 @@ mod edit;
 mod export;
 mod import;
 mod list;
+mod mend;
 mod plan;
 mod removal;
 mod replay;
 mod saved_files;
 mod show;
+mod through;
 
 use restante_desk::Verb;
 
@@ -20,15 +22,18 @@ pub enum Command {
     /// List letters, the newest first
     #[command(after_help = "Example:\n  restante letters list --state review --search 'order 1042' --since 2h")]
     List(FilterFlags),
-    /// Count the letters that are waiting or in review by cause, the largest group first
+    /// Count the letters that are waiting or in review by cause or by a field, the largest group first
     #[command(after_help = "Example:\n  restante letters groups --queue payments")]
-    Groups(FilterFlags),
+    Groups(list::Groups),
     /// Show a letter's message, error and history
     #[command(after_help = "Example:\n  restante letters show 1m9xq4tz0c7ka")]
     Show(show::Command),
     /// Change a letter's body or headers. Without a flag, the body opens in $EDITOR. The original is kept
     #[command(after_help = "Example:\n  restante letters edit 1m9xq4tz0c7ka --body mended.json --header tenant=acme")]
     Edit(edit::Command),
+    /// Change a field in every letter that matches, after a preview. The originals are kept
+    #[command(after_help = "Example:\n  restante letters mend --field body.country=BRA --set body.country=BR")]
+    Mend(mend::Command),
     /// Send letters that are waiting or in review back to the queues where they died, the oldest first
     #[command(after_help = "Example:\n  restante letters replay --cause 3 --canary 10 --rate 100")]
     Replay(replay::Command),
@@ -52,9 +57,10 @@ impl Command {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         match self {
             Self::List(flags) => list::letters(flags, global).await,
-            Self::Groups(flags) => list::groups(flags, global).await,
+            Self::Groups(command) => command.run(global).await,
             Self::Show(command) => command.run(global).await,
             Self::Edit(command) => command.run(global).await,
+            Self::Mend(command) => command.run(global).await,
             Self::Replay(command) => command.run(global).await,
             Self::Discard(command) => command.run(Verb::Discard, global).await,
             Self::Prune(command) => command.run(Verb::Prune, global).await,

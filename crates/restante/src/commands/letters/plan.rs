@@ -38,7 +38,7 @@ impl Proposal<'_> {
         Ok(!is_the_end)
     }
 
-    fn describe(&self) -> String {
+    pub fn describe(&self) -> String {
         let Plan { count, states, queues, .. } = self.plan;
         let states = State::ALL.iter().filter(|state| states.of(**state) > 0).map(|state| {
             format!("{} {}{state}", text::number(states.of(*state)), if *state == State::Review { "in " } else { "" })

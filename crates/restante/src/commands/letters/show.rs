@@ -4,7 +4,9 @@ use std::io::IsTerminal;
 
 use anyhow::Context;
 use restante_amqp::Message;
-use restante_analysis::message::escaped;
+use restante_analysis::field::Link;
+use restante_analysis::json::Json;
+use restante_analysis::message::{DecodedView, escaped, show_body};
 use restante_desk::{Event, Letter, LetterDetail, State};
 
 use crate::commands::Global;
@@ -21,6 +23,9 @@ pub struct Command {
     /// Print only the body: its exact bytes, unless that is to a terminal
     #[arg(long)]
     body: bool,
+    /// Print only the body, as people read it: unpacked, and as JSON if it is MessagePack, CBOR or Protobuf
+    #[arg(long, conflicts_with = "body")]
+    decoded: bool,
     /// Show the message as it was before its first edit
     #[arg(long)]
     original: bool,
@@ -29,30 +34,42 @@ pub struct Command {
 impl Command {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
         let detail: LetterDetail = global.client()?.get(&format!("letters/{}", segment(&self.id)), &()).await?;
-        if global.json && !self.body {
+        if global.json && !self.body && !self.decoded {
             return terminal::json_lines([detail]);
         }
-        let LetterDetail { letter, message, original, stack_trace, history, .. } = detail;
-        let view = original.filter(|_| self.original).unwrap_or(message);
+        let LetterDetail { letter, message, decoded, original, original_decoded, stack_trace, links, history, .. } =
+            detail;
+        let original = original.filter(|_| self.original).map(|original| (original, original_decoded));
+        let (view, decoded) = original.unwrap_or((message, decoded));
         let message = Message::try_from(view.clone()).context("cannot read the letter's message")?;
-        if self.body {
+        if self.body || self.decoded {
             if letter.damaged {
                 note!("warning: letter {} is damaged, so this may not be the body that was published", letter.id);
             }
+            let decoded = decoded.filter(|_| self.decoded);
+            if let Some(decoded) = decoded.as_ref().filter(|decoded| decoded.problem.is_some()) {
+                note!("warning: {}", text::line(&decoded.note()));
+            }
+            let body = DecodedView::readable(decoded.as_ref(), &message.body);
             match std::io::stdout().is_terminal() {
-                true => say!("{}", escaped(&message.body)),
-                false => terminal::write(&message.body),
+                true if self.decoded && Json::parse(&body).is_ok() => say!("{}", show_body(&body, usize::MAX).text),
+                true => say!("{}", escaped(&body)),
+                false => terminal::write(&body),
             }
             return Ok(());
         }
 
         say!("{}", bold(format!("Letter {}", letter.id)));
         print_facts(&letter);
+        if !links.is_empty() {
+            say!("\n{}", bold("Links"));
+            terminal::fields(links.iter().map(|Link { name, url }| (name.as_str(), url.clone())));
+        }
         section("Error", &text::block(letter.error.as_deref().unwrap_or("none: the message carries no error text")));
         if let Some(trace) = stack_trace {
             section("Stack trace", &text::block(&trace));
         }
-        print_message(&view, &message, "--body")?;
+        print_message(&view, &message, decoded.as_ref(), if decoded.is_some() { "--decoded" } else { "--body" })?;
         print_history(&letter, &history);
         Ok(())
     }

@@ -1,0 +1,109 @@
+//! `PATH=VALUE`, `PATH!=VALUE` and `PATH`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use wildmatch::WildMatchPattern;
+
+use super::document::Document;
+use super::path::{Path, split_after_path};
+
+const PATTERN_BYTES: usize = 4000;
+/// Unicode keeps these two out of all text, so they can stand for the wildcards while `*` and `?` stand for themselves.
+const ANY_TEXT: char = '\u{fdd0}';
+const ANY_ONE: char = '\u{fdd1}';
+
+/// `=` holds if any value at the path matches. `!=` holds if none does, so also if there is none.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Condition {
+    text: String,
+    pub path: Path,
+    pattern: Option<Pattern>,
+    is_negated: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Pattern {
+    Literal(String),
+    Wild(WildMatchPattern<ANY_TEXT, ANY_ONE>),
+}
+
+/// The pattern that matches just this text.
+pub fn escape_pattern(text: &str) -> String {
+    let (mut out, mut letters) = (String::new(), text.chars().peekable());
+    while let Some(letter) = letters.next() {
+        // Any other backslash stands for itself, as in `App\Order`.
+        let is_special = matches!((letter, letters.peek()), ('*' | '?', _) | ('\\', None | Some('*' | '?' | '\\')));
+        out.extend(is_special.then_some('\\').into_iter().chain([letter]));
+    }
+    out
+}
+
+impl Pattern {
+    fn new(text: &str) -> Self {
+        let (mut plain, mut letters, mut is_wild) = (String::new(), text.chars().peekable(), false);
+        while let Some(letter) = letters.next() {
+            is_wild |= matches!(letter, '*' | '?');
+            plain.push(match letter {
+                '\\' => letters.next_if(|next| matches!(next, '*' | '?' | '\\')).unwrap_or(letter),
+                '*' => ANY_TEXT,
+                '?' => ANY_ONE,
+                _ => letter,
+            });
+        }
+        if is_wild { Self::Wild(WildMatchPattern::new(&plain)) } else { Self::Literal(plain) }
+    }
+}
+
+/// Space after the `=` belongs to the value, unless there is space before it too.
+pub(super) fn value_after<'a>(path: &str, value: &'a str) -> &'a str {
+    if path.ends_with(' ') { value.trim_start() } else { value }
+}
+
+impl FromStr for Condition {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (left, value) = split_after_path(text, '=').map_or((text, None), |(left, value)| (left, Some(value)));
+        let negated = left.strip_suffix('!').filter(|_| value.is_some());
+        if value.is_some_and(|value| value.len() > PATTERN_BYTES) {
+            return Err(format!("a value may have at most {PATTERN_BYTES} bytes"));
+        }
+        let path = negated.unwrap_or(left);
+        let pattern = value.map(|value| Pattern::new(value_after(path, value)));
+        Ok(Self { text: text.into(), path: path.parse()?, pattern, is_negated: negated.is_some() })
+    }
+}
+
+impl Condition {
+    pub fn holds(&self, document: &Document) -> bool {
+        let is_found = self.path.any(document, |value| match &self.pattern {
+            None => true,
+            Some(Pattern::Literal(text)) => value.text() == **text,
+            Some(Pattern::Wild(pattern)) => pattern.matches(&value.text()),
+        });
+        is_found != self.is_negated
+    }
+}
+
+impl TryFrom<String> for Condition {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Condition> for String {
+    fn from(condition: Condition) -> Self {
+        condition.text
+    }
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.text)
+    }
+}

@@ -1,0 +1,126 @@
+//! How one message differs from another, line by line.
+
+use std::time::Duration;
+
+use restante_amqp::Message;
+use serde::{Deserialize, Serialize};
+use similar::{ChangeTag, TextDiff};
+use utoipa::ToSchema;
+
+use super::{BodyFormat, PropertiesView, ShownHeader, show_body, show_body_as, show_headers};
+use crate::body::Decoding;
+
+/// Of each side, once it is laid out.
+const COMPARED_BYTES: usize = 4 << 20;
+const CONTEXT_LINES: usize = 3;
+const LINES: usize = 500;
+/// A longer line is compared in pieces.
+const LINE_BYTES: usize = 2000;
+/// After this the comparison settles for a longer answer.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+/// One part of a message that differs.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Difference {
+    /// `Body`, `Headers` or `Properties`.
+    pub part: String,
+    pub lines: Vec<DiffLine>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DiffLine {
+    Same(String),
+    Removed(String),
+    Added(String),
+    Gap,
+}
+
+/// The bodies are compared as people read them.
+pub fn differences(old: &Message, new: &Message, decoding: &Decoding, queue: Option<&str>) -> Vec<Difference> {
+    let headers = |message: &Message| {
+        let line = |it: ShownHeader| format!("{} ({}): {}\n", it.name, it.kind, it.text.replace('\n', "\\n"));
+        // An edit moves a header to the end, which is no news.
+        let mut lines: Vec<_> = show_headers(message).into_iter().map(line).collect();
+        lines.sort();
+        lines.concat()
+    };
+    let properties = |message: &Message| {
+        let all = PropertiesView::of(&message.properties()).pairs();
+        String::from_iter(
+            all.into_iter().map(|(name, value)| format!("{name}: {}\n", super::escaped(value.as_bytes()))),
+        )
+    };
+    let body = (old.body != new.body)
+        .then(|| ("Body", bodies(decoding.body(old, queue).readable(), decoding.body(new, queue).readable())));
+    let others = [
+        ("Headers", lines(&headers(old), &headers(new), 0)),
+        ("Properties", lines(&properties(old), &properties(new), 0)),
+    ];
+    let parts = body.into_iter().chain(others.into_iter().filter(|(_, lines)| !lines.is_empty()));
+    parts.map(|(part, lines)| Difference { part: part.into(), lines }).collect()
+}
+
+/// JSON is compared in its indented form, for it often comes as one long line.
+fn bodies(old: &[u8], new: &[u8]) -> Vec<DiffLine> {
+    let [mut before, mut after] = [old, new].map(|body| show_body(body, COMPARED_BYTES));
+    if before.format != after.format || before.text == after.text {
+        [before, after] = [old, new].map(|body| show_body_as(body, BodyFormat::Text, COMPARED_BYTES));
+    }
+    lines(&before.text, &after.text, CONTEXT_LINES)
+}
+
+fn pieces(mut rest: &str) -> Vec<&str> {
+    let next = || {
+        let most = &rest[..rest.floor_char_boundary(LINE_BYTES)];
+        let piece;
+        (piece, rest) = rest.split_at(most.find('\n').map_or(most.len(), |end| end + 1));
+        (!piece.is_empty()).then_some(piece)
+    };
+    std::iter::from_fn(next).collect()
+}
+
+fn lines(old: &str, new: &str, context: usize) -> Vec<DiffLine> {
+    let (old, new) = (pieces(old), pieces(new));
+    let (diff, mut lines) = (TextDiff::configure().timeout(PATIENCE).diff_slices(&old, &new), Vec::new());
+    for group in diff.grouped_ops(context) {
+        lines.extend((context > 0 && !lines.is_empty()).then_some(DiffLine::Gap));
+        for change in group.iter().flat_map(|operation| diff.iter_changes(operation)) {
+            if lines.len() >= LINES {
+                lines.push(DiffLine::Gap);
+                return lines;
+            }
+            let text = change.value().trim_end_matches('\n').into();
+            lines.push(match change.tag() {
+                ChangeTag::Equal => DiffLine::Same(text),
+                ChangeTag::Delete => DiffLine::Removed(text),
+                ChangeTag::Insert => DiffLine::Added(text),
+            });
+        }
+    }
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::DiffLine::{Added, Removed, Same};
+    use super::*;
+
+    #[test]
+    fn json_on_one_line_is_compared_field_by_field() {
+        let lines = bodies(br#"{"order":7,"total":"9,90"}"#, br#"{"order":7,"total":9.90}"#);
+        let changed: Vec<_> = lines.into_iter().filter(|line| !matches!(line, Same(_))).collect();
+        assert_eq!(changed, [Removed(r#"  "total": "9,90""#.into()), Added(r#"  "total": 9.90"#.into())]);
+    }
+
+    #[test]
+    fn a_change_of_layout_alone_is_shown_too() {
+        assert_eq!(bodies(b"[1,2]", b"[1, 2]"), [Removed("[1,2]".into()), Added("[1, 2]".into())]);
+    }
+
+    #[test]
+    fn a_change_at_the_end_of_a_long_line_is_shown() {
+        let [old, new] = ["old", "new"].map(|end| "a".repeat(5 * LINE_BYTES) + end);
+        assert!(bodies(old.as_bytes(), new.as_bytes()).ends_with(&[Removed("old".into()), Added("new".into())]));
+    }
+}
