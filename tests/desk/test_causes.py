@@ -2,9 +2,12 @@
 
 import base64
 import json
+import re
 import struct
 import time
 from pathlib import Path
+
+import pytest
 
 import wire
 from rig import KEEP
@@ -118,3 +121,48 @@ def test_like_failures_are_one_group_in_each_queue(desk):
         ("mails", "mail.send"),
     }
     assert sorted(letter["error"] for letter in desk.letters("--cause", groups[0]["cause"])) == timeouts
+
+
+def unknown(*places):
+    return [(b"", {"x-error": f"no route to '{place}'"}) for place in places]
+
+
+def sizes(desk):
+    return {group["text"]: (group["cause_id"], group["count"]) for group in desk.rows("letters", "groups")}
+
+
+@pytest.mark.on_postgres
+def test_ids_and_plans_outlast_a_regrouping(shop):
+    shop.fail_all("orders", unknown("oslo", "rome"))
+    shop.wait_for_letters(2)
+    (oslo, _), (rome, _) = sizes(shop)["no route to 'oslo'"], sizes(shop)["no route to 'rome'"]
+    (plan,) = shop.rows("letters", "discard", "--cause", rome, "--dry-run")
+
+    shop.fail_all("orders", unknown("kyiv", "lima"))
+    shop.wait_for_letters(4, "--cause", rome, cause_id=oslo, cause="orders rejected: no route to '*'")
+    assert sizes(shop) == {"no route to '*'": (oslo, 4)}
+    assert sum(step["deaths"] for step in shop.api.call("GET", "/activity", cause=rome)["items"]) == 4
+
+    shop.api.call("POST", "/letters/discard", {"filter": {"cause": rome, "revision": plan["revision"]}})
+    assert [letter["error"] for letter in shop.letters("--state", "discarded")] == ["no route to 'rome'"]
+
+
+def test_the_root_exception_and_the_frames_make_a_group_and_it_says_so(shop):
+    def failure(function, line):
+        trace = f"a.Wrapper: failed\n\tat a.Main.run(Main.java:1)\nCaused by: a.Boom: {line} left\n"
+        trace += f"\tat java.util.List.get(List.java:5)\n\tat a.Stock.{function}(Stock.java:{line})"
+        return b"", {"x-error": "a.Wrapper: failed", "x-stacktrace": trace}
+
+    shop.fail_all("orders", [failure("take", 7), failure("take", 9), failure("count", 8)])
+    shop.wait_for_letters(3)
+    groups = shop.rows("letters", "groups")
+    assert [(group["text"], group["count"]) for group in groups] == [
+        ("a.Boom: * left (in Stock.take)", 2),
+        ("a.Boom: * left (in Stock.count)", 1),
+    ]
+    assert groups[0]["made_by"] == {"basis": "root_exception", "frames": ["Stock.take"], "learned": False}
+    page = shop.http
+    page.headers["Origin"] = shop.http_url
+    fields = dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', page.get("/sign-in").text))
+    page.post("/sign-in", data=fields | {"user": shop.account[0], "password": shop.account[1]})
+    assert "where it was raised: Stock.take" in page.get(f"/letters?cause={groups[0]['cause_id']}").text

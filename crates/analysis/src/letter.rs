@@ -28,6 +28,8 @@ pub struct CauseKey {
     pub reason: Reason,
     /// The masked error, or what stands in for one.
     pub text: String,
+    /// What [`crate::cause::grouping`] compares. Without one, only equal texts are one group.
+    pub signature: String,
     pub taken_from: String,
     /// Why the built-in broker had no route for them.
     pub unrouted: Option<String>,
@@ -39,9 +41,15 @@ impl CauseKey {
         self.queue.as_deref().unwrap_or(&self.taken_from)
     }
 
-    /// The cause in one line. Within a virtual host, the rows that share it are one group.
-    pub fn label(&self) -> String {
-        let (guard, reason, text) = (self.guard(), self.reason, &self.text);
+    /// Whether the desk wrote the error of these letters itself. Then they have no signature.
+    pub fn has_own_error(&self) -> bool {
+        self.reason == Reason::Unroutable
+            || (self.reason == Reason::DeliveryLimit && self.queue.as_ref() == Some(&self.taken_from))
+    }
+
+    /// The cause in one line, with the text of its group.
+    pub fn label(&self, text: &str) -> String {
+        let (guard, reason) = (self.guard(), self.reason);
         let unknown = if self.queue.is_none() { "unknown source of " } else { "" };
         format!("{unknown}{guard} {reason}{}{text}", if text.is_empty() { "" } else { ": " })
     }

@@ -1,20 +1,17 @@
-//! What letters are grouped by, with the counts of each group.
+//! The rows that letters are counted in: one for each key. `groups` joins them into the causes that people see.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::database::{Fields, Transaction, list, values};
+use crate::database::{Fields, Transaction, list};
 use crate::error::{Error, Result};
 use crate::record::{Record, VISIBLE};
-use crate::{CauseKey, Ledger, Reason, State, damage};
+use crate::{CauseGroup, CauseKey, Ledger, Reason, State, damage};
 
-/// Errors that masking cannot bring together must not make every list of groups slow.
-const CAUSES_OF_A_QUEUE: i64 = 1000;
-const OTHER_CAUSES: &str = "(other errors)";
-const COLUMNS: &str = "id, vhost, queue, reason, text, taken_from, unrouted, first_seen, last_seen, \
-                       waiting, sent, review, discarded, deaths, retries, replays";
+pub const COLUMNS: &str = "id, vhost, queue, reason, text, signature, taken_from, unrouted, first_seen, last_seen, \
+                           waiting, sent, review, discarded, deaths, retries, replays, group_id, group_about";
 
 pub type CauseId = i64;
 
@@ -22,6 +19,7 @@ pub type CauseId = i64;
 pub struct Cause {
     pub id: CauseId,
     pub key: CauseKey,
+    pub group: CauseGroup,
     pub first_seen: Timestamp,
     pub last_seen: Timestamp,
     /// Its letters now.
@@ -30,6 +28,13 @@ pub struct Cause {
     pub deaths: u64,
     pub retries: u64,
     pub replays: u64,
+}
+
+impl Cause {
+    /// Its group in one line.
+    pub fn label(&self) -> String {
+        self.key.label(&self.group.text)
+    }
 }
 
 /// Letters by state.
@@ -78,13 +83,6 @@ impl Ledger {
     pub async fn causes(&self) -> Result<Vec<Cause>> {
         self.read(|transaction| transaction.rows(&format!("SELECT {COLUMNS} FROM causes ORDER BY id"), &[], read)).await
     }
-
-    /// Forgets the causes that have no letters and were last seen before then. An import may be about to use any.
-    pub async fn forget_causes(&self, before: Timestamp) -> Result<()> {
-        let sql = "DELETE FROM causes WHERE last_seen < ?1 AND waiting + sent + review + discarded = 0
-                   AND NOT EXISTS (SELECT 1 FROM imports WHERE finished IS NULL)";
-        self.write(move |transaction| transaction.execute(sql, values![before.as_millisecond()])).await
-    }
 }
 
 pub fn counts(transaction: &dyn Transaction) -> Result<BTreeMap<CauseId, Counts>> {
@@ -107,14 +105,14 @@ fn read_counts(row: &mut Fields) -> Counts {
 
 /// The keys of some causes.
 #[derive(Default)]
-pub struct Keys(HashMap<CauseId, CauseKey>);
+pub struct Keys(HashMap<CauseId, Cause>);
 
 impl Keys {
     pub fn load(transaction: &dyn Transaction, ids: impl IntoIterator<Item = CauseId>) -> Result<Self> {
         let ids: BTreeSet<_> = ids.into_iter().collect();
         let causes =
             transaction.rows(&format!("SELECT {COLUMNS} FROM causes WHERE id IN ({})", list(ids)), &[], read)?;
-        Ok(Self(causes.into_iter().map(|cause| (cause.id, cause.key)).collect()))
+        Ok(Self(causes.into_iter().map(|cause| (cause.id, cause)).collect()))
     }
 
     pub fn get_or_load(&mut self, transaction: &dyn Transaction, record: &Record) -> Result<CauseKey> {
@@ -125,7 +123,7 @@ impl Keys {
     }
 
     pub fn queue(&self, id: CauseId) -> Option<&str> {
-        self.0.get(&id)?.queue.as_deref()
+        self.0.get(&id)?.key.queue.as_deref()
     }
 
     pub fn has(&self, id: CauseId) -> bool {
@@ -135,45 +133,42 @@ impl Keys {
     /// A substitute, if the letter's cause is missing.
     pub fn get(&self, record: &Record) -> CauseKey {
         let substitute = || damage::cause(&record.vhost, Reason::Failed, "a letter was damaged in the ledger");
-        self.0.get(&record.cause).cloned().unwrap_or_else(substitute)
+        self.0.get(&record.cause).map_or_else(substitute, |cause| cause.key.clone())
+    }
+
+    /// The id and the label of the letter's group.
+    pub fn group(&self, record: &Record) -> (CauseId, String) {
+        let substitute = || (record.cause, self.get(record).label(&self.get(record).text));
+        self.0.get(&record.cause).map_or_else(substitute, |cause| (cause.group.id, cause.label()))
     }
 }
 
-pub fn find_or_add(transaction: &dyn Transaction, key: &CauseKey) -> Result<CauseId> {
-    let (queue, unrouted) = (key.queue.as_deref().unwrap_or_default(), key.unrouted.as_deref().unwrap_or_default());
-    let (reason, now) = (key.reason.as_str(), transaction.now());
-    let row = values![key.vhost, queue, reason, key.text, key.taken_from, unrouted, now];
-    let find = "SELECT id FROM causes
-                WHERE vhost = ?1 AND queue = ?2 AND reason = ?3 AND text = ?4 AND taken_from = ?5 AND unrouted = ?6";
-    if let Some(id) = transaction.number(find, &row[..6])? {
-        return Ok(id);
-    }
-    let siblings = transaction.number("SELECT count(*) FROM causes WHERE vhost = ?1 AND queue = ?2", &row[..2])?;
-    if siblings >= Some(CAUSES_OF_A_QUEUE) && key.text != OTHER_CAUSES {
-        return find_or_add(transaction, &CauseKey { text: OTHER_CAUSES.into(), ..key.clone() });
-    }
-    let add = "INSERT INTO causes (vhost, queue, reason, text, taken_from, unrouted, first_seen, last_seen)
-               VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?7) RETURNING id";
-    Ok(transaction.number(add, row)?.unwrap_or_default())
+/// Reads [`COLUMNS`].
+pub fn read(mut row: Fields) -> Result<Cause> {
+    read_from(&mut row)
 }
 
-fn read(mut row: Fields) -> Result<Cause> {
+pub fn read_from(row: &mut Fields) -> Result<Cause> {
     let unless_empty = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+    let id = row.number();
+    let key = CauseKey {
+        vhost: row.text().into(),
+        queue: unless_empty(row.text()),
+        reason: row.text().parse().map_err(|_| Error::Damaged("a cause has an unknown reason".into()))?,
+        text: row.text().into(),
+        signature: row.text().into(),
+        taken_from: row.text().into(),
+        unrouted: unless_empty(row.text()),
+    };
     Ok(Cause {
-        id: row.number(),
-        key: CauseKey {
-            vhost: row.text().into(),
-            queue: unless_empty(row.text()),
-            reason: row.text().parse().map_err(|_| Error::Damaged("a cause has an unknown reason".into()))?,
-            text: row.text().into(),
-            taken_from: row.text().into(),
-            unrouted: unless_empty(row.text()),
-        },
+        id,
         first_seen: row.time(),
         last_seen: row.time(),
-        letters: read_counts(&mut row),
+        letters: read_counts(row),
         deaths: row.count(),
         retries: row.count(),
         replays: row.count(),
+        group: CauseGroup::read(row).unwrap_or_else(|| CauseGroup::alone(id, &key.text)),
+        key,
     })
 }

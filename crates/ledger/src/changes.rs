@@ -1,13 +1,14 @@
 //! The one way in which letters change, so that every count changes with them.
 
-use std::collections::{BTreeMap, HashMap, btree_map};
+use std::collections::{BTreeMap, btree_map};
 
 use crate::causes::Keys;
 use crate::database::{Transaction, time, values};
 use crate::error::Result;
+use crate::groups::Placing;
 use crate::record::{self, Record};
 use crate::replays::Job;
-use crate::{CauseId, CauseKey, Event, Happening, LetterId, causes};
+use crate::{CauseId, CauseKey, Event, Happening, LetterId};
 
 pub struct Changes<'a> {
     pub transaction: &'a dyn Transaction,
@@ -16,7 +17,7 @@ pub struct Changes<'a> {
     pub revision: i64,
     last_letter: LetterId,
     gap: i64,
-    known_causes: HashMap<CauseKey, CauseId>,
+    pub placing: Placing,
     keys: Keys,
     tallies: BTreeMap<CauseId, Tally>,
     jobs: BTreeMap<i64, Option<Job>>,
@@ -42,7 +43,7 @@ impl<'a> Changes<'a> {
             revision: revision + 1,
             last_letter: LetterId(last),
             gap: fastrand::i64(0..1 << 14),
-            known_causes: HashMap::new(),
+            placing: Placing::default(),
             keys: Keys::default(),
             tallies: BTreeMap::new(),
             jobs: BTreeMap::new(),
@@ -72,12 +73,7 @@ impl<'a> Changes<'a> {
     }
 
     pub fn cause(&mut self, key: &CauseKey) -> Result<CauseId> {
-        if let Some(&id) = self.known_causes.get(key) {
-            return Ok(id);
-        }
-        let id = causes::find_or_add(self.transaction, key)?;
-        self.known_causes.insert(key.clone(), id);
-        Ok(id)
+        self.placing.row(self.transaction, key)
     }
 
     pub fn key(&mut self, record: &Record) -> Result<CauseKey> {
@@ -136,6 +132,9 @@ impl<'a> Changes<'a> {
     pub fn save(&mut self, record: &mut Record) -> Result<()> {
         (record.revision, record.changed_at) = (self.revision, self.now);
         record.write(self.transaction)?;
+        if record.stored.is_none_or(|(cause, _)| cause != record.cause) {
+            self.placing.count(record.cause);
+        }
         self.uncount(record);
         self.tally(record.cause).by_state[record.state as usize] += 1;
         record.stored = Some((record.cause, record.state));
@@ -173,7 +172,7 @@ impl<'a> Changes<'a> {
             job.advance(now);
             job.store(transaction)?;
         }
-        if self.tallies.is_empty() {
+        if !self.placing.finish(transaction, self.revision)? && self.tallies.is_empty() {
             return Ok(());
         }
         transaction

@@ -42,6 +42,7 @@ pub fn cause(vhost: &str, reason: Reason, text: &str) -> CauseKey {
         queue: None,
         reason,
         text: text.into(),
+        signature: String::new(),
         taken_from: OWN_QUEUE.into(),
         unrouted: None,
     }

@@ -227,6 +227,7 @@ impl Import {
             record.write(changes.transaction)?;
             // This has the counters stored, so that no new letter gets its id.
             changes.stamp(&record);
+            changes.placing.count(record.cause);
             self.by_cause.entry(record.cause).or_default()[record.state as usize] += 1;
             self.counts.imported += 1;
         }
@@ -261,6 +262,7 @@ fn add(
         queue: optional(cause.queue),
         reason: cause.reason,
         text: storable(&cause.text),
+        signature: storable(&cause.signature),
         taken_from: storable(&cause.taken_from),
         unrouted: optional(cause.unrouted),
     };

@@ -104,7 +104,7 @@ impl Ledger {
                 records.reverse();
             }
             let causes = Keys::load(transaction, records.iter().map(|record| record.cause))?;
-            letters.extend(records.iter().map(|record| letter(record, &causes.get(record))));
+            letters.extend(records.iter().map(|record| letter(record, &causes)));
             Ok(walk.goes_on())
         })
         .await
@@ -150,6 +150,14 @@ pub fn contents(
     records: &mut [Record],
 ) -> Result<Vec<(CauseKey, Message, Option<Message>)>> {
     let causes = Keys::load(transaction, records.iter().map(|record| record.cause))?;
+    contents_with(transaction, records, &causes)
+}
+
+fn contents_with(
+    transaction: &dyn Transaction,
+    records: &mut [Record],
+    causes: &Keys,
+) -> Result<Vec<(CauseKey, Message, Option<Message>)>> {
     let load = |table, ids: Vec<_>| match ids.is_empty() {
         true => Ok(HashMap::new()),
         false => record::messages(transaction, table, ids).map(HashMap::<_, _>::from_iter),
@@ -174,7 +182,8 @@ pub fn contents(
 
 /// Notes in the records what is damaged.
 pub fn entries(transaction: &dyn Transaction, records: &mut [Record]) -> Result<Vec<Entry>> {
-    let contents = contents(transaction, records)?;
+    let causes = Keys::load(transaction, records.iter().map(|record| record.cause))?;
+    let contents = contents_with(transaction, records, &causes)?;
     let mut histories = HashMap::<_, Vec<Option<Event>>>::new();
     let sql = format!(
         "SELECT letter, event FROM events WHERE letter IN ({}) ORDER BY letter, number",
@@ -188,13 +197,14 @@ pub fn entries(transaction: &dyn Transaction, records: &mut [Record]) -> Result<
         let events = histories.remove(&record.id).unwrap_or_default();
         record.expect(events.iter().all(Option::is_some), damage::BAD_HISTORY);
         let first = record.implies_death.then(|| record.death(&cause));
-        let (letter, history) = (letter(record, &cause), [first].into_iter().chain(events).flatten().collect());
+        let (letter, history) = (letter(record, &causes), [first].into_iter().chain(events).flatten().collect());
         Entry { letter, cause, origin: record.origin.clone(), message, original, history, version: record.version() }
     };
     Ok(records.iter_mut().zip(contents).map(entry).collect())
 }
 
-fn letter(record: &Record, cause: &CauseKey) -> Letter {
+fn letter(record: &Record, causes: &Keys) -> Letter {
+    let (cause, (group, label)) = (causes.get(record), causes.group(record));
     let text = |bytes: &Bytes| String::from_utf8_lossy(bytes).into_owned();
     Letter {
         id: record.id,
@@ -211,8 +221,8 @@ fn letter(record: &Record, cause: &CauseKey) -> Letter {
         exchange: record.origin.exchange.as_ref().map(text),
         routing_key: text(&record.origin.routing_key),
         error: record.error.clone(),
-        cause: cause.label(),
-        cause_id: record.cause.to_string(),
+        cause: label,
+        cause_id: group.to_string(),
         problem: record.damage.as_deref().map(damage::problem).or_else(|| record.problem.clone()),
         unrouted: cause.unrouted.clone(),
         framework: record.framework.clone(),

@@ -1,20 +1,22 @@
 //! Brings a ledger's tables up to this version. A step that has been released never changes.
 
-use crate::checksum;
 use crate::database::{Dialect, Transaction, values};
 use crate::error::{Error, Result};
+use crate::{checksum, groups};
 
 const SQLITE: &[&str] = &[
     include_str!("../sql/sqlite/0001_letters.sql"),
     include_str!("../sql/sqlite/0002_scheduled.sql"),
     include_str!("../sql/sqlite/0003_checksums.sql"),
     include_str!("../sql/sqlite/0004_outbox.sql"),
+    include_str!("../sql/sqlite/0005_groups.sql"),
 ];
 const POSTGRES: &[&str] = &[
     include_str!("../sql/postgres/0001_letters.sql"),
     include_str!("../sql/postgres/0002_scheduled.sql"),
     include_str!("../sql/postgres/0003_checksums.sql"),
     include_str!("../sql/postgres/0004_outbox.sql"),
+    include_str!("../sql/postgres/0005_groups.sql"),
 ];
 const _: () = assert!(SQLITE.len() == POSTGRES.len(), "each step needs a file for both databases");
 
@@ -23,6 +25,8 @@ pub const VERSION: i64 = SQLITE.len() as i64;
 
 /// The first version with checksums.
 pub const CHECKSUMS: i64 = 3;
+/// The first version with signatures.
+const GROUPS: i64 = 5;
 
 pub fn migrate(transaction: &dyn Transaction) -> Result<()> {
     migrate_to(transaction, VERSION)
@@ -41,6 +45,10 @@ pub fn migrate_to(transaction: &dyn Transaction, last: i64) -> Result<()> {
             checksum::compute_all(transaction)?;
         }
         transaction.execute("INSERT INTO format VALUES (?1)", values![version])?;
+    }
+    // It uses the tables as they are now.
+    if found < GROUPS && last == VERSION {
+        groups::sign_stored_letters(transaction)?;
     }
     Ok(())
 }

@@ -2,9 +2,12 @@
 //!
 //! Every hidden part becomes the same `*`, because one id may look like a number and the next like a word.
 
+use std::borrow::Cow;
+
 use memchr::memmem;
 
-use super::text::{MAX_LINE_CHARS, cut, head, is_unprintable};
+use super::codes;
+use super::text::{MAX_ERROR_CHARS, MAX_LINE_CHARS, cut, head, is_unprintable};
 
 /// Names with a digit that tell failures apart.
 const TERMS: &[&str] = &[
@@ -42,25 +45,65 @@ const MAX_PART: usize = 128;
 /// An error that repeats this many bytes from the start of the body is quoting it.
 const QUOTE_BYTES: usize = 12;
 
+fn find_quote(body: &[u8], text: &[u8]) -> Option<usize> {
+    memmem::find(text, body.trim_ascii().get(..QUOTE_BYTES)?)
+}
+
+pub(super) fn quotes_start(body: &[u8], text: &[u8]) -> bool {
+    find_quote(body, text).is_some()
+}
+
 /// `error` with `*` where it quotes `body`. A cause is shown in the log, in alerts and in the audit trail.
-pub(super) fn without_body(error: &str, body: &[u8]) -> String {
+pub(super) fn without_body<'a>(error: &'a str, body: &[u8]) -> Cow<'a, str> {
     let body = body.trim_ascii();
-    let Some(at) = body.get(..QUOTE_BYTES).and_then(|start| memmem::find(error.as_bytes(), start)) else {
-        return error.into();
-    };
+    let Some(at) = find_quote(body, error.as_bytes()) else { return error.into() };
     let (before, quote) = error.split_at(error.floor_char_boundary(at));
     // There is no telling where a quote ends that was cut or escaped.
     let after = quote.as_bytes().strip_prefix(body).unwrap_or_default();
-    format!("{before}*{}", without_body(&String::from_utf8_lossy(after), body))
+    format!("{before}*{}", without_body(&String::from_utf8_lossy(after), body)).into()
 }
 
 /// The first line of `text`, with its numbers, ids, addresses and times hidden, in at most 200 characters.
 pub fn mask(text: &str) -> String {
-    let line = text.trim_start().lines().next().unwrap_or_default();
-    let has_address = line.contains('@');
-    let (mut out, mut rest) = (String::with_capacity(line.len().min(MAX_LINE_CHARS)), line);
-    while let Some(first) = rest.chars().next().filter(|_| out.len() <= 4 * MAX_LINE_CHARS) {
+    masked(text.trim_start().lines().next().unwrap_or_default(), MAX_LINE_CHARS, false)
+}
+
+/// Like [`mask`] for all of an error, in one line. It keeps status codes and names, and hides quoted records.
+pub(super) fn mask_error(text: &str) -> String {
+    let masked = masked(text, MAX_ERROR_CHARS, true);
+    if masked.contains(['(', '{']) { without_records(&masked) } else { masked }
+}
+
+/// Hides a row of values in parentheses, and an object that was cut short. Both come from the letter's data.
+fn without_records(text: &str) -> String {
+    let (mut out, mut opened) = (String::with_capacity(text.len()), Vec::new());
+    for character in text.chars() {
+        if let Some(start) = matches!(character, ')' | '}').then(|| opened.pop()).flatten() {
+            let inside: &str = &out[start..];
+            let is_row = || {
+                let are_short = inside.split(',').all(|value| value.split_whitespace().count() <= 5);
+                inside.matches(',').count() >= 3 && inside.contains('*') && !inside.contains('=') && are_short
+            };
+            if if character == ')' { is_row() } else { inside.contains("...") } {
+                out.replace_range(start.., "*");
+            }
+        }
+        out.push(character);
+        opened.extend(matches!(character, '(' | '{').then_some(out.len()));
+    }
+    out
+}
+
+fn masked(text: &str, limit: usize, keeps_codes: bool) -> String {
+    let has_address = text.contains('@');
+    let (mut out, mut rest) = (String::with_capacity(text.len().min(limit)), text);
+    while let Some(first) = rest.chars().next().filter(|_| out.len() <= 4 * limit) {
         let word = rest.bytes().take_while(u8::is_ascii_alphanumeric).count();
+        if let Some(length) = (keeps_codes && word > 0).then(|| codes::kept(&out, rest, word)).flatten() {
+            out.push_str(&rest[..length]);
+            rest = &rest[length..];
+            continue;
+        }
         let hidden = (has_address.then(|| email(rest)).flatten())
             .or_else(|| quoted_id(&out, rest))
             .or_else(|| query(&out, rest))
@@ -77,7 +120,7 @@ pub fn mask(text: &str) -> String {
         }
         rest = &rest[length..];
     }
-    cut(&out, MAX_LINE_CHARS).unwrap_or_default()
+    cut(&out, limit).unwrap_or_default()
 }
 
 /// The parts of a date, an address or a list become one `*`, and so does a number with its sign.

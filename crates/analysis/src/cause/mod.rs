@@ -2,8 +2,10 @@
 //!
 //! All that a letter says can be forged, so its source is a claim, which comes with the [`Evidence`] for it.
 
+mod codes;
 pub(crate) mod deaths;
 mod frameworks;
+pub mod grouping;
 mod headers;
 mod json;
 mod mask;
@@ -24,7 +26,6 @@ pub use self::frameworks::{
 };
 pub(crate) use self::frameworks::{error_queue_suffixes, is_shared_error_queue};
 pub use self::mask::mask;
-use self::mask::without_body;
 pub use self::text::is_unprintable;
 use crate::own::{DEAD_LETTERS, QUEUE_HEADER, UNROUTED_QUEUE};
 use crate::{Reason, Settings};
@@ -47,6 +48,8 @@ pub struct Diagnosis {
     pub retried_already: bool,
     /// One line of at most 200 characters, the same for like failures.
     pub cause: String,
+    /// What [`grouping`] compares. Empty with no error.
+    pub signature: String,
     /// Why the built-in broker found no route for it.
     pub unrouted: Option<String>,
 }
@@ -107,7 +110,9 @@ pub fn diagnose(message: &Message, taken_from: &str, settings: &Settings) -> Dia
     } else {
         source(message, taken_from, &deaths, &report)
     };
-    let cause = (report.error.as_deref().map(|error| mask(&without_body(error, &message.body))))
+    let sign = |error| grouping::signature(error, report.trace.as_deref(), &message.body);
+    let signature = report.error.as_deref().map(sign).unwrap_or_default();
+    let cause = (report.error.is_some().then(|| grouping::text_of(&signature)))
         .or(report.subject)
         .or_else(|| properties.kind.and_then(text::line))
         .or_else(|| Some(mask(&String::from_utf8_lossy(&source.routing_key))))
@@ -124,8 +129,16 @@ pub fn diagnose(message: &Message, taken_from: &str, settings: &Settings) -> Dia
         framework: report.framework.map(|framework| framework.name),
         retried_already: report.retried || deaths.rejection.is_some_and(|death| death.count > 1),
         cause,
+        signature,
         unrouted,
     }
+}
+
+/// The signature of a letter that is stored with this error.
+pub fn signature(message: &Message, error: &str) -> String {
+    let message = &*crate::body::unpacked(message);
+    let trace = frameworks::report(&Letter::new(message, ""), &Settings::default()).trace;
+    grouping::signature(error, trace.as_deref(), &message.body)
 }
 
 /// At most 64 KiB of it.

@@ -1,10 +1,12 @@
 //! Outside bytes as bounded text that is safe to store and to print.
 
+use std::borrow::Cow;
+
 use restante_amqp::Value;
 
 use super::bytes_of;
 
-const MAX_ERROR_CHARS: usize = 1000;
+pub const MAX_ERROR_CHARS: usize = 1000;
 pub const MAX_LINE_CHARS: usize = 200;
 const MAX_TRACE_BYTES: usize = 64 << 10;
 /// Enough for the longest error, in any script.
@@ -35,6 +37,16 @@ pub fn line(bytes: &[u8]) -> Option<String> {
 
 pub fn trace(bytes: &[u8]) -> Option<String> {
     cut(&printable(head(bytes, MAX_TRACE_BYTES)), MAX_TRACE_BYTES)
+}
+
+/// For parsing, and not for printing. A long one keeps both ends, because either may have the root exception.
+pub fn readable_trace(bytes: &[u8]) -> Cow<'_, str> {
+    let half = MAX_TRACE_BYTES / 2;
+    match str::from_utf8(bytes) {
+        _ if bytes.len() > MAX_TRACE_BYTES => printable(&[head(bytes, half), tail(bytes, half)].join(&b'\n')).into(),
+        Ok(text) if memchr::memchr2(b'\x1b', b'\r', bytes).is_none() => text.into(),
+        _ => printable(bytes).into(),
+    }
 }
 
 /// What went wrong, out of a text that may hold a whole stack trace.

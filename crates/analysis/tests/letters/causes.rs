@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 use restante_amqp::{Array, Message, TableBuf, Value};
-use restante_analysis::cause::{Diagnosis, Evidence, diagnose, precautions, rerun, stack_trace};
+use restante_analysis::cause::{Diagnosis, Evidence, diagnose, precautions, rerun, signature, stack_trace};
 use restante_analysis::{Reason, Settings};
 use serde_json::json;
 
@@ -147,6 +147,7 @@ fn frameworks_that_move_a_message_say_where_and_why_it_failed() {
             framework: Some(framework),
             retried_already: matches!(framework, "rebus" | "kicks"),
             cause: "Shop.StockException: no stock".into(),
+            signature: signature(&message, "Shop.StockException: no stock"),
             unrouted: None,
         };
         assert_eq!(read(&message, taken_from), expected);

@@ -2,6 +2,7 @@
 
 mod causes;
 mod fields;
+mod grouping;
 mod making;
 mod masking;
 mod reruns;

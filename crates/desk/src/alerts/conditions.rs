@@ -1,7 +1,7 @@
 //! What, in one round's figures, is above its number.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use restante_analysis::settings::Thresholds;
@@ -69,10 +69,8 @@ impl Conditions<'_> {
                 (figures.without_topology.is_some() || figures.management_error.is_some()).then_some(0)
             }
             (AlertKind::NewCause, _) => {
-                let mut causes = figures.ledger.as_ref().ok()?.summary.causes.iter();
-                Some(
-                    causes.find(|cause| Some(cause.id.to_string()) == subject.cause_id).map_or(0, |cause| cause.deaths),
-                )
+                let group = figures.ledger.as_ref().ok()?.summary.group(subject.cause_id.as_ref()?.parse().ok()?);
+                Some(group.map(|cause| cause.deaths).sum())
             }
             (AlertKind::Unrouted, _) => figures.ledger.is_ok().then_some(0),
             (AlertKind::SchedulerBehind, _) => self.seconds_behind().filter(|_| figures.scheduled.is_some()),
@@ -103,10 +101,9 @@ impl Conditions<'_> {
         let limit = self.thresholds(queue).critical_per_minute.filter(|&limit| rate > limit)?;
         let alert = self.alert(AlertSubject::queue(AlertKind::Rate, &queue.vhost, &queue.name), Critical, rate, limit);
         let is_recent = |cause: &&Cause| self.now().duration_since(cause.last_seen).unsigned_abs() <= WINDOW;
-        Some(Alert {
-            causes: self.top(self.causes_of(queue).filter(is_recent), |cause| cause.letters.total()),
-            ..alert
-        })
+        let recent = BTreeSet::from_iter(self.causes_of(queue).filter(is_recent).map(|cause| cause.group.id));
+        let causes = self.causes_of(queue).filter(|cause| recent.contains(&cause.group.id));
+        Some(Alert { causes: self.top(causes, |cause| cause.letters.total()), ..alert })
     }
 
     fn outages(&self) -> Vec<Alert> {
@@ -200,13 +197,13 @@ impl Conditions<'_> {
         let recent = recent.filter_map(|id| causes.get(causes.binary_search_by_key(&id, |cause| cause.id).ok()?));
         let alert = |cause: &Cause| {
             let subject = AlertSubject::queue(AlertKind::NewCause, &cause.key.vhost, cause.key.guard());
-            let alert =
-                self.alert(AlertSubject { cause_id: Some(cause.id.to_string()), ..subject }, Info, cause.deaths, 0);
-            Alert { causes: self.top([cause].into_iter(), |cause| cause.letters.total()), ..alert }
+            let deaths = ledger.summary.group(cause.id).map(|cause| cause.deaths).sum();
+            let alert = self.alert(AlertSubject { cause_id: Some(cause.id.to_string()), ..subject }, Info, deaths, 0);
+            Alert { causes: self.top(ledger.summary.group(cause.id), |cause| cause.letters.total()), ..alert }
         };
         // An import makes causes too, but no deaths.
         let fresh = causes.iter().filter(|cause| cause.id > known && cause.deaths > 0);
-        recent.chain(fresh).take(MAX_NEW_CAUSES).map(alert).collect()
+        recent.chain(fresh).filter(|cause| cause.id == cause.group.id).take(MAX_NEW_CAUSES).map(alert).collect()
     }
 
     fn alert(&self, subject: AlertSubject, severity: AlertSeverity, value: u64, threshold: u64) -> Alert {
@@ -218,14 +215,18 @@ impl Conditions<'_> {
     }
 
     fn top<'a>(&self, causes: impl Iterator<Item = &'a Cause>, count: fn(&Cause) -> u64) -> Vec<AlertCause> {
-        let mut causes: Vec<_> = causes.filter(|cause| count(cause) > 0).collect();
-        causes.sort_by_key(|cause| Reverse(count(cause)));
-        let shown = |cause: &Cause| AlertCause {
-            cause_id: cause.id.to_string(),
-            cause: cause.key.label().chars().take(MAX_CAUSE_CHARACTERS).collect(),
+        let mut groups = BTreeMap::new();
+        for cause in causes.filter(|cause| count(cause) > 0) {
+            groups.entry(cause.group.id).or_insert((cause, 0)).1 += count(cause);
+        }
+        let mut causes: Vec<_> = groups.into_values().collect();
+        causes.sort_by_key(|&(_, count)| Reverse(count));
+        let shown = |(cause, count): (&Cause, u64)| AlertCause {
+            cause_id: cause.group.id.to_string(),
+            cause: cause.label().chars().take(MAX_CAUSE_CHARACTERS).collect(),
             queue: cause.key.guard().into(),
-            count: count(cause),
-            link: self.alerts.link(&format!("/letters?cause={}", cause.id)),
+            count,
+            link: self.alerts.link(&format!("/letters?cause={}", cause.group.id)),
         };
         causes.into_iter().take(TOP_CAUSES).map(shown).collect()
     }

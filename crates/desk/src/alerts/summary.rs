@@ -77,6 +77,11 @@ impl LedgerSummary {
         self.causes.iter().filter(|cause| cause.letters.review > 0).filter(had_no_route)
     }
 
+    /// The rows of a group.
+    pub(crate) fn group(&self, id: CauseId) -> impl Iterator<Item = &Cause> {
+        self.causes.iter().filter(move |cause| cause.group.id == id)
+    }
+
     pub(crate) fn of(&self, vhost: &str, queue: &str) -> Option<&Taken> {
         self.taken.get(&(vhost.into(), queue.into()))
     }
@@ -88,7 +93,7 @@ impl LedgerSummary {
 
 #[cfg(test)]
 pub(super) mod tests {
-    use restante_ledger::CauseKey;
+    use restante_ledger::{CauseGroup, CauseKey};
 
     use super::*;
 
@@ -97,11 +102,13 @@ pub(super) mod tests {
         let (vhost, text, taken_from) = ("/".into(), format!("error {id}"), "dead".into());
         Cause {
             id,
+            group: CauseGroup::alone(id, &text),
             key: CauseKey {
                 vhost,
                 queue: Some(queue.into()),
                 reason: Reason::Rejected,
                 text,
+                signature: String::new(),
                 taken_from,
                 unrouted: None,
             },

@@ -25,6 +25,7 @@ impl Undeliverable {
             queue: queue.map(Into::into),
             reason: Reason::Unroutable,
             text: text.clone(),
+            signature: String::new(),
             taken_from: DEAD_LETTERS.into(),
             unrouted: Some(self.unrouted.into()),
         };

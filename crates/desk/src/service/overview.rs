@@ -133,7 +133,7 @@ impl Overview {
     }
 
     async fn add_ledger_status(&self, caller: &Caller, status: &mut Status) -> Result<()> {
-        let (ledger, causes) = (&self.context.ledger, self.letters.visible_causes(caller).await?);
+        let (ledger, causes) = (&self.context.ledger, self.letters.visible_causes(caller, None).await?);
         let kind = if ledger.is_shared() { "postgres" } else { "sqlite" }.into();
         status.ledger = Some(LedgerStatus {
             kind,

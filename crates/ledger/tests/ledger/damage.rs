@@ -125,7 +125,10 @@ async fn a_damaged_scheduled_message_becomes_a_letter(site: Site) {
     assert!(is_set_aside(&ledger, letters[0]).await && is_set_aside(&ledger, letters[1]).await);
 }
 
-async fn go_back_to_format_2(site: &Site) {
+pub async fn go_back_to_format_2(site: &Site) {
+    for column in ["signature", "seen", "group_id", "group_about", "grouped_at", "joined_to", "template"] {
+        site.sql(&format!("ALTER TABLE causes DROP COLUMN {column}")).await;
+    }
     let added = ["checksum", "original_checksum", "damage", "edit_revision"].map(|column| ("letters", column));
     let commits = matches!(site, Site::Sqlite(_)).then_some(("counters", "commits"));
     site.sql("DROP INDEX letters_by_due").await;
@@ -133,7 +136,7 @@ async fn go_back_to_format_2(site: &Site) {
     for (table, column) in added.into_iter().chain(more).chain(commits) {
         site.sql(&format!("ALTER TABLE {table} DROP COLUMN {column}")).await;
     }
-    for table in ["watches", "watched_queues", "imports"] {
+    for table in ["watches", "watched_queues", "imports", "copies", "former_groups"] {
         site.sql(&format!("DROP TABLE {table}")).await;
     }
     site.sql("CREATE INDEX letters_by_due ON letters (vhost, due) WHERE due IS NOT NULL").await;

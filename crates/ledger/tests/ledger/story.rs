@@ -60,6 +60,7 @@ pub fn death(body: impl AsRef<[u8]>) -> Death {
         queue: Some("orders".into()),
         reason: Reason::Rejected,
         text: String::new(),
+        signature: String::new(),
         taken_from: "dead".into(),
         unrouted: None,
     };

@@ -122,7 +122,7 @@ async fn suggest(desk: &Desk, url: &str) -> anyhow::Result<()> {
     let causes = desk.ledger().causes().await?;
     let in_review = || causes.iter().filter(|cause| cause.letters.review > 0);
     let letters = text::count(in_review().map(|cause| cause.letters.review).sum(), "letter");
-    let groups = text::count(in_review().map(|cause| cause.key.label()).collect::<BTreeSet<_>>().len() as u64, "cause");
+    let groups = text::count(in_review().map(|cause| cause.group.id).collect::<BTreeSet<_>>().len() as u64, "cause");
     let (program, account) = (program(), text::shell_word(&url.replacen("://", "://guest:guest@", 1)));
     let commands = ["letters groups", "letters replay --queue shipping --rate 10 --yes", "scheduled list", "doctor"];
     let commands = commands.map(|command| format!("  {program} {command} --url {account}\n")).concat();

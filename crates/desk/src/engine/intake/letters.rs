@@ -24,8 +24,8 @@ const PATIENCE: Duration = Duration::from_secs(3);
 pub fn read(settings: &Settings, vhost: &str, taken_from: &str, delivery: Delivery) -> Received {
     let Delivery { message, redelivered: is_redelivered, .. } = delivery;
     let (vhost, taken_from) = (vhost.to_owned(), taken_from.to_owned());
-    let cause =
-        CauseKey { vhost, queue: None, reason: Reason::Failed, text: String::new(), taken_from, unrouted: None };
+    let (queue, text, signature, unrouted) = Default::default();
+    let cause = CauseKey { vhost, queue, reason: Reason::Failed, text, signature, taken_from, unrouted };
     let origin = Origin { exchange: None, routing_key: message.routing_key.clone() };
     let mut arrival = Arrival { is_redelivered, is_from_queue: true, ..Arrival::new(message, cause, origin) };
     let retried_already = catch_unwind(AssertUnwindSafe(|| diagnose(settings, &mut arrival))).unwrap_or_else(|_| {
@@ -56,7 +56,7 @@ fn diagnose(settings: &Settings, arrival: &mut Arrival) -> bool {
     let came_back = behind.as_ref().is_some_and(|exchange| exchange.is_empty() || has_its_key());
     let returned_to = || text(sent, QUEUE_HEADER).filter(|queue| came_back && !queue.contains('\0')).map(Into::into);
     (cause.queue, cause.reason) = (found.queue.or_else(returned_to), found.reason);
-    (cause.text, cause.unrouted) = (found.cause, found.unrouted);
+    (cause.text, cause.signature, cause.unrouted) = (found.cause, found.signature, found.unrouted);
     // No client can publish to the built-in broker's queue of unrouted letters.
     arrival.is_source_verified = found.evidence == Evidence::Naming
         || cause.taken_from == UNROUTED_QUEUE

@@ -192,14 +192,18 @@ impl Line {
         let message_id = self.message.properties.message_id.clone();
         let message = whole("message", self.message)?;
         let original = self.original.map(|view| whole("original", view)).transpose()?;
-        let cause = CauseKey {
+        let mut cause = CauseKey {
             vhost: self.vhost.clone(),
             queue: self.queue.clone(),
             reason: self.reason,
             text: self.cause_text,
+            signature: String::new(),
             taken_from: self.taken_from.clone(),
             unrouted: self.unrouted.clone(),
         };
+        if let Some(error) = self.error.as_ref().filter(|_| !cause.has_own_error()) {
+            cause.signature = restante_analysis::cause::signature(&message, error);
+        }
         let letter = Letter {
             id: self.id,
             state: self.state,
@@ -215,7 +219,7 @@ impl Line {
             exchange: self.exchange,
             routing_key: self.routing_key,
             error: self.error,
-            cause: cause.label(),
+            cause: cause.label(&cause.text),
             cause_id: String::new(),
             problem: self.problem,
             unrouted: self.unrouted,

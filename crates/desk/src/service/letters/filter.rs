@@ -127,7 +127,7 @@ impl Filter {
     /// For the audit trail, which keeps no value of a field.
     pub(crate) fn describe(&self, causes: &[Cause]) -> String {
         const SHOWN_IDS: usize = 20;
-        let cause = self.cause.as_ref().map(|given| causes.first().map_or(given.clone(), |cause| cause.key.label()));
+        let cause = self.cause.as_ref().map(|given| causes.first().map_or(given.clone(), |cause| cause.label()));
         let path = |field: &String| field.parse().map_or(String::new(), |it: Condition| it.path.without_values());
         let field = self.field.iter().map(path).collect();
         let pairs = Self { id: Vec::new(), revision: None, cause, field, ..self.clone() }.pairs();
@@ -171,9 +171,9 @@ impl Filter {
     }
 
     fn narrow(&self, mut causes: Vec<Cause>) -> Vec<Cause> {
-        let by_id = causes.iter().find(|cause| self.cause.as_ref().is_some_and(|id| id.parse() == Ok(cause.id)));
-        let (vhost, label) =
-            by_id.map_or((None, self.cause.clone()), |cause| (Some(cause.key.vhost.clone()), Some(cause.key.label())));
+        // The id of any row leads to the group that the row is in.
+        let id = self.cause.as_ref().and_then(|id| id.parse::<i64>().ok());
+        let group = causes.iter().find(|cause| id == Some(cause.id)).map(|cause| cause.group.id).or(id);
         // A name that holds a wildcard means itself, if there is such a queue.
         let named = |wanted: &Option<String>, name: fn(&Cause) -> &str| {
             let is_exact = wanted.as_ref().is_some_and(|wanted| causes.iter().any(|cause| name(cause) == wanted));
@@ -186,11 +186,14 @@ impl Filter {
         let (in_queue, taken_from) =
             (named(&self.queue, |cause| cause.key.guard()), named(&self.taken_from, |cause| &cause.key.taken_from));
         causes.retain(|cause| {
-            [&vhost, &self.vhost].into_iter().flatten().all(|vhost| *vhost == cause.key.vhost)
+            self.vhost.as_ref().is_none_or(|vhost| *vhost == cause.key.vhost)
                 && in_queue(cause)
                 && taken_from(cause)
                 && (self.reason.is_empty() || self.reason.contains(&cause.key.reason))
-                && label.as_ref().is_none_or(|label| *label == cause.key.label())
+                && self
+                    .cause
+                    .as_ref()
+                    .is_none_or(|label| group.map_or_else(|| *label == cause.label(), |it| it == cause.group.id))
         });
         causes
     }
@@ -216,7 +219,9 @@ impl Letters {
         let field = |text: &String| text.parse().map_err(|advice| Error::invalid("field", advice));
         let ids: Vec<_> = filter.id.iter().map(|id| parse_id(id)).collect::<Result<_>>()?;
         let (since, before) = (time("since", &filter.since)?, time("older_than", &filter.older_than)?);
-        let causes = filter.narrow(self.visible_causes(caller).await?);
+        // A plan means the group as it was then.
+        let grouped_at = pinned.filter(|_| filter.cause.is_some()).map(|(revision, ..)| revision);
+        let causes = filter.narrow(self.visible_causes(caller, grouped_at).await?);
         let selection = Selection {
             causes: Some(causes.iter().map(|cause| cause.id).collect()),
             states: if filter.state.is_empty() { states.into() } else { filter.state.clone() },

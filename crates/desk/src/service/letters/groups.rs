@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use restante_ledger::{CauseKey, Counts};
+use restante_analysis::cause::grouping::MadeBy;
+use restante_ledger::Counts;
 use serde::{Deserialize, Serialize};
 
 use super::{Filter, Letters};
@@ -14,6 +15,7 @@ use crate::{Caller, Reason, Result, State};
 pub struct Group {
     /// The source queue, the reason and the masked error, in one line.
     pub cause: String,
+    /// It goes on leading to these letters if their group is later joined with another.
     pub cause_id: String,
     pub count: u64,
     #[serde(flatten)]
@@ -24,6 +26,7 @@ pub struct Group {
     pub reason: Reason,
     /// The masked error or, with none, the task's name, the type or the masked routing key.
     pub text: String,
+    pub made_by: MadeBy,
     pub taken_from: Vec<String>,
     #[schema(value_type = String, format = DateTime)]
     pub first_seen: Timestamp,
@@ -38,20 +41,22 @@ impl Letters {
         let counts = self.ledger.count(selected.selection, None).await?;
         let mut groups = BTreeMap::new();
         for cause in selected.causes {
-            let (label, key) = (cause.key.label(), cause.key);
-            let group = groups.entry((key.vhost.clone(), label.clone())).or_insert_with(|| Group {
+            let (label, key) = (cause.label(), cause.key);
+            let group = groups.entry(cause.group.id).or_insert_with(|| Group {
                 cause: label,
-                cause_id: cause.id.to_string(),
+                cause_id: cause.group.id.to_string(),
                 count: 0,
                 states: Counts::default(),
                 vhost: key.vhost,
                 queue: key.queue,
                 reason: key.reason,
-                text: key.text,
+                text: cause.group.text,
+                made_by: cause.group.made_by,
                 taken_from: Vec::new(),
                 first_seen: cause.first_seen,
                 last_seen: cause.last_seen,
             });
+            group.first_seen = group.first_seen.min(cause.first_seen);
             let Some(&states) = counts.get(&cause.id) else { continue };
             group.states += states;
             group.count += states.total();
@@ -61,7 +66,7 @@ impl Letters {
             }
         }
         let mut groups: Vec<_> = groups.into_values().filter(|group| group.count > 0).collect();
-        groups.sort_by_key(|group| Reverse(group.count));
+        groups.sort_by_cached_key(|group| (Reverse(group.count), group.vhost.clone(), group.cause.clone()));
         Ok(groups)
     }
 
@@ -73,17 +78,10 @@ impl Letters {
         step_minutes: u32,
         steps: u32,
     ) -> Result<Vec<Vec<u64>>> {
-        let place_of = |key: &CauseKey| {
-            let is_its = |group: &Group| {
-                (&group.text, &group.queue, group.reason, &group.vhost)
-                    == (&key.text, &key.queue, key.reason, &key.vhost)
-                    && group.cause == key.label()
-            };
-            groups.iter().position(is_its)
-        };
-        let causes = self.visible_causes(caller).await?;
+        let ids: BTreeMap<_, _> = groups.iter().enumerate().map(|(place, group)| (&group.cause_id, place)).collect();
+        let causes = self.visible_causes(caller, None).await?;
         let places: BTreeMap<_, _> =
-            causes.iter().filter_map(|cause| Some((cause.id, place_of(&cause.key)?))).collect();
+            causes.iter().filter_map(|cause| Some((cause.id, *ids.get(&cause.group.id.to_string())?))).collect();
         let mut trends = vec![vec![0; steps as usize]; groups.len()];
         for (cause, deaths) in
             self.ledger.deaths_by_cause(places.keys().copied().collect(), step_minutes, steps).await?

@@ -68,8 +68,12 @@ impl Letters {
         Ok(self.ledger.activity(causes, since, step_minutes).await?)
     }
 
-    pub(crate) async fn visible_causes(&self, caller: &Caller) -> Result<Vec<Cause>> {
-        let mut causes = self.ledger.causes().await?;
+    /// In the groups that they had at a revision, or have now.
+    pub(crate) async fn visible_causes(&self, caller: &Caller, revision: Option<i64>) -> Result<Vec<Cause>> {
+        let mut causes = match revision {
+            Some(revision) => self.ledger.causes_at(revision).await?,
+            None => self.ledger.causes().await?,
+        };
         causes.retain(|cause| caller.may_read_letters(&cause.key));
         Ok(causes)
     }

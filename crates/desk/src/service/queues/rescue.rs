@@ -129,6 +129,7 @@ impl<'a> Rescue<'a> {
             queue: Some(name.clone()),
             reason: Reason::DeliveryLimit,
             text: CAUSE.into(),
+            signature: String::new(),
             taken_from: name.clone(),
             unrouted: None,
         };
