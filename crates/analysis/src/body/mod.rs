@@ -109,8 +109,9 @@ impl Decoding {
         } else if is_any(&["protobuf", "proto"]) {
             message_type().map_or(Format::Numbered, Format::Protobuf)
         } else {
-            // No Protobuf message starts with a brace, and a queue may have messages of both kinds.
-            let may_be_protobuf = (media.is_empty() || is_any(&["octet-stream", "/data"])) && !body.starts_with(b"{");
+            // No Protobuf message starts with a bracket, and a queue may have messages of both kinds.
+            let may_be_protobuf =
+                (media.is_empty() || is_any(&["octet-stream", "/data"])) && !matches!(body, [b'{' | b'[', ..]);
             let found = (may_be_protobuf && self.schemas.files().len() > 0).then(message_type).flatten();
             found.map_or(Format::Plain { is_said_to_be_json: false }, Format::Protobuf)
         }
@@ -285,7 +286,7 @@ pub fn change_unpacked(message: &Message, change: impl FnOnce(&Message) -> Optio
     let compression =
         Compression::of(&new.properties(), &message.body).filter(|it| it.has_packed(&new.body) == Ok(false));
     let body = match compression {
-        _ if new.body == plain.body => message.body.clone(),
+        Some(_) if new.body == plain.body => message.body.clone(),
         Some(compression) => compression.pack(&new.body).into(),
         None => new.body.clone(),
     };

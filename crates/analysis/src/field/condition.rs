@@ -3,10 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
+use memchr::{memchr, memmem};
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatchPattern;
 
-use super::document::Document;
+use super::document::{Document, Part};
 use super::path::{Path, split_after_path};
 
 const PATTERN_BYTES: usize = 4000;
@@ -78,7 +79,18 @@ impl FromStr for Condition {
 }
 
 impl Condition {
+    /// A search of the body's bytes rules most letters out, and is much quicker than checking their JSON.
+    fn is_surely_absent(&self, document: &Document) -> bool {
+        let (Some(Pattern::Literal(text)), Some(Part::Body)) = (&self.pattern, self.path.part) else { return false };
+        let body = document.body().readable();
+        // An array or an object may be written with spaces, and a string with escapes.
+        !text.starts_with(['{', '[']) && memmem::find(body, text.as_bytes()).is_none() && memchr(b'\\', body).is_none()
+    }
+
     pub fn holds(&self, document: &Document) -> bool {
+        if self.is_surely_absent(document) {
+            return self.is_negated;
+        }
         let is_found = self.path.any(document, |value| match &self.pattern {
             None => true,
             Some(Pattern::Literal(text)) => value.text() == **text,

@@ -213,7 +213,11 @@ fn a_body_that_does_not_decode_says_why() {
 #[test]
 fn a_framework_is_read_in_a_compressed_body_which_stays_compressed() {
     let mut renewed_bodies = 0;
-    for Sample { lay_in, message, .. } in crate::samples::framework_letters() {
+    let job = message("", r#"{"uuid":"1","displayName":"A","job":"B","retryUntil":1798696466}"#);
+    let job = Sample { source: "Laravel".into(), lay_in: "failed".into(), message: job };
+    let is_plain = |sample: &Sample| !Decoding::default().body(&sample.message, None).is_decoded();
+    for Sample { lay_in, message, .. } in crate::samples::framework_letters().into_iter().filter(is_plain).chain([job])
+    {
         let gzipped = |message: &Message| {
             let mut properties = Vec::new();
             Properties { content_encoding: Some(b"gzip"), ..message.properties() }.write(&mut properties);
@@ -260,7 +264,7 @@ fn any_json() -> impl Strategy<Value = serde_json::Value> {
 }
 
 proptest! {
-    #![proptest_config(seeded(300))]
+    #![proptest_config(seeded(500))]
 
     #[test]
     fn the_written_path_and_pattern_of_any_value_find_it_again(json in any_json()) {
@@ -272,6 +276,31 @@ proptest! {
             assert!(holds(&message, &condition) && !holds(&message, &format!("{condition}?")), "{condition}");
             true
         });
+    }
+
+    #[test]
+    fn a_mangled_body_is_read_and_mended_or_refused(
+        (content_type, content_encoding) in (
+            prop::sample::select(&["", "a/json", "a/msgpack", "a/cbor", "a/protobuf"]),
+            prop::sample::select(&["", "", "gzip", "deflate", "zstd"]),
+        ),
+        edits in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..4),
+    ) {
+        let (mut properties, decoding) = (Vec::new(), Decoding::default());
+        let [content_type, content_encoding] = [content_type, content_encoding].map(|text| Some(text.as_bytes()));
+        Properties { content_type, content_encoding, ..Properties::default() }.write(&mut properties);
+        let mut message = Message { properties: properties.into(), ..message("", "") };
+        let sound = br#"{"1": [{"2": "one, two, one, two"}, {"2": "one, two"}], "3": -7, "4": {"5": {"6": 300}}}"#;
+        let mut body = decoding.body(&message, None).encode(sound).unwrap().pack();
+        edits.into_iter().for_each(|(at, byte)| *at.get_mut(&mut body) = byte);
+        message.body = body.into();
+
+        if let Some(json) = decoding.body(&message, None).json() {
+            prop_assert!(Json::parse(json.raw().as_bytes()).is_ok());
+        }
+        if let Ok(new) = mended(&message, &["body.1[0]", "body.9=1"]) {
+            prop_assert!(holds(&new, "body.9=1"));
+        }
     }
 
     #[test]
