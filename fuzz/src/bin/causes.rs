@@ -5,10 +5,6 @@
 
 #![no_main]
 
-// The whole crate would take minutes to build. What the module needs of it is stood in for below.
-#[path = "../../../crates/analysis/src/cause/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "the rest of its crate uses more of it")]
-mod cause;
 #[path = "../../../crates/analysis/tests/letters/samples.rs"]
 #[allow(dead_code, reason = "that crate's tests use more of it")]
 mod samples;
@@ -16,30 +12,8 @@ mod samples;
 use bytes::Bytes;
 use restante_amqp::wire::Put;
 use restante_amqp::{Message, Properties, Table, Value};
-use restante_analysis::body;
+use restante_analysis::{Settings, cause};
 use restante_fuzz::{SEPARATOR, parts, within_memory, write_seeds};
-
-mod own {
-    pub const DEAD_LETTERS: &str = "restante.dead-letters";
-    pub const RETURN_EXCHANGE: &str = "restante.return";
-    pub const UNROUTED_QUEUE: &str = "amq.restante.unrouted";
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Reason {
-    Rejected,
-    Expired,
-    Maxlen,
-    DeliveryLimit,
-    Failed,
-    Unroutable,
-}
-
-#[derive(Default)]
-struct Settings {
-    error_headers: Vec<String>,
-    source_headers: Vec<String>,
-}
 
 /// For the letters that have no sample, with a line for each part.
 const WRITTEN: [&str; 9] = [
@@ -67,7 +41,11 @@ libfuzzer_sys::fuzz_target!(init: write_seeds(seeds), |input: &[u8]| within_memo
 
 fn read_letter(input: &[u8]) {
     let (taken_from, message) = letter(input);
-    let settings = Settings { error_headers: vec!["my-error".into()], source_headers: vec!["my-source".into()] };
+    let settings = Settings {
+        error_headers: vec!["my-error".into()],
+        source_headers: vec!["my-source".into()],
+        ..Settings::default()
+    };
     let found = cause::diagnose(&message, &taken_from, &settings);
 
     let is_safe = |text: &str, most, kept: &str| {
