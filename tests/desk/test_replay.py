@@ -159,3 +159,32 @@ def test_two_replays_of_the_same_letters_send_each_once(shop):
     for path in [start_replay(shop, rate=20) for _ in range(2)]:
         wait_for_job(shop, path, lambda job: job["state"] == "done")
     assert sorted(numbers(shop.drain("orders"))) == list(range(40))
+
+
+def test_a_canary_is_waited_for_until_a_consumer_has_dealt_with_it(shop):
+    in_review(shop, numbered(5))
+    path = start_replay(shop, canary=1, canary_wait="100ms")
+    canary = shop.get("orders", auto_ack=False)
+    time.sleep(1)
+    assert shop.api.call("GET", path)["waiting_for"] == "a consumer of orders to handle its canaries"
+    shop.amqp.basic_reject(canary.tag, requeue=False)
+    wait_for_job(shop, path, lambda job: (job["state"], job["sent"]) == ("stopped", 1))
+
+    shop.run("replays", "resume", path.split("/")[-1])
+    assert numbers([shop.get("orders") for _ in range(4)]) == [1, 2, 3, 4]
+    wait_for_job(shop, path, lambda job: job["state"] == "done")
+
+
+def test_when_healed_probes_with_different_letters_and_then_sends_each_once(shop):
+    in_review(shop, numbered(12))
+    replay = ["letters", "replay", "--queue", "orders", "--yes"]
+    shop.run(*replay, "--probe-every", "1s", status=2)
+    shop.run(*replay, "--when-healed", "--canary", "1", status=2)
+    with subprocess.Popen(shop.command_line(*replay, "--when-healed", "--probe-every", "300ms"), env=ENVIRONMENT) as run:
+        clock = kit.Stopwatch()
+        assert numbers([shop.reject("orders") for _ in range(3)]) == [0, 1, 2]
+        assert clock.has_run(600)
+        assert numbers([shop.get("orders") for _ in range(12)]) == [*range(3, 12), 0, 1, 2]
+        assert run.wait(DEADLINE) == 0
+    (job,) = shop.rows("replays", "list")
+    assert (job["state"], job["sent"], job["died_again"], shop.depth("orders")) == ("done", 12, 3, 0)

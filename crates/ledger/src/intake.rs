@@ -233,12 +233,12 @@ fn take(
     }
     let known = recognise(changes, arrival, earlier)?;
     let is_forgotten = matches!(known, Known::No { is_forgotten: true, .. });
-    let mut sure_copy = None;
+    let (mut sure_copy, mut kept_for) = (None, None);
     let mut record = match known {
         Known::Rejoins(mut record) => {
             let was_forwarded = record.send.as_ref().is_some_and(|send| send.kind == SendKind::Forward);
             changes.write_out_death(&mut record)?;
-            changes.came_back(&mut record)?;
+            kept_for = changes.came_back(&mut record)?;
             // Its new queue routes its letters by the key that it came with.
             if was_forwarded {
                 record.origin = arrival.origin.clone();
@@ -284,7 +284,10 @@ fn take(
     let id = SendId::following(record.answered.map_or(first.0, |answered| answered.0));
     let send = |kind, target| Send { id, ..Send::new(kind, target) };
 
-    match decide(Facts { attempts: (!is_forgotten).then_some(record.attempts), age, was_waiting }) {
+    let kept = kept_for.map(|replay| Fate::Review(Some(format!("replay {replay} is to send it again"))));
+    match kept
+        .unwrap_or_else(|| decide(Facts { attempts: (!is_forgotten).then_some(record.attempts), age, was_waiting }))
+    {
         Fate::Retry { after } => {
             record.plan(send(SendKind::Retry, Target::Source), cause.guard(), now + millis(after) + 1)
         }

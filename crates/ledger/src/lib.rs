@@ -56,7 +56,7 @@ pub use letters::{Entry, Letter};
 pub use outbox::{Claim, Claimed, Claims, Limits, Next, Outcome, Row};
 pub use record::LOAD_BYTES;
 pub use redelivery::DELIVERY_COUNTERS;
-pub use replays::{CaughtUp, Control, Fed, Replay, ReplayOrder};
+pub use replays::{CaughtUp, Control, Fed, Replay, ReplayOrder, SentWave};
 pub use restante_analysis::retry_rules::{Facts, Fate};
 pub use restante_analysis::{CauseKey, Origin, Reason, Target};
 pub use scheduled::{Delaying, Due, Held, Release, Scheduled, ScheduledChange, ScheduledQuery, Standing};

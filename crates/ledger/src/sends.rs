@@ -28,14 +28,21 @@ pub struct Send {
     pub target: Target,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job: Option<i64>,
+    /// Its place among the sends of that job.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub number: u64,
     /// How often a queue has refused it.
     #[serde(default)]
     pub refusals: u32,
 }
 
+fn is_zero(number: &u64) -> bool {
+    *number == 0
+}
+
 impl Send {
     pub fn new(kind: SendKind, target: Target) -> Self {
-        Self { id: SendId::random(), kind, target, job: None, refusals: 0 }
+        Self { id: SendId::random(), kind, target, job: None, number: 0, refusals: 0 }
     }
 }
 
@@ -263,24 +270,24 @@ impl Changes<'_> {
     pub fn fail(&mut self, record: &mut Record, problem: String) -> Result<()> {
         record.end_wait(State::Review);
         let Some(Send { kind, job, .. }) = record.send.take() else { return Ok(()) };
+        let now = self.now;
         if let Some(job) = self.job(job)? {
-            job.count_failed(&problem);
+            job.count_failed(&problem, now);
         }
         record.problem = Some(problem.clone());
         self.note(record, Happening::NotSent { kind, problem })
     }
 
     /// Ends the send of a letter that has died again, which may be known before the broker's confirm is.
-    pub fn came_back(&mut self, record: &mut Record) -> Result<()> {
+    /// Returns the replay that will send it again, if one will.
+    pub fn came_back(&mut self, record: &mut Record) -> Result<Option<i64>> {
         if record.state == State::Waiting {
             self.confirm(record)?;
         }
-        let Some(send) = record.send.take() else { return Ok(()) };
+        let Some(send) = record.send.take() else { return Ok(None) };
         record.answered = Some(send.id);
-        if let Some(job) = self.job(send.job)? {
-            job.count_died_again();
-        }
-        Ok(())
+        let goes_again = self.job(send.job)?.is_some_and(|job| job.count_died_again(record.id, send.number));
+        Ok(send.job.filter(|_| goes_again))
     }
 
     /// Gives up a send that has not been made. The letter is then in review, and still to be saved.

@@ -32,12 +32,12 @@ words! {
 words! {
     ReplayState {
         Running = "running",
-        /// Its canaries are out, and it waits to see whether they die.
+        /// It waits to see whether what it has sent dies again.
         Watching = "watching",
         Paused = "paused",
         Done = "done",
         Cancelled = "cancelled",
-        /// A canary died again, or could not be sent.
+        /// A canary or too many others died again, or a canary could not be sent. It can be resumed.
         Stopped = "stopped",
     }
 }

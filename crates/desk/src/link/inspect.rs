@@ -38,6 +38,26 @@ impl Broker {
         self.listed(vhost, queue, &[]).await["message_bytes"].as_u64().filter(|&bytes| bytes > 0).ok_or_else(unknown)
     }
 
+    /// Its messages, with those that consumers hold if the management API tells, and its consumers.
+    pub async fn depth(&self, vhost: &str, queue: &str) -> Result<(u64, u64), Error> {
+        let counts = self.inspect(vhost, queue).await;
+        let listed = self.listed(vhost, queue, &TOTALS).await;
+        let held = listed["messages_unacknowledged"].as_u64().unwrap_or(0);
+        match (counts, listed["messages"].as_u64()) {
+            (Ok(counts), _) => Ok((u64::from(counts.messages) + held, counts.consumers.into())),
+            // It is exclusive to its consumer, or the desk has no permission on it.
+            (Err(Error::Channel { .. }), Some(messages)) => Ok((messages, 1)),
+            (Err(error), _) => Err(error),
+        }
+    }
+
+    /// How many of its messages consumers have acknowledged so far, or have taken with no need to.
+    pub async fn handled(&self, vhost: &str, queue: &str) -> Option<u64> {
+        let listed = self.listed(vhost, queue, &[]).await;
+        let counts = ["ack", "deliver_no_ack", "get_no_ack"].map(|name| listed["message_stats"][name].as_u64());
+        counts.into_iter().flatten().reduce(|sum, count| sum + count)
+    }
+
     /// How many of a queue's consumers the management API lists as desks, and how many as others.
     pub async fn consumers(&self, vhost: &str, queue: &str) -> (u32, u32) {
         let listed = self.listed(vhost, queue, &[]).await;

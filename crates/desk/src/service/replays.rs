@@ -18,6 +18,8 @@ use crate::{Caller, Error, Page, Paging, Result, Settings};
 
 const CANARY_WAIT: Duration = Duration::from_secs(10);
 const LONGEST_CANARY_WAIT: Duration = Duration::from_hours(24);
+const PROBE_EVERY: Duration = Duration::from_mins(5);
+const PROBE_TIMES: std::ops::RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_hours(24);
 const RATES: std::ops::RangeInclusive<f64> = 0.001..=1e9;
 
 #[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
@@ -35,11 +37,16 @@ pub struct ReplayOptions {
     pub to: Option<String>,
     /// Letters a second.
     pub rate: Option<f64>,
-    /// Send this many first, and stop if one of them dies again.
+    /// Send this many first, and stop if one of them dies again, or later more than a fifth of the latest 100.
     pub canary: Option<u64>,
     /// How long the canaries are watched, as in `30s`. The default is `10s`.
     #[serde(default, deserialize_with = "spelling::optional_text_field")]
     pub canary_wait: Option<String>,
+    /// Send one letter at a time until one is handled, and then speed up.
+    pub when_healed: bool,
+    /// The time between those letters. The default is `5m`.
+    #[serde(default, deserialize_with = "spelling::optional_text_field")]
+    pub probe_every: Option<String>,
 }
 
 impl ReplayOptions {
@@ -47,7 +54,18 @@ impl ReplayOptions {
         let invalid = |why: &str| Err(Error::Invalid(why.into()));
         let wait = self.canary_wait.as_deref().map(spelling::duration).transpose();
         let wait = wait.map_err(|advice| Error::invalid("canary wait", advice))?;
+        let every = self.probe_every.as_deref().map(spelling::duration).transpose();
+        let every = every.map_err(|advice| Error::invalid("time between probes", advice))?;
         match self {
+            Self { when_healed: false, probe_every: Some(_), .. } => {
+                invalid("probes are only for a replay that waits until it is healed")
+            }
+            Self { when_healed: true, canary: Some(_), .. } => {
+                invalid("a replay that waits until it is healed has probes, and needs no canaries")
+            }
+            _ if every.is_some_and(|every| !PROBE_TIMES.contains(&every)) => {
+                invalid("probes are from 100ms to 24h apart")
+            }
             Self { to: Some(to), .. } if !(1..=255).contains(&to.len()) || to.contains('\0') => {
                 invalid("a queue's name has 1 to 255 bytes")
             }
@@ -58,8 +76,10 @@ impl ReplayOptions {
             Self { canary: None, canary_wait: Some(_), .. } => invalid("a canary wait needs a number of canaries"),
             _ if wait > Some(LONGEST_CANARY_WAIT) => invalid("canaries are watched for at most 24h"),
             _ => {
-                let (to, canary_wait) = (self.to.clone(), wait.unwrap_or(CANARY_WAIT));
-                Ok(ReplayOrder { total: 0, to, rate: self.rate, canary: self.canary, canary_wait })
+                let probe_every = self.when_healed.then(|| every.unwrap_or(PROBE_EVERY));
+                let (to, canary_wait) =
+                    (self.to.clone(), wait.unwrap_or(every.unwrap_or(CANARY_WAIT).min(CANARY_WAIT)));
+                Ok(ReplayOrder { total: 0, to, rate: self.rate, canary: self.canary, canary_wait, probe_every })
             }
         }
     }

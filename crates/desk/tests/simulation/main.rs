@@ -6,6 +6,7 @@ mod broker;
 mod checker;
 mod connection;
 mod faults;
+mod guards;
 mod management;
 mod rig;
 mod timers;

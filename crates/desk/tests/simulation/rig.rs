@@ -148,7 +148,14 @@ impl Rig {
     }
 
     pub async fn letters(&self) -> Vec<Entry> {
-        self.ledger.scan(Selection::default(), None).await.unwrap()
+        let mut all = Vec::<Entry>::new();
+        loop {
+            let more = self.ledger.scan(Selection::default(), all.last().map(|it| it.letter.id)).await.unwrap();
+            if more.is_empty() {
+                return all;
+            }
+            all.extend(more);
+        }
     }
 
     /// When a desk sent something to a queue, in milliseconds from `since`.

@@ -3,6 +3,7 @@
 //! A job needs no list of its letters. Its selection is fixed at a revision, so it can only shrink, and the job keeps
 //! its place in it.
 
+mod guard;
 mod job;
 
 use std::collections::BTreeSet;
@@ -14,11 +15,11 @@ pub(crate) use job::Job;
 pub use job::{Replay, ReplayOrder};
 
 use crate::changes::Changes;
-use crate::database::{storable, time, values};
+use crate::database::{Transaction, storable, time, values};
 use crate::error::{Error, Result};
 use crate::record::Record;
 use crate::sends::Send;
-use crate::{Act, Cause, Ledger, LetterId, Order, Selection, SendKind, Target};
+use crate::{Act, Cause, Ledger, LetterId, Order, Selection, SendKind, State, Target};
 
 const OPEN_REPLAYS: i64 = 100;
 
@@ -41,7 +42,23 @@ pub struct CaughtUp {
     pub desks: u32,
 }
 
+/// Letters that a replay has sent, and that must be handled before it goes on.
+#[derive(Clone, Debug)]
+pub struct SentWave {
+    /// The replay, and the wave.
+    pub id: (i64, u64),
+    /// With their virtual hosts.
+    pub queues: BTreeSet<(String, String)>,
+    pub size: u64,
+    /// How many may still be in a queue.
+    pub slack: u64,
+    /// Whether to wait for a queue that has no consumer.
+    pub needs_consumer: bool,
+}
+
 pub struct Fed {
+    /// Each is to be answered with [`Ledger::wave_is_taken`].
+    pub waves: Vec<SentWave>,
     /// How soon it is worth feeding again, if no send is answered before.
     pub wait: Option<Duration>,
     pub has_planned: bool,
@@ -54,9 +71,7 @@ impl Ledger {
     /// `selection` must have a revision.
     pub async fn start_replay(&self, selection: Selection, order: ReplayOrder, act: Act) -> Result<Replay> {
         self.write(move |transaction| {
-            if transaction.number("SELECT count(*) FROM replays WHERE is_open = 1", &[])? >= Some(OPEN_REPLAYS) {
-                return Err(Error::Refused(format!("{OPEN_REPLAYS} replays are under way; let one end, or cancel it")));
-            }
+            require_room(transaction, 0)?;
             let sql = "INSERT INTO replays (is_open, actor, job, selection) VALUES (1, ?1, '', ?2) RETURNING id";
             let id = transaction.number(sql, values![storable(&act.user), serde_json::to_string(&selection)?])?;
             let job = Job::new(id.unwrap_or_default(), order, &act, transaction.now());
@@ -106,13 +121,24 @@ impl Ledger {
             let (transaction, now) = (changes.transaction, changes.now);
             let missing = || Error::Refused(format!("there is no replay {id}"));
             changes.job(Some(id))?.ok_or_else(missing)?.control(control, now).map_err(Error::Refused)?;
-            if control == Control::Cancel {
-                withdraw_sends(changes, id)?;
+            match control {
+                Control::Cancel => withdraw_sends(changes, id)?,
+                Control::Resume => require_room(transaction, id)?,
+                Control::Pause => {}
             }
             let job = changes.job(Some(id))?.ok_or_else(missing)?;
             job.advance(now);
             act.record(transaction, job.replay.total - job.replay.sent - job.replay.failed)?;
             Ok(job.replay.clone())
+        })
+        .await
+    }
+
+    /// `backlog` is how many other messages were in its queues.
+    pub async fn wave_is_taken(&self, id: (i64, u64), backlog: u64) -> Result<()> {
+        self.change(move |changes| {
+            let now = changes.now;
+            changes.job(Some(id.0)).map(|job| job.into_iter().for_each(|job| job.count_taken(id, backlog, now)))
         })
         .await
     }
@@ -127,7 +153,7 @@ impl Ledger {
             Ok((transaction.rows::<(i64, Option<(Job, Selection)>)>(sql, &[], read)?, transaction.now()))
         });
         let ((open, now), mut waits) = (open.await?, Vec::new());
-        let (mut awaited, mut has_planned) = (None::<BTreeSet<_>>, false);
+        let (mut awaited, mut has_planned, mut waves) = (None::<BTreeSet<_>>, false, Vec::new());
         let caught_up = CaughtUp { desks: if self.is_shared() { caught_up.desks } else { 1 }, ..caught_up };
         for (id, stored) in open {
             let Some((mut job, selection)) = stored else {
@@ -139,26 +165,38 @@ impl Ledger {
             };
 
             let (room, id) = (job.room(now), Some(job.number));
+            waves.extend(job.untaken_wave());
             if let Some(end) = job.watch_ended(now) {
                 if caught_up.to < Some(end) {
                     let causes = self.causes_of_replay(job.number).await?.into_iter();
                     awaited.get_or_insert_default().extend(causes.map(|cause| (cause.key.vhost, cause.key.taken_from)));
-                } else if job.pass_canaries(caught_up, now) {
-                    self.change(move |changes| Ok(changes.job(id)?.map(|job| job.pass_canaries(caught_up, now))))
-                        .await?;
+                } else if job.pass_wave(caught_up, now) {
+                    self.change(move |changes| Ok(changes.job(id)?.map(|job| job.pass_wave(caught_up, now)))).await?;
                     waits.push(Duration::ZERO);
                 }
             } else if room == 0 {
                 waits.extend(job.wait(now));
             } else {
                 // The search for them may be long, and is done before the turn to write.
-                let ids = self.ids(selection.clone(), Order::OldestFirst, job.place, room).await?;
+                let (selection, ids) = match job.to_send_again(room) {
+                    Some(ids) => (Selection { states: State::OPEN.into(), ..Selection::default() }, ids),
+                    None => (selection.clone(), self.ids(selection, Order::OldestFirst, job.place, room).await?),
+                };
                 has_planned |= !ids.is_empty();
                 waits.extend(self.change(move |changes| feed(changes, &job, &selection, ids, room)).await?);
             }
         }
-        Ok(Fed { wait: waits.into_iter().min(), has_planned, awaited, now: time(now) })
+        Ok(Fed { waves, wait: waits.into_iter().min(), has_planned, awaited, now: time(now) })
     }
+}
+
+fn require_room(transaction: &dyn Transaction, for_id: i64) -> Result<()> {
+    if transaction.number("SELECT count(*) FROM replays WHERE is_open = 1 AND id <> ?1", values![for_id])?
+        >= Some(OPEN_REPLAYS)
+    {
+        return Err(Error::Refused(format!("{OPEN_REPLAYS} replays are under way; let one end, or cancel it")));
+    }
+    Ok(())
 }
 
 fn feed(
@@ -172,21 +210,24 @@ fn feed(
     let Some(job) = changes.job(id)? else { return Ok(None) };
     job.advance(now);
     // Another desk has fed it meanwhile, or it was paused.
-    if job.place != seen.place || job.room(now) < asked || asked == 0 {
+    if !job.stands_as(seen) || job.room(now) < asked || asked == 0 {
         return Ok(job.wait(now));
     }
     let target = job.replay.to.clone().map_or(Target::Source, Target::Queue);
     let mut records = Record::load_all(transaction, ids.iter().copied())?;
     records.retain(|record| selection.still_has(record) && !record.is_claimed);
-    job.count_planned(records.len() as u64, ids.last().copied(), (ids.len() as u64) < asked, now);
-    let wait = job.wait(now);
     for record in &mut records {
         changes.withdraw(record)?;
         let cause = changes.key(record)?;
-        record.plan(Send { job: id, ..Send::new(SendKind::Replay, target.clone()) }, cause.guard(), now);
+        let queue = seen.replay.to.as_deref().or(cause.queue.as_deref());
+        let number = changes.job(id)?.map_or(0, |job| job.count_send(&cause.vhost, queue));
+        record.plan(Send { job: id, number, ..Send::new(SendKind::Replay, target.clone()) }, cause.guard(), now);
         changes.save(record)?;
     }
-    Ok(wait)
+    let Some(job) = changes.job(id)? else { return Ok(None) };
+    job.count_planned(records.len() as u64, &ids, (ids.len() as u64) < asked, now);
+    job.advance(now);
+    Ok(job.wait(now))
 }
 
 /// A pattern for the column `send`.
@@ -202,7 +243,7 @@ pub(crate) fn recount_sends(changes: &mut Changes) -> Result<()> {
         let ids = transaction.rows(sql, values![sends_of(id)], |mut row| Ok(LetterId(row.number())))?;
         let left = Record::load_all(transaction, ids)?.iter().filter(|record| record.send.is_some()).count();
         if let Some(job) = changes.job(Some(id))? {
-            job.count_lost(left as u64);
+            job.count_lost(left as u64, transaction.now());
         }
     }
     Ok(())

@@ -111,9 +111,10 @@ async fn a_replay_goes_on_when_its_canaries_live(site: Site) {
 
 async fn a_replay_stops_when_a_canary_dies(site: Site) {
     let ledger = site.open().await;
-    ledger.store(deaths(5)).await;
+    let ids = ledger.store(deaths(5)).await;
     let number = ledger.begin_replay(all(), with_canaries(HOUR)).await;
     let canaries = ledger.dispatch().await;
+    ledger.feed().await;
     assert!(ledger.feed().await.unwrap() > HOUR / 2);
 
     ledger.store_one(death_of(&canaries[1])).await;
@@ -122,6 +123,10 @@ async fn a_replay_stops_when_a_canary_dies(site: Site) {
     assert_eq!((replay.state, replay.problem.as_deref()), (ReplayState::Stopped, Some("a canary died again")));
     assert!(ledger.dispatch().await.is_empty());
     assert_eq!(ledger.counted(in_state(State::Review)).await, 4);
+
+    ledger.control_replay(number, Control::Resume, act("resume")).await.unwrap();
+    assert_eq!(letters_of(&ledger.dispatch().await), ids[2..4]);
+    assert_eq!(ledger.job(number).await.state, ReplayState::Watching);
 }
 
 async fn a_replay_stops_when_a_canary_cannot_be_sent(site: Site) {

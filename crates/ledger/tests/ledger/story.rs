@@ -227,7 +227,11 @@ pub trait Story {
     /// As a desk does whose intake is never behind.
     async fn feed(&self) -> Option<Duration> {
         let to = Some(self.ledger().now().await.unwrap());
-        self.ledger().feed_replays(CaughtUp { desk: 1, to, desks: 1 }).await.unwrap().wait
+        let fed = self.ledger().feed_replays(CaughtUp { desk: 1, to, desks: 1 }).await.unwrap();
+        for wave in fed.waves {
+            self.ledger().wave_is_taken(wave.id, 0).await.unwrap();
+        }
+        fed.wait
     }
 
     /// Waits until that many have been due.

@@ -1,5 +1,7 @@
 //! `restante replays`.
 
+use jiff::Timestamp;
+use restante_analysis::wording::milliseconds;
 use restante_desk::Replay;
 
 use super::Global;
@@ -26,7 +28,7 @@ pub enum Command {
     /// Hold a replay where it is
     #[command(after_help = "Example:\n  restante replays pause 7")]
     Pause(Which),
-    /// Go on with a paused replay
+    /// Go on with a paused replay, or with a stopped one, which sends new canaries first
     #[command(after_help = "Example:\n  restante replays resume 7")]
     Resume(Which),
     /// End a replay. The letters that it has not sent stay as they were
@@ -100,6 +102,12 @@ pub fn print_table(replays: &[Replay]) {
     table.print();
 }
 
+pub fn waiting_for(replay: &Replay) -> Option<String> {
+    let until = replay.next_probe.or(replay.watching_until).filter(|&time| time > Timestamp::now());
+    let until = until.map(|time| format!("; the next letter goes {} at the earliest", text::relative(time)));
+    replay.waiting_for.clone().map(|what| what + &until.unwrap_or_default())
+}
+
 fn show(replay: &Replay) {
     say!("{}", bold(format!("Replay {} is {}", replay.id, replay.state)));
     let unless_zero = |count| (count > 0).then(|| text::number(count));
@@ -112,7 +120,8 @@ fn show(replay: &Replay) {
         ("Problem", replay.problem.clone()),
         ("Rate", replay.rate.map(|rate| format!("{rate} a second"))),
         ("Canaries", replay.canary.map(text::number)),
-        ("Goes on", replay.watching_until.map(|until| format!("{}, if its canaries live", text::relative(until)))),
+        ("Probes", replay.probe_every_ms.map(|every| format!("every {}", milliseconds(every as u64)))),
+        ("Waiting for", waiting_for(replay)),
         ("Started", Some(format!("{} by {}", text::time(replay.started_at), replay.user))),
         ("Ended", replay.ended_at.map(text::time)),
     ]);

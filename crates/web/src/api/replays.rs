@@ -63,7 +63,7 @@ async fn show_replay(SignedIn { desk, caller }: SignedIn, Path(id): Path<String>
     Ok(Json(desk.replays.get(&caller, &id).await?))
 }
 
-/// Pauses, resumes or cancels a replay.
+/// Pauses, resumes or cancels a replay. One that has stopped can be resumed.
 #[utoipa::path(post, path = "/replays/{id}/{control}", tag = "replays", params(("id" = String, Path), ("control" = inline(Control), Path)),
     responses((status = OK, description = "The replay as it is now", body = Replay)))]
 async fn control_replay(

@@ -12,7 +12,7 @@ use super::screen::status_of;
 use super::text::{Number, Sentence};
 use super::{Outcome, Screen, Section, Visit};
 
-const FIELDS: &[&str] = &["rate", "canary", "canary_wait", "to", "limit", "planned_to", "planned_limit"];
+const FIELDS: &[&str] = &["rate", "canary", "canary_wait", "probe_every", "to", "limit", "planned_to", "planned_limit"];
 
 #[derive(Template)]
 #[template(path = "replay.html")]
@@ -94,6 +94,8 @@ fn read(fields: &Fields, chosen: &Chosen) -> Result<NewReplay> {
         rate: fields.number("rate")?,
         canary,
         canary_wait: fields.owned("canary_wait"),
+        when_healed: fields.get("probe_every").is_some(),
+        probe_every: fields.owned("probe_every"),
     };
     Ok(NewReplay { letters: Batch { filter: chosen.filter.clone(), limit }, options })
 }

@@ -32,6 +32,12 @@ struct Progress<'a> {
     replay: Replay,
 }
 
+impl Progress<'_> {
+    fn next_step(&self) -> Option<jiff::Timestamp> {
+        self.replay.next_probe.or(self.replay.watching_until).filter(|&time| time > jiff::Timestamp::now())
+    }
+}
+
 impl HtmlSafe for ReplayTable<'_> {}
 
 pub async fn list(Extension(visit): Extension<Visit>) -> Outcome {

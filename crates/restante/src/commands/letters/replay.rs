@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::commands::pause;
+use crate::commands::{pause, replays};
 use anyhow::{Context, bail, ensure};
 use reqwest::StatusCode;
 use restante_desk::{Glob, NewReplay, Pause, Plan, Replay, ReplayOptions, ReplayState, Status, Verb};
@@ -26,12 +26,18 @@ pub struct Command {
     /// At most this many letters a second
     #[arg(long, value_name = "N", value_parser = values::number_within(0.001..=1e9))]
     rate: Option<f64>,
-    /// Send this many first, wait, and stop if one of them dies again
+    /// Send this many first, and stop if one of them dies again, or later more than a fifth of the latest 100
     #[arg(long, value_name = "N", value_parser = values::limit)]
     canary: Option<u64>,
     /// How long the canaries must live [default: 10s]
     #[arg(long, value_name = "DURATION", requires = "canary", value_parser = spelling::duration)]
     canary_wait: Option<Duration>,
+    /// Wait for an outage to end: send one letter at a time until one is handled, and then speed up
+    #[arg(long, conflicts_with = "canary")]
+    when_healed: bool,
+    /// The time between those letters [default: 5m]
+    #[arg(long, value_name = "DURATION", requires = "when_healed", value_parser = spelling::duration)]
+    probe_every: Option<Duration>,
     /// Send them all to this queue instead
     #[arg(long, value_name = "QUEUE", value_parser = values::name)]
     to: Option<String>,
@@ -43,8 +49,9 @@ pub struct Command {
 
 impl Command {
     pub async fn run(self, global: &Global) -> anyhow::Result<()> {
-        let Self { rate, canary, canary_wait, to, consent, letters } = self;
-        let options = ReplayOptions { to, rate, canary, canary_wait: canary_wait.map(spelling::spelled) };
+        let Self { rate, canary, canary_wait, when_healed, probe_every, to, consent, letters } = self;
+        let [canary_wait, probe_every] = [canary_wait, probe_every].map(|time| time.map(spelling::spelled));
+        let options = ReplayOptions { to, rate, canary, canary_wait, when_healed, probe_every };
         let (client, mut order) = (global.client()?, NewReplay { letters: letters.batch(), options });
         // With nobody to decide, the replay itself says soon enough what it refuses.
         let path = if consent.yes && !consent.dry_run { "replays/plan?count_only=true" } else { "replays/plan" };
@@ -92,7 +99,10 @@ fn manner(options: &ReplayOptions, count: u64) -> Option<String> {
         let time = Duration::try_from_secs_f64((count as f64 / rate).ceil()).unwrap_or(Duration::MAX);
         format!("At {rate} a second it takes about {}.", text::duration(time))
     });
-    [canary, rate].into_iter().flatten().reduce(|first, second| format!("{first} {second}"))
+    let every = options.probe_every.as_deref().unwrap_or("5m");
+    let probes =
+        options.when_healed.then(|| format!("One goes every {every} until one is handled, and then the rest follow."));
+    [canary, probes, rate].into_iter().flatten().reduce(|first, second| format!("{first} {second}"))
 }
 
 async fn follow(mut replay: Replay, mut client: Client, global: &Global) -> anyhow::Result<Replay> {
@@ -116,9 +126,9 @@ async fn follow(mut replay: Replay, mut client: Client, global: &Global) -> anyh
             Err(error) => return Err(error),
         }
         progress.set(replay.sent + replay.failed);
-        progress.describe(&match (replay.state, replay.watching_until) {
+        progress.describe(&match (replay.state, replays::waiting_for(&replay)) {
             (ReplayState::Paused, _) => "Paused".into(),
-            (_, Some(until)) => format!("Watching the canaries; going on {}", text::relative(until)),
+            (_, Some(what)) => format!("Waiting for {}", text::line(&what)),
             _ => "Replaying".into(),
         });
     }
@@ -148,7 +158,10 @@ fn report(replay: &Replay, global: &Global) -> anyhow::Result<()> {
     }
     let problem = text::line(replay.problem.as_deref().unwrap_or("no cause was recorded"));
     match replay.state {
-        ReplayState::Stopped => bail!("replay {id} stopped, and left the other letters alone: {problem}"),
+        ReplayState::Stopped => {
+            let resume = global.command(&format!("replays resume {id}"));
+            bail!("replay {id} stopped, and left the other letters alone: {problem}; to try them: {resume}")
+        }
         ReplayState::Cancelled => bail!("replay {id} was cancelled"),
         _ if *failed > 0 => bail!("could not send {}, now in review: {problem}", letters(failed)),
         _ => Ok(()),
