@@ -42,7 +42,7 @@ def test_it_tells_a_true_story_and_what_it_suggests_works(engine, tmp_path):
         wait_until(lambda: "Ctrl-C" in printed(), "the end of the story", timeout=60)
         url = re.match(r"ready amqp://\S+ (http://\S+)\n", printed())[1]
         events = re.findall(r"(?m)^  (\w+)  ", printed())
-        assert events == ["failed", "retried", "delayed", "expired", "unrouted", "review"]
+        assert events == ["failed", "retried", "delayed", "expired", "unrouted", "review", "rejected"]
         assert Http(url, ("guest", "guest")).get("/api/v1/status").ok
 
         def rows(*arguments):
@@ -61,6 +61,7 @@ def test_it_tells_a_true_story_and_what_it_suggests_works(engine, tmp_path):
 
         commands = [shlex.split(line) for line in printed().splitlines() if "--url" in line]
         outcomes = {" ".join(command[1:3]): run(*command) for command in commands}
+        assert rows("letters", "explain", "--queue", "receipts")[0]["filter"] == ["body.language=pt_BR"]
         doctor = outcomes.pop("doctor --url")
         assert (doctor.returncode, "refunds" in doctor.stdout) == (1, True)
         assert {name: done.stderr for name, done in outcomes.items() if done.returncode} == {}

@@ -9,7 +9,7 @@ import sys
 from broker import ENVIRONMENT, ROOT
 from rig import wait_until
 
-SHORTER = {"--orders 10000": "--orders 500", "c4956@": "c456@", "--rate 1000": "--rate 1000 --canary-wait 1s"}
+SHORTER = {"--orders 10000": "--orders 500", "c4996@": "c496@", "--rate 1000": "--rate 1000 --canary-wait 1s"}
 
 
 def printed_commands():
@@ -22,9 +22,7 @@ def printed_commands():
 
 def test_the_walk_through(desk):
     start, *commands = printed_commands()
-    variable, _, _, *flags = shlex.split(start)
-    desk.environment.update([variable.split("=")])
-    desk.start("", *flags)
+    desk.start((ROOT / shlex.split(start)[-1]).read_text())
     worker, said = None, {}
     try:
         for command in commands:
@@ -44,15 +42,17 @@ def test_the_walk_through(desk):
                 wait_until(lambda: desk.amqp.queue_declare("checkout", passive=True).method.consumer_count == 1)
             else:
                 assert worker.wait(120) == 0
-                wait_until(lambda: desk.api.call("GET", "/letters/count")["review"] == 500)
+                wait_until(lambda: desk.api.call("GET", "/letters/count")["review"] == 390)
         wait_until(lambda: desk.depth("checkout") == 0)
     finally:
         worker.kill()
         worker.wait()
 
-    assert re.search(r"^1 +375 .* payments at \* gave no answer", said["letters groups"].stdout, re.MULTILINE)
-    assert "order-456" in said["letters list --search c456@example.com"].stdout
-    assert "a canary died again" in said["letters replay --cause 1 --canary 10 --yes"].stderr
-    assert desk.api.call("GET", "/letters/count") == {"waiting": 0, "sent": 375, "review": 100, "discarded": 25}
-    with (desk.directory / "no-address.csv").open(encoding="utf-8-sig") as exported:
-        assert len(list(csv.DictReader(exported))) == 100
+    assert re.search(r"^1 +265 .* checkout rejected: checkout$", said["letters groups"].stdout, re.MULTILINE)
+    findings = re.findall(r"^ *\d+ +\d+% .*", said["letters explain --cause 1"].stdout, re.MULTILINE)
+    assert [finding.split() for finding in findings] == [["265", "100%", "0%", "body.customer.country", "=", "BRA"]]
+    assert "order-496" in said["letters list --search c496@example.com"].stdout
+    assert "a canary died again" in said["letters replay --cause 2 --canary 10 --yes"].stderr
+    assert desk.api.call("GET", "/letters/count") == {"waiting": 0, "sent": 365, "review": 0, "discarded": 25}
+    with (desk.directory / "unknown-products.csv").open(encoding="utf-8-sig") as exported:
+        assert len(list(csv.DictReader(exported))) == 25

@@ -14,14 +14,15 @@ pub const MAX_DEPTH: usize = 100;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Json<'a>(&'a str);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Kind {
-    Null,
-    Boolean,
-    Number,
-    Text,
-    Array,
-    Object,
+crate::words! {
+    Kind {
+        Null = "null",
+        Boolean = "boolean",
+        Number = "number",
+        Text = "string",
+        Array = "array",
+        Object = "object",
+    }
 }
 
 /// A member of an object, or an item of an array.
@@ -59,6 +60,11 @@ impl<'a> Json<'a> {
             Some(b'n') | None => Kind::Null,
             Some(_) => Kind::Number,
         }
+    }
+
+    /// Also that of a string which holds only a number.
+    pub fn number(self) -> Option<f64> {
+        self.0.trim_matches('"').parse().ok().filter(|number: &f64| number.is_finite())
     }
 
     pub fn is_container(self) -> bool {

@@ -6,6 +6,7 @@ pub mod age;
 pub mod body;
 pub mod cause;
 pub mod doctor;
+pub mod explain;
 pub mod field;
 mod glob;
 pub mod json;

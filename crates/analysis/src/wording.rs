@@ -22,6 +22,12 @@ pub fn count(how_many: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(how_many), if how_many == 1 { "" } else { "s" })
 }
 
+/// `53%`. It says `0%` and `100%` only of none and all.
+pub fn percent(share: f64) -> String {
+    let rounded = (share * 100.0).round();
+    format!("{}%", if share > 0.0 && share < 1.0 { rounded.clamp(1.0, 99.0) } else { rounded })
+}
+
 /// Whole seconds, in the two largest units: `45s`, `3m 5s` or `2d 4h`.
 pub fn duration(duration: Duration) -> String {
     milliseconds(duration.as_secs().saturating_mul(1000))

@@ -11,12 +11,14 @@ use crate::jobs::backup::Backups;
 use crate::jobs::migration::Migrations;
 use crate::link::{Broker, Credentials};
 use crate::service::{
-    Alerts, Audit, Controls, Files, Letters, ModeCheck, Overview, Publisher, Queues, Replays, Routes, Schedules, Twins,
+    Alerts, Audit, Controls, Explanations, Files, Letters, ModeCheck, Overview, Publisher, Queues, Replays, Routes,
+    Schedules, Twins,
 };
 use crate::{Caller, Problem, Result, Settings};
 
 pub struct Desk {
     pub letters: Letters,
+    pub explanations: Explanations,
     pub replays: Replays,
     pub files: Files,
     pub schedules: Schedules,
@@ -62,6 +64,7 @@ impl Desk {
             wakeups: wakeups.clone(),
             tasks: tasks.clone(),
         };
+        let explanations = Explanations { letters: letters.clone(), broker: broker.clone(), mode: mode.clone() };
         let replays = Replays {
             letters: letters.clone(),
             broker: broker.clone(),
@@ -137,6 +140,7 @@ impl Desk {
             },
             audit,
             letters,
+            explanations,
             replays,
             schedules,
             sign_in,

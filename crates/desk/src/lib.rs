@@ -26,7 +26,7 @@ pub use restante_ledger::{
     ReplayState, SendKind, State,
 };
 pub use service::{
-    Batch, Filter, Group, Hindrance, LeaveRequest, LedgerStatus, LetterBody, LetterDetail, MendExample, MendPlan,
-    MendRequest, Mended, Mode, NewReplay, Page, Paging, PauseRequest, Pauses, Plan, Removed, ReplayOptions, Share,
-    Skipped, Skips, Status, Through, ValueGroup, Verb,
+    Batch, ExplainRequest, Explanation, Filter, Group, Hindrance, LeaveRequest, LedgerStatus, LetterBody, LetterDetail,
+    MendExample, MendPlan, MendRequest, Mended, Mode, NewReplay, Page, Paging, PauseRequest, Pauses, Plan, Removed,
+    ReplayOptions, Share, Since, Skipped, Skips, Status, Through, ValueGroup, Verb,
 };

@@ -38,6 +38,8 @@ pub struct Selection {
     /// The start of the id of a mend that is in their histories.
     pub mended_by: Option<String>,
     pub not_mended_by: Option<String>,
+    /// From 0 to 1: keeps about this share, evenly spread.
+    pub share: Option<f64>,
 }
 
 impl Default for Selection {
@@ -56,6 +58,7 @@ impl Default for Selection {
             fields: Vec::new(),
             mended_by: None,
             not_mended_by: None,
+            share: None,
         }
     }
 }
@@ -113,6 +116,11 @@ fn revision(transaction: &dyn Transaction) -> Result<i64> {
 }
 
 impl Selection {
+    /// About `wanted` letters, if it has `total`.
+    pub fn thinned(self, wanted: u64, total: u64) -> Self {
+        Self { share: (total > wanted).then(|| wanted as f64 / total as f64), ..self }
+    }
+
     /// Whether a letter that was found is still as it was found.
     pub(crate) fn still_has(&self, record: &Record) -> bool {
         self.states.contains(&record.state)
@@ -125,6 +133,7 @@ impl Selection {
         self.since.or(self.before).or(self.unchanged_since).is_some()
             || self.mended_by.is_some()
             || self.not_mended_by.is_some()
+            || self.share.is_some()
     }
 
     /// `None` if the counts of the causes do not tell.
@@ -184,6 +193,8 @@ impl Selection {
             ("changed_at <=", millis(self.unchanged_since)),
             ("revision <=", self.revision),
             ("id <=", self.last.map(|id| id.0)),
+            // Steps of the golden ratio fall in with no pattern of the letters.
+            ("id % 2147483647 * 1327217885 % 2147483647 <", self.share.map(|share| (share * 2147483647.0) as i64)),
         ] {
             bound.inspect(|bound| _ = write!(sql, " AND {test} {bound}"));
         }

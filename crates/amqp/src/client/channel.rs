@@ -96,6 +96,14 @@ impl Channel {
         self.bind_queue(name, name, "", Table::default()).await
     }
 
+    /// One that ends with the connection.
+    pub async fn declare_exclusive_queue(&self, name: &str, arguments: Table<'_>) -> Result<(), Error> {
+        let (queue, [passive, durable, auto_delete, no_wait]) = (short(name)?, [false; 4]);
+        self.call(Method::QueueDeclare { queue, passive, durable, exclusive: true, auto_delete, no_wait, arguments })
+            .await
+            .map(drop)
+    }
+
     /// If there is no such queue, the broker closes the channel with 404.
     pub async fn inspect_queue(&self, name: &str) -> Result<QueueCounts, Error> {
         match self.call(queue_declare(name, true, Table::default())?).await? {

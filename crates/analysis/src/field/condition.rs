@@ -1,5 +1,6 @@
-//! `PATH=VALUE`, `PATH!=VALUE` and `PATH`.
+//! `PATH=VALUE`, `PATH!=VALUE`, `PATH>NUMBER` and its like, `PATH is TYPE`, and `PATH`.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
@@ -9,6 +10,8 @@ use wildmatch::WildMatchPattern;
 
 use super::document::{Document, Part};
 use super::path::{Path, split_after_path};
+
+use crate::json::Kind;
 
 const PATTERN_BYTES: usize = 4000;
 /// Unicode keeps these two out of all text, so they can stand for the wildcards while `*` and `?` stand for themselves.
@@ -29,6 +32,9 @@ pub struct Condition {
 enum Pattern {
     Literal(String),
     Wild(WildMatchPattern<ANY_TEXT, ANY_ONE>),
+    /// On which side of it a number must be, and whether it may be equal.
+    Bound(f64, Ordering, bool),
+    Kind(Kind),
 }
 
 /// The pattern that matches just this text.
@@ -68,6 +74,20 @@ impl FromStr for Condition {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (left, value) = split_after_path(text, '=').map_or((text, None), |(left, value)| (left, Some(value)));
+        let of = |path: &str, pattern| {
+            Ok(Self { text: text.into(), path: path.parse()?, pattern: Some(pattern), is_negated: false })
+        };
+        for (sign, side) in [('<', Ordering::Less), ('>', Ordering::Greater)] {
+            if let Some((path, rest)) = split_after_path(text, sign).filter(|(path, _)| path.len() < left.len()) {
+                let number = rest.trim_start_matches('=').trim().parse().ok().filter(|it: &f64| it.is_finite());
+                let number = number.ok_or(format!("after {sign} comes a number, as in body.total{sign}100"))?;
+                return of(path, Pattern::Bound(number, side, rest.starts_with('=')));
+            }
+        }
+        if let Some((path, kind)) = text.rsplit_once(" is ").filter(|(_, kind)| value.is_none() && !kind.contains(']'))
+        {
+            return of(path, Pattern::Kind(kind.parse().map_err(|advice| format!("after `is`, {advice}"))?));
+        }
         let negated = left.strip_suffix('!').filter(|_| value.is_some());
         if value.is_some_and(|value| value.len() > PATTERN_BYTES) {
             return Err(format!("a value may have at most {PATTERN_BYTES} bytes"));
@@ -87,6 +107,11 @@ impl Condition {
         !text.starts_with(['{', '[']) && memmem::find(body, text.as_bytes()).is_none() && memchr(b'\\', body).is_none()
     }
 
+    /// Whether every letter that it selects has the same value there.
+    pub fn is_exact(&self) -> bool {
+        matches!(self.pattern, Some(Pattern::Literal(_))) && !self.is_negated
+    }
+
     pub fn holds(&self, document: &Document) -> bool {
         if self.is_surely_absent(document) {
             return self.is_negated;
@@ -95,6 +120,10 @@ impl Condition {
             None => true,
             Some(Pattern::Literal(text)) => value.text() == **text,
             Some(Pattern::Wild(pattern)) => pattern.matches(&value.text()),
+            &Some(Pattern::Bound(bound, side, may_equal)) => value
+                .number()
+                .is_some_and(|number| if number == bound { may_equal } else { number.total_cmp(&bound) == side }),
+            Some(Pattern::Kind(kind)) => value.kind() == *kind,
         });
         is_found != self.is_negated
     }

@@ -71,7 +71,7 @@ pub(super) enum Hint {
 }
 
 /// In lower case.
-pub(super) fn words(name: &str) -> Vec<String> {
+pub(crate) fn words(name: &str) -> Vec<String> {
     split(name, |character| character.is_ascii_alphabetic())
 }
 

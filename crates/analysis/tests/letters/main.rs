@@ -1,6 +1,7 @@
 //! Reading letters, and writing them as JSON.
 
 mod causes;
+mod explaining;
 mod fields;
 mod grouping;
 mod making;

@@ -4,6 +4,7 @@
 mod alerts;
 mod audit;
 mod control;
+mod explain;
 pub mod files;
 mod letters;
 mod mode;
@@ -19,6 +20,7 @@ pub mod twins;
 pub use alerts::Alerts;
 pub use audit::Audit;
 pub use control::{Controls, LeaveRequest, PauseRequest, Pauses};
+pub use explain::{ExplainRequest, Explanation, Explanations, Since};
 pub use files::Files;
 use jiff::Timestamp;
 pub use letters::{

@@ -35,8 +35,8 @@ pub struct FilterFlags {
     /// With this header, or K alone for any value. May be repeated
     #[arg(long, value_name = "K=V", value_parser = NonEmptyStringValueParser::new())]
     header: Vec<String>,
-    /// With this value, a pattern, in a field such as body.customer.country; also PATH!=VALUE, or PATH alone for any
-    /// value. May be repeated
+    /// With this value, a pattern, in a field such as body.customer.country; also PATH!=VALUE, PATH>NUMBER,
+    /// or PATH alone for any value. May be repeated
     #[arg(long, value_name = "PATH=VALUE", value_parser = |text: &str| text.parse::<Condition>())]
     field: Vec<Condition>,
     /// That this mend changed: the id that `restante letters mend` printed

@@ -15,6 +15,7 @@ const PLACES: [(&str, &str); 7] = [
     ("Malmö", "SE"),
     ("京都", "JP"),
 ];
+const LANGUAGES: [&str; 3] = ["en-GB", "de-DE", "fr-FR"];
 const GOODS: [(&str, u64); 5] =
     [("fountain-pen", 48), ("sealing-wax", 9), ("letter-paper", 14), ("envelopes", 6), ("brass-scale", 120)];
 
@@ -29,13 +30,14 @@ pub fn order(number: u64) -> Json {
         "order": number,
         "customer": {
             "id": customer,
-            "email": format!("customer{customer}{}example.com", if one_in(19, 211) { "." } else { "@" }),
+            "email": format!("customer{customer}@example.com"),
             "city": city,
             "country": if one_in(7, 67) { None } else { Some(country) },
         },
         "items": [{ "sku": sku, "quantity": quantity, "price": price }],
         "total": quantity * price,
         "currency": if one_in(10, 149) { "EURO" } else { "EUR" },
+        "language": if one_in(4, 59) { "pt_BR" } else { LANGUAGES[number as usize % LANGUAGES.len()] },
         "delivery": if number.is_multiple_of(2) { "express" } else { "post" },
     })
 }

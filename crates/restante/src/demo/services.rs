@@ -77,7 +77,8 @@ impl Services {
             "invoices" if !customer["country"].is_string() => {
                 (format!("ValueError: customer {} has no country", customer["id"]), include_str!("traces/invoices.txt"))
             }
-            "receipts" if !customer["email"].as_str().is_some_and(|email| email.contains('@')) => {
+            // The mistake for `explain` to find: one of the shop's apps writes languages with an underscore.
+            "receipts" if order["language"].as_str().is_none_or(|language| language.contains('_')) => {
                 return Some(Failure::Rejected);
             }
             "refunds" => return Some(Failure::Rejected),

@@ -94,6 +94,9 @@ async fn narrate(desk: &Desk, handled: &mut UnboundedReceiver<Handled>) -> anyho
     event("unrouted", "A refund failed, and its dead-letter route leads nowhere. It is kept all the same.").await;
     until_in_review("shipping").await?;
     event("review", "The carrier is down. After 3 retries with backoff, its parcels wait in review.").await;
+    until_in_review("receipts").await?;
+    event("rejected", "Some receipts were rejected with no error at all. `letters explain` finds what they share.")
+        .await;
     until_settled(desk).await
 }
 
@@ -124,7 +127,13 @@ async fn suggest(desk: &Desk, url: &str) -> anyhow::Result<()> {
     let letters = text::count(in_review().map(|cause| cause.letters.review).sum(), "letter");
     let groups = text::count(in_review().map(|cause| cause.group.id).collect::<BTreeSet<_>>().len() as u64, "cause");
     let (program, account) = (program(), text::shell_word(&url.replacen("://", "://guest:guest@", 1)));
-    let commands = ["letters groups", "letters replay --queue shipping --rate 10 --yes", "scheduled list", "doctor"];
+    let commands = [
+        "letters groups",
+        "letters explain --queue receipts",
+        "letters replay --queue shipping --rate 10 --yes",
+        "scheduled list",
+        "doctor",
+    ];
     let commands = commands.map(|command| format!("  {program} {command} --url {account}\n")).concat();
     line(&format!(
         "\n{letters} are in review under {groups}, and {LONG_REMINDERS} reminders are due in the coming hours and days.\n\

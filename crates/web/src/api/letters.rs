@@ -4,8 +4,8 @@ use axum::Json;
 use axum::http::header;
 use axum::response::IntoResponse;
 use restante_desk::{
-    Activity, Batch, Counts, Edit, Filter, Group, Letter, LetterBody, LetterDetail, MendPlan, MendRequest, Mended,
-    Order, Page, Paging, Plan, Removed, ValueGroup, Verb,
+    Activity, Batch, Counts, Edit, ExplainRequest, Explanation, Filter, Group, Letter, LetterBody, LetterDetail,
+    MendPlan, MendRequest, Mended, Order, Page, Paging, Plan, Removed, ValueGroup, Verb,
 };
 use utoipa_axum::routes;
 
@@ -20,6 +20,7 @@ pub fn routes() -> Routes {
         .routes(routes!(count_letters))
         .routes(routes!(list_groups))
         .routes(routes!(list_values))
+        .routes(routes!(explain))
         .routes(routes!(activity))
         .routes(routes!(show_letter, edit_letter))
         .routes(routes!(letter_body))
@@ -66,6 +67,12 @@ async fn list_values(SignedIn { desk, caller }: SignedIn, query: Filtered) -> Re
     let (filter, others) = query.with(&["by", "limit"])?;
     let (by, limit) = (others.get::<String>("by")?.unwrap_or_default(), others.get("limit")?.unwrap_or(usize::MAX));
     Ok(Json(Page::whole(desk.letters.groups_by(&caller, &filter, &by, limit).await?)))
+}
+
+/// The values that these letters share, and others do not. It changes nothing, but for a short-lived queue with `compare_live`.
+#[utoipa::path(post, path = "/letters/explain", tag = "letters", request_body = ExplainRequest, responses((status = OK, description = "The findings", body = Explanation)))]
+async fn explain(SignedIn { desk, caller }: SignedIn, Body(request): Body<ExplainRequest>) -> Reply<Explanation> {
+    Ok(Json(desk.explanations.explain(&caller, &request).await?))
 }
 
 /// Deaths, retries and replays over time, oldest first. They are kept for 7 days, by cause.

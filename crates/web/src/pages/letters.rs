@@ -4,6 +4,7 @@ use askama::Template;
 use axum::Extension;
 use restante_desk::{Counts, Filter, Group, Letter, Order, State};
 
+use super::explain::Panel;
 use super::filter_bar::{FilterBar, is_search, state_tabs};
 use super::link::{Link, Pager, Tab};
 use super::text::{Moment, Number, Sentence};
@@ -16,6 +17,7 @@ struct Letters<'a> {
     filter: &'a Filter,
     /// The one that the filter names.
     cause: Option<&'a Group>,
+    explanation: Option<Panel<'a>>,
     bar: FilterBar<'a>,
     tabs: Vec<Tab>,
     letters: Vec<Letter>,
@@ -52,7 +54,10 @@ pub async fn list(Extension(visit): Extension<Visit>) -> Outcome {
     bar.chips.terms.retain(|(term, _)| cause.is_none() || term.name != "cause");
     let ordered =
         |is_oldest: bool| Link::filtered("/letters", &filter).with_any("order", is_oldest.then_some("oldest"));
+    let is_explained = cause.is_some() && count(State::OPEN).total() > 1 && paging.after.is_none() && !visit.is_refresh;
+    let explanation = if is_explained { Some(Panel::new(&visit, &filter, None).await?) } else { None };
     let letters = Letters {
+        explanation,
         visit: &visit,
         filter: &filter,
         cause,

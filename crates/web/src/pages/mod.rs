@@ -11,6 +11,7 @@ mod chart;
 mod diff;
 mod discard;
 mod edit;
+mod explain;
 mod export;
 mod fields;
 mod filter_bar;
@@ -60,6 +61,7 @@ pub fn router(site: &Site) -> Router<Site> {
         .route("/letters/{id}", get(letter::show))
         .route("/letters/{id}/body", get(letter::download))
         .route("/letters/{id}/edit", get(edit::begin).post(edit::submit))
+        .route("/explain", get(explain::show).post(explain::compare_live))
         .route("/replay", get(replay::plan).post(replay::start))
         .route("/mend", get(mend::begin).post(mend::submit))
         .route("/discard", get(discard::plan).post(discard::carry_out))

@@ -29,6 +29,8 @@ pub struct Visit {
     pub session: Arc<Session>,
     /// Of the query or, for a POST, of the form.
     pub fields: Arc<Fields>,
+    /// The script is asking, and uses only the parts that are marked `data-live`.
+    pub is_refresh: bool,
 }
 
 /// The answer to a request that is not let in.
@@ -43,7 +45,13 @@ pub async fn admit(State(site): State<Site>, request: Request, next: Next) -> Re
     };
     let fields = if is_form { Fields::of_form(body, FORM_BYTES).await } else { Ok(Fields::of_query(&request.uri)) };
     let visit = match fields {
-        Ok(fields) => Visit { desk: site.desk, caller, session, fields: Arc::new(fields) },
+        Ok(fields) => Visit {
+            desk: site.desk,
+            caller,
+            session,
+            fields: Arc::new(fields),
+            is_refresh: request.headers.contains_key(REFRESH_HEADER),
+        },
         Err(failure) => return failure.alone(),
     };
     if is_form && !visit.session.issued(visit.fields.text("token")) {
@@ -51,7 +59,7 @@ pub async fn admit(State(site): State<Site>, request: Request, next: Next) -> Re
         return Screen::failure(StatusCode::FORBIDDEN, why).framed(&visit, None).await;
     }
 
-    let is_refresh = request.headers.contains_key(REFRESH_HEADER);
+    let is_refresh = visit.is_refresh;
     request.extensions.insert(visit.clone());
     let mut response = next.run(Request::from_parts(request, Default::default())).await;
     let Some(screen) = response.extensions_mut().remove::<Screen>() else { return response };

@@ -236,6 +236,7 @@ impl Letters {
             fields: filter.field.iter().map(field).collect::<Result<_>>()?,
             mended_by: filter.mend.as_ref().map(|id| id.to_ascii_lowercase()),
             not_mended_by: None,
+            share: None,
         };
         Ok(Selected { selection, causes })
     }

@@ -1,6 +1,7 @@
 //! `restante letters`.
 
 mod edit;
+mod explain;
 mod export;
 mod import;
 mod list;
@@ -25,6 +26,9 @@ pub enum Command {
     /// Count the letters that are waiting or in review by cause or by a field, the largest group first
     #[command(after_help = "Example:\n  restante letters groups --queue payments")]
     Groups(list::Groups),
+    /// Say which values these letters share, and others do not
+    #[command(after_help = "Example:\n  restante letters explain --cause 3 --compare-live 30s")]
+    Explain(explain::Command),
     /// Show a letter's message, error and history
     #[command(after_help = "Example:\n  restante letters show 1m9xq4tz0c7ka")]
     Show(show::Command),
@@ -58,6 +62,7 @@ impl Command {
         match self {
             Self::List(flags) => list::letters(flags, global).await,
             Self::Groups(command) => command.run(global).await,
+            Self::Explain(command) => command.run(global).await,
             Self::Show(command) => command.run(global).await,
             Self::Edit(command) => command.run(global).await,
             Self::Mend(command) => command.run(global).await,
