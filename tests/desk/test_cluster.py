@@ -226,6 +226,7 @@ def test_the_desk_s_own_queues_are_quorum_queues_that_delete_nothing(first):
     first.start().run("delay", "enable", "shop")
     queues = first.management.call("GET", f"/queues/{first.quoted_vhost}")
     own = {queue["name"]: queue["arguments"] for queue in queues if queue["name"].startswith("restante.")}
+    assert own.pop("restante.errors")["x-queue-type"] == "quorum"
     assert own.keys() == {"restante.dead-letters", "restante.delayed.shop"}
     is_version_3 = first.management.call("GET", "/overview")["rabbitmq_version"].startswith("3.")
     for arguments in own.values():

@@ -8,6 +8,10 @@ pub const OWN_ARGUMENT: &str = "x-restante-own";
 pub const OWN_PREFIX: &str = "restante.";
 /// The exchange and the queue where `protect` sends dead letters.
 pub const DEAD_LETTERS: &str = "restante.dead-letters";
+/// The exchange where consumers publish error notes, and the queue from which the desk reads them.
+pub const ERROR_NOTES: &str = "restante.errors";
+/// Celery's exchange. The desk declares it only if no worker has yet.
+pub const CELERY_EVENTS: &str = "celeryev";
 /// The desk's exchange for sending what first came by an exchange `X` is `restante.return.X`. This name alone is on
 /// messages that 0.1.0 sent, and on those that a migration has scheduled.
 pub const RETURN_EXCHANGE: &str = "restante.return";
@@ -20,7 +24,7 @@ pub const TWIN_SUFFIX: &str = ".delayed";
 /// The name of a twin's queue is this and that of its exchange.
 pub const INTAKE_PREFIX: &str = "restante.delayed.";
 /// A pattern for the start of the name of any of the desk's queues.
-pub const OWN_QUEUES: &str = r"restante\.(?:dead-letters$|delayed\.)";
+pub const OWN_QUEUES: &str = r"restante\.(?:dead-letters$|errors$|delayed\.)";
 pub const SHIELD_POLICY: &str = "restante.own-queues";
 /// Above what people give their policies, so that it also outranks one that is set while no desk runs.
 const SHIELD_PRIORITY: i64 = 1_000_000;

@@ -29,6 +29,8 @@ pub struct Settings {
     pub source_headers: Vec<String>,
     pub decoding: Arc<Decoding>,
     pub links: Vec<LinkTemplate>,
+    /// Whether Celery's failure events are read as error notes.
+    pub celery_events: bool,
     /// Whether the log line of a death shows the start of the body.
     pub log_preview: bool,
     /// How long sent and discarded letters stay. `None` is for ever.
@@ -54,6 +56,7 @@ impl Default for Settings {
             source_headers: Vec::new(),
             decoding: Arc::default(),
             links: Vec::new(),
+            celery_events: false,
             log_preview: false,
             keep_closed: Some(Duration::from_hours(24)),
             keep_review: None,

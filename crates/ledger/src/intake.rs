@@ -11,6 +11,7 @@ use restante_analysis::retry_rules::DeadLetter;
 use crate::changes::Changes;
 use crate::database::{millis, time, values};
 use crate::error::Result;
+use crate::error_notes::{Join, Noting};
 use crate::record::{self, Record};
 use crate::redelivery::lasting_properties;
 use crate::sends::Send;
@@ -33,6 +34,8 @@ pub struct Arrival {
     pub origin: Origin,
     pub died_at: Option<Timestamp>,
     pub error: Option<String>,
+    /// Whether the error is from a note.
+    pub is_noted: bool,
     pub framework: Option<&'static str>,
     /// Whether the source is known to feed the queue that this was taken from.
     pub is_source_verified: bool,
@@ -58,6 +61,7 @@ impl Arrival {
             origin,
             died_at,
             error,
+            is_noted: false,
             framework,
             is_source_verified,
             is_redelivered,
@@ -111,6 +115,7 @@ impl Stored {
 pub struct Arrivals<A> {
     pub letters: Vec<A>,
     scheduled: Vec<Held>,
+    noting: Option<Noting>,
     tried: Mutex<Option<Attempt>>,
 }
 
@@ -123,7 +128,11 @@ struct Attempt {
 
 impl<A> Arrivals<A> {
     pub fn new(letters: impl IntoIterator<Item = A>, scheduled: Vec<Held>) -> Arc<Self> {
-        Arc::new(Self { letters: letters.into_iter().collect(), scheduled, tried: Mutex::default() })
+        Self::with_notes(letters, scheduled, None)
+    }
+
+    pub fn with_notes(letters: impl IntoIterator<Item = A>, scheduled: Vec<Held>, noting: Option<Noting>) -> Arc<Self> {
+        Arc::new(Self { letters: letters.into_iter().collect(), scheduled, noting, tried: Mutex::default() })
     }
 }
 
@@ -135,7 +144,7 @@ impl Ledger {
         decide: fn(&A, Facts) -> Fate,
     ) -> Result<Stored> {
         let mut stored = Stored::default();
-        if batch.letters.is_empty() {
+        if batch.letters.is_empty() && batch.noting.as_ref().is_none_or(|noting| noting.notes.is_empty()) {
             return self
                 .schedule(move |it| scheduled::store_all(it, &batch.scheduled, &mut stored).map(|()| stored))
                 .await;
@@ -147,15 +156,23 @@ impl Ledger {
             {
                 return Ok(stored.clone());
             }
+            let arrivals = batch.letters.iter().map(AsRef::as_ref);
+            let mut join =
+                batch.noting.as_ref().map(|it| Join::begin(changes, it, arrivals, &mut stored)).transpose()?;
             let (mut earlier, last_before) = (Earlier::load(changes, &batch.letters)?, changes.last_letter());
             for arrival in &batch.letters {
-                let (taken, due) = take(changes, arrival.as_ref(), &mut earlier, |facts| decide(arrival, facts))?;
+                let decide = |facts| decide(arrival, facts);
+                let (taken, due) = match &mut join {
+                    Some(join) => take_with_note(changes, arrival.as_ref(), &mut earlier, join, decide)?,
+                    None => take(changes, arrival.as_ref(), &mut earlier, decide)?,
+                };
                 due.inspect(|due| {
                     stored.note_due(&arrival.as_ref().cause.vhost, Duration::from_millis((due - changes.now) as u64))
                 });
                 stored.letters.push(taken);
             }
             earlier.backlogs.store(changes.transaction)?;
+            join.map(|join| join.finish(changes.transaction)).transpose()?;
             scheduled::store_all(changes.transaction, &batch.scheduled, &mut stored)?;
             let first_new = batch.letters.iter().zip(&stored.letters).find(|(_, taken)| taken.id > last_before);
             let witness = first_new.map(|(arrival, taken)| (taken.id, fingerprint(arrival.as_ref())));
@@ -211,6 +228,23 @@ fn fingerprint(Arrival { message, cause, .. }: &Arrival) -> i64 {
     let parts = [cause.taken_from.as_bytes(), &message.routing_key, &lasting_properties(message)];
     parts.iter().for_each(|part| head.update(part));
     i64::from(head.finalize()) << 32 | i64::from(crc32fast::hash(&message.body))
+}
+
+fn take_with_note(
+    changes: &mut Changes,
+    arrival: &Arrival,
+    earlier: &mut Earlier,
+    join: &mut Join,
+    decide: impl Fn(Facts) -> Fate,
+) -> Result<(Taken, Option<i64>)> {
+    let before = arrival.echo.and_then(|echo| earlier.named.get(&echo.letter));
+    let (noted, waits) = join.complete(changes, arrival, before)?;
+    let noted = noted.as_ref();
+    let taken = take(changes, noted.unwrap_or(arrival), earlier, |facts| join.decide(noted, waits, facts, &decide))?;
+    if waits {
+        join.wait_for_note(changes, arrival, &taken.0);
+    }
+    Ok(taken)
 }
 
 /// Also returns when it is due, if it is to be sent.
@@ -270,6 +304,7 @@ fn take(
     let Arrival { cause, error, .. } = arrival;
     record.died_at = died_at;
     record.deaths += 1;
+    record.is_noted = arrival.is_noted;
     record.is_source_verified = arrival.is_source_verified;
     (record.error, record.framework) = (error.clone(), arrival.framework.map(Into::into));
     record.put_message(changes.transaction, &arrival.message)?;
@@ -282,24 +317,30 @@ fn take(
     // A message that is surely here twice goes out under the same ids both times, so that a consumer can tell.
     let first = sure_copy.map_or(record.id, |(copy, _)| copy);
     let id = SendId::following(record.answered.map_or(first.0, |answered| answered.0));
-    let send = |kind, target| Send { id, ..Send::new(kind, target) };
-
     let kept = kept_for.map(|replay| Fate::Review(Some(format!("replay {replay} is to send it again"))));
-    match kept
-        .unwrap_or_else(|| decide(Facts { attempts: (!is_forgotten).then_some(record.attempts), age, was_waiting }))
-    {
-        Fate::Retry { after } => {
-            record.plan(send(SendKind::Retry, Target::Source), cause.guard(), now + millis(after) + 1)
-        }
-        Fate::Forward(target) => record.plan(send(SendKind::Forward, target), cause.guard(), now),
-        Fate::Review(problem) => (record.state, record.problem) = (State::Review, problem),
-        Fate::Discard => {
-            record.state = State::Discarded;
-            changes.note(&mut record, Happening::Discarded { user: None })?;
-        }
-    }
+    let facts = Facts { attempts: (!is_forgotten).then_some(record.attempts), age, was_waiting };
+    changes.follow(&mut record, kept.unwrap_or_else(|| decide(facts)), id, cause.guard())?;
     changes.save(&mut record)?;
     Ok((taken(&record), record.due))
+}
+
+impl Changes<'_> {
+    /// Does what the rules have decided for a letter of `queue`. A send gets `id`. The row is still to be saved.
+    pub fn follow(&self, record: &mut Record, fate: Fate, id: SendId, queue: &str) -> Result<()> {
+        let send = |kind, target| Send { id, ..Send::new(kind, target) };
+        match fate {
+            Fate::Retry { after } => {
+                record.plan(send(SendKind::Retry, Target::Source), queue, self.now + millis(after) + 1)
+            }
+            Fate::Forward(target) => record.plan(send(SendKind::Forward, target), queue, self.now),
+            Fate::Review(problem) => (record.state, record.problem) = (State::Review, problem),
+            Fate::Discard => {
+                record.state = State::Discarded;
+                self.note(record, Happening::Discarded { user: None })?;
+            }
+        }
+        Ok(())
+    }
 }
 
 fn taken(record: &Record) -> Taken {

@@ -57,6 +57,8 @@ pub struct Record {
     pub is_claimed: bool,
     /// Its first death is in no event yet, for the row says all of it. Most letters die once.
     pub implies_death: bool,
+    /// Its error is from a note, and not in its message.
+    pub is_noted: bool,
     pub fingerprint: i64,
     pub repeat_of: Option<LetterId>,
     pub send: Option<Send>,
@@ -98,6 +100,7 @@ impl Record {
             is_imported: false,
             is_claimed: false,
             implies_death: false,
+            is_noted: false,
             fingerprint: 0,
             repeat_of: None,
             send: None,
@@ -124,7 +127,14 @@ impl Record {
 
     /// Leaves the counts to the caller.
     pub fn write(&self, transaction: &dyn Transaction) -> Result<()> {
-        let flags = [self.is_source_verified, self.is_edited, self.is_imported, self.is_claimed, self.implies_death];
+        let flags = [
+            self.is_source_verified,
+            self.is_edited,
+            self.is_imported,
+            self.is_claimed,
+            self.implies_death,
+            self.is_noted,
+        ];
         let flags: i64 = (0..).zip(flags).map(|(bit, is_set)| i64::from(is_set) << bit).sum();
         let (state, send) = (self.state as i64, self.send.as_ref().map(serde_json::to_string).transpose()?);
         let Self { id, cause, revision, died_at, changed_at, vhost, due, error, problem, origin, .. } = self;
@@ -174,6 +184,7 @@ impl Record {
             is_imported: flags & IMPORTED != 0,
             is_claimed: flags & CLAIMED != 0,
             implies_death: flags & 16 != 0,
+            is_noted: flags & 32 != 0,
             fingerprint: row.number(),
             repeat_of: row.optional_number().map(LetterId),
             send: {

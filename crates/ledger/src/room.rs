@@ -16,9 +16,10 @@ const CUT_TRIES: u32 = 10;
 const CUT_PAUSE: Duration = Duration::from_millis(200);
 
 impl Ledger {
-    /// Removes what an import that was cut off has left, and shrinks the file. Call it now and then.
+    /// Removes what an import that was cut off has left and the error notes that have expired, and shrinks the file. Call it now and then.
     pub async fn tidy(&self) -> Result<()> {
         self.undo_dead_import().await?;
+        self.forget_error_notes().await?;
         self.shrink().await
     }
 

@@ -9,6 +9,7 @@ pub mod grouping;
 mod headers;
 mod json;
 mod mask;
+pub mod note;
 mod php;
 mod rewrite;
 mod text;

@@ -39,14 +39,20 @@ pub fn trace(bytes: &[u8]) -> Option<String> {
     cut(&printable(head(bytes, MAX_TRACE_BYTES)), MAX_TRACE_BYTES)
 }
 
-/// For parsing, and not for printing. A long one keeps both ends, because either may have the root exception.
+/// For parsing, and not for printing.
 pub fn readable_trace(bytes: &[u8]) -> Cow<'_, str> {
-    let half = MAX_TRACE_BYTES / 2;
     match str::from_utf8(bytes) {
-        _ if bytes.len() > MAX_TRACE_BYTES => printable(&[head(bytes, half), tail(bytes, half)].join(&b'\n')).into(),
-        Ok(text) if memchr::memchr2(b'\x1b', b'\r', bytes).is_none() => text.into(),
-        _ => printable(bytes).into(),
+        Ok(text) if text.len() <= MAX_TRACE_BYTES && memchr::memchr2(b'\x1b', b'\r', bytes).is_none() => text.into(),
+        _ => both_ends(bytes, MAX_TRACE_BYTES).into(),
     }
+}
+
+/// A long trace loses its middle, because either end may have the root exception.
+pub fn both_ends(bytes: &[u8], limit: usize) -> String {
+    if bytes.len() <= limit {
+        return printable(bytes);
+    }
+    printable(&[head(bytes, limit / 2), tail(bytes, limit / 2)].join(&b'\n'))
 }
 
 /// What went wrong, out of a text that may hold a whole stack trace.

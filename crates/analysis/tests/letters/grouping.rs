@@ -114,6 +114,15 @@ fn a_number_that_only_looks_like_a_status_joins_the_others() {
 }
 
 #[test]
+fn a_value_does_not_swallow_the_rest_of_a_longer_message() {
+    let words = ["ash", "birch", "cedar", "elm", "fir", "larch", "oak", "pine", "teak", "yew"];
+    let short = words.map(|word| format!("login was refused from {word}"));
+    let long = words.map(|word| format!("login was refused from {word}s as {word}y"));
+    let errors = Vec::from_iter(short.iter().chain(&long).map(String::as_str));
+    assert_eq!(texts(&errors), ["login was refused from *", "login was refused from * as *"]);
+}
+
+#[test]
 fn a_group_says_what_it_was_made_by() {
     let trace = |caller: &str| {
         format!(

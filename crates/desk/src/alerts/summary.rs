@@ -52,20 +52,22 @@ impl LedgerSummary {
         }
         for (place, cause) in causes.iter().enumerate() {
             let (key, seen) = (&cause.key, seen.get(&cause.id));
-            let gain = |count: fn(&Cause) -> u64| count(cause).saturating_sub(seen.map_or(0, |seen| count(seen)));
+            // A late error note moves a death from one cause of a queue to another.
+            let gain = |count: fn(&Cause) -> u64| count(cause) as i64 - seen.map_or(0, |seen| count(seen)) as i64;
+            let add = |total: &mut u64, gain| *total = total.saturating_add_signed(gain);
 
             let mut source = (key.vhost.clone(), key.queue.clone().unwrap_or_default(), key.reason);
             if summary.sources.len() >= MAX_SOURCES && !summary.sources.contains_key(&source) {
                 source.1 = OTHER_SOURCES.into();
             }
             let totals = summary.sources.entry(source).or_default();
-            totals.deaths += gain(|cause| cause.deaths);
-            totals.retries += gain(|cause| cause.retries);
-            totals.replays += gain(|cause| cause.replays);
+            add(&mut totals.deaths, gain(|cause| cause.deaths));
+            add(&mut totals.retries, gain(|cause| cause.retries));
+            add(&mut totals.replays, gain(|cause| cause.replays));
 
             let taken = summary.taken.entry((key.vhost.clone(), key.taken_from.clone())).or_default();
             taken.letters += cause.letters;
-            taken.deaths += if before.is_some() { gain(|cause| cause.deaths) } else { 0 };
+            add(&mut taken.deaths, if before.is_some() { gain(|cause| cause.deaths) } else { 0 });
             taken.causes.push(place);
         }
         Self { causes, ..summary }

@@ -1,12 +1,15 @@
-//! Storing what has come in. One commit takes what all queues have brought meanwhile, letters and scheduled messages.
+//! Storing what has come in. One commit takes what all queues have brought meanwhile, letters, error notes and
+//! scheduled messages.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use restante_analysis::cause::diagnose;
+use restante_analysis::cause::note::ErrorNote;
 use restante_analysis::retry_rules;
 use restante_analysis::settings::Action;
-use restante_ledger::{Arrival, Arrivals, Held, Stored, Taken};
+use restante_ledger::{Arrival, Arrivals, Held, Noting, Stored, Taken};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
@@ -17,6 +20,8 @@ use crate::lock::Lock;
 const ROOM_CHECK: Duration = Duration::from_secs(1);
 /// The ledger is measured again once this part of its room has come in. Letters take more there than here.
 const ROOM_SHARE: u64 = 32;
+/// The note of a reject comes by another queue, and may be this far behind its letter.
+const NOTE_TIME: Duration = Duration::from_secs(1);
 
 /// A message that has died, before the rules have seen it.
 pub struct Received {
@@ -42,12 +47,13 @@ type Committed = (Arc<Arrivals<Judged>>, Vec<Taken>);
 struct Request {
     letters: Vec<Judged>,
     scheduled: Vec<Held>,
+    notes: Vec<ErrorNote>,
     stored: oneshot::Sender<()>,
 }
 
 impl Request {
     fn len(&self) -> usize {
-        self.letters.len() + self.scheduled.iter().map(|held| held.messages.len()).sum::<usize>()
+        self.letters.len() + self.notes.len() + self.scheduled.iter().map(|held| held.messages.len()).sum::<usize>()
     }
 }
 
@@ -78,8 +84,18 @@ impl Committer {
             action: retry_rules::action(&self.context.settings, arrival.for_rules(), retried_already),
             arrival,
         };
-        let (letters, (stored, answer)) = (letters.into_iter().map(judge).collect(), oneshot::channel());
-        self.requests.lock().push_back(Request { letters, scheduled, stored });
+        self.request(letters.into_iter().map(judge).collect(), scheduled, Vec::new()).await
+    }
+
+    /// Like [`Self::store`].
+    #[must_use]
+    pub async fn store_notes(&self, notes: Vec<ErrorNote>) -> bool {
+        notes.is_empty() || self.request(Vec::new(), Vec::new(), notes).await
+    }
+
+    async fn request(&self, letters: Vec<Judged>, scheduled: Vec<Held>, notes: Vec<ErrorNote>) -> bool {
+        let (stored, answer) = oneshot::channel();
+        self.requests.lock().push_back(Request { letters, scheduled, notes, stored });
         self.requested.notify_one();
         answer.await.is_ok()
     }
@@ -139,14 +155,27 @@ impl Committer {
         group
     }
 
+    fn noting(&self, notes: Vec<ErrorNote>) -> Noting {
+        let settings = self.context.settings.clone();
+        let by_error = settings.rules.iter().any(|rule| !rule.matches.error.is_empty());
+        let (by_task_id, least_wait) = (settings.celery_events, if by_error { NOTE_TIME } else { Duration::ZERO });
+        let decide = move |arrival: &Arrival, facts| {
+            let retried_already = diagnose(&arrival.message, &arrival.cause.taken_from, &settings).retried_already;
+            let action = retry_rules::action(&settings, arrival.for_rules(), retried_already);
+            retry_rules::fate(&action, arrival.for_rules(), facts, fastrand::f64())
+        };
+        Noting { notes, by_task_id, least_wait, decide: Box::new(decide) }
+    }
+
     async fn commit(&self, group: Vec<Request>) -> Option<Committed> {
-        let (mut letters, mut scheduled, mut waiting) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut letters, mut scheduled, mut notes, mut waiting) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for request in group {
             letters.extend(request.letters);
             scheduled.extend(request.scheduled);
+            notes.extend(request.notes);
             waiting.push(request.stored);
         }
-        let batch = Arrivals::new(letters, scheduled);
+        let batch = Arrivals::with_notes(letters, scheduled, Some(self.noting(notes)));
         let decide = |judged: &Judged, facts| {
             retry_rules::fate(&judged.action, judged.arrival.for_rules(), facts, fastrand::f64())
         };

@@ -31,6 +31,8 @@ pub enum Concern {
     Alarm,
     /// A policy or a delaying twin of the desk's is not as it should be, and cannot be mended.
     Upkeep,
+    /// Error notes cannot be read.
+    Notes,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -96,6 +98,7 @@ impl Health {
             Concern::Sending => "sending letters again",
             Concern::Alarm => "the broker takes messages again",
             Concern::Upkeep => "the desk's policies and twins are in order again",
+            Concern::Notes => "reading error notes again",
         };
         tracing::info!(vhost, queue, "{news}");
     }

@@ -11,10 +11,10 @@ use restante_amqp::ReplyCode;
 use restante_amqp::client::QueueCounts;
 use restante_analysis::own::is_twin_name;
 use restante_analysis::own::{
-    DEAD_LETTERS, INTAKE_PREFIX, OWN_PREFIX, PLAIN_RETURN_EXCHANGE, SHIELD_POLICY, TWIN_SUFFIX,
+    CELERY_EVENTS, DEAD_LETTERS, INTAKE_PREFIX, OWN_PREFIX, PLAIN_RETURN_EXCHANGE, SHIELD_POLICY, TWIN_SUFFIX,
 };
 use restante_analysis::protect::glob_of;
-use restante_analysis::topology::{Queue, Topology};
+use restante_analysis::topology::{Destination, Exchange, Queue, Topology};
 use restante_analysis::wording::count;
 use restante_ledger::{Act, Cause, CauseId, Leaving};
 use serde::{Deserialize, Serialize};
@@ -367,7 +367,14 @@ fn add_own(topology: &Topology, plan: &mut Departure) {
             policies.iter().rev().filter(|policy| policy.name == SHIELD_POLICY || glob_of(&policy.name).is_some());
         plan.removed.extend(own.map(|policy| made(kind, &policy.name)));
     }
-    plan.removed.extend(topology.exchanges().iter().filter(|it| it.is_own).map(|it| made("exchange", &it.name)));
+    // The desk may have been the first to declare Celery's exchange, which others have come to use.
+    let is_shared = |exchange: &Exchange| {
+        let mut bound = exchange.bindings.iter().map(|binding| binding.destination);
+        exchange.name == CELERY_EVENTS && !bound.all(|to| matches!(to, Destination::Queue(id) if topology[id].is_own))
+    };
+    plan.removed.extend(
+        topology.exchanges().iter().filter(|it| it.is_own && !is_shared(it)).map(|it| made("exchange", &it.name)),
+    );
     let own = topology.queues().iter().filter(|it| it.is_own && it.name.starts_with(OWN_PREFIX));
     plan.removed.extend(own.map(|it| made("queue", &it.name)));
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use restante_analysis::own::{DEAD_LETTERS, INTAKE_PREFIX, SHIELD_POLICY, intake_of, shield_policy};
+use restante_analysis::own::{DEAD_LETTERS, ERROR_NOTES, INTAKE_PREFIX, SHIELD_POLICY, intake_of, shield_policy};
 use restante_analysis::protect::{Planner, PolicyAction, PolicyChange, Protection, globs_in_force};
 use restante_analysis::topology::{Destination, Exchange, ListedPolicy, Policy, QueueKind, Topology};
 use tokio::sync::{Mutex, Notify, watch};
@@ -227,10 +227,10 @@ pub async fn change_policies(api: &Api, plan: &Protection) -> std::result::Resul
     Ok(())
 }
 
-/// With `restante.dead-letters`, whether or not it is declared yet.
+/// With those that it always has, whether or not they are declared yet.
 fn own_queues(topology: &Topology) -> impl Iterator<Item = &str> {
     let twins = topology.queues().iter().filter(|queue| queue.is_own && queue.name.starts_with(INTAKE_PREFIX));
-    twins.map(|queue| queue.name.as_str()).chain([DEAD_LETTERS])
+    twins.map(|queue| queue.name.as_str()).chain([DEAD_LETTERS, ERROR_NOTES])
 }
 
 fn has_its_queue(topology: &Topology, twin: &Exchange, exchange: &str) -> bool {

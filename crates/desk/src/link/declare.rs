@@ -3,7 +3,7 @@
 use restante_amqp::client::{Channel, Connection, Error};
 use restante_amqp::delay::{DELAY_HEADER, TARGET_HEADER, TIME_HEADER};
 use restante_amqp::{ReplyCode, Table, TableBuf, Value};
-use restante_analysis::own::{DEAD_LETTERS, OWN_ARGUMENT, intake_of, twin_of};
+use restante_analysis::own::{CELERY_EVENTS, DEAD_LETTERS, ERROR_NOTES, OWN_ARGUMENT, intake_of, twin_of};
 
 use super::product_of;
 
@@ -19,12 +19,46 @@ pub async fn dead_letters(connection: &Connection) -> Result<(), Error> {
         queue(&channel, DEAD_LETTERS, mark()).await?;
         channel.bind_queue(DEAD_LETTERS, DEAD_LETTERS, "", Table::default()).await
     };
-    match declare.await {
+    unless_there(connection, DEAD_LETTERS, declare.await).await
+}
+
+async fn unless_there(connection: &Connection, queue: &str, declared: Result<(), Error>) -> Result<(), Error> {
+    match declared {
         // Someone with more rights, or other wishes, may have declared them.
         Err(error) if error.is(ReplyCode::AccessRefused) || error.is(ReplyCode::PreconditionFailed) => {
-            connection.channel().await?.inspect_queue(DEAD_LETTERS).await.map(drop).map_err(|_| error)
+            connection.channel().await?.inspect_queue(queue).await.map(drop).map_err(|_| error)
         }
         declared => declared,
+    }
+}
+
+/// Where consumers publish error notes. While no desk reads them, they are kept for an hour and up to 256 MiB.
+pub async fn error_notes(connection: &Connection) -> Result<(), Error> {
+    let declare = async {
+        let channel = connection.channel().await?;
+        let limits =
+            mark().with("x-message-ttl", Value::I64(3_600_000)).with("x-max-length-bytes", Value::I64(256 << 20));
+        // A topic exchange, so that topic permissions can keep a consumer to the notes of its own queues.
+        channel.declare_exchange(ERROR_NOTES, "topic", mark().as_table()).await?;
+        queue(&channel, ERROR_NOTES, limits).await?;
+        channel.bind_queue(ERROR_NOTES, ERROR_NOTES, "#", Table::default()).await
+    };
+    unless_there(connection, ERROR_NOTES, declare.await).await
+}
+
+/// Leads Celery's failure events to the error notes. A worker sends them alone, or in a list with other events.
+pub async fn celery_events(connection: &Connection) -> Result<(), Error> {
+    let bind = async |channel: Channel| {
+        channel.bind_queue(ERROR_NOTES, CELERY_EVENTS, "task.failed", Table::default()).await?;
+        channel.bind_queue(ERROR_NOTES, CELERY_EVENTS, "task.multi", Table::default()).await
+    };
+    match bind(connection.channel().await?).await {
+        Err(error) if error.is(ReplyCode::NotFound) => {
+            let channel = connection.channel().await?;
+            channel.declare_exchange(CELERY_EVENTS, "topic", mark().as_table()).await?;
+            bind(channel).await
+        }
+        bound => bound,
     }
 }
 

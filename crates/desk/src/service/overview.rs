@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use restante_analysis::own::{DEAD_LETTERS, SHIELD_POLICY, return_exchange_of};
+use restante_analysis::own::{CELERY_EVENTS, DEAD_LETTERS, ERROR_NOTES, SHIELD_POLICY, return_exchange_of};
 use restante_ledger::{Counts, Leaving, Order, Pause, Replay, Selection};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -116,15 +116,14 @@ impl Overview {
         for vhost in self.inventory.vhosts().iter().filter(|vhost| caller.may_enter(vhost)) {
             let topology = self.inventory.seen(vhost).and_then(|seen| seen.topology);
             let ways_back = return_exchange_of("*");
-            let exchanges = [DEAD_LETTERS, &ways_back]
+            let exchanges = [DEAD_LETTERS, ERROR_NOTES, &ways_back]
                 .into_iter()
+                .chain(self.context.settings.celery_events.then_some(CELERY_EVENTS))
                 .filter(|name| topology.as_ref().is_none_or(|it| it.exchange(name).is_none()));
             all.extend(exchanges.map(|name| Made::new(vhost, "exchange", name)));
+            let is_missing = |name: &&str| topology.as_ref().is_none_or(|it| !it.has_queue(name));
             all.extend(
-                topology
-                    .as_ref()
-                    .is_none_or(|it| !it.has_queue(DEAD_LETTERS))
-                    .then(|| Made::new(vhost, "queue", DEAD_LETTERS)),
+                [DEAD_LETTERS, ERROR_NOTES].into_iter().filter(is_missing).map(|it| Made::new(vhost, "queue", it)),
             );
             let shields = topology.iter().flat_map(|topology| self.upkeep.missing_shields(topology));
             all.extend(shields.map(|(kind, ..)| Made::new(vhost, &kind.replace("ies", "y"), SHIELD_POLICY)));

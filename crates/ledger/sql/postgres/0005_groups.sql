@@ -19,3 +19,14 @@ CREATE TABLE former_groups (
     ended_at BIGINT NOT NULL
 );
 CREATE INDEX former_groups_by_end ON former_groups (until);
+
+CREATE TABLE error_notes (
+    hash BIGINT PRIMARY KEY,
+    name TEXT NOT NULL,
+    at BIGINT NOT NULL,
+    position BIGINT NOT NULL,
+    text TEXT,
+    letter BIGINT,
+    revision BIGINT
+) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_limit = 2000);
+CREATE INDEX error_notes_by_position ON error_notes (position);

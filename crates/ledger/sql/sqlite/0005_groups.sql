@@ -49,3 +49,21 @@ CREATE TABLE former_groups (
     ended_at INTEGER NOT NULL
 ) STRICT;
 CREATE INDEX former_groups_by_end ON former_groups (until);
+
+-- `letters.flags` gains 32: the letter's error is from a note.
+
+-- Error notes that wait for their letters, and letters that wait for their notes.
+CREATE TABLE error_notes (
+    -- Of the name.
+    hash INTEGER PRIMARY KEY,
+    -- The virtual host, the queue and the message's id, in JSON. With no id it says that this queue gets notes.
+    name TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    -- Rises by the size of each row, so that the oldest can be dropped without counting.
+    position INTEGER NOT NULL,
+    text TEXT,
+    letter INTEGER,
+    -- The letter's, when the rules had dealt with it.
+    revision INTEGER
+) STRICT;
+CREATE INDEX error_notes_by_position ON error_notes (position);

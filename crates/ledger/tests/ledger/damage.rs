@@ -136,7 +136,7 @@ pub async fn go_back_to_format_2(site: &Site) {
     for (table, column) in added.into_iter().chain(more).chain(commits) {
         site.sql(&format!("ALTER TABLE {table} DROP COLUMN {column}")).await;
     }
-    for table in ["watches", "watched_queues", "imports", "copies", "former_groups"] {
+    for table in ["watches", "watched_queues", "imports", "copies", "former_groups", "error_notes"] {
         site.sql(&format!("DROP TABLE {table}")).await;
     }
     site.sql("CREATE INDEX letters_by_due ON letters (vhost, due) WHERE due IS NOT NULL").await;

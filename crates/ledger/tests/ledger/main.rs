@@ -20,6 +20,7 @@ macro_rules! on_both {
 mod books;
 mod counts;
 mod damage;
+mod error_notes;
 mod groups;
 mod handling;
 mod imports;

@@ -70,6 +70,7 @@ pub fn death(body: impl AsRef<[u8]>) -> Death {
         origin: Origin { exchange: Some("shop".into()), routing_key: "order.created".into() },
         died_at: None,
         error: None,
+        is_noted: false,
         framework: None,
         is_source_verified: true,
         is_redelivered: false,

@@ -30,6 +30,7 @@ pub fn read(
     desk.look_only = role != Role::Serve && (flags.remote.look_only || look_only);
     desk.error_headers = sources.list("desk.error_headers", values::name).unwrap_or_default();
     desk.source_headers = sources.list("desk.source_headers", values::name).unwrap_or_default();
+    desk.celery_events = sources.get("desk.celery_events", values::boolean).unwrap_or(desk.celery_events);
     desk.log_preview = sources.get("log.preview", values::boolean).unwrap_or(desk.log_preview);
 
     desk.scheduled.targets = sources.list("scheduled.targets", values::glob).unwrap_or_default();

@@ -110,16 +110,21 @@ fn word_length(text: &str) -> usize {
 /// A list of like items counts as one item, however long it is.
 fn without_repeats(tokens: Vec<Token>) -> Vec<Token> {
     let mut kept: Vec<Token> = Vec::with_capacity(tokens.len());
-    let mut at = 0;
+    let (mut at, mut last_masked) = (0, None);
     while at < tokens.len() {
-        let from = at + usize::from(matches!(tokens[at].key, "," | ";"));
-        let repeats = |&length: &usize| {
-            let (last, next) = (&kept[kept.len() - length..], &tokens[from..from + length]);
-            last.iter().zip(next).all(|(last, next)| last.key == next.key) && last.iter().any(|it| it.key.contains('*'))
-        };
-        match (1..=LONGEST_REPEAT.min(kept.len()).min(tokens.len() - from)).find(repeats) {
-            Some(length) => at = from + length,
+        let next = &tokens[at + usize::from(matches!(tokens[at].key, "," | ";"))..];
+        // An item has a masked value. That is compared first, so that a text of equal words costs little.
+        let repeat = last_masked.and_then(|masked: usize| {
+            (kept.len() - masked..=LONGEST_REPEAT.min(kept.len()).min(next.len())).find(|&length| {
+                let start = kept.len() - length;
+                next[masked - start].key == kept[masked].key
+                    && kept[start..].iter().zip(next).all(|(last, next)| last.key == next.key)
+            })
+        });
+        match repeat {
+            Some(length) => at = tokens.len() - next.len() + length,
             None => {
+                last_masked = tokens[at].key.contains('*').then_some(kept.len()).or(last_masked);
                 kept.push(tokens[at]);
                 at += 1;
             }

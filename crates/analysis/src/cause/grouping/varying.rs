@@ -203,7 +203,7 @@ fn find_slots(set: &[Reader], fuel: &mut usize) -> Vec<Option<(usize, usize)>> {
 fn fitting(set: &[Reader], members: &[Member], has_phrases: bool) -> Vec<Member> {
     let mut letters = BTreeMap::<&str, u64>::new();
     members.iter().for_each(|&(place, end)| *letters.entry(set[place].value(end)).or_default() += set[place].letters);
-    if letters.len() < 2 || ends_too_late(set, members) {
+    if letters.len() < 2 || ends_too_late(set, members) || (has_phrases && share_a_word(set, members)) {
         return Vec::new();
     }
     let (first, end) = (&set[members[0].0], members[0].1);
@@ -222,7 +222,7 @@ fn fitting(set: &[Reader], members: &[Member], has_phrases: bool) -> Vec<Member>
     counts.sort_unstable();
     // A value that is far more frequent than the rest is a cause of its own.
     let is_near = |less: &u64, more: &u64| *more < 2 * less + 3;
-    let (mut most, mut hidden_values) = (0, hidden);
+    let (mut most, mut hidden_values) = (0, if has_phrases { 0 } else { hidden });
     for run in counts.chunk_by(is_near) {
         let extra = if is_near(&1, &run[0]) { std::mem::take(&mut hidden_values) } else { 0 };
         if kind.varies(run.len() as u64 + extra, run.iter().sum::<u64>() + extra) {
@@ -257,6 +257,18 @@ fn ends_too_late(set: &[Reader], members: &[Member]) -> bool {
         }
     }
     starts.values().any(|starts| starts.len() >= 4 && starts.len() * 10 >= members.len() * 3)
+}
+
+/// Whether nearly all the values of several words have one in common. Those are a longer message, with a short value.
+fn share_a_word(set: &[Reader], members: &[Member]) -> bool {
+    let (mut uses, mut phrases) = (BTreeMap::<&str, usize>::new(), 0);
+    for &(place, end) in members.iter().filter(|&&(place, end)| !set[place].closes_quote(end)) {
+        let later = set[place].tokens[set[place].at..end].iter().skip(1);
+        let words = BTreeSet::from_iter(later.filter(|it| it.follows_space && it.is_word()).map(|it| it.key));
+        phrases += usize::from(!words.is_empty());
+        words.into_iter().for_each(|word| *uses.entry(word).or_default() += 1);
+    }
+    uses.values().any(|&uses| uses >= 4 && uses * 10 >= phrases * 8)
 }
 
 fn kind(set: &[Reader], members: &[Member], values: &BTreeMap<&str, u64>) -> Kind {

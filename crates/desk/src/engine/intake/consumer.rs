@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use restante_amqp::ReplyCode;
 use restante_amqp::client::{self, Channel, Delivery, Error, QueueCounts};
-use restante_analysis::own::{DEAD_LETTERS, INTAKE_PREFIX, OWN_PREFIX, UNROUTED_QUEUE};
+use restante_analysis::cause::note::ErrorNote;
+use restante_analysis::own::{DEAD_LETTERS, ERROR_NOTES, INTAKE_PREFIX, OWN_PREFIX, UNROUTED_QUEUE};
 use restante_analysis::topology::{Queue, Unfit};
 use restante_analysis::wording;
 use restante_ledger::{Counted, Held};
@@ -15,7 +16,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::progress::{Phase, Progress};
-use super::{GLANCE, Key, letters, scheduled};
+use super::{GLANCE, Key, letters, notes, scheduled};
 use crate::engine::backoff::Backoff;
 use crate::engine::{Committer, Concern, Context, Received, Tasks, Upkeep};
 use crate::link::{Connections, declare};
@@ -71,6 +72,7 @@ pub struct Consumer {
 struct Batch {
     letters: Vec<Received>,
     scheduled: Vec<Held>,
+    notes: Vec<ErrorNote>,
     count: usize,
     bytes: u64,
     last_tag: u64,
@@ -89,7 +91,7 @@ impl Consumer {
             is_named,
             expires: known.is_some_and(|queue| queue.expires_ms.is_some()),
             is_lasting: known.is_some().into(),
-            declares: (queue == DEAD_LETTERS && known.is_none()).into(),
+            declares: ([DEAD_LETTERS, ERROR_NOTES].contains(&queue.as_str()) && known.is_none()).into(),
             has_backlog: false.into(),
             progress: Lock::default(),
             desks: Lock::default(),
@@ -173,6 +175,11 @@ impl Consumer {
         self.set_phase(Phase::Idle);
     }
 
+    /// What its problems are about.
+    pub fn concern(&self) -> Concern {
+        if self.queue == ERROR_NOTES { Concern::Notes } else { Concern::Intake }
+    }
+
     fn set_phase(&self, phase: Phase) {
         let mut progress = self.progress.lock();
         (progress.phase, progress.in_hand, progress.acknowledged) = (phase, 0, 0);
@@ -198,7 +205,7 @@ impl Consumer {
         }
         health.clear(Concern::Connection.of(vhost, None));
 
-        let subject = Concern::Intake.of(vhost, Some(queue));
+        let subject = self.concern().of(vhost, Some(queue));
         match self.try_subscribe().await {
             Ok(Ok(consumer)) => {
                 health.clear(subject);
@@ -217,7 +224,11 @@ impl Consumer {
             Err(error) => {
                 let needs = format!("; give user '{}' that permission in virtual host '{vhost}'", broker.user());
                 let advice = if error.is(ReplyCode::AccessRefused) { needs.as_str() } else { "" };
-                health.report(subject, format!("cannot take from queue '{queue}': {error}{advice}"));
+                let problem = match self.concern() {
+                    Concern::Notes => notes::problem(&error),
+                    _ => format!("cannot take from queue '{queue}': {error}"),
+                };
+                health.report(subject, problem + advice);
                 Err(Phase::Failing)
             }
         }
@@ -235,7 +246,10 @@ impl Consumer {
         }
         if self.declares.load(Ordering::Relaxed) {
             self.shared.upkeep.shield_first(vhost).await;
-            declare::dead_letters(&broker.connection(vhost).await?).await?;
+            match queue.as_str() {
+                ERROR_NOTES => notes::declare(&self.shared.context, vhost).await?,
+                _ => declare::dead_letters(&broker.connection(vhost).await?).await?,
+            }
         }
         let counts = self.inspect().await?;
         if self.has_other_consumer(counts, 0).await.unwrap_or(true) {
@@ -266,7 +280,7 @@ impl Consumer {
             progress.first_depth.get_or_insert(messages.into());
             progress.left = messages.into();
         }
-        if settings.look_only || queue.starts_with(INTAKE_PREFIX) {
+        if settings.look_only || queue.starts_with(INTAKE_PREFIX) || queue == ERROR_NOTES {
             return;
         }
         let old = self.count_backlog(messages.into(), consumers == 0).await;
@@ -411,6 +425,10 @@ impl Consumer {
         let mut batch = Batch { count: deliveries.len(), ..Batch::default() };
         for delivery in deliveries {
             (batch.bytes, batch.last_tag) = (batch.bytes + delivery.bytes() as u64, delivery.tag);
+            if queue == ERROR_NOTES {
+                batch.notes.extend(ErrorNote::read(vhost, &delivery.message, context.settings.celery_events));
+                continue;
+            }
             batch.letters.extend(match scheduled::exchange_of(context, vhost, queue, &delivery.message) {
                 Some(exchange) => reader.read(&context.settings, vhost, exchange, delivery),
                 None => Some(letters::read(&context.settings, vhost, queue, delivery)),
@@ -420,7 +438,10 @@ impl Consumer {
         Batch { scheduled: reader.take(), ..batch }
     }
 
-    async fn store(&self, Batch { mut letters, mut scheduled, .. }: Batch) -> bool {
+    async fn store(&self, Batch { mut letters, mut scheduled, notes, .. }: Batch) -> bool {
+        if self.queue == ERROR_NOTES {
+            return self.shared.committer.store_notes(notes).await;
+        }
         self.shared.context.shorten_delays(&self.vhost, &mut scheduled).await;
         letters::trace_all(&self.shared, &self.vhost, &mut letters).await;
         {

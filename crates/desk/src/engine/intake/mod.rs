@@ -1,7 +1,8 @@
-//! Which queues the desk takes from. Each gets a `consumer`, which reads `letters` or `scheduled` messages.
+//! Which queues the desk takes from. Each gets a `consumer`, which reads `letters`, `notes` or `scheduled` messages.
 
 mod consumer;
 mod letters;
+mod notes;
 mod progress;
 mod scheduled;
 
@@ -11,7 +12,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use restante_amqp::client::Budget;
-use restante_analysis::own::{DEAD_LETTERS, INTAKE_PREFIX, OWN_PREFIX, UNROUTED_QUEUE};
+use restante_analysis::own::{DEAD_LETTERS, ERROR_NOTES, INTAKE_PREFIX, OWN_PREFIX, UNROUTED_QUEUE};
 use restante_analysis::topology::Unfit;
 use restante_ledger::Watched;
 use serde::{Deserialize, Serialize};
@@ -24,7 +25,7 @@ pub use self::consumer::{PREFETCH, replay_command};
 pub use self::letters::read_dumped;
 use self::progress::{Phase, Progress};
 use super::inventory::Seen;
-use super::{Committer, Concern, Context, INTAKE_BYTES, Inventory, Upkeep};
+use super::{Committer, Context, INTAKE_BYTES, Inventory, Upkeep};
 use crate::lock::Lock;
 
 /// Further queues are passed over.
@@ -35,6 +36,10 @@ const GLANCE: Duration = Duration::from_millis(20);
 
 /// A virtual host and a queue.
 type Key = (String, String);
+
+fn holds_letters(queue: &str) -> bool {
+    !queue.starts_with(INTAKE_PREFIX) && queue != ERROR_NOTES
+}
 
 /// A queue whose letters the desk takes.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -110,7 +115,7 @@ impl Intake {
     pub fn queues(&self) -> (Vec<TakenQueue>, Vec<PassedOver>) {
         let (chosen, mut taken) = (self.chosen.lock(), Vec::new());
         let mut unfit = chosen.unfit.clone();
-        for (key, consumer) in chosen.consumers.iter().filter(|((_, queue), _)| !queue.starts_with(INTAKE_PREFIX)) {
+        for (key, consumer) in chosen.consumers.iter().filter(|((_, queue), _)| holds_letters(queue)) {
             let (Progress { phase, in_hand, .. }, (vhost, queue)) = (consumer.progress(), key.clone());
             match phase {
                 Phase::Unfit(why) => _ = unfit.insert((vhost, queue), why),
@@ -273,12 +278,18 @@ impl Intake {
             let (names, topology) =
                 seen.as_ref().map_or((None, None), |it| (it.names.as_deref(), it.topology.as_deref()));
             let mut queues = self.candidates(vhost, names);
-            queues.extend((scope == Scope::All && !settings.look_only).then_some(DEAD_LETTERS));
+            queues.extend(
+                (scope == Scope::All && !settings.look_only)
+                    .then_some([DEAD_LETTERS, ERROR_NOTES])
+                    .into_iter()
+                    .flatten(),
+            );
             let mut is_complete = topology.is_some() || (seen.is_some() && names.is_none());
             for queue in queues {
                 let (key, is_own) = ((vhost.clone(), queue.to_owned()), queue.starts_with(OWN_PREFIX));
-                let is_twins = queue.starts_with(INTAKE_PREFIX);
-                let Some(is_named) = settings.asks_for(vhost, queue).or(is_twins.then_some(true)) else { continue };
+                let Some(is_named) = settings.asks_for(vhost, queue).or((!holds_letters(queue)).then_some(true)) else {
+                    continue;
+                };
                 if scope == Scope::Nothing || (scope == Scope::Own && !is_own) {
                     continue;
                 }
@@ -291,7 +302,7 @@ impl Intake {
                 } else if known.is_some() || is_named {
                     let start = || Consumer::start(&self.shared, key.clone(), is_named, known.map(|(_, queue)| queue));
                     let consumer = old.remove(&key).unwrap_or_else(start);
-                    consumer.set_declaring(scope == Scope::All && queue == DEAD_LETTERS);
+                    consumer.set_declaring(scope == Scope::All && [DEAD_LETTERS, ERROR_NOTES].contains(&queue));
                     chosen.consumers.insert(key, consumer);
                 } else {
                     is_complete = false;
@@ -303,7 +314,7 @@ impl Intake {
         finishing.retain(|consumer| consumer.progress().phase.is_consuming());
         for ((vhost, queue), consumer) in old {
             consumer.tasks.tell_to_finish();
-            health.forget(Concern::Intake.of(&vhost, Some(&queue)));
+            health.forget(consumer.concern().of(&vhost, Some(&queue)));
             finishing.push(consumer);
         }
         self.shared.connections.retain(&Vec::from_iter(vhosts.iter().map(|(_, vhost)| vhost.clone())));
