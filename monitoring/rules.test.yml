@@ -7,11 +7,11 @@ tests:
   - name: a queue at each number is spared, and two desks raise one alert
     interval: 1m
     input_series:
-      - series: 'rabbitmq_dlq_size{job="r", instance="a", vhost="/", queue="dead"}'
+      - series: 'restante_unmuted_size{job="r", instance="a", vhost="/", queue="dead"}'
         values: 10 10 100 100 101 0
-      - series: 'rabbitmq_dlq_size{job="r", instance="b", vhost="/", queue="dead"}'
+      - series: 'restante_unmuted_size{job="r", instance="b", vhost="/", queue="dead"}'
         values: 10 10 100 100 101 0
-      - series: 'rabbitmq_dlq_rate{job="r", instance="a", vhost="/", queue="dead"}'
+      - series: 'restante_new_letters{job="r", instance="a", vhost="/", queue="dead"}'
         values: 5 5 6 0 0 0
     promql_expr_test:
       - { eval_time: 1m, expr: ALERTS, exp_samples: [] }

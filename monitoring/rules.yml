@@ -1,12 +1,13 @@
 # Prometheus alert rules for Restante. The first group repeats the desk's own alerts with their default numbers: use
-# either it or a [[notify]]. The second is for when the desk may be unable to tell you itself.
+# either it or a [[notify]]. It has no shares by source queue, and no `regressed`.
+# The second is for when the desk may be unable to tell you itself.
 #
 # Desks that share a ledger report the same figures, hence `max by`.
 groups:
   - name: restante-letters
     rules:
       - alert: DeadLetterQueueGrowing
-        expr: max by (job, vhost, queue) (rabbitmq_dlq_size) > 10 <= 100
+        expr: max by (job, vhost, queue) (restante_unmuted_size) > 10 <= 100
         for: 1m
         labels:
           severity: warning
@@ -14,14 +15,14 @@ groups:
           summary: "{{ $labels.queue }} in {{ $labels.vhost }} has {{ $value }} dead letters"
           description: "`restante letters groups` shows their causes."
       - alert: DeadLetterQueueLarge
-        expr: max by (job, vhost, queue) (rabbitmq_dlq_size) > 100
+        expr: max by (job, vhost, queue) (restante_unmuted_size) > 100
         labels:
           severity: critical
         annotations:
           summary: "{{ $labels.queue }} in {{ $labels.vhost }} has {{ $value }} dead letters"
           description: "`restante letters groups` shows their causes."
       - alert: DeadLettersArriving
-        expr: max by (job, vhost, queue) (max_over_time(rabbitmq_dlq_rate[2m])) > 5
+        expr: max by (job, vhost, queue) (max_over_time(restante_new_letters[2m])) > 5
         labels:
           severity: critical
         annotations:

@@ -127,6 +127,77 @@ def test_deaths_that_are_retried_count_in_the_rate_and_not_in_the_size(desk, rec
     wait_for_size(desk, 0)
 
 
+def test_the_rate_counts_no_retry_or_replay_and_nothing_that_a_rule_disposes_of(desk, receiver):
+    hook, parked = receiver(), desk.declare_queue("parked")
+    for queue in ("orders", "spam", "strays"):
+        desk.declare_queue(queue, dead="dead")
+    rules = (
+        '[[rule]]\nmatch = { queue = "spam" }\ndiscard = true\n'
+        f'[[rule]]\nmatch = {{ queue = "strays" }}\nforward = {{ exchange = "", routing_key = "{parked}" }}\n'
+        '[[rule]]\nretry = { attempts = 3, delay = "10ms" }\n'
+    )
+    desk.start(QUICK + '[[watch]]\nqueue = "dead"\n' + rules + hook.configuration)
+    for queue, count in [("spam", 6), ("strays", 6), ("orders", 2)]:
+        desk.fail_all(queue, [str(number) for number in range(count)])
+    for _ in range(6):
+        desk.reject("orders")
+    desk.wait_for_letters(2, "--state", "review")
+    desk.run("letters", "replay", "--state", "review", "--yes")
+    for _ in range(2):
+        desk.reject("orders")
+    labels = f'{{vhost="{desk.vhost}",queue="dead"}}'
+    wanted = [f"rabbitmq_dlq_rate{labels} 22\n", f"restante_new_letters{labels} 2\n"]
+    wait_until(lambda: all(line in desk.http.get("/metrics").text for line in wanted), wanted)
+
+    desk.declare_queue("mails", dead="dead")
+    desk.fail_all("mails", list("abcd"))
+    rate = hook.wait_for("rate")
+    assert (rate["value"], rate["sources"]) == (6, ["mails", "orders"])
+
+
+def test_teams_that_share_a_dead_letter_queue_each_get_their_own_figure(desk, receiver):
+    everyone, owner, orders, mails, bills = hooks = [receiver() for _ in range(5)]
+    scopes = ["", *(f'queues = ["{glob}"]\n' for glob in ("dead", "ord*", "mails", "bills"))]
+    for queue in ("orders", "mails", "bills"):
+        desk.declare_queue(queue, dead="dead")
+    desk.fail_all("orders", [(str(number), {"x-error": "card declined"}) for number in range(7)])
+    desk.fail_all("mails", [(str(number), {"x-error": "mailbox full"}) for number in range(2)])
+    desk.start(TAKE + "[alerts]\nenabled = false\n").wait_for_letters(9)
+    desk.start(SIZES + TAKE + "".join(hook.configuration + scope for hook, scope in zip(hooks, scopes, strict=True)))
+
+    def told(alert):
+        return alert["severity"], alert["value"], alert["sources"], [it["count"] for it in alert["causes"]]
+
+    assert told(everyone.wait_for("size")) == told(owner.wait_for("size")) == ("critical", 9, ["orders", "mails"], [7, 2])
+    assert "(from orders, mails)" in everyone.wait_for("size")["summary"]
+    for hook, queue, other, expected in [
+        (orders, "orders", "mail", ("critical", 7, ["orders"], [7])),
+        (mails, "mails", "orders", ("info", 2, ["mails"], [2])),
+    ]:
+        (seen,) = [it for it in desk.rows("alerts", account=desk.add_user(read=f"^{queue}$")) if it["alert"] == "size"]
+        assert told(hook.wait_for("size")) == told(seen) == expected
+        assert other not in str(hook.taken) + str(seen)
+    assert desk.rows("alerts", account=desk.add_user(read="^bills$")) == []
+
+    desk.fail_all("mails", ["a", "b"])
+    assert mails.wait_for("size", severity="warning")["value"] == 4
+    desk.kill()
+    desk.start().run("letters", "discard", "--queue", "orders", "--yes")
+    assert orders.wait_for("size", "resolved")["value"] == 0
+    everyone.wait_for("size", severity="warning", value=4)
+    assert story(orders) == [("firing", "critical"), ("resolved", "critical")]
+    assert (story(mails), bills.taken) == ([("firing", "info"), ("firing", "warning")], [])
+
+
+def test_a_queue_that_is_only_measured_names_the_queues_that_feed_it(desk, receiver):
+    orders, others = receiver(), receiver()
+    desk.declare_queue("orders", dead="dead")
+    desk.fail_all("orders", list("abcd"))
+    desk.start(SIZES + orders.configuration + 'queues = ["orders"]\n' + others.configuration + 'queues = ["x"]\n')
+    size = orders.wait_for("size")
+    assert (size["value"], size["sources"], others.taken) == (4, ["orders"], [])
+
+
 def test_a_crash_neither_repeats_an_alert_nor_loses_a_notice(desk, receiver):
     hook, away = receiver(), receiver()
     away.script = [(503, "", {})] * 1000

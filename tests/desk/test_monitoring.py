@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import socket
 import subprocess
 
 import pytest
@@ -10,7 +11,7 @@ import requests
 
 from broker import ROOT, Http
 from receivers import free_port
-from rig import wait_until
+from rig import KEEP, wait_until
 
 MONITORING = ROOT / "monitoring"
 QUEUE = 'dead "quoted" \\ ж'
@@ -137,6 +138,34 @@ def test_alertmanager_shows_an_alert_fire_escalate_and_resolve(desk, serve):
     wait_until(lambda: active() == [("RestanteSize", QUEUE, "critical", "2")], "a repeat")
     desk.amqp.queue_purge(QUEUE)
     wait_until(lambda: active() == [], "its resolution")
+
+
+def test_alertmanager_keeps_two_installations_apart(new_desk, serve):
+    nobody = {"route": {"receiver": "nobody"}, "receivers": [{"name": "nobody"}]}
+    binary = program("alertmanager", "prometheus-alertmanager")
+    alertmanager = serve(binary, nobody, "--cluster.listen-address=", "--storage.path=data")
+    notify = f'[[notify]]\nkind = "alertmanager"\nurl = "{alertmanager.base}"\n'
+    # On RabbitMQ they share a virtual host, so that nothing but the ledger tells them apart.
+    first = new_desk()
+    desks = [first, new_desk(beside=first)]
+    for desk in desks:
+        desk.declare_queue("orders", dead="dead")
+        desk.start(f'[alerts]\ninterval = "200ms"\nwarn_size = 0\nnew_cause = false\n{KEEP}{notify}')
+    for desk, other in (desks, desks[::-1]):
+        other.stop()
+        desk.fail("orders")
+        desk.wait_for_letters(1, state="review")
+        other.start()
+
+    def active():
+        return {it["labels"]["installation"]: it["annotations"] for it in alertmanager.call("GET", "/api/v2/alerts")}
+
+    one, two = (wait_until(lambda desk=desk: desk.rows("alerts"), "an alert")[0]["installation"] for desk in desks)
+    wait_until(lambda: active().keys() == {one, two} and one != two, "an alert of each")
+    broker = f"amqp://{':'.join(map(str, first.broker_address))}" if first.rabbit else "the built-in broker"
+    assert active()[one].items() >= {"desk": socket.gethostname(), "broker": broker, "sources": "orders"}.items()
+    first.run("letters", "discard", "--yes")
+    wait_until(lambda: active().keys() == {two}, "the end of the first alone")
 
 
 def test_closed_metrics_need_an_account_that_may_monitor(desk):

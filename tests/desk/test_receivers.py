@@ -1,6 +1,10 @@
 """Each receiver gets alerts by its own rules, and no secret gets out."""
 
+import contextlib
+import hashlib
+import json
 import socket
+import sqlite3
 
 import pytest
 
@@ -119,6 +123,34 @@ def test_a_wrong_receiver_is_refused_with_advice(desk, text, advice):
     desk.file.write_text(f"[[notify]]\n{text}\n")
     complaint = desk.run("config", "check", desk.file, status=2).stderr
     assert (advice in complaint, SECRET in complaint) == (True, False), complaint
+
+
+@pytest.mark.only("built_in")
+def test_two_installations_have_an_incident_each_and_one_from_before_the_upgrade_ends(new_desk, receiver):
+    pager, slack, desks = receiver(PagerDuty), receiver(Slack), [new_desk(), new_desk()]
+    pager.pause = slack.pause = 0
+    for count, desk in enumerate(desks, 1):
+        desk.declare_queue("orders", dead="dead")
+        desk.start(SIZES + pager.configuration + slack.configuration).fail_all("orders", ["a", "b"])
+        wait_until(lambda count=count: len(pager.open) == len(slack.taken) == count, "another incident")
+    old, new = desks
+    (alert,) = new.rows("alerts")
+    signature = f"From Restante on {socket.gethostname()} (installation {alert['installation']}), for the built-in"
+    assert signature in slack.taken[1]["text"]
+    new.amqp.queue_purge("dead")
+    wait_until(lambda: len(pager.open) == 1, "the end of one")
+
+    # The other is put back as release 0.1.0 stored it and opened it.
+    old.stop()
+    with contextlib.closing(sqlite3.connect(next(old.data.rglob("*.sqlite")))) as ledger, ledger:
+        added = "'$.installation', '$.firing[0].shares', '$.firing[0].alert.installation', '$.firing[0].alert.sources'"
+        ledger.execute(f"UPDATE notes SET text = json_set(json_remove(text, {added}), '$.version', 1) WHERE name = 'alerts'")
+    names = hashlib.sha256(json.dumps(["/", "dead", None], separators=",:").encode()).hexdigest()[:32]
+    pager.open = {f"restante-size-warning-{names}": {}}
+    old.start().fail("orders")
+    wait_until(lambda: [it.get("severity") for it in list(pager.open.values())] == ["critical"], "the worse one alone")
+    old.amqp.queue_purge("dead")
+    wait_until(lambda: not pager.open, "its end")
 
 
 def test_mail_greets_with_the_machines_name_or_the_one_in_its_url(desk, receiver, tmp_path):

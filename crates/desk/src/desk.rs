@@ -11,14 +11,15 @@ use crate::jobs::backup::Backups;
 use crate::jobs::migration::Migrations;
 use crate::link::{Broker, Credentials};
 use crate::service::{
-    Alerts, Audit, Controls, Explanations, Files, Letters, ModeCheck, Overview, Publisher, Queues, Replays, Routes,
-    Schedules, Twins,
+    Alerts, Audit, Causes, Controls, Explanations, Files, Letters, ModeCheck, Overview, Publisher, Queues, Replays,
+    Routes, Schedules, Twins,
 };
 use crate::{Caller, Problem, Result, Settings};
 
 pub struct Desk {
     pub letters: Letters,
     pub explanations: Explanations,
+    pub causes: Causes,
     pub replays: Replays,
     pub files: Files,
     pub schedules: Schedules,
@@ -77,6 +78,7 @@ impl Desk {
         let schedules =
             Schedules { context: context.clone(), wakeups: wakeups.clone(), audit: audit.clone(), mode: mode.clone() };
         Arc::new(Self {
+            causes: Causes { letters: letters.clone(), ledger: ledger.clone(), mode: mode.clone() },
             files: Files {
                 letters: letters.clone(),
                 broker: broker.clone(),

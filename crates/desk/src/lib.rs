@@ -22,11 +22,12 @@ pub use restante_amqp::Message;
 pub use restante_analysis::message::Edit;
 pub use restante_analysis::{Glob, Settings};
 pub use restante_ledger::{
-    Activity, AuditEntry, Control, Counts, Entry, Event, Happening, Letter, LetterId, Order, Pause, Reason, Replay,
-    ReplayState, SendKind, State,
+    Activity, AuditEntry, CauseEvent, CauseStatus, Control, Counts, Entry, Event, Happening, Letter, LetterId, Order,
+    Pause, Reason, Replay, ReplayState, SendKind, State,
 };
 pub use service::{
-    Batch, ExplainRequest, Explanation, Filter, Group, Hindrance, LeaveRequest, LedgerStatus, LetterBody, LetterDetail,
-    MendExample, MendPlan, MendRequest, Mended, Mode, NewReplay, Page, Paging, PauseRequest, Pauses, Plan, Removed,
-    ReplayOptions, Share, Since, Skipped, Skips, Status, Through, ValueGroup, Verb,
+    Batch, CauseDetail, CauseSummary, ExplainRequest, Explanation, Filter, Group, Hindrance, LeaveRequest,
+    LedgerStatus, LetterBody, LetterDetail, MendExample, MendPlan, MendRequest, Mended, MergeRequest, Mode,
+    MuteRequest, NewReplay, NoteRequest, Page, Paging, PauseRequest, Pauses, Plan, Removed, ReplayOptions, Share,
+    Since, Skipped, Skips, Status, Through, ValueGroup, Verb,
 };

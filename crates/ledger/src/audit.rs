@@ -18,6 +18,8 @@ pub enum Actor<'a> {
     /// Whoever can read the data directory.
     Owner,
     Retention,
+    /// The desk itself, when letters change the status of their cause.
+    Desk,
     /// An account on the broker, which may have any name.
     User(&'a str),
 }
@@ -27,6 +29,7 @@ impl std::fmt::Display for Actor<'_> {
         match *self {
             Self::Owner => out.write_str("owner"),
             Self::Retention => out.write_str("(retention)"),
+            Self::Desk => out.write_str("(desk)"),
             Self::User(name) if name == "owner" || name.starts_with('(') => write!(out, "(user) {name}"),
             Self::User(name) => out.write_str(name),
         }

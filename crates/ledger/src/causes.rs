@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 use crate::database::{Fields, Transaction, list};
 use crate::error::{Error, Result};
 use crate::record::{Record, VISIBLE};
-use crate::{CauseGroup, CauseKey, Ledger, Reason, State, damage};
+use crate::{CauseGroup, CauseKey, Ledger, Marking, Reason, State, damage};
 
 pub const COLUMNS: &str = "id, vhost, queue, reason, text, signature, taken_from, unrouted, first_seen, last_seen, \
-                           waiting, sent, review, discarded, deaths, retries, replays, group_id, group_about";
+                           waiting, sent, review, discarded, deaths, retries, replays, new_letters, status, note, \
+                           group_id, group_about";
 
 pub type CauseId = i64;
 
@@ -28,6 +29,11 @@ pub struct Cause {
     pub deaths: u64,
     pub retries: u64,
     pub replays: u64,
+    /// Those that counted toward a `rate` alert. It falls when an error note moves one to another cause.
+    pub new_letters: i64,
+    /// Its group's. [`Self::status`] knows whether it still holds.
+    pub marking: Option<Marking>,
+    pub note: Option<String>,
 }
 
 impl Cause {
@@ -168,6 +174,9 @@ pub fn read_from(row: &mut Fields) -> Result<Cause> {
         deaths: row.count(),
         retries: row.count(),
         replays: row.count(),
+        new_letters: row.number(),
+        marking: Marking::read(row.optional_text()),
+        note: row.optional_text().map(Into::into),
         group: CauseGroup::read(row).unwrap_or_else(|| CauseGroup::alone(id, &key.text)),
         key,
     })

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, btree_map};
 use crate::causes::Keys;
 use crate::database::{Transaction, time, values};
 use crate::error::Result;
-use crate::groups::Placing;
+use crate::groups::{self, Placing};
 use crate::record::{self, Record};
 use crate::replays::Job;
 use crate::{CauseId, CauseKey, Event, Happening, LetterId};
@@ -30,6 +30,17 @@ pub struct Tally {
     pub deaths: i64,
     pub retries: i64,
     pub replays: i64,
+    /// Of the deaths, those that were a letter's first, and of those the ones that count toward a `rate` alert.
+    pub letters: i64,
+    pub new_letters: i64,
+    /// The latest death that would show that a fix has failed.
+    pub died_at: Option<i64>,
+}
+
+impl Tally {
+    pub fn note_death(&mut self, at: Option<i64>) {
+        self.died_at = self.died_at.max(at);
+    }
 }
 
 impl<'a> Changes<'a> {
@@ -155,17 +166,21 @@ impl<'a> Changes<'a> {
 
     pub fn finish(self) -> Result<()> {
         let Self { transaction, now, .. } = self;
-        for (cause, Tally { by_state: [waiting, sent, review, discarded], deaths, retries, replays }) in &self.tallies {
+        for (cause, tally) in &self.tallies {
+            let Tally { by_state: [waiting, sent, review, discarded], deaths, retries, replays, letters, .. } = tally;
             let sql = "UPDATE causes SET waiting = waiting + ?2, sent = sent + ?3, review = review + ?4,
                        discarded = discarded + ?5, deaths = deaths + ?6, retries = retries + ?7, replays = replays + ?8,
-                       last_seen = coalesce(?9, last_seen) WHERE id = ?1";
+                       last_seen = coalesce(?9, last_seen), new_letters = new_letters + ?10 WHERE id = ?1";
             let seen = (*deaths > 0).then_some(now);
-            transaction
-                .execute(sql, values![cause, waiting, sent, review, discarded, deaths, retries, replays, seen])?;
+            transaction.execute(
+                sql,
+                values![cause, waiting, sent, review, discarded, deaths, retries, replays, seen, tally.new_letters],
+            )?;
             if deaths + retries + replays > 0 {
-                let sql = "INSERT INTO activity VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (minute, cause) DO UPDATE SET
-                           deaths = activity.deaths + ?3, retries = activity.retries + ?4, replays = activity.replays + ?5";
-                transaction.execute(sql, values![now / 60_000, cause, deaths, retries, replays])?;
+                let sql = "INSERT INTO activity VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (minute, cause) DO UPDATE SET
+                           deaths = activity.deaths + ?3, retries = activity.retries + ?4, replays = activity.replays + ?5,
+                           letters = activity.letters + ?6";
+                transaction.execute(sql, values![now / 60_000, cause, deaths, retries, replays, letters])?;
             }
         }
         for mut job in self.jobs.into_values().flatten() {
@@ -175,6 +190,7 @@ impl<'a> Changes<'a> {
         if !self.placing.finish(transaction, self.revision)? && self.tallies.is_empty() {
             return Ok(());
         }
+        groups::follow_deaths(transaction, &self.tallies)?;
         transaction
             .execute("UPDATE counters SET revision = ?1, last_letter = ?2", values![self.revision, self.last_letter])
     }

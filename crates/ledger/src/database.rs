@@ -11,6 +11,10 @@ use crate::error::Result;
 pub trait Database: Send + Sync {
     /// Blocks. Commits, durably, if `work` succeeds, and rolls back if not. A read fails soon after it is `abandoned`.
     fn transact(&self, mode: Mode, abandoned: &CancellationToken, work: Work) -> Result<()>;
+
+    fn local_time(&self) -> Timestamp {
+        Timestamp::now()
+    }
 }
 
 pub type Work<'a> = &'a mut dyn FnMut(&dyn Transaction) -> Result<()>;

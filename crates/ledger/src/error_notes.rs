@@ -4,7 +4,7 @@
 //! note, so other queues pay one query a batch, and letters need no index by `message_id`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{DefaultHasher, Hasher};
+
 use std::time::Duration;
 
 use restante_analysis::cause::note::{self, ErrorNote};
@@ -59,9 +59,9 @@ fn name(vhost: &str, queue: Option<&str>, id: Option<&str>) -> String {
 }
 
 fn hash(name: &str) -> i64 {
-    let mut hasher = DefaultHasher::new();
-    hasher.write(name.as_bytes());
-    (hasher.finish() >> 1) as i64
+    // FNV-1a. It is stored, and the standard library's hash may change with the compiler.
+    let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    (name.bytes().fold(0xcbf2_9ce4_8422_2325, step) >> 1) as i64
 }
 
 impl Ledger {
@@ -271,11 +271,21 @@ impl<'a> Join<'a> {
         }
         let earlier = std::mem::replace(&mut record.cause, changes.cause(&cause)?);
         if earlier != record.cause {
-            transaction
-                .execute("UPDATE causes SET deaths = deaths - 1 WHERE id = ?1 AND deaths > 0", values![earlier])?;
-            let sql = "UPDATE activity SET deaths = deaths - 1 WHERE minute = ?1 AND cause = ?2 AND deaths > 0";
-            transaction.execute(sql, values![at / 60_000, earlier])?;
-            changes.tally(record.cause).deaths += 1;
+            // Its counts move with it, or the letters of a muted cause would raise alerts.
+            let is_first = i64::from(record.deaths == 1);
+            let is_kept = record.state != State::Discarded
+                && record.send.as_ref().is_none_or(|send| send.kind != SendKind::Forward);
+            let is_new = is_first * i64::from(is_kept && at - record.died_at < 60_000);
+            let sql = "UPDATE causes SET deaths = deaths - 1, new_letters = new_letters - ?2 WHERE id = ?1 AND deaths > 0";
+            transaction.execute(sql, values![earlier, is_new])?;
+            let sql = "UPDATE activity SET deaths = deaths - 1, letters = letters - ?3
+                       WHERE minute = ?1 AND cause = ?2 AND deaths > 0 AND letters >= ?3";
+            transaction.execute(sql, values![at / 60_000, earlier, is_first])?;
+            let tally = changes.tally(record.cause);
+            tally.deaths += 1;
+            tally.letters += is_first;
+            tally.new_letters += is_new;
+            tally.note_death(Some(record.died_at));
         }
 
         let by_rule = record.send.as_ref().is_none_or(|send| matches!(send.kind, SendKind::Retry | SendKind::Forward));

@@ -45,6 +45,8 @@ pub struct Arrival {
     pub echo: Option<Echo>,
     /// Its exchange has also passed it to another queue that the desk takes from.
     pub has_copies: bool,
+    /// The consumer found it waiting, and it died too long ago to count in a rate.
+    pub is_backlog: bool,
 }
 
 impl Arrival {
@@ -68,6 +70,7 @@ impl Arrival {
             is_from_queue,
             echo,
             has_copies: false,
+            is_backlog: false,
         }
     }
 }
@@ -267,10 +270,15 @@ fn take(
     }
     let known = recognise(changes, arrival, earlier)?;
     let is_forgotten = matches!(known, Known::No { is_forgotten: true, .. });
+    let is_first_death = matches!(known, Known::No { is_forgotten: false, .. });
+    let mut told_death = arrival.died_at.map(Timestamp::as_millisecond).or((!was_waiting).then_some(now));
     let (mut sure_copy, mut kept_for) = (None, None);
     let mut record = match known {
         Known::Rejoins(mut record) => {
             let was_forwarded = record.send.as_ref().is_some_and(|send| send.kind == SendKind::Forward);
+            // Its headers may still tell of its first death. With no error, nothing says that the cause is another.
+            told_death = told_death.max(Some(record.changed_at));
+            changes.tally(record.cause).note_death(told_death.filter(|_| arrival.error.is_none() && !was_forwarded));
             changes.write_out_death(&mut record)?;
             kept_for = changes.came_back(&mut record)?;
             // Its new queue routes its letters by the key that it came with.
@@ -312,15 +320,21 @@ fn take(
         let death = record.death(cause);
         changes.add_event(&mut record, &death)?;
     }
-    changes.tally(record.cause).deaths += 1;
 
     // A message that is surely here twice goes out under the same ids both times, so that a consumer can tell.
     let first = sure_copy.map_or(record.id, |(copy, _)| copy);
     let id = SendId::following(record.answered.map_or(first.0, |answered| answered.0));
     let kept = kept_for.map(|replay| Fate::Review(Some(format!("replay {replay} is to send it again"))));
     let facts = Facts { attempts: (!is_forgotten).then_some(record.attempts), age, was_waiting };
-    changes.follow(&mut record, kept.unwrap_or_else(|| decide(facts)), id, cause.guard())?;
-    changes.save(&mut record)?;
+let fate = kept.unwrap_or_else(|| decide(facts));
+    let is_kept = matches!(fate, Fate::Retry { .. } | Fate::Review(_));
+    let tally = changes.tally(record.cause);
+    tally.deaths += 1;
+    tally.letters += i64::from(is_first_death);
+    tally.new_letters += i64::from(is_first_death && is_kept && !arrival.is_backlog);
+    tally.note_death(told_death);
+    changes.follow(&mut record, fate, id, cause.guard())?;
+changes.save(&mut record)?;
     Ok((taken(&record), record.due))
 }
 

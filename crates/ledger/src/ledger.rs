@@ -171,6 +171,11 @@ impl Ledger {
         self.read(|transaction| Ok(time(transaction.now()))).await
     }
 
+    /// This machine's clock, or a simulation's. It asks no database, so it works while the ledger is away.
+    pub fn local_time(&self) -> Timestamp {
+        self.database.local_time()
+    }
+
     /// On a server, where measuring is slow, it is an estimate and may be a few seconds old.
     pub async fn used_bytes(&self) -> Result<u64> {
         self.read(|transaction| transaction.used_bytes()).await

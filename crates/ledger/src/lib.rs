@@ -46,7 +46,8 @@ pub use causes::{Cause, CauseId, Counts};
 pub use damage::Checked;
 pub use error::Error;
 pub use error_notes::Noting;
-pub use groups::CauseGroup;
+
+pub use groups::{CauseChange, CauseEvent, CauseGroup, Marking, NOTE_CHARACTERS};
 pub use handling::{Edited, Mending, Removal, Rewrite};
 pub use history::{Event, Happening};
 pub use holds::{Holds, Leaving, Pause};
@@ -68,4 +69,4 @@ pub use sqlite::file::{BLANK, Condition, Image, check_file, copy_file};
 pub use sqlite::salvage::{Salvage, Salvaged, repair_file};
 pub use walk::Seen;
 pub use watches::{Counted, Watched};
-pub use words::{ReplayState, SendKind, State};
+pub use words::{CauseStatus, ReplayState, SendKind, State};

@@ -42,4 +42,8 @@ impl Database for Memory {
     fn transact(&self, _: Mode, _: &CancellationToken, work: Work) -> Result<()> {
         sqlite::run_at(&self.connection.lock().unwrap_or_else(PoisonError::into_inner), "BEGIN", (self.clock)(), work)
     }
+
+    fn local_time(&self) -> jiff::Timestamp {
+        crate::database::time((self.clock)())
+    }
 }

@@ -22,6 +22,7 @@ impl Ledger {
             return Err(Error::Refused("the target ledger is this ledger, or a copy of it".into()));
         }
         self.copy_notes(target).await?;
+        self.copy_statuses(target).await?;
         let mut after = None;
         loop {
             let batch = self.read(move |transaction| letters::next_batch(transaction, after)).await?;

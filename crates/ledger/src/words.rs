@@ -42,6 +42,17 @@ words! {
     }
 }
 
+words! {
+    CauseStatus {
+        Open = "open",
+        /// Its letters count toward no alert.
+        Muted = "muted",
+        Fixed = "fixed",
+        /// A letter has died of it since it was marked fixed.
+        Regressed = "regressed",
+    }
+}
+
 impl State {
     /// Those of a letter that still needs something done.
     pub const OPEN: &[Self] = &[Self::Waiting, Self::Review];

@@ -34,12 +34,15 @@ def every_page(desk, visit, **options):
     letter = desk.letters("--state", "review")[0]["id"]
     (held,) = wait_until(lambda: desk.rows("scheduled", "list"), "the scheduled message")
     wait_until(lambda: desk.rows("alerts"), "an alert")
+    cause = desk.rows("causes", "list")[0]["id"]
+    desk.run("causes", "note", cause, MARKUP)
     search = urlencode({"search": MARKUP, "queue": MARKUP, "header": f"x-error={MARKUP}"})
 
     page = visit(desk, **options)
     for path in [
         "/",
         f"/causes?{search}",
+        f"/causes/{cause}",
         f"/letters?{search}",
         f"/letters/{letter}",
         "/replay",

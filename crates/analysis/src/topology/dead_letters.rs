@@ -3,7 +3,7 @@
 //! Without a dead-letter routing key a letter keeps its own, so the keys that can enter a queue decide: those of its
 //! bindings, and those that dead letters carry in from other queues.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Mutex, PoisonError};
 
 use super::trie::Trie;
@@ -50,6 +50,12 @@ impl Topology {
     pub fn leads_somewhere(&self, queue: &Queue) -> bool {
         let mut reaches = queue.outlets.iter().map(|outlet| &self[outlet.route].reach);
         reaches.any(|reach| reach.is_by_name || reach.queues.iter().any(|&target| target != queue.id))
+    }
+
+    /// The queues whose dead letters can go straight to this one, by name.
+    pub fn sources_of(&self, queue: &str) -> BTreeSet<&str> {
+        let routes = self.queue(queue).into_iter().flat_map(|queue| &queue.inlets);
+        routes.flat_map(|&route| &self[route].sources).map(|&source| self[source].name.as_str()).collect()
     }
 
     /// Whether a letter of this queue goes the same way under the queue's name as under `key`.

@@ -5,6 +5,11 @@ use restante_analysis::words;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::shares::Shares;
+
+/// In an alert's one line.
+const NAMED_SOURCES: usize = 3;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Alert {
     #[serde(flatten)]
@@ -21,10 +26,18 @@ pub struct Alert {
     pub summary: String,
     /// The error behind an outage.
     pub detail: Option<String>,
+    /// The queues where its messages died: up to 20, those with the most first.
+    #[serde(default)]
+    pub sources: Vec<String>,
     /// The largest first.
     pub causes: Vec<AlertCause>,
     /// The page that shows more.
     pub link: Option<String>,
+    /// The same for all desks of one ledger, and for no other. Null if it has been firing since release 0.1.0.
+    #[serde(default)]
+    pub installation: Option<String>,
+    #[serde(skip)]
+    pub(crate) shares: Option<Shares>,
 }
 
 /// What an alert is about. At most one fires for each subject.
@@ -33,9 +46,13 @@ pub struct AlertSubject {
     #[serde(rename = "alert")]
     pub kind: AlertKind,
     pub vhost: Option<String>,
-    /// The dead-letter queue; for `new_cause` and `unrouted`, the queue where the messages died.
+    /// The dead-letter queue; for `new_cause`, `regressed` and `unrouted`, the queue where the messages died.
     pub queue: Option<String>,
     pub cause_id: Option<String>,
+    /// Only in a notice that has a receiver's share of a dead-letter queue: that receiver's `queues`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(ignore)]
+    pub share_of: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -53,6 +70,7 @@ words! {
         Size = "size",
         Rate = "rate",
         NewCause = "new_cause",
+        Regressed = "regressed",
         Unrouted = "unrouted",
         SchedulerBehind = "scheduler_behind",
         BrokerUnreachable = "broker_unreachable",
@@ -83,29 +101,48 @@ impl Alert {
         now: Timestamp,
     ) -> Self {
         let summary = subject.summary(value, threshold);
-        Self { subject, severity, value, threshold, since: now, summary, detail: None, causes: Vec::new(), link: None }
+        let (detail, sources, causes, link, installation, shares) = Default::default();
+        Self {
+            subject,
+            severity,
+            value,
+            threshold,
+            since: now,
+            summary,
+            detail,
+            sources,
+            causes,
+            link,
+            installation,
+            shares,
+        }
     }
 
     pub(crate) fn set_value(&mut self, value: u64) {
         self.value = value;
         self.summary = self.subject.summary(value, self.threshold);
+        if matches!(self.subject.kind, AlertKind::Size | AlertKind::Rate) && !self.sources.is_empty() {
+            let (named, others) = self.sources.split_at(self.sources.len().min(NAMED_SOURCES));
+            self.summary +=
+                &format!(" (from {}{})", named.join(", "), if others.is_empty() { "" } else { " and others" });
+        }
     }
 }
 
 impl AlertSubject {
     pub(crate) fn desk(kind: AlertKind) -> Self {
-        Self { kind, vhost: None, queue: None, cause_id: None }
+        Self { kind, vhost: None, queue: None, cause_id: None, share_of: None }
     }
 
     pub(crate) fn queue(kind: AlertKind, vhost: &str, queue: &str) -> Self {
-        Self { kind, vhost: Some(vhost.into()), queue: Some(queue.into()), cause_id: None }
+        Self { vhost: Some(vhost.into()), queue: Some(queue.into()), ..Self::desk(kind) }
     }
 
     /// The path and query of the page that shows more.
     pub fn page(&self) -> String {
         let mut query = url::form_urlencoded::Serializer::new(String::new());
         match (self.kind, &self.vhost, &self.queue, &self.cause_id) {
-            (_, _, _, Some(id)) => format!("/letters?{}", query.append_pair("cause", id).finish()),
+            (_, _, _, Some(id)) => format!("/causes/{id}"),
             (kind, Some(vhost), Some(queue), None) => {
                 let role = if kind == AlertKind::Unrouted { "queue" } else { "taken_from" };
                 format!("/causes?{}", query.append_pair("vhost", vhost).append_pair(role, queue).finish())
@@ -127,6 +164,8 @@ impl AlertSubject {
             (AlertKind::Size, _) => format!("{queue} has {letters}{}", above("")),
             (AlertKind::Rate, _) => format!("{queue} got {letters} in the last minute{}", above("")),
             (AlertKind::NewCause, _) => format!("Messages in {queue} failed in a way not seen before"),
+            (AlertKind::Regressed, true) => format!("Messages in {queue} fail again in a way that was marked fixed"),
+            (AlertKind::Regressed, false) => format!("A cause in {queue} is no longer marked regressed"),
             (AlertKind::Unrouted, true) => format!("{letters} from {queue} had no route"),
             (AlertKind::Unrouted, false) => format!("No unrouted letter from {queue} is left in review"),
             (AlertKind::SchedulerBehind, _) => {
@@ -162,6 +201,6 @@ impl AlertKind {
 
     /// It tells of something that happened once, so it needs no reminder, and its end is no news to a person.
     pub(crate) fn is_event(self) -> bool {
-        matches!(self, Self::NewCause | Self::Test)
+        matches!(self, Self::NewCause | Self::Regressed | Self::Test)
     }
 }

@@ -11,10 +11,10 @@ use tokio::time::{Instant, timeout};
 use super::Alert;
 use super::conditions::Conditions;
 use super::state::{AlertState, Firing, Round};
-use crate::alerts::notify::{Notifier, Undelivered};
+use crate::alerts::notify::{Notice, Notifier, Undelivered};
 
 const NAME: &str = "alerts";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const LEASE: Duration = Duration::from_secs(15);
 pub const RENEW_EVERY: Duration = Duration::from_secs(3);
 /// A ledger that hangs must not hold up the alert that says so.
@@ -25,6 +25,9 @@ struct Stored {
     version: u32,
     /// Who stored it.
     holder: String,
+    /// Format 1 had none.
+    #[serde(default)]
+    installation: Option<String>,
     firing: Vec<Firing>,
     known_causes: Option<CauseId>,
     undelivered: Undelivered,
@@ -39,6 +42,8 @@ pub struct AlertStore<'a> {
     ledger: &'a Ledger,
     notifier: &'a Notifier,
     holder: String,
+    /// Tells this ledger's alerts from those of any other. The first desk that leads chooses it.
+    installation: String,
     is_leader: bool,
     /// When the ledger last said who leads.
     confirmed: Instant,
@@ -56,6 +61,7 @@ impl<'a> AlertStore<'a> {
             ledger,
             notifier,
             holder: format!("{:016x}", fastrand::u64(..)),
+            installation: format!("{:012x}", fastrand::u64(..1 << 48)),
             is_leader: false,
             confirmed: Instant::now(),
             state: AlertState::default(),
@@ -67,6 +73,10 @@ impl<'a> AlertStore<'a> {
 
     pub fn firing(&self) -> impl Iterator<Item = &Alert> {
         self.state.firing()
+    }
+
+    pub fn installation(&self) -> &str {
+        &self.installation
     }
 
     pub fn is_leader(&self) -> bool {
@@ -95,9 +105,10 @@ impl<'a> AlertStore<'a> {
             interval: settings.interval,
             remind_every: settings.remind_every,
         };
-        let breaches = conditions.breaches(self.state.firing(), &mut self.known_causes);
+        let mut breaches = conditions.breaches(self.state.firing(), &mut self.known_causes);
+        breaches.iter_mut().for_each(|alert| alert.installation = Some(self.installation.clone()));
         let notices = self.state.evaluate(round, breaches, |subject| conditions.value_of(subject));
-        notices.iter().for_each(|notice| notice.log());
+        notices.iter().filter(|notice| notice.alert.subject.share_of.is_none()).for_each(Notice::log);
         self.is_dirty |= !notices.is_empty() || self.known_causes != known_causes;
         self.notifier.queue(&notices);
         if self.is_dirty {
@@ -116,6 +127,7 @@ impl<'a> AlertStore<'a> {
         let stored = Stored {
             version: VERSION,
             holder: self.holder.clone(),
+            installation: Some(self.installation.clone()),
             firing,
             known_causes: self.known_causes,
             undelivered,
@@ -138,8 +150,9 @@ impl<'a> AlertStore<'a> {
         if led && leads && stored.as_ref().is_none_or(|stored| stored.holder == self.holder) {
             return;
         }
-        self.is_dirty = leads && stored.is_none();
         let stored = stored.unwrap_or_default();
+        self.is_dirty = leads && stored.installation.is_none();
+        self.installation = stored.installation.unwrap_or_else(|| self.installation.clone());
         self.known_causes = stored.known_causes.or(self.known_causes);
         self.state = AlertState::restore(stored.firing);
         self.notifier.restore(if leads { stored.undelivered } else { Undelivered::new() });
@@ -168,13 +181,14 @@ mod tests {
     use restante_ledger::Location;
 
     use super::*;
+    use crate::alerts::notify::Origin;
 
     #[tokio::test]
     async fn a_newer_note_is_left_alone_and_a_damaged_one_is_replaced() {
         let directory = tempfile::tempdir().unwrap();
         let ledger = Ledger::open(Location::Sqlite(directory.path().join("ledger.sqlite"))).await.unwrap();
-        let notifier = Notifier::new(&[]);
-        for (note, start) in [(r#"{"version":2,"firing":"otherwise"}"#, r#"{"version":2,"#), ("{", r#"{"version":1,"#)]
+        let notifier = Notifier::new(&[], Origin::default(), &ledger);
+        for (note, start) in [(r#"{"version":3,"firing":"otherwise"}"#, r#"{"version":3,"#), ("{", r#"{"version":2,"#)]
         {
             ledger.set_note(NAME, Some(note.into())).await.unwrap();
             let mut store = AlertStore::new(&ledger, &notifier, None);

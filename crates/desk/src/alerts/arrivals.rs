@@ -4,7 +4,9 @@
 //! from the growth of the depth, and from a counter. Each can miss letters, and neither counts one twice.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 pub const WINDOW: Duration = Duration::from_mins(1);
 
@@ -22,6 +24,8 @@ pub struct Arrivals {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rate {
     pub per_minute: u64,
+    /// Those of them that have made the queue longer.
+    pub grown: u64,
     /// Less than a minute has been seen, so there may have been more.
     pub is_partial: bool,
 }
@@ -56,7 +60,8 @@ impl Arrivals {
         let before = self.depth.replace(depth).unwrap_or(depth);
         self.grown.add(now, depth.saturating_sub(before));
         let is_partial = now.duration_since(*self.since.get_or_insert(now)) < WINDOW;
-        Some(Rate { per_minute: self.grown.recent(now).max(self.counted.recent(now)), is_partial })
+        let grown = self.grown.recent(now);
+        Some(Rate { per_minute: grown.max(self.counted.recent(now)), grown, is_partial })
     }
 }
 
@@ -130,8 +135,8 @@ mod tests {
         let (mut arrivals, start) = (Arrivals::default(), Instant::now());
         let mut at = |seconds, depth| arrivals.measure(start + Duration::from_secs(seconds), depth);
         at(0, Some(0));
-        assert_eq!(at(600, Some(30)), Some(Rate { per_minute: 3, is_partial: false }));
+        assert_eq!(at(600, Some(30)), Some(Rate { per_minute: 3, grown: 3, is_partial: false }));
         assert_eq!(at(1205, None), None);
-        assert_eq!(at(9000, Some(999)), Some(Rate { per_minute: 0, is_partial: true }));
+        assert_eq!(at(9000, Some(999)), Some(Rate { per_minute: 0, grown: 0, is_partial: true }));
     }
 }

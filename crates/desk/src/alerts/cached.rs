@@ -1,7 +1,9 @@
 //! A reading that may cost too much to take in every round.
 
 use std::ops::RangeInclusive;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 /// Within these, it is kept for so long that reading takes a two-hundredth of the time.
 const KEPT: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(10);

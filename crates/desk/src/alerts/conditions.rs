@@ -1,18 +1,18 @@
 //! What, in one round's figures, is above its number.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 use restante_analysis::settings::Thresholds;
-use restante_ledger::{Cause, CauseId};
+use restante_ledger::{Cause, CauseId, CauseStatus};
 
 use super::AlertSeverity::{self, Critical, Info, Warning};
-use super::arrivals::WINDOW;
-use super::{Alert, AlertCause, AlertKind, AlertSettings, AlertSubject, Figures, LedgerFigures, QueueFigures};
-use crate::Settings;
+use super::notify::Receiver;
+use super::shares::{Share, Shares, TOP_CAUSES};
+use super::{Alert, AlertCause, AlertKind, AlertSettings, AlertSubject, Counted, Figures, LedgerFigures, QueueFigures};
+use crate::{Glob, Settings};
 
-const TOP_CAUSES: usize = 3;
 const MAX_CAUSE_CHARACTERS: usize = 400;
 const MAX_DETAIL_CHARACTERS: usize = 600;
 const LEDGER_PERCENT: u64 = 80;
@@ -20,6 +20,8 @@ const LEDGER_PERCENT: u64 = 80;
 const NOVELTY: SignedDuration = SignedDuration::from_mins(15);
 /// Errors that masking cannot bring together must not flood anyone.
 const MAX_NEW_CAUSES: usize = 10;
+/// The latest ones.
+const MAX_REGRESSED: usize = 100;
 /// Their names come from headers.
 const MAX_UNROUTED_SOURCES: usize = 100;
 
@@ -38,12 +40,15 @@ impl Conditions<'_> {
     ) -> Vec<Alert> {
         let mut breaches = Vec::new();
         for queue in &self.figures.queues {
-            breaches.extend(self.size(queue).into_iter().chain(self.rate(queue)));
+            for alert in [AlertKind::Size, AlertKind::Rate].into_iter().filter_map(|kind| self.too_many(kind, queue)) {
+                breaches.extend(self.shares_for_receivers(&alert));
+                breaches.push(alert);
+            }
         }
         breaches.extend(self.outages());
         if let Ok(ledger) = &self.figures.ledger {
             breaches.extend(self.ledger_size(ledger).into_iter().chain(self.lateness()).chain(self.pause(ledger)));
-            breaches.extend(self.unrouted(ledger));
+            breaches.extend(self.unrouted(ledger).into_iter().chain(self.regressed(ledger)));
             breaches.extend(self.new_causes(ledger, firing, known_causes));
         }
         breaches
@@ -56,8 +61,10 @@ impl Conditions<'_> {
         let has_topology = figures.without_topology.as_ref().is_some_and(|vhosts| !vhosts.contains(vhost));
         let is_connected = figures.broker_error.is_none();
         match (subject.kind, queue) {
-            (AlertKind::Size, Some(queue)) => queue.size,
-            (AlertKind::Rate, Some(queue)) => queue.rate.filter(|rate| !rate.is_partial).map(|rate| rate.per_minute),
+            (AlertKind::Size, Some(queue)) => self.figure(subject, queue),
+            (AlertKind::Rate, Some(queue)) => {
+                queue.rate.filter(|rate| !rate.is_partial).and_then(|_| self.figure(subject, queue))
+            }
             (AlertKind::Size | AlertKind::Rate, None) => {
                 (has_topology && is_connected && figures.ledger.is_ok()).then_some(0)
             }
@@ -72,7 +79,7 @@ impl Conditions<'_> {
                 let group = figures.ledger.as_ref().ok()?.summary.group(subject.cause_id.as_ref()?.parse().ok()?);
                 Some(group.map(|cause| cause.deaths).sum())
             }
-            (AlertKind::Unrouted, _) => figures.ledger.is_ok().then_some(0),
+            (AlertKind::Unrouted | AlertKind::Regressed, _) => figures.ledger.is_ok().then_some(0),
             (AlertKind::SchedulerBehind, _) => self.seconds_behind().filter(|_| figures.scheduled.is_some()),
             (AlertKind::Paused, _) => figures.ledger.as_ref().ok().map(|it| it.paused.unwrap_or_default().as_secs()),
             (AlertKind::LedgerSize, _) => figures.ledger.as_ref().ok().map(percent_used),
@@ -87,23 +94,60 @@ impl Conditions<'_> {
             .unwrap_or(self.alerts.thresholds)
     }
 
-    fn size(&self, queue: &QueueFigures) -> Option<Alert> {
-        let (size, limits) = (queue.size?, self.thresholds(queue));
-        let levels = [(Critical, limits.critical_size), (Warning, limits.warn_size)];
-        let (severity, limit) =
-            levels.into_iter().find_map(|(severity, limit)| Some((severity, limit.filter(|&limit| size > limit)?)))?;
-        let alert = self.alert(AlertSubject::queue(AlertKind::Size, &queue.vhost, &queue.name), severity, size, limit);
-        Some(Alert { causes: self.top(self.causes_of(queue), |cause| cause.letters.review), ..alert })
+    /// The letters that count toward a `size` or a `rate` alert.
+    fn counted(&self, kind: AlertKind, queue: &QueueFigures) -> Option<Counted<'_>> {
+        if kind == AlertKind::Size { self.figures.unmuted_size(queue) } else { self.figures.new_letters(queue) }
     }
 
-    fn rate(&self, queue: &QueueFigures) -> Option<Alert> {
-        let rate = queue.rate?.per_minute;
-        let limit = self.thresholds(queue).critical_per_minute.filter(|&limit| rate > limit)?;
-        let alert = self.alert(AlertSubject::queue(AlertKind::Rate, &queue.vhost, &queue.name), Critical, rate, limit);
-        let is_recent = |cause: &&Cause| self.now().duration_since(cause.last_seen).unsigned_abs() <= WINDOW;
-        let recent = BTreeSet::from_iter(self.causes_of(queue).filter(is_recent).map(|cause| cause.group.id));
-        let causes = self.causes_of(queue).filter(|cause| recent.contains(&cause.group.id));
-        Some(Alert { causes: self.top(causes, |cause| cause.letters.total()), ..alert })
+    /// The number above which each severity fires, the most severe first.
+    fn levels(&self, kind: AlertKind, queue: &QueueFigures) -> Vec<(AlertSeverity, u64)> {
+        let limits = self.thresholds(queue);
+        let levels = match kind {
+            AlertKind::Size => [(Critical, limits.critical_size), (Warning, limits.warn_size)],
+            _ => [(Critical, limits.critical_per_minute), (Warning, None)],
+        };
+        levels.into_iter().filter_map(|(severity, limit)| Some((severity, limit?))).collect()
+    }
+
+    fn too_many(&self, kind: AlertKind, queue: &QueueFigures) -> Option<Alert> {
+        let (counted, levels) = (self.counted(kind, queue)?, self.levels(kind, queue));
+        let total = counted.total();
+        let &(severity, limit) = levels.iter().find(|&&(_, limit)| total > limit)?;
+        let alert = self.alert(AlertSubject::queue(kind, &queue.vhost, &queue.name), severity, total, limit);
+        Some(self.shares(queue, counted, levels).fill(alert))
+    }
+
+    fn shares(&self, queue: &QueueFigures, counted: Counted, levels: Vec<(AlertSeverity, u64)>) -> Shares {
+        let mut by_source = BTreeMap::<_, Vec<_>>::new();
+        counted.causes.into_iter().for_each(|it| by_source.entry(it.0.key.guard()).or_default().push(it));
+        let share = |(source, causes): (&str, Vec<(&Cause, u64)>)| Share {
+            queue: source.into(),
+            count: causes.iter().map(|(_, count)| count).sum(),
+            causes: self.top(causes),
+        };
+        // The letters of a queue that is being read will soon say for themselves where they died.
+        let topology = queue.topology.as_deref().filter(|_| !queue.is_being_read);
+        let fed_by = topology.iter().flat_map(|topology| topology.sources_of(&queue.name)).map(Into::into).collect();
+        Shares::new(by_source.into_iter().map(share).collect(), counted.unread, fed_by, levels)
+    }
+
+    /// For each receiver that has some of the source queues of `alert`, and not the dead-letter queue itself.
+    fn shares_for_receivers(&self, alert: &Alert) -> Vec<Alert> {
+        let Some(queue) = alert.subject.queue.as_ref().filter(|_| alert.shares.is_some()) else { return Vec::new() };
+        let receivers = self.alerts.receivers.iter().filter(|receiver| !receiver.hears_all_of(Some(queue)));
+        let share = |receiver: &Receiver| {
+            let mut share = alert.narrowed(|source| receiver.hears_all_of(Some(source)));
+            (share.subject.share_of, share.shares) = (Some(receiver.patterns()), None);
+            Some(share).filter(|share| share.value > 0)
+        };
+        receivers.filter_map(share).collect()
+    }
+
+    fn figure(&self, subject: &AlertSubject, queue: &QueueFigures) -> Option<u64> {
+        let counted = self.counted(subject.kind, queue)?;
+        let Some(patterns) = &subject.share_of else { return Some(counted.total()) };
+        let owns = |source: &str| patterns.iter().any(|pattern| Glob::new(pattern.as_str()).matches(source));
+        Some(self.shares(queue, counted, Vec::new()).only(&queue.name, owns).total())
     }
 
     fn outages(&self) -> Vec<Alert> {
@@ -160,7 +204,7 @@ impl Conditions<'_> {
 
     fn unrouted(&self, ledger: &LedgerFigures) -> Vec<Alert> {
         let mut by_source = BTreeMap::<_, Vec<&Cause>>::new();
-        for cause in ledger.summary.unrouted().filter(|_| self.alerts.unrouted) {
+        for cause in ledger.summary.unrouted().filter(|cause| self.alerts.unrouted && !self.figures.is_muted(cause)) {
             let source = (cause.key.vhost.as_str(), cause.key.guard());
             if by_source.len() < MAX_UNROUTED_SOURCES || by_source.contains_key(&source) {
                 by_source.entry(source).or_default().push(cause);
@@ -173,7 +217,8 @@ impl Conditions<'_> {
                     .iter()
                     .find_map(|cause| cause.key.unrouted.as_ref())
                     .map(|why| format!("{}; `restante doctor` names the fix", why.replace('_', " "))),
-                causes: self.top(causes.into_iter(), |cause| cause.letters.review),
+                sources: vec![queue.into()],
+                causes: self.top(causes.into_iter().map(|cause| (cause, cause.letters.review))),
                 ..self.alert(AlertSubject::queue(AlertKind::Unrouted, vhost, queue), Warning, count, 0)
             }
         };
@@ -192,32 +237,58 @@ impl Conditions<'_> {
         if !self.alerts.new_cause {
             return Vec::new();
         }
-        let recent = firing.filter(|alert| self.now().duration_since(alert.since) < NOVELTY);
+        let recent = firing.filter(|alert| {
+            alert.subject.kind == AlertKind::NewCause && self.now().duration_since(alert.since) < NOVELTY
+        });
         let recent = recent.filter_map(|alert| alert.subject.cause_id.as_ref()?.parse::<CauseId>().ok());
-        let recent = recent.filter_map(|id| causes.get(causes.binary_search_by_key(&id, |cause| cause.id).ok()?));
-        let alert = |cause: &Cause| {
-            let subject = AlertSubject::queue(AlertKind::NewCause, &cause.key.vhost, cause.key.guard());
-            let deaths = ledger.summary.group(cause.id).map(|cause| cause.deaths).sum();
-            let alert = self.alert(AlertSubject { cause_id: Some(cause.id.to_string()), ..subject }, Info, deaths, 0);
-            Alert { causes: self.top(ledger.summary.group(cause.id), |cause| cause.letters.total()), ..alert }
-        };
+        let recent = recent.filter_map(|id| ledger.summary.row(id));
+        let alert = |cause: &Cause| self.about_cause(ledger, (AlertKind::NewCause, Info), cause.id, cause);
         // An import makes causes too, but no deaths.
         let fresh = causes.iter().filter(|cause| cause.id > known && cause.deaths > 0);
-        recent.chain(fresh).filter(|cause| cause.id == cause.group.id).take(MAX_NEW_CAUSES).map(alert).collect()
+        let news = recent.chain(fresh).filter(|cause| cause.id == cause.group.id && !self.figures.is_muted(cause));
+        news.take(MAX_NEW_CAUSES).map(alert).collect()
+    }
+
+    /// Each under the id that its cause had when it regressed, so that a regrouping makes no second alert.
+    fn regressed(&self, ledger: &LedgerFigures) -> Vec<Alert> {
+        let marked = ledger.summary.causes.iter().filter_map(|cause| Some((cause.marking.as_ref()?, cause)));
+        let mut regressed = Vec::from_iter(marked.filter(|(marking, _)| marking.status == CauseStatus::Regressed));
+        regressed.sort_by_key(|(marking, _)| (marking.cause, Reverse(marking.since)));
+        regressed.dedup_by_key(|(marking, _)| marking.cause);
+        regressed.sort_by_key(|(marking, _)| Reverse(marking.since));
+        let alerts = regressed.into_iter().take(MAX_REGRESSED).map(|(marking, cause)| Alert {
+            since: marking.since,
+            ..self.about_cause(ledger, (AlertKind::Regressed, Warning), marking.cause, cause)
+        });
+        alerts.collect()
+    }
+
+    fn about_cause(
+        &self,
+        ledger: &LedgerFigures,
+        (kind, severity): (AlertKind, AlertSeverity),
+        id: CauseId,
+        cause: &Cause,
+    ) -> Alert {
+        let (rows, queue) = (Vec::from_iter(ledger.summary.group(cause.group.id)), cause.key.guard());
+        let subject =
+            AlertSubject { cause_id: Some(id.to_string()), ..AlertSubject::queue(kind, &cause.key.vhost, queue) };
+        let deaths: u64 = rows.iter().map(|row| row.deaths).sum();
+        Alert {
+            sources: vec![queue.into()],
+            causes: self.top(rows.into_iter().map(|row| (row, row.letters.total()))),
+            ..self.alert(subject, severity, deaths.max(1), 0)
+        }
     }
 
     fn alert(&self, subject: AlertSubject, severity: AlertSeverity, value: u64, threshold: u64) -> Alert {
         Alert { link: self.alerts.link(&subject.page()), ..Alert::new(subject, severity, value, threshold, self.now()) }
     }
 
-    fn causes_of(&self, queue: &QueueFigures) -> impl Iterator<Item = &Cause> {
-        self.figures.ledger.iter().flat_map(|ledger| ledger.summary.causes_of(&queue.vhost, &queue.name))
-    }
-
-    fn top<'a>(&self, causes: impl Iterator<Item = &'a Cause>, count: fn(&Cause) -> u64) -> Vec<AlertCause> {
+    fn top<'a>(&self, causes: impl IntoIterator<Item = (&'a Cause, u64)>) -> Vec<AlertCause> {
         let mut groups = BTreeMap::new();
-        for cause in causes.filter(|cause| count(cause) > 0) {
-            groups.entry(cause.group.id).or_insert((cause, 0)).1 += count(cause);
+        for (cause, count) in causes.into_iter().filter(|&(_, count)| count > 0) {
+            groups.entry(cause.group.id).or_insert((cause, 0)).1 += count;
         }
         let mut causes: Vec<_> = groups.into_values().collect();
         causes.sort_by_key(|&(_, count)| Reverse(count));
@@ -226,7 +297,7 @@ impl Conditions<'_> {
             cause: cause.label().chars().take(MAX_CAUSE_CHARACTERS).collect(),
             queue: cause.key.guard().into(),
             count,
-            link: self.alerts.link(&format!("/letters?cause={}", cause.group.id)),
+            link: self.alerts.link(&format!("/causes/{}", cause.group.id)),
         };
         causes.into_iter().take(TOP_CAUSES).map(shown).collect()
     }
@@ -257,16 +328,31 @@ mod tests {
             without_topology: Some(Default::default()),
             broker_error: None,
             management_error: None,
-            ledger: Ok(LedgerFigures { summary, used_bytes, max_bytes: 1000, overdue, paused: None }),
+            ledger: Ok(LedgerFigures {
+                summary,
+                new_letters: Default::default(),
+                used_bytes,
+                max_bytes: 1000,
+                overdue,
+                paused: None,
+            }),
             scheduled: None,
             stopped: Vec::new(),
         }
     }
 
     fn with_queue(size: u64, per_minute: u64, is_partial: bool) -> Figures {
-        let (size, rate) = (Some(size), Some(Rate { per_minute, is_partial }));
+        let (size, rate) = (Some(size), Some(Rate { per_minute, grown: 0, is_partial }));
         Figures {
-            queues: vec![QueueFigures { vhost: "/".into(), name: "dead".into(), size, rate }],
+            queues: vec![QueueFigures {
+                vhost: "/".into(),
+                name: "dead".into(),
+                size,
+                rate,
+                is_taken: false,
+                is_being_read: false,
+                topology: None,
+            }],
             ..figures(Vec::new(), 0, 0)
         }
     }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use jiff::Timestamp;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::Monitor;
 use super::cached::Cached;
+use super::new_letters::NewLetters;
 use super::vhost::Vhost;
 use super::{Figures, LedgerFigures, LedgerSummary};
 use crate::engine::Holders;
@@ -27,6 +27,7 @@ pub struct Measurer<'a> {
     first: Option<Arc<LedgerSummary>>,
     summary: Option<Arc<LedgerSummary>>,
     revision: Option<i64>,
+    new_letters: NewLetters,
     vhosts: BTreeMap<String, Vhost>,
     is_listed: bool,
     used_bytes: Cached<Result<u64, String>>,
@@ -51,6 +52,7 @@ impl<'a> Measurer<'a> {
             summary: first.clone(),
             first,
             revision: None,
+            new_letters: NewLetters::default(),
             vhosts: BTreeMap::new(),
             is_listed: false,
             used_bytes: Cached::default(),
@@ -105,7 +107,7 @@ impl<'a> Measurer<'a> {
             },
             stopped: problems.iter().filter(|problem| self.keeps_from_letters(problem)).cloned().collect(),
             scheduled: self.scheduled.get(scheduled).await,
-            measured_at: Timestamp::now(),
+            measured_at: monitor.context.ledger.local_time(),
         }
     }
 
@@ -116,8 +118,14 @@ impl<'a> Measurer<'a> {
         matches!(problem.concern, Concern::Connection | Concern::Intake) && exists
     }
 
-    /// Reads the causes only if a letter has changed.
     async fn read_summary(&mut self) -> Result<Arc<LedgerSummary>, String> {
+        let (before, summary) = (self.summary.clone(), self.read_if_changed().await?);
+        self.new_letters.count(Instant::now(), before.as_deref().unwrap_or(&summary), &summary);
+        Ok(summary)
+    }
+
+    /// Reads the causes only if a letter has changed.
+    async fn read_if_changed(&mut self) -> Result<Arc<LedgerSummary>, String> {
         let ledger = &self.monitor.context.ledger;
         let revision = in_time(ledger.revision()).await?;
         if let Some(summary) = self.summary.as_ref().filter(|_| self.revision == Some(revision)) {
@@ -135,7 +143,8 @@ impl<'a> Measurer<'a> {
         let overdue = Duration::from_millis(earliest.unwrap_or(0).min(0).unsigned_abs());
         let (holds, now) = (in_time(ledger.holds()).await?, in_time(ledger.now()).await?);
         let paused = holds.pauses.iter().map(|pause| now.duration_since(pause.since).unsigned_abs()).max();
-        Ok(LedgerFigures { summary, used_bytes, max_bytes, overdue, paused })
+        let new_letters = self.new_letters.recent(Instant::now());
+        Ok(LedgerFigures { summary, new_letters, used_bytes, max_bytes, overdue, paused })
     }
 
     fn follow_vhosts(&mut self) {

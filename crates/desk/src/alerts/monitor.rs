@@ -13,7 +13,7 @@ use super::conditions::Conditions;
 use super::measure::Measurer;
 use super::statistics::Statistics;
 use super::{Alert, AlertSettings, Figures, LedgerSummary};
-use crate::alerts::notify::{Notifier, ReceiverStatus};
+use crate::alerts::notify::{Notifier, Origin, ReceiverStatus};
 use crate::engine::{Context, Intake, Inventory, Outbox};
 use crate::lock::Lock;
 
@@ -36,6 +36,8 @@ pub(crate) struct Monitor {
     /// Asks for a measurement before its time.
     pub(super) wanted: Notify,
     pub firing: Lock<Arc<[Alert]>>,
+    /// `None` until the stored alerts have been read.
+    pub installation: Lock<Option<String>>,
     figures: watch::Sender<Option<(Instant, Arc<Figures>)>>,
 }
 
@@ -60,12 +62,13 @@ impl Monitor {
             inventory: inventory.clone(),
             intake: intake.clone(),
             outbox: outbox.clone(),
-            notifier: Notifier::new(&settings.receivers),
+            notifier: Notifier::new(&settings.receivers, Origin::of(&context.broker), &context.ledger),
             settings,
             statistics: Lock::default(),
             first_summary: OnceCell::new(),
             wanted: Notify::new(),
             firing: Lock::default(),
+            installation: Lock::default(),
             figures: watch::Sender::new(None),
         }
     }
@@ -165,7 +168,8 @@ impl Monitor {
             }
             let firing: Arc<[Alert]> = store.firing().cloned().collect();
             announced.send_replace(if store.is_leader() { firing.clone() } else { Arc::default() });
-            *self.firing.lock() = firing;
+            *self.firing.lock() = firing.iter().filter(|alert| alert.subject.share_of.is_none()).cloned().collect();
+            *self.installation.lock() = Some(store.installation().into());
         }
     }
 }

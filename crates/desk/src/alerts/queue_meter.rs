@@ -1,6 +1,6 @@
 //! The size and the rate of one queue, from round to round.
 
-use std::time::Instant;
+use tokio::time::Instant;
 
 use super::arrivals::{Arrivals, Rate};
 use super::depths::Depth;

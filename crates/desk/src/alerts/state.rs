@@ -8,7 +8,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Alert, AlertSubject};
+use super::shares::Shares;
+use super::{Alert, AlertKind, AlertSeverity, AlertSubject};
 use crate::alerts::notify::Notice;
 
 /// An alert resolves in the round that finds it clear for this many times running.
@@ -33,6 +34,9 @@ pub struct AlertState {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Firing {
     alert: Alert,
+    /// The alert's own, which it keeps out of its JSON. Set only on the way to the ledger.
+    #[serde(default)]
+    shares: Option<Shares>,
     told: Timestamp,
     /// How often it came back soon after it resolved.
     relapses: u32,
@@ -55,12 +59,15 @@ pub struct Round {
 
 impl AlertState {
     pub fn restore(firing: Vec<Firing>) -> Self {
-        let firing = firing.into_iter().map(|firing| (firing.alert.subject.clone(), firing)).collect();
-        Self { firing, ..Self::default() }
+        let restore = |mut firing: Firing| {
+            firing.alert.shares = firing.shares.take();
+            (firing.alert.subject.clone(), firing)
+        };
+        Self { firing: firing.into_iter().map(restore).collect(), ..Self::default() }
     }
 
     pub fn stored(&self) -> Vec<Firing> {
-        self.firing.values().cloned().collect()
+        self.firing.values().map(|firing| Firing { shares: firing.alert.shares.clone(), ..firing.clone() }).collect()
     }
 
     pub fn firing(&self) -> impl Iterator<Item = &Alert> {
@@ -102,7 +109,7 @@ impl AlertState {
             }
             let relapses = self.resolved.remove(&subject).map_or(0, |resolved| resolved.relapses.saturating_add(1));
             notices.push(Notice::firing(alert.clone(), round.now));
-            self.firing.insert(subject, Firing { alert, told: round.now, relapses, calm_rounds: 0 });
+            self.firing.insert(subject, Firing { alert, shares: None, told: round.now, relapses, calm_rounds: 0 });
         }
         notices
     }
@@ -112,7 +119,18 @@ impl Firing {
     /// Whether it still fires.
     fn advance(&mut self, round: Round, breach: Option<Alert>, value: Option<u64>, notices: &mut Vec<Notice>) -> bool {
         let (now, severity) = (round.now, self.alert.severity);
+        // Receivers know it by the installation that it began under, until it ends.
+        let breach = breach.map(|mut breach| {
+            if breach.severity >= severity {
+                breach.installation = self.alert.installation.clone();
+            }
+            breach
+        });
         match (breach, value) {
+            (Some(again), _) if again.subject.kind == AlertKind::Regressed && again.since > self.alert.since => {
+                notices.push(Notice::firing(again.clone(), now));
+                (self.alert, self.told, self.calm_rounds) = (again, now, 0);
+            }
             (Some(worse), _) if worse.severity > severity => {
                 notices.push(Notice { replaces: Some(severity), ..Notice::firing(worse.clone(), now) });
                 (self.alert, self.told, self.calm_rounds) = (worse, now, 0);
@@ -131,11 +149,13 @@ impl Firing {
                 notices.push(Notice::resolved(over, now));
                 let Some(milder) = milder else { return false };
                 notices.push(Notice::firing(milder.clone(), now));
-                *self = Self { alert: milder, told: now, relapses: self.relapses.saturating_add(1), calm_rounds: 0 };
+                (self.alert, self.told, self.relapses, self.calm_rounds) =
+                    (milder, now, self.relapses.saturating_add(1), 0);
             }
         }
         let silence = now.duration_since(self.told).unsigned_abs();
-        if round.remind_every.is_some_and(|every| silence >= every) && !self.alert.subject.kind.is_event() {
+        let is_news = self.alert.subject.kind.is_event() || self.alert.severity == AlertSeverity::Info;
+        if round.remind_every.is_some_and(|every| silence >= every) && !is_news {
             notices.push(Notice { reminder: true, ..Notice::firing(self.alert.clone(), now) });
             self.told = now;
         }
@@ -151,7 +171,6 @@ impl Firing {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::alerts::AlertKind;
     use crate::alerts::AlertSeverity::{Critical, Warning};
 
     /// One queue, with the default sizes, measured every five seconds.

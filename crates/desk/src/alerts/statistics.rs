@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use restante_analysis::own::OWN_PREFIX;
 use restante_analysis::topology::Topology;
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::Monitor;
 use super::depths::Depth;

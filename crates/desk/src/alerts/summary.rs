@@ -79,6 +79,10 @@ impl LedgerSummary {
         self.causes.iter().filter(|cause| cause.letters.review > 0).filter(had_no_route)
     }
 
+    pub(crate) fn row(&self, id: CauseId) -> Option<&Cause> {
+        self.causes.get(self.causes.binary_search_by_key(&id, |cause| cause.id).ok()?)
+    }
+
     /// The rows of a group.
     pub(crate) fn group(&self, id: CauseId) -> impl Iterator<Item = &Cause> {
         self.causes.iter().filter(move |cause| cause.group.id == id)
@@ -120,6 +124,9 @@ pub(super) mod tests {
             deaths,
             retries: 0,
             replays: 0,
+            new_letters: 0,
+            marking: None,
+            note: None,
         }
     }
 

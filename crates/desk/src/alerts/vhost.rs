@@ -1,10 +1,10 @@
 //! The measured queues of one virtual host.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use restante_analysis::topology::QueueKind;
-use tokio::time::timeout_at;
+use tokio::time::{Instant, timeout_at};
 
 use super::arrivals::WINDOW;
 use super::depths::{Depth, Depths, Question};
@@ -72,7 +72,7 @@ impl Vhost {
         is_cut_off: bool,
         again: bool,
     ) {
-        let (deadline, was_moving) = (tokio::time::Instant::now() + TIMEOUT, std::mem::take(&mut self.moving));
+        let (deadline, was_moving) = (Instant::now() + TIMEOUT, std::mem::take(&mut self.moving));
         let (are_many, mut asked, mut has_failed) = (self.meters.len() > FEW_QUEUES, 0, is_cut_off);
         for (queue, meter) in self.meters.iter_mut().filter(|(queue, _)| !again || was_moving.contains(*queue)) {
             let is_consumed = monitor.intake.progress(vhost, queue).is_some_and(|intake| intake.phase.is_consuming());
@@ -143,7 +143,16 @@ impl Vhost {
                 });
                 meter.rate(now, reading.depth.map(|depth| depth.total), total)
             };
-            figures.push(QueueFigures { vhost: vhost.into(), name: queue.clone(), size, rate });
+            let is_taken = monitor.intake.takes(vhost, queue);
+            figures.push(QueueFigures {
+                vhost: vhost.into(),
+                name: queue.clone(),
+                size,
+                rate,
+                is_taken,
+                is_being_read: is_taken && backlog.phase.is_at_work(),
+                topology: self.statistics.as_ref().map(|statistics| statistics.topology.clone()),
+            });
         }
     }
 }

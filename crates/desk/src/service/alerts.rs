@@ -14,13 +14,16 @@ pub struct Alerts {
 }
 
 impl Alerts {
-    /// Those that fire and that the caller may see: the most severe first, and then the oldest.
+    /// Those that fire, with the figures of the caller's own queues: the most severe first, and then the oldest.
     pub fn firing(&self, caller: &Caller) -> Vec<Alert> {
-        let mut alerts = self.monitor.firing.lock().to_vec();
-        alerts.retain_mut(|Alert { subject: AlertSubject { vhost, queue, .. }, causes, .. }| {
-            causes.retain(|cause| caller.may_hear_of(vhost.as_deref(), Some(&cause.queue)));
-            caller.may_hear_of(vhost.as_deref(), queue.as_deref())
-        });
+        let own = |alert: &Alert| {
+            let may_hear_of = |queue: Option<&str>| caller.may_hear_of(alert.subject.vhost.as_deref(), queue);
+            let own = alert.narrowed(|queue| may_hear_of(Some(queue)));
+            let has_share = own.shares.is_some() && own.value > 0;
+            (has_share || may_hear_of(alert.subject.queue.as_deref())).then_some(own)
+        };
+        let firing = self.monitor.firing.lock().clone();
+        let mut alerts = Vec::from_iter(firing.iter().filter_map(own));
         alerts.sort_by_key(|alert| (Reverse(alert.severity), alert.since));
         alerts
     }
@@ -34,6 +37,7 @@ impl Alerts {
         caller.require_tag(Tag::Administrator, "send a test alert")?;
         let alert = Alert {
             detail: Some(format!("sent by {}", caller.actor())),
+            installation: self.monitor.installation.lock().clone(),
             link: self.monitor.settings.link("/"),
             ..Alert::new(AlertSubject::desk(AlertKind::Test), AlertSeverity::Info, 0, 0, Timestamp::now())
         };

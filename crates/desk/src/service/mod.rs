@@ -3,6 +3,7 @@
 
 mod alerts;
 mod audit;
+mod causes;
 mod control;
 mod explain;
 pub mod files;
@@ -19,6 +20,7 @@ pub mod twins;
 
 pub use alerts::Alerts;
 pub use audit::Audit;
+pub use causes::{CauseDetail, CauseSummary, Causes, MergeRequest, MuteRequest, NoteRequest};
 pub use control::{Controls, LeaveRequest, PauseRequest, Pauses};
 pub use explain::{ExplainRequest, Explanation, Explanations, Since};
 pub use files::Files;
@@ -42,5 +44,5 @@ use crate::Result;
 
 /// Desks that share a ledger go by its clock, so that one whose own is wrong sends and deletes nothing early.
 async fn shared_now(ledger: &Ledger) -> Result<Timestamp> {
-    Ok(if ledger.is_shared() { ledger.now().await? } else { Timestamp::now() })
+    Ok(if ledger.is_shared() { ledger.now().await? } else { ledger.local_time() })
 }

@@ -25,22 +25,22 @@ async fn with_letters(count: u32) -> Arc<Rig> {
     rig
 }
 
-/// A consumer of `orders`, which takes 10 ms for each batch. `fails` gets a message's number and the time since now.
-pub fn consume(rig: &Arc<Rig>, fails: impl Fn(u32, Duration) -> bool + Send + 'static) -> Handled {
+/// A consumer of a queue, which takes 10 ms for each batch. `fails` gets a message's number and the time since now.
+pub fn consume(rig: &Arc<Rig>, queue: &'static str, fails: impl Fn(u32, Duration) -> bool + Send + 'static) -> Handled {
     let (world, began, handled) = (rig.world.clone(), tokio::time::Instant::now(), Handled::default());
-    world.change(|broker| broker.queues.get_mut("orders").unwrap().consumers += 1);
+    world.change(|broker| broker.queues.get_mut(queue).unwrap().consumers += 1);
     let counts = handled.clone();
     tokio::spawn(async move {
         loop {
-            while world.broker.lock().unwrap().queues["orders"].ready.is_empty() {
+            while world.broker.lock().unwrap().queues[queue].ready.is_empty() {
                 world.changes.notified().await;
             }
             sleep(SECOND / 100).await;
             world.change(|broker| {
-                for (message, _) in std::mem::take(&mut broker.queues.get_mut("orders").unwrap().ready) {
+                for (message, _) in std::mem::take(&mut broker.queues.get_mut(queue).unwrap().ready) {
                     let number = name_of(&message).parse().unwrap();
                     match fails(number, began.elapsed()) {
-                        true => broker.reject("orders", message, world.now()),
+                        true => broker.reject(queue, message, world.now()),
                         false => *counts.lock().unwrap().entry(number).or_default() += 1,
                     }
                 }
@@ -71,7 +71,7 @@ fn a_canary_that_no_consumer_has_reached_is_waited_for() {
         assert_eq!(job(&rig).await.waiting_for.as_deref(), Some("a consumer of orders to handle its canaries"));
         assert_eq!(rig.arrivals("orders", 0).len(), 2);
 
-        let handled = consume(&rig, |_, _| false);
+        let handled = consume(&rig, "orders", |_, _| false);
         sleep(3 * SECOND).await;
         assert_eq!((job(&rig).await.state, handled.lock().unwrap().len()), (ReplayState::Done, 10));
     })
@@ -82,7 +82,7 @@ fn a_replay_stops_when_its_letters_begin_to_die_and_can_be_resumed() {
     simulate(0, async {
         let rig = with_letters(1500).await;
         // One in ten is poison, which is too few to stop it. For a minute, so is every one from the 500th on.
-        consume(&rig, |number, time| number % 10 == 5 || (number >= 500 && time < MINUTE));
+        consume(&rig, "orders", |number, time| number % 10 == 5 || (number >= 500 && time < MINUTE));
         rig.replay(with_canary()).await;
         sleep(MINUTE).await;
         let stopped = job(&rig).await;
@@ -100,7 +100,7 @@ fn a_replay_waits_out_two_outages_and_a_restart_and_no_poison_holds_it() {
     simulate(0, async {
         let rig = with_letters(1000).await;
         let has_relapsed = |number, time| number >= 400 && time < 100 * MINUTE;
-        let handled = consume(&rig, move |number, time| {
+        let handled = consume(&rig, "orders", move |number, time| {
             [0, 13, 999].contains(&number) || time < 62 * MINUTE || has_relapsed(number, time)
         });
         let began = rig.world.now();

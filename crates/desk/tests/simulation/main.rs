@@ -5,6 +5,7 @@
 mod broker;
 mod checker;
 mod connection;
+mod day;
 mod faults;
 mod guards;
 mod management;

@@ -6,12 +6,14 @@ use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
 use restante_analysis::settings::{Action, Backoff, Match, Rule, Watch};
+use restante_desk::alerts::AlertSettings;
 use restante_desk::engine::Engine;
 use restante_desk::link::{Broker, Credentials};
-use restante_desk::{Glob, Settings};
+use restante_desk::{Desk, Glob, Settings};
 use restante_ledger::simulated::Memory;
 use restante_ledger::{Act, Entry, Ledger, LetterId, Order, Replay, ReplayOrder, Selection, State};
 use serde_json::json;
+use tokio::runtime::Builder;
 use tokio_util::sync::CancellationToken;
 
 use crate::broker::{arguments, message};
@@ -27,6 +29,10 @@ pub const DUE: [&str; 2] = ["inbox", "tight"];
 
 /// Runs a story with a seeded source of chance, on a clock that leaps ahead whenever all tasks wait.
 pub fn simulate<T>(seed: u64, story: impl Future<Output = T>) -> T {
+    simulate_on(&mut Builder::new_current_thread(), seed, story)
+}
+
+pub fn simulate_on<T>(runtime: &mut Builder, seed: u64, story: impl Future<Output = T>) -> T {
     thread_local!(static HAS_PANICKED: Cell<bool> = const { Cell::new(false) });
     static HOOK: Once = Once::new();
     // A task that panics is started again, and would pass unseen.
@@ -39,8 +45,7 @@ pub fn simulate<T>(seed: u64, story: impl Future<Output = T>) -> T {
     });
     HAS_PANICKED.set(false);
     fastrand::seed(seed);
-    let outcome =
-        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(story);
+    let outcome = runtime.enable_time().start_paused(true).build().unwrap().block_on(story);
     assert!(!HAS_PANICKED.get(), "a task has panicked");
     outcome
 }
@@ -88,7 +93,7 @@ impl Rig {
         Arc::new(Self { world, ledger: memory.open(is_shared, Arc::new(NoFaults)), memory, desks: Mutex::default() })
     }
 
-    pub async fn start(&self, desk: usize) -> Life {
+    fn parts(&self) -> (Life, Broker, Ledger, Settings) {
         let life = Life { world: self.world.clone(), ended: CancellationToken::new(), tasks: Arc::default() };
         let backoff = Backoff { attempts: ATTEMPTS, delay: DELAY, jitter: 0.0, ..Backoff::default() };
         let settings = Settings {
@@ -98,8 +103,21 @@ impl Rig {
             ..Settings::default()
         };
         let broker = Broker::new(life.clone(), Credentials { user: "desk".into(), password: String::new() });
-        let engine =
-            Engine::new(broker, &self.memory.open(self.ledger.is_shared(), Arc::new(life.clone())), settings.into());
+        let ledger = self.memory.open(self.ledger.is_shared(), Arc::new(life.clone()));
+        (life, broker, ledger, settings)
+    }
+
+    /// With its alerts and services too. It never crashes.
+    pub async fn start_whole(&self, alerts: AlertSettings) -> Arc<Desk> {
+        let (_, broker, ledger, settings) = self.parts();
+        let desk = Desk::start(broker, ledger, settings, alerts);
+        desk.ready().await;
+        desk
+    }
+
+    pub async fn start(&self, desk: usize) -> Life {
+        let (life, broker, ledger, settings) = self.parts();
+        let engine = Engine::new(broker, &ledger, settings.into());
         *life.tasks.lock().unwrap() = engine.context.tasks.clone();
         engine.start();
         self.desks.lock().unwrap().insert(desk, (engine.clone(), life.clone()));

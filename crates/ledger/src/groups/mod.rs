@@ -5,6 +5,7 @@
 
 mod placing;
 mod regroup;
+mod status;
 mod upgrade;
 
 use std::collections::{BTreeMap, HashMap};
@@ -15,11 +16,12 @@ use serde::{Deserialize, Serialize};
 
 pub use self::placing::Placing;
 use self::regroup::Source;
+pub use self::status::{CauseChange, CauseEvent, Marking, NOTE_CHARACTERS, follow_deaths};
 pub use self::upgrade::sign_stored_letters;
 use crate::causes::{COLUMNS, read, read_from};
-use crate::database::{Fields, list, values};
+use crate::database::{Fields, list, time, values};
 use crate::error::Result;
-use crate::{Cause, CauseId, Ledger};
+use crate::{Cause, CauseId, CauseStatus, Ledger};
 
 /// How long after a regrouping a plan from before it still finds the letters that moved.
 const FORMER_GROUPS_MS: i64 = 24 * 3_600_000;
@@ -71,7 +73,7 @@ impl Ledger {
     }
 
     /// Erases the text of each row that has no letters and was last seen before then, and forgets a group that has
-    /// only such rows. It does nothing during an import, which may be about to use any.
+    /// only such rows. A cause with a status, a note or a merge stays. It does nothing during an import, which may be about to use any.
     pub async fn forget_causes(&self, before: Timestamp) -> Result<()> {
         self.change(move |changes| {
             let transaction = changes.transaction;
@@ -79,10 +81,13 @@ impl Ledger {
             transaction.execute(sql, values![changes.now - FORMER_GROUPS_MS])?;
             let sql = format!(
                 "SELECT {COLUMNS} FROM causes WHERE last_seen < ?1 AND waiting + sent + review + discarded = 0
-                 AND text <> ?2 AND NOT EXISTS (SELECT 1 FROM imports WHERE finished IS NULL)"
+                 AND text <> ?2 AND note IS NULL AND joined_to IS NULL
+                 AND NOT EXISTS (SELECT 1 FROM imports WHERE finished IS NULL)"
             );
             let mut unused = BTreeMap::<_, Vec<_>>::new();
-            for cause in transaction.rows(&sql, values![before.as_millisecond(), FORGOTTEN], read)? {
+            let mut causes = transaction.rows(&sql, values![before.as_millisecond(), FORGOTTEN], read)?;
+            causes.retain(|cause| cause.status(time(changes.now)) == CauseStatus::Open);
+            for cause in causes {
                 changes.placing.touch(Source::of(&cause.key));
                 unused.entry(cause.group.id).or_default().push(cause.id);
             }
@@ -95,6 +100,9 @@ impl Ledger {
                 let erased = format!("id IN ({ids}) OR (group_id = ?1 AND text = ?2)");
                 match lasting {
                     None => {
+                        let sql =
+                            format!("DELETE FROM cause_events WHERE cause IN (SELECT id FROM causes WHERE {erased})");
+                        transaction.execute(&sql, values![group, FORGOTTEN])?;
                         transaction.execute(&format!("DELETE FROM causes WHERE {erased}"), values![group, FORGOTTEN])
                     }
                     Some(lasting) => transaction.execute(

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use restante_analysis::cause::grouping::{self, Found};
 
-use super::{CauseGroup, FORGOTTEN};
+use super::{CauseGroup, FORGOTTEN, status};
 use crate::database::{Fields, Transaction, values};
 use crate::error::Result;
 use crate::{CauseId, CauseKey, Reason};
@@ -36,16 +36,19 @@ struct Row {
     seen: u64,
     joined_to: Option<CauseId>,
     template: Option<String>,
+    status: Option<String>,
+    note: Option<String>,
     group: Option<CauseGroup>,
 }
 
 pub fn regroup(transaction: &dyn Transaction, source: &Source, revision: i64) -> Result<()> {
-    let sql = "SELECT id, text, signature, seen, joined_to, template, group_id, group_about FROM causes
+    let sql = "SELECT id, text, signature, seen, joined_to, template, status, note, group_id, group_about FROM causes
                WHERE vhost = ?1 AND queue = ?2 AND reason = ?3 AND taken_from = coalesce(?4, taken_from) ORDER BY id";
     let read = |mut row: Fields| {
         let (id, text, signature, seen) = (row.number(), row.text().into(), row.text().into(), row.count());
         let (joined_to, template) = (row.optional_number(), row.optional_text().map(Into::into));
-        Ok(Row { id, text, signature, seen, joined_to, template, group: CauseGroup::read(&mut row) })
+        let [status, note] = [(); 2].map(|()| row.optional_text().map(Into::into));
+        Ok(Row { id, text, signature, seen, joined_to, template, status, note, group: CauseGroup::read(&mut row) })
     };
     let Source { vhost, queue, reason, taken_from } = source;
     let rows = transaction.rows(
@@ -58,7 +61,9 @@ pub fn regroup(transaction: &dyn Transaction, source: &Source, revision: i64) ->
     let full = found.iter().filter(|found| found.members.len() >= ROWS_OF_A_GROUP);
     let templates: HashMap<_, _> =
         full.filter_map(|it| Some((*it.members.iter().min()?, it.template.as_ref()?))).collect();
-    for (place, (row, group)) in rows.iter().zip(groups(&rows, &found)).enumerate() {
+    let groups = groups(&rows, &found);
+    share_statuses(transaction, &rows, &groups)?;
+    for (place, (row, group)) in rows.iter().zip(groups).enumerate() {
         let template = templates.get(&place).map(serde_json::to_string).transpose()?;
         if template != row.template {
             transaction.execute("UPDATE causes SET template = ?2 WHERE id = ?1", values![row.id, template])?;
@@ -72,6 +77,20 @@ pub fn regroup(transaction: &dyn Transaction, source: &Source, revision: i64) ->
         }
         let sql = "UPDATE causes SET group_id = ?2, group_about = ?3, grouped_at = ?4 WHERE id = ?1";
         transaction.execute(sql, values![row.id, group.id, serde_json::to_string(&group)?, revision])?;
+    }
+    Ok(())
+}
+
+/// Gives the rows of each group one status and one note.
+fn share_statuses(transaction: &dyn Transaction, rows: &[Row], groups: &[CauseGroup]) -> Result<()> {
+    let mut by_group = BTreeMap::<_, Vec<_>>::new();
+    rows.iter().zip(groups).for_each(|(row, group)| by_group.entry(group.id).or_default().push(row));
+    for rows in by_group.values() {
+        let (status, note) = status::combine(rows.iter().map(|row| (row.status.as_deref(), row.note.as_deref())));
+        for row in rows.iter().filter(|row| row.status.as_deref() != status || row.note != note) {
+            transaction
+                .execute("UPDATE causes SET status = ?2, note = ?3 WHERE id = ?1", values![row.id, status, note])?;
+        }
     }
     Ok(())
 }
@@ -103,7 +122,10 @@ fn groups(rows: &[Row], found: &[Found]) -> Vec<CauseGroup> {
     }
 
     let mut named = BTreeMap::new();
-    for Found { members, text, made_by, .. } in found {
+    // A merged cause has the text of the one that the others were merged into.
+    let is_merged_into = |place: &usize| rows[*place].joined_to == Some(rows[*place].id);
+    let merged_into = found.iter().filter(|found| found.members.iter().any(is_merged_into));
+    for Found { members, text, made_by, .. } in merged_into.chain(found) {
         let first = sets.first(members[0]);
         named.entry(first).or_insert_with(|| CauseGroup {
             id: rows[first].id,
@@ -112,7 +134,7 @@ fn groups(rows: &[Row], found: &[Found]) -> Vec<CauseGroup> {
         });
     }
     let (lasting, forgotten): (Vec<_>, Vec<_>) = (0..rows.len()).partition(|&place| rows[place].text != FORGOTTEN);
-    for place in lasting.into_iter().chain(forgotten) {
+    for place in lasting.iter().copied().filter(is_merged_into).chain(lasting.iter().copied()).chain(forgotten) {
         let first = sets.first(place);
         named.entry(first).or_insert_with(|| CauseGroup::alone(rows[first].id, &rows[place].text));
     }

@@ -108,9 +108,11 @@ fn move_history(transaction: &dyn Transaction, moves: &Moves) -> Result<()> {
             let sql = "SELECT deaths FROM activity WHERE minute = ?1 AND cause = ?2";
             let deaths = transaction.number(sql, values![minute, from])?.unwrap_or_default().min(*letters);
             if deaths > 0 {
-                let sql = "UPDATE activity SET deaths = deaths - ?3 WHERE minute = ?1 AND cause = ?2";
+                let sql =
+                    "UPDATE activity SET deaths = deaths - ?3, letters = letters - ?3 WHERE minute = ?1 AND cause = ?2";
                 transaction.execute(sql, values![minute, from, deaths])?;
-                transaction.execute("INSERT INTO activity VALUES (?1, ?2, ?3, 0, 0)", values![minute, to, deaths])?;
+                transaction
+                    .execute("INSERT INTO activity VALUES (?1, ?2, ?3, 0, 0, ?3)", values![minute, to, deaths])?;
             }
         }
     }

@@ -126,7 +126,11 @@ async fn a_damaged_scheduled_message_becomes_a_letter(site: Site) {
 }
 
 pub async fn go_back_to_format_2(site: &Site) {
-    for column in ["signature", "seen", "group_id", "group_about", "grouped_at", "joined_to", "template"] {
+    site.sql("DROP INDEX causes_by_group").await;
+    site.sql("DROP TABLE cause_events").await;
+    site.sql("ALTER TABLE activity DROP COLUMN letters").await;
+    let groups = ["signature", "seen", "group_id", "group_about", "grouped_at", "joined_to", "template"];
+    for column in groups.into_iter().chain(["status", "note", "new_letters"]) {
         site.sql(&format!("ALTER TABLE causes DROP COLUMN {column}")).await;
     }
     let added = ["checksum", "original_checksum", "damage", "edit_revision"].map(|column| ("letters", column));

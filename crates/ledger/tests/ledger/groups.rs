@@ -18,12 +18,12 @@ on_both!(
     letters_of_the_first_release_are_grouped_like_new_ones,
 );
 
-fn failing(error: &str) -> Death {
+pub fn failing(error: &str) -> Death {
     let signature = grouping::signature(error, None, b"");
     death("x").because(&grouping::text_of(&signature)).with(|arrival| arrival.cause.signature = signature)
 }
 
-fn unknown(word: &str) -> Death {
+pub fn unknown(word: &str) -> Death {
     failing(&format!("no route to '{word}'"))
 }
 
@@ -32,7 +32,7 @@ fn word(number: usize) -> String {
     number.to_string().bytes().map(|digit| char::from(digit - b'0' + b'm')).collect()
 }
 
-fn sizes(causes: Vec<Cause>) -> Vec<(CauseId, String, u64)> {
+pub fn sizes(causes: Vec<Cause>) -> Vec<(CauseId, String, u64)> {
     let mut groups = BTreeMap::new();
     for Cause { group, letters, .. } in causes {
         groups.entry(group.id).or_insert((group.id, group.text, 0)).2 += letters.total();

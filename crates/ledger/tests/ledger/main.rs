@@ -35,4 +35,5 @@ mod selections;
 mod sends;
 mod sharing;
 mod site;
+mod statuses;
 mod story;

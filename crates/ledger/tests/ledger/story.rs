@@ -75,6 +75,7 @@ pub fn death(body: impl AsRef<[u8]>) -> Death {
         is_source_verified: true,
         is_redelivered: false,
         has_copies: false,
+        is_backlog: false,
         is_from_queue: true,
         echo: None,
     };

@@ -4,6 +4,7 @@ mod alerts;
 mod audit;
 mod backup;
 mod bound;
+mod causes;
 mod client;
 mod completions;
 mod config;
@@ -81,6 +82,9 @@ enum Task {
     /// List, mend, replay and discard dead letters
     #[command(subcommand, after_help = "Example:\n  restante letters groups")]
     Letters(Box<letters::Command>),
+    /// Note, mute and merge the causes of dead letters, and mark them fixed
+    #[command(subcommand, after_help = "Example:\n  restante causes list")]
+    Causes(causes::Command),
     /// Watch, pause and cancel replays
     #[command(subcommand, after_help = "Example:\n  restante replays list")]
     Replays(replays::Command),
@@ -146,6 +150,7 @@ impl Task {
         match self {
             Self::Status => status::run(global).await,
             Self::Letters(command) => command.run(global).await,
+            Self::Causes(command) => command.run(global).await,
             Self::Replays(command) => command.run(global).await,
             Self::Pause(command) => command.pause(global).await,
             Self::Resume(command) => command.resume(global).await,

@@ -2,6 +2,7 @@
 
 mod alerts;
 mod backup;
+mod causes;
 mod control;
 mod doctor;
 mod failure;
@@ -43,6 +44,7 @@ fn routes() -> Routes {
         control::routes(),
         doctor::routes(),
         letters::routes(),
+        causes::routes(),
         files::routes(),
         queues::routes(),
         migration::routes(),

@@ -66,6 +66,16 @@ impl Families<'_> {
             "rabbitmq_dlq_rate",
             "Letters that reached a dead-letter queue in the last minute.",
             queues().filter_map(|(labels, queue)| Some((labels, queue.rate?.per_minute))),
+        )?;
+        self.gauges(
+            "restante_unmuted_size",
+            "A dead-letter queue's size, without the letters of muted causes.",
+            queues().filter_map(|(labels, queue)| Some((labels, figures.unmuted_size(queue)?.total()))),
+        )?;
+        self.gauges(
+            "restante_new_letters",
+            "Letters of the last minute that count toward the rate alert.",
+            queues().filter_map(|(labels, queue)| Some((labels, figures.new_letters(queue)?.total()))),
         )
     }
 

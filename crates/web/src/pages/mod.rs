@@ -6,6 +6,7 @@
 mod assets;
 mod audit;
 mod batch;
+mod cause;
 mod causes;
 mod chart;
 mod diff;
@@ -57,6 +58,7 @@ pub fn router(site: &Site) -> Router<Site> {
         .route("/pause", post(pause::pause))
         .route("/resume", post(pause::resume))
         .route("/causes", get(causes::list))
+        .route("/causes/{id}", get(cause::show).post(cause::change))
         .route("/letters", get(letters::list))
         .route("/letters/{id}", get(letter::show))
         .route("/letters/{id}/body", get(letter::download))

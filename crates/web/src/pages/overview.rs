@@ -18,7 +18,7 @@ const TOP_ALERTS: usize = 3;
 const MOST_ALERTS: usize = 100;
 const MOST_QUEUES: usize = 50;
 const TOP_CAUSES: usize = 8;
-const RANGES: Ranges = Ranges { offered: &["15m", "1h", "24h", "7d"], default: "1h" };
+pub const RANGES: Ranges = Ranges { offered: &["15m", "1h", "24h", "7d"], default: "1h" };
 
 #[derive(Template)]
 #[template(path = "overview.html")]
@@ -62,7 +62,7 @@ pub async fn show(Extension(visit): Extension<Visit>) -> Outcome {
     Ok(Screen::new(Section::Overview, "Overview", &overview).live(true))
 }
 
-fn chart(
+pub fn chart(
     range: &Range,
     title: &'static str,
     tone: &'static str,

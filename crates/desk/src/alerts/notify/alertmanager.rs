@@ -38,7 +38,8 @@ impl Ended {
 }
 
 fn is_same(one: &Notice, other: &Notice) -> bool {
-    one.alert.subject == other.alert.subject && one.alert.severity == other.alert.severity
+    let (one, other) = (&one.alert, &other.alert);
+    (&one.subject, one.severity, &one.installation) == (&other.subject, other.severity, &other.installation)
 }
 
 pub async fn send(http: &Http, url: &Url, token: Option<&str>, notices: &[Notice]) -> Result<(), Failure> {
@@ -67,6 +68,8 @@ fn alert(notice: &Notice, now: Timestamp) -> Value {
         ("vhost", subject.vhost.clone()),
         ("queue", subject.queue.clone()),
         ("cause_id", subject.cause_id.clone()),
+        ("share_of", subject.share_of.as_ref().map(|patterns| patterns.join(","))),
+        ("installation", alert.installation.clone()),
     ];
     let labels: Map<_, _> = labels.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into()))).collect();
     let ends = match notice.status {
@@ -79,6 +82,9 @@ fn alert(notice: &Notice, now: Timestamp) -> Value {
             "summary": alert.summary,
             "description": notice.details().join("\n"),
             "value": alert.value.to_string(),
+            "sources": alert.sources.join(", "),
+            "desk": notice.origin.desk,
+            "broker": notice.origin.broker,
         },
         "startsAt": alert.since.min(ends),
         "endsAt": ends,

@@ -21,7 +21,7 @@ pub async fn send(url: &Url, from: &Mailbox, to: &[Mailbox], notices: &[Notice])
     let id = format!("<{}.{}@{}>", worst.id, notices.len(), from.email.domain());
     let mail =
         Message::builder().from(from.clone()).subject(subject).message_id(Some(id)).header(ContentType::TEXT_PLAIN);
-    let body = Vec::from_iter(notices.iter().map(Notice::text)).join("\n\n") + "\n";
+    let body = Vec::from_iter(notices.iter().map(Notice::text)).join("\n\n") + &format!("\n\n{}\n", worst.signature());
     let mail = to.iter().cloned().fold(mail, |mail, to| mail.to(to)).body(body);
     let mail = mail.map_err(|error| Failure { is_final: true, ..Failure::passing(error.to_string()) })?;
 

@@ -19,12 +19,13 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use jiff::Timestamp;
 pub use lettre::message::Mailbox;
+use restante_ledger::Ledger;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use utoipa::ToSchema;
 
-pub(crate) use self::notice::{Notice, Status};
+pub(crate) use self::notice::{Notice, Origin, Status};
 use self::pending::Pending;
 pub use self::receiver::{Destination, Receiver};
 use self::sender::{Failure, MAX_BATCH, Sender};
@@ -69,6 +70,8 @@ pub(crate) struct Notifier {
     routes: Vec<Route>,
     /// Signalled when a notice is no longer pending.
     pub progress: Notify,
+    /// For its clock.
+    ledger: Ledger,
 }
 
 struct Route {
@@ -79,19 +82,19 @@ struct Route {
 }
 
 impl Notifier {
-    pub fn new(receivers: &[Receiver]) -> Self {
+    pub fn new(receivers: &[Receiver], origin: Origin, ledger: &Ledger) -> Self {
         let route = |receiver: &Receiver| Route {
             receiver: receiver.clone(),
             pending: Lock::default(),
             filled: Notify::new(),
-            sender: Sender::new(receiver.destination.clone()).into(),
+            sender: Sender::new(receiver.destination.clone(), origin.clone()).into(),
         };
-        Self { routes: receivers.iter().map(route).collect(), progress: Notify::new() }
+        Self { routes: receivers.iter().map(route).collect(), progress: Notify::new(), ledger: ledger.clone() }
     }
 
     /// Delivers until it is dropped. `firing` is what Alertmanager is told again and again.
     pub async fn run(&self, firing: &watch::Receiver<Arc<[Alert]>>) {
-        join_all(self.routes.iter().map(|route| route.run(firing, &self.progress))).await;
+        join_all(self.routes.iter().map(|route| route.run(firing, self))).await;
         // With no receiver there is nothing to wait for.
         std::future::pending().await
     }
@@ -176,11 +179,11 @@ impl Route {
         self.pending.lock()
     }
 
-    async fn run(&self, firing: &watch::Receiver<Arc<[Alert]>>, progress: &Notify) {
+    async fn run(&self, firing: &watch::Receiver<Arc<[Alert]>>, notifier: &Notifier) {
         let mut repeat_at = matches!(self.receiver.destination, Destination::Alertmanager { .. })
             .then(|| Instant::now() + FIRST_REPEAT);
         loop {
-            while self.deliver_next(progress).await {}
+            while self.deliver_next(notifier).await {}
             let Some(due) = repeat_at else {
                 self.filled.notified().await;
                 continue;
@@ -199,7 +202,7 @@ impl Route {
     }
 
     /// Whether there was anything to deliver.
-    async fn deliver_next(&self, progress: &Notify) -> bool {
+    async fn deliver_next(&self, Notifier { progress, ledger, .. }: &Notifier) -> bool {
         if self.pending().notices().is_empty() {
             return false;
         }
@@ -207,7 +210,7 @@ impl Route {
         let ready_at = self.sender.lock().await.ready_at();
         sleep_until(ready_at).await;
         let mut sender = self.sender.lock().await;
-        let mut notices = self.pending().next(Timestamp::now(), MAX_BATCH);
+        let mut notices = self.pending().next(ledger.local_time(), MAX_BATCH);
         let Some(first) = notices.first().cloned() else { return false };
         let (count, outcome) = sender.deliver(&notices).await;
         notices.truncate(count);

@@ -6,9 +6,11 @@ use restante_analysis::words;
 use serde::{Deserialize, Serialize};
 
 use crate::alerts::{Alert, AlertSeverity};
+use crate::link::Broker;
 
 /// Of a queue's name or an error, in one line of text.
 const MAX_LINE: usize = 700;
+const MAX_SIGNATURE: usize = 300;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Notice {
@@ -21,6 +23,24 @@ pub struct Notice {
     pub reminder: bool,
     /// The milder severity with which the alert fired until now.
     pub replaces: Option<AlertSeverity>,
+    /// Set by the desk that delivers it.
+    #[serde(flatten)]
+    pub origin: Origin,
+}
+
+/// Who sends a notice.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origin {
+    /// The name of the desk's machine.
+    pub desk: String,
+    pub broker: String,
+}
+
+impl Origin {
+    pub fn of(broker: &Broker) -> Self {
+        Self { desk: rustix::system::uname().nodename().to_string_lossy().into(), broker: broker.describe() }
+    }
 }
 
 words! {
@@ -33,7 +53,7 @@ words! {
 impl Notice {
     pub fn firing(alert: Alert, time: Timestamp) -> Self {
         let id = format!("{:032x}", fastrand::u128(..));
-        Self { id, status: Status::Firing, alert, time, reminder: false, replaces: None }
+        Self { id, status: Status::Firing, alert, time, reminder: false, replaces: None, origin: Origin::default() }
     }
 
     pub fn resolved(alert: Alert, time: Timestamp) -> Self {
@@ -42,7 +62,10 @@ impl Notice {
 
     /// The end of the alert that this one replaces, for receivers to which each severity is an alert of its own.
     pub(super) fn replaced(&self) -> Option<Self> {
-        self.replaces.map(|severity| Self::resolved(Alert { severity, ..self.alert.clone() }, self.time))
+        self.replaces.map(|severity| Self {
+            origin: self.origin.clone(),
+            ..Self::resolved(Alert { severity, ..self.alert.clone() }, self.time)
+        })
     }
 
     pub(super) fn headline(&self) -> String {
@@ -62,6 +85,14 @@ impl Notice {
             format!("{} × {}{link}", cause.count, one_line(&cause.cause))
         });
         self.alert.detail.as_deref().map(one_line).into_iter().chain(causes).collect()
+    }
+
+    /// The last line of a message for people.
+    pub(super) fn signature(&self) -> String {
+        let Origin { desk, broker } = &self.origin;
+        let installation =
+            self.alert.installation.as_ref().map(|id| format!(" (installation {id})")).unwrap_or_default();
+        cut(&one_line(&format!("From Restante on {desk}{installation}, for {broker}")), MAX_SIGNATURE, char::len_utf8)
     }
 
     pub(super) fn text(&self) -> String {
@@ -126,6 +157,8 @@ pub(super) fn cut(text: &str, limit: usize, width: fn(char) -> usize) -> String 
 pub(super) fn digest(notices: &[Notice], limit: usize, width: fn(char) -> usize) -> (String, usize) {
     let (render, separator): (fn(&Notice) -> String, _) =
         if notices.len() > 5 { (Notice::headline, "\n") } else { (Notice::text, "\n\n") };
+    let signature = notices.first().map(|first| format!("\n{}", first.signature())).unwrap_or_default();
+    let limit = limit - signature.chars().map(width).sum::<usize>();
     let (mut parts, mut length) = (Vec::new(), 0);
     for notice in notices {
         let part = cut(&render(notice), limit, width);
@@ -136,7 +169,7 @@ pub(super) fn digest(notices: &[Notice], limit: usize, width: fn(char) -> usize)
         length += separator.len();
         parts.push(part);
     }
-    (parts.join(separator), parts.len())
+    (parts.join(separator) + &signature, parts.len())
 }
 
 #[cfg(test)]
@@ -165,9 +198,10 @@ pub(super) mod tests {
     #[test]
     fn a_digest_holds_what_fits_and_at_least_one() {
         let notices = vec![notice("dead"); 100];
-        let (text, count) = digest(&notices, 1000, char::len_utf8);
-        assert_eq!((count, text.lines().count()), (20, 20));
-        assert!(text.len() <= 1000);
-        assert_eq!(digest(&notices, 12, char::len_utf8), ("[WARNING]…".into(), 1));
+        let signature = format!("\n{}", notices[0].signature());
+        let (text, count) = digest(&notices, 1000 + signature.len(), char::len_utf8);
+        assert_eq!((count, text.lines().count()), (20, 21));
+        assert!(text.len() <= 1000 + signature.len());
+        assert_eq!(digest(&notices, 12 + signature.len(), char::len_utf8), (format!("[WARNING]…{signature}"), 1));
     }
 }

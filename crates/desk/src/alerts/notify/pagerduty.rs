@@ -34,7 +34,10 @@ async fn post(http: &Http, url: &Url, event: &Value) -> Result<(), Failure> {
 fn event(routing_key: &str, notice: &Notice) -> Value {
     let (alert, subject) = (&notice.alert, &notice.alert.subject);
     // Names can be longer than the 255 characters of a key.
-    let names = digest(&SHA256, json!([subject.vhost, subject.queue, subject.cause_id]).to_string().as_bytes());
+    let mut names = vec![json!(subject.vhost), json!(subject.queue), json!(subject.cause_id)];
+    // An incident that is older than the installation's id keeps its key.
+    names.extend(alert.installation.as_ref().map(|id| json!([id, subject.share_of])));
+    let names = digest(&SHA256, json!(names).to_string().as_bytes());
     let names: String = names.as_ref().iter().take(16).map(|byte| format!("{byte:02x}")).collect();
     let dedup_key = format!("restante-{}-{}-{names}", subject.kind, alert.severity);
     if notice.status == Status::Resolved {
@@ -45,7 +48,7 @@ fn event(routing_key: &str, notice: &Notice) -> Value {
         "routing_key": routing_key,
         "event_action": "trigger",
         "dedup_key": dedup_key,
-        "client": "Restante",
+        "client": format!("Restante on {}", notice.origin.desk),
         "links": links,
         "payload": {
             // A line is within the 1,024 characters that it allows.
@@ -54,7 +57,8 @@ fn event(routing_key: &str, notice: &Notice) -> Value {
             "severity": alert.severity,
             "timestamp": alert.since,
             "class": subject.kind,
-            "custom_details": alert,
+            "group": notice.origin.broker,
+            "custom_details": notice,
         },
     })
 }

@@ -14,7 +14,7 @@ pub struct Receiver {
     /// Unique. Notices that wait over a restart are stored under it.
     pub name: String,
     pub min_severity: AlertSeverity,
-    /// With any, it hears only of alerts about a queue that one of them matches.
+    /// With any, it hears only of the queues that they match: as dead-letter queues, or as sources of one.
     pub queues: Vec<Glob>,
     pub destination: Destination,
 }
@@ -33,11 +33,22 @@ pub enum Destination {
 impl Receiver {
     pub(super) fn wants(&self, notice: &Notice) -> bool {
         let subject = &notice.alert.subject;
-        let is_about = |glob: &Glob| subject.queue.as_ref().is_some_and(|queue| glob.matches(queue));
+        let is_for_it = match &subject.share_of {
+            Some(patterns) => *patterns == self.patterns(),
+            None => self.hears_all_of(subject.queue.as_deref()),
+        };
         let is_noise = notice.status == Status::Resolved && subject.kind.is_event() && self.destination.is_for_people();
-        notice.alert.severity >= self.min_severity
-            && !is_noise
-            && (self.queues.is_empty() || self.queues.iter().any(is_about))
+        notice.alert.severity >= self.min_severity && !is_noise && is_for_it
+    }
+
+    pub(crate) fn hears_all_of(&self, queue: Option<&str>) -> bool {
+        self.queues.is_empty() || queue.is_some_and(|queue| self.queues.iter().any(|glob| glob.matches(queue)))
+    }
+
+    /// Sorted, so that their order in the file does not matter.
+    pub(crate) fn patterns(&self) -> Vec<String> {
+        let patterns = std::collections::BTreeSet::from_iter(self.queues.iter().map(Glob::as_str));
+        patterns.into_iter().map(Into::into).collect()
     }
 }
 

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::http::Http;
 use super::notice::one_line;
-use super::{Destination, Notice, alertmanager, email, pagerduty, slack, telegram, webhook};
+use super::{Destination, Notice, Origin, alertmanager, email, pagerduty, slack, telegram, webhook};
 
 pub const MAX_BATCH: usize = 100;
 /// Short enough that a post with no answer is repeated within ten seconds.
@@ -33,6 +33,7 @@ impl Failure {
 
 pub struct Sender {
     destination: Destination,
+    origin: Origin,
     http: Http,
     /// Attempts that failed since the last that did not.
     pub failures: u32,
@@ -45,10 +46,11 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub fn new(destination: Destination) -> Self {
+    pub fn new(destination: Destination, origin: Origin) -> Self {
         let now = Instant::now();
         Self {
             destination,
+            origin,
             http: Http::default(),
             failures: 0,
             allowed_at: now,
@@ -65,6 +67,7 @@ impl Sender {
     /// One attempt, with as many of `notices` as one message holds. Returns their number.
     pub async fn deliver(&mut self, notices: &[Notice]) -> (usize, Result<(), Failure>) {
         sleep_until(self.allowed_at).await;
+        let notices = &Vec::from_iter(notices.iter().map(|it| Notice { origin: self.origin.clone(), ..it.clone() }));
         let limit = if self.failures == 0 { FIRST_TIMEOUT } else { LATER_TIMEOUT };
         let silent = |_| (0, Err(Failure::passing(format!("it did not answer within {} s", limit.as_secs()))));
         let (count, mut outcome) = timeout(limit, self.send(notices)).await.unwrap_or_else(silent);

@@ -447,8 +447,10 @@ impl Consumer {
         {
             // Before they are stored, so that no rate ever includes the old ones.
             let (mut progress, limit) = (self.progress.lock(), jiff::Timestamp::now() - RATE_WINDOW);
-            let is_old = |it: &&Received| it.arrival.died_at.is_some_and(|died| died < limit);
-            progress.old += letters.iter().take(progress.left as usize).filter(is_old).count() as u64;
+            for Received { arrival, .. } in letters.iter_mut().take(progress.left as usize) {
+                arrival.is_backlog = arrival.died_at.is_some_and(|died| died < limit);
+                progress.old += u64::from(arrival.is_backlog);
+            }
             progress.left = progress.left.saturating_sub(letters.len() as u64);
         }
         self.shared.committer.store(letters, scheduled).await

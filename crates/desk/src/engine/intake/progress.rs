@@ -17,6 +17,11 @@ pub enum Phase {
 }
 
 impl Phase {
+    /// What is in the queue will be in the ledger in a moment.
+    pub fn is_at_work(&self) -> bool {
+        matches!(self, Self::Starting | Self::Consuming(_))
+    }
+
     pub fn is_consuming(&self) -> bool {
         matches!(self, Self::Consuming(_))
     }

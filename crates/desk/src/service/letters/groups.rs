@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use restante_analysis::cause::grouping::MadeBy;
-use restante_ledger::Counts;
+use restante_ledger::{Cause, CauseStatus, Counts};
 use serde::{Deserialize, Serialize};
 
 use super::{Filter, Letters};
+use crate::service::shared_now;
 use crate::{Caller, Reason, Result, State};
 
 #[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
@@ -17,6 +18,8 @@ pub struct Group {
     pub cause: String,
     /// It goes on leading to these letters if their group is later joined with another.
     pub cause_id: String,
+    pub status: CauseStatus,
+    pub note: Option<String>,
     pub count: u64,
     #[serde(flatten)]
     pub states: Counts,
@@ -34,36 +37,53 @@ pub struct Group {
     pub last_seen: Timestamp,
 }
 
+impl Group {
+    pub(crate) fn empty(cause: &Cause, now: Timestamp) -> Self {
+        Self {
+            cause: cause.label(),
+            cause_id: cause.group.id.to_string(),
+            status: cause.status(now),
+            note: cause.note.clone(),
+            count: 0,
+            states: Counts::default(),
+            vhost: cause.key.vhost.clone(),
+            queue: cause.key.queue.clone(),
+            reason: cause.key.reason,
+            text: cause.group.text.clone(),
+            made_by: cause.group.made_by.clone(),
+            taken_from: Vec::new(),
+            first_seen: cause.first_seen,
+            last_seen: cause.last_seen,
+        }
+    }
+
+    /// Adds some letters of one of its rows.
+    pub(crate) fn add(&mut self, cause: &Cause, letters: Counts) {
+        self.states += letters;
+        self.count += letters.total();
+        (self.first_seen, self.last_seen) =
+            (self.first_seen.min(cause.first_seen), self.last_seen.max(cause.last_seen));
+        if !self.taken_from.contains(&cause.key.taken_from) {
+            self.taken_from.push(cause.key.taken_from.clone());
+        }
+    }
+
+    /// The queue whose permissions apply to it.
+    pub fn guard(&self) -> Option<&str> {
+        self.queue.as_deref().or(self.taken_from.first().map(String::as_str))
+    }
+}
+
 impl Letters {
     /// The largest first. They count the letters that are waiting or in review, unless the filter names states.
     pub async fn groups(&self, caller: &Caller, filter: &Filter) -> Result<Vec<Group>> {
         let selected = self.select(caller, filter, State::OPEN).await?;
         let counts = self.ledger.count(selected.selection, None).await?;
-        let mut groups = BTreeMap::new();
-        for cause in selected.causes {
-            let (label, key) = (cause.label(), cause.key);
-            let group = groups.entry(cause.group.id).or_insert_with(|| Group {
-                cause: label,
-                cause_id: cause.group.id.to_string(),
-                count: 0,
-                states: Counts::default(),
-                vhost: key.vhost,
-                queue: key.queue,
-                reason: key.reason,
-                text: cause.group.text,
-                made_by: cause.group.made_by,
-                taken_from: Vec::new(),
-                first_seen: cause.first_seen,
-                last_seen: cause.last_seen,
-            });
+        let (mut groups, now) = (BTreeMap::new(), shared_now(&self.ledger).await?);
+        for cause in &selected.causes {
+            let group = groups.entry(cause.group.id).or_insert_with(|| Group::empty(cause, now));
             group.first_seen = group.first_seen.min(cause.first_seen);
-            let Some(&states) = counts.get(&cause.id) else { continue };
-            group.states += states;
-            group.count += states.total();
-            group.last_seen = group.last_seen.max(cause.last_seen);
-            if !group.taken_from.contains(&key.taken_from) {
-                group.taken_from.push(key.taken_from);
-            }
+            counts.get(&cause.id).inspect(|&&states| group.add(cause, states));
         }
         let mut groups: Vec<_> = groups.into_values().filter(|group| group.count > 0).collect();
         groups.sort_by_cached_key(|group| (Reverse(group.count), group.vhost.clone(), group.cause.clone()));
