@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures scheduled messages: a large backlog in the built-in broker, and a delaying twin.
+"""Measures scheduled messages: a large backlog in the built-in broker, a delaying twin, and keys.
 
 It starts the built-in broker itself. With --rabbitmq, the port of a node that scripts/rabbitmq started, the twin is in
 a virtual host there, which it makes and removes. Prints one JSON line for each figure. Needs Linux, and the tests'
@@ -22,9 +22,9 @@ from typing import Any
 from pamqp.commands import Exchange, Queue
 
 from api import fetch, vhost_on_rabbitmq
-from client import Address, Client
+from client import Address, Client, publication
 from figures import RUNS, options, report, spread, timed, wait_until
-from lateness import QUEUE, Stamped, lateness_ms
+from lateness import BODY_BYTES, QUEUE, Stamped, lateness_ms
 from process import heap_mb
 from restante import Restante
 
@@ -36,8 +36,8 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-def far_times(count: int) -> Iterator[int]:
-    start, chance = now_ms() + DAY_MS, random.Random(1)
+def far_times(count: int, seed: int = 1) -> Iterator[int]:
+    start, chance = now_ms() + DAY_MS, random.Random(seed)
     return (start + chance.randrange(3650 * DAY_MS) for _ in range(count))
 
 
@@ -139,12 +139,64 @@ def measure_twin(args: argparse.Namespace, restante: Restante, address: Address)
         report("release", messages=burst, messages_per_second=rate, heap_mb=heap_mb(restante.pid))
 
 
+def publish_keyed(client: Client, header: str, keys: list[int], seed: int) -> None:
+    """Keys are spread like hashes, which is the worst case for their index."""
+    marks, is_cancel = {header: "K" * 16, "x-scheduled-time": "T" * 14}, header == "x-schedule-cancel"
+    frames = publication("keyed.delayed", QUEUE, b"" if is_cancel else b"." * BODY_BYTES, headers=marks)
+    numbered = zip(keys, far_times(len(keys), seed), strict=True)
+    while batch := list(islice(numbered, 1000)):
+        spelled = ((b"%016x" % (key * 0x9E3779B97F4A7C15 % 2**64), b"%014d" % due) for key, due in batch)
+        client.send(*(frames.replace(b"K" * 16, key).replace(b"T" * 14, due) for key, due in spelled))
+
+
+def measure_keys(args: argparse.Namespace, restante: Restante, address: Address) -> None:
+    """Schedules new keys, replaces old ones and cancels old ones, each with the whole backlog waiting."""
+    count, changes, before = args.keyed, max(1, args.keyed // 10), held(restante)
+    with contextlib.closing(Client(address)) as client:
+        client.call(Exchange.Declare(exchange="keyed", exchange_type="fanout", durable=True))
+        restante.rows("delay", "enable", "keyed")
+
+        def rate(header: str, keys: list[int], waiting: int) -> float:
+            started = time.monotonic()
+            publish_keyed(client, header, keys, seed=waiting + keys[0])
+            # A replacement changes no count, so one more key, which is cancelled again, shows when all are stored.
+            publish_keyed(client, "x-schedule-key", [3 * count], seed=0)
+            last = f"{3 * count * 0x9E3779B97F4A7C15 % 2**64:016x}"
+            wait_until(lambda: bool(call(restante, f"scheduled?key={last}")["items"]), "the last key")
+            seconds = time.monotonic() - started
+            call(restante, "scheduled/cancel", {"key": last})
+            if held(restante) - before != waiting:
+                raise SystemExit(f"{held(restante) - before} keyed messages wait, and not {waiting}")
+            return len(keys) / seconds
+
+        for done in (changes, count):
+            filled = rate("x-schedule-key", list(range(0 if done == changes else changes, done)), done)
+            report("keyed backlog", waiting=done, messages_per_second=filled, heap_mb=heap_mb(restante.pid))
+        chance = random.Random(2)
+        rates = {
+            "schedule by key": rate("x-schedule-key", list(range(count, count + changes)), count + changes),
+            "replace by key": rate("x-schedule-key", chance.sample(range(count), changes), count + changes),
+            "cancel by key": rate("x-schedule-cancel", chance.sample(range(count), changes), count),
+        }
+        for what, each in rates.items():
+            cost = rates["schedule by key"] / each
+            report(what, waiting=count, messages_per_second=each, cost=cost, heap_mb=heap_mb(restante.pid))
+
+
+def measure_ledger(args: argparse.Namespace, restante: Restante, address: Address) -> None:
+    if args.in_ledger:
+        measure_twin(args, restante, address)
+    if args.keyed:
+        measure_keys(args, restante, address)
+
+
 def main() -> None:
     parser = options(__doc__)
     parser.add_argument("--rabbitmq", type=int, metavar="PORT")
     parser.add_argument("--ledger", metavar="URL", help="an empty PostgreSQL ledger for the twin [default: SQLite]")
     parser.add_argument("--in-broker", type=int, default=10_000_000, metavar="N", help="0 skips that backlog")
     parser.add_argument("--in-ledger", type=int, default=1_000_000, metavar="N", help="0 skips the twin")
+    parser.add_argument("--keyed", type=int, default=1_000_000, metavar="N", help="at least 10, or 0 to skip keys")
     parser.add_argument("--steady", type=int, default=20_000, metavar="N", help="messages whose lateness is measured")
     parser.add_argument("--burst", type=int, default=100_000, metavar="N", help="messages that fall due together")
     args = parser.parse_args()
@@ -153,12 +205,12 @@ def main() -> None:
             measure_broker(args, Path(scratch))
         restante = Restante(args.binary, Path(scratch) / "twin")
         ledger = ["--ledger", args.ledger] if args.ledger else []
-        if args.in_ledger and args.rabbitmq:
+        if (args.in_ledger or args.keyed) and args.rabbitmq:
             with vhost_on_rabbitmq(args.rabbitmq) as address, restante.attached(address, *ledger):
-                measure_twin(args, restante, address)
-        elif args.in_ledger:
+                measure_ledger(args, restante, address)
+        elif args.in_ledger or args.keyed:
             with restante.serving(*ledger) as address:
-                measure_twin(args, restante, address)
+                measure_ledger(args, restante, address)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """`restante migrate`, from the built-in broker to a real RabbitMQ."""
 
+import contextlib
 import os
+import sqlite3
 import re
 import signal
 import subprocess
@@ -276,8 +278,9 @@ def run_examples(desk, edit):
 
 
 def test_the_examples_run_there_with_the_two_edits(here, there):
-    # That one is not for copying.
-    assert {*EXAMPLES, "mistakes"} == {path.stem for path in (ROOT / "examples").glob("*.py")}
+    # The first is not for copying, and the others need no edit.
+    others = {"mistakes", "unpaid_order", "digest", "nightly_job"}
+    assert {*EXAMPLES, *others} == {path.stem for path in (ROOT / "examples").glob("*.py")}
     run_examples(here, lambda program: program)
     here.run(*migrate(there, "--yes"))
     there.start("")
@@ -287,6 +290,28 @@ def test_the_examples_run_there_with_the_two_edits(here, there):
         return BINDING.sub(twin, program.replace(PLAIN_TYPE, "ExchangeType.DIRECT, durable=True"))
 
     run_examples(there, edited)
+
+
+def test_keys_outlast_a_backup_and_a_migration(here, there, tmp_path):
+    here.declare_queue("due")
+    here.amqp.exchange_declare("later", "fanout", durable=True)
+    here.amqp.queue_bind("due", "later")
+    recurring = f'[[recurring]]\nname = "yearly"\ncron = "0 3 1 7 *"\nexchange = "later"\nvhost = "{here.vhost}"\n'
+    here.start(here.file.read_text() + recurring).run("delay", "enable", "later", "--vhost", here.vhost)
+    for key in "abc":
+        here.publish("", key, "later.delayed", headers={"x-delay": 3_600_000, "x-schedule-key": key})
+    here.publish("", b"", "later.delayed", headers={"x-schedule-cancel": "c"})
+    here.run("scheduled", "cancel", "--exchange", "later", "--dry-run")
+    here.run("backup", tmp_path / "copy")
+    [copy] = (tmp_path / "copy").rglob("*.sqlite")
+    with contextlib.closing(sqlite3.connect(copy)) as ledger:
+        assert sorted(ledger.execute("SELECT key FROM scheduled WHERE key IS NOT NULL")) == [("a",), ("b",)]
+
+    *_, result = here.rows(*migrate(there, "--yes"))
+    assert (result["state"], result["moved"]["scheduled"]) == ("done", 2)
+    there.publish("", b"", "later.delayed", headers={"x-schedule-cancel": "a"})
+    there.start("").run("scheduled", "cancel", "--exchange", "later", "--dry-run")
+    assert [row["key"] for row in there.rows("scheduled", "list")] == ["b"]
 
 
 def test_what_waits_for_a_desk_outlives_policies_and_its_own_ttl(here, there):

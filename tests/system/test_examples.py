@@ -40,7 +40,9 @@ def assert_timed(lines, expected):
 def test_every_example_has_a_test_and_a_row_in_the_readme():
     names, readme = [path.stem for path in EXAMPLES.glob("*.py")], (EXAMPLES / "README.md").read_text()
     assert names
-    assert [name for name in names if f"test_{name}" not in globals() or f"({name}.py)" not in readme] == []
+    # Those that need a desk run on both brokers.
+    tests = {*globals(), *re.findall(r"def (test_\w+)", (ROOT / "tests/desk/test_examples_with_a_desk.py").read_text())}
+    assert [name for name in names if f"test_{name}" not in tests or f"({name}.py)" not in readme] == []
 
 
 def test_users_install_the_versions_that_are_tested():

@@ -15,6 +15,7 @@ pub mod message;
 pub mod own;
 mod product;
 pub mod protect;
+pub mod recurring;
 mod refusal;
 pub mod retry_rules;
 pub mod settings;

@@ -38,6 +38,8 @@ pub const QUEUE_HEADER: &str = "restante-queue";
 pub const KEY_HEADER: &str = "x-restante-key";
 /// Becomes a message's `expiration` when it is due. The property itself would run while it waits in the twin's queue.
 pub const EXPIRATION_HEADER: &str = "x-restante-expiration";
+/// On a mark that a desk puts in a twin's queue: the ledger's time before it was published, in Unix milliseconds.
+pub const MARK_HEADER: &str = "x-restante-mark";
 
 pub fn return_exchange_of(exchange: &str) -> String {
     format!("{RETURN_EXCHANGE}.{exchange}")

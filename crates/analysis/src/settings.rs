@@ -8,6 +8,7 @@ use crate::body::Decoding;
 use crate::doctor::Silence;
 use crate::field::{Condition, LinkTemplate};
 use crate::own::{DEAD_LETTERS, OWN_PREFIX, UNROUTED_QUEUE};
+use crate::recurring::Recurring;
 use crate::topology::{Queue, Topology};
 use crate::{Glob, Reason};
 
@@ -196,11 +197,12 @@ pub struct ScheduledSettings {
     pub targets: Vec<Glob>,
     /// The most that a desk releases in a second, in each virtual host.
     pub max_rate: u32,
+    pub recurring: Vec<Recurring>,
 }
 
 impl Default for ScheduledSettings {
     fn default() -> Self {
-        Self { targets: Vec::new(), max_rate: 50_000 }
+        Self { targets: Vec::new(), max_rate: 50_000, recurring: Vec::new() }
     }
 }
 

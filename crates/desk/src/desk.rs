@@ -75,8 +75,13 @@ impl Desk {
             wakeups: wakeups.clone(),
             mode: mode.clone(),
         };
-        let schedules =
-            Schedules { context: context.clone(), wakeups: wakeups.clone(), audit: audit.clone(), mode: mode.clone() };
+        let schedules = Schedules {
+            context: context.clone(),
+            outbox: outbox.clone(),
+            wakeups: wakeups.clone(),
+            audit: audit.clone(),
+            mode: mode.clone(),
+        };
         Arc::new(Self {
             causes: Causes { letters: letters.clone(), ledger: ledger.clone(), mode: mode.clone() },
             files: Files {

@@ -103,6 +103,8 @@ pub struct Stored {
     pub due: BTreeMap<String, Duration>,
     /// Scheduled messages that were surely stored before.
     pub repeats: u64,
+    /// Consumers whose scheduled messages were not stored, because another has taken over their twin's queue.
+    pub superseded: Vec<i64>,
 }
 
 impl Stored {

@@ -56,13 +56,15 @@ pub use import::{Imported, Incoming};
 pub use intake::{Arrival, Arrivals, Echo, Stored, Taken};
 pub use ledger::{Ledger, Location, check_server};
 pub use letters::{Entry, Letter};
-pub use outbox::{Claim, Claimed, Claims, Limits, Next, Outcome, Row};
+pub use outbox::{Claim, Claimed, Claims, HeldBack, Limits, Next, Outcome, Row};
 pub use record::LOAD_BYTES;
 pub use redelivery::DELIVERY_COUNTERS;
 pub use replays::{CaughtUp, Control, Fed, Replay, ReplayOrder, SentWave};
 pub use restante_analysis::retry_rules::{Facts, Fate};
 pub use restante_analysis::{CauseKey, Origin, Reason, Target};
-pub use scheduled::{Delaying, Due, Held, Release, Scheduled, ScheduledChange, ScheduledQuery, Standing};
+pub use scheduled::{
+    Delaying, Due, Held, Keyed, Planning, Release, Scheduled, ScheduledChange, ScheduledQuery, Standing, TwinQueue,
+};
 pub use selection::{Order, Selection};
 pub use sends::LetterSend;
 pub use sqlite::file::{BLANK, Condition, Image, check_file, copy_file};

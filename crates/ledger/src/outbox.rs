@@ -71,6 +71,17 @@ pub struct Limits {
 pub struct Claims {
     pub claims: Vec<Claim>,
     pub next: Next,
+    pub held_back: Vec<HeldBack>,
+}
+
+/// An exchange whose first message is due and has a key, so that it waits until the twin's queue has been read up to
+/// a later time. Times are Unix milliseconds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HeldBack {
+    pub exchange: String,
+    pub due: i64,
+    /// Later than `due`.
+    pub now: i64,
 }
 
 /// Milliseconds until the first is due that nothing holds. Negative if it is overdue.
@@ -95,7 +106,7 @@ impl Next {
 
 enum Lane {
     Queue(String),
-    Exchange(i64),
+    Exchange { id: i64, caught_up: i64 },
 }
 
 impl Ledger {
@@ -105,7 +116,9 @@ impl Ledger {
             let sql = "SELECT vhost FROM causes WHERE waiting > 0 UNION SELECT vhost FROM scheduled_exchanges WHERE count > 0";
             let (holds, mut all) = (Holds::load(transaction)?, BTreeMap::new());
             for vhost in transaction.rows(sql, &[], |mut row| Ok(row.text().to_owned()))? {
-                let next = Next::of(&lanes(transaction, &vhost, &holds)?, transaction.now());
+                let (lanes, held_back) = lanes(transaction, &vhost, &holds)?;
+                let mut next = Next::of(&lanes, transaction.now());
+                next.scheduled = held_back.iter().map(|it| it.due - it.now).chain(next.scheduled).min();
                 all.insert(vhost, next);
             }
             Ok(all)
@@ -128,18 +141,18 @@ impl Ledger {
             let (now, mut changes) =
                 (transaction.now(), touches_letters.then(|| Changes::begin(transaction)).transpose()?);
             changes.iter_mut().try_for_each(|changes| changes.record_outcomes(&outcomes))?;
-            let gone = release::record_outcomes(transaction, &outcomes)?;
+            let mut counts = release::record_outcomes(transaction, &outcomes)?;
 
             let holds = Holds::load(transaction)?;
-            let (letters, scheduled) = choose(transaction, &vhost, lanes(transaction, &vhost, &holds)?, limits)?;
-            let (mut claims, damaged) = release::claim(transaction, &scheduled, now + millis(lease))?;
+            let (letters, scheduled) = choose(transaction, &vhost, lanes(transaction, &vhost, &holds)?.0, limits)?;
+            let (mut claims, damaged) = release::claim(transaction, &scheduled, now + millis(lease), &mut counts)?;
             if let Some(mut changes) = changes {
                 claims.extend(changes.claim(letters, now + millis(lease))?);
                 changes.finish()?;
             }
-            let next = Next::of(&lanes(transaction, &vhost, &holds)?, now);
-            crate::scheduled::recount(transaction, gone)?;
-            Ok((Claims { claims, next }, damaged))
+            let (lanes, held_back) = lanes(transaction, &vhost, &holds)?;
+            crate::scheduled::recount(transaction, counts)?;
+            Ok((Claims { claims, next: Next::of(&lanes, now), held_back }, damaged))
         };
         let (claims, damaged) = if touches_letters { self.write(step).await? } else { self.schedule(step).await? };
         if !damaged.is_empty() {
@@ -197,23 +210,43 @@ fn claimed_letters() -> String {
     )
 }
 
-/// Those that nothing holds, each with the time at which its first is due.
-fn lanes(transaction: &dyn Transaction, vhost: &str, holds: &Holds) -> Result<Vec<(Lane, i64)>> {
+/// Each with the time at which its first is due.
+type Lanes = Vec<(Lane, i64)>;
+
+/// Those that nothing holds.
+fn lanes(transaction: &dyn Transaction, vhost: &str, holds: &Holds) -> Result<(Lanes, Vec<HeldBack>)> {
     // It leaps through the index from one lane to the next.
     let sql = "WITH RECURSIVE lanes (name) AS (
             SELECT min(lane) FROM letters WHERE vhost = ?1 AND due IS NOT NULL
             UNION ALL SELECT (SELECT min(lane) FROM letters WHERE vhost = ?1 AND lane > name AND due IS NOT NULL)
             FROM lanes WHERE name IS NOT NULL)
-        SELECT name, (SELECT min(due) FROM letters WHERE vhost = ?1 AND lane = name AND due IS NOT NULL), 0 FROM lanes
-        UNION ALL SELECT NULL,
-            (SELECT due FROM scheduled WHERE exchange = it.id AND claimed_until <= ?2 ORDER BY due, id LIMIT 1), id
+        SELECT name, (SELECT min(due) FROM letters WHERE vhost = ?1 AND lane = name AND due IS NOT NULL), NULL, 0, 0 FROM lanes
+        UNION ALL SELECT name,
+            (SELECT due FROM scheduled WHERE exchange = it.id AND claimed_until <= ?2 ORDER BY due, id LIMIT 1), id,
+            (SELECT length(key) FROM scheduled WHERE exchange = it.id AND claimed_until <= ?2 ORDER BY due, id LIMIT 1),
+            (SELECT caught_up FROM scheduled_twins WHERE exchange = it.id)
         FROM scheduled_exchanges AS it WHERE vhost = ?1 AND count > 0";
-    let rows = transaction.rows(sql, values![vhost, transaction.now()], |mut row| {
-        let (queue, due, exchange) = (row.optional_text(), row.optional_number(), row.number());
-        let lane = queue.map_or(Lane::Exchange(exchange), |queue| Lane::Queue(queue.into()));
-        Ok(due.filter(|_| !queue.is_some_and(|queue| holds.holds(queue))).map(|due| (lane, due)))
+    let (now, mut lanes, mut held_back) = (transaction.now(), Vec::new(), Vec::new());
+    let rows = transaction.rows(sql, values![vhost, now], |mut row| {
+        Ok((row.text().to_owned(), row.optional_number(), row.optional_number(), row.number() > 0, row.number()))
     })?;
-    Ok(rows.into_iter().flatten().collect())
+    for (name, due, exchange, has_key, caught_up) in rows {
+        let Some(due) = due else { continue };
+        let Some(id) = exchange else {
+            lanes.extend((!holds.holds(&name)).then_some((Lane::Queue(name), due)));
+            continue;
+        };
+        let first = match has_key && due >= caught_up {
+            false => Some(due),
+            true if due >= now => Some(due + 1),
+            true => {
+                held_back.push(HeldBack { exchange: name, due, now });
+                release::first_without_key(transaction, id)?
+            }
+        };
+        lanes.extend(first.map(|due| (Lane::Exchange { id, caught_up }, due)));
+    }
+    Ok((lanes, held_back))
 }
 
 /// The letters and the scheduled messages to claim. The lanes share the limits, so one's backlog makes no other late.
@@ -234,7 +267,7 @@ fn choose(
         let due = match lane {
             _ if share == 0 => continue,
             Lane::Queue(queue) => sends::due(transaction, vhost, queue, share)?,
-            Lane::Exchange(exchange) => release::due(transaction, *exchange, share)?,
+            Lane::Exchange { id, caught_up } => release::due(transaction, *id, *caught_up, share)?,
         };
         (*of_its_kind, left.in_all) = (*of_its_kind - due.len() as u32, left.in_all - due.len() as u32);
         chosen.extend(due.into_iter().enumerate().map(|(rank, due)| (rank, lane, due)));
@@ -248,7 +281,7 @@ fn choose(
         bytes += size;
         match lane {
             Lane::Queue(_) => letters.push(LetterId(id)),
-            Lane::Exchange(_) => scheduled.push((id, is_repeat)),
+            Lane::Exchange { .. } => scheduled.push((id, is_repeat)),
         }
     }
     Ok((letters, scheduled))

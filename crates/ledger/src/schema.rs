@@ -11,6 +11,7 @@ const SQLITE: &[&str] = &[
     include_str!("../sql/sqlite/0004_outbox.sql"),
     include_str!("../sql/sqlite/0005_groups.sql"),
     include_str!("../sql/sqlite/0006_statuses.sql"),
+    include_str!("../sql/sqlite/0007_keys.sql"),
 ];
 const POSTGRES: &[&str] = &[
     include_str!("../sql/postgres/0001_letters.sql"),
@@ -19,6 +20,7 @@ const POSTGRES: &[&str] = &[
     include_str!("../sql/postgres/0004_outbox.sql"),
     include_str!("../sql/postgres/0005_groups.sql"),
     include_str!("../sql/postgres/0006_statuses.sql"),
+    include_str!("../sql/postgres/0007_keys.sql"),
 ];
 const _: () = assert!(SQLITE.len() == POSTGRES.len(), "each step needs a file for both databases");
 

@@ -52,6 +52,7 @@ def every_page(desk, visit, **options):
         "/replays",
         "/replays/1",
         "/scheduled",
+        "/scheduled/all?change=move",
         f"/scheduled/{held['id']}?change=move",
         "/queues",
         "/queue?" + urlencode({"name": MARKUP}),

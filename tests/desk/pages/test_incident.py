@@ -73,6 +73,8 @@ def test_a_scheduled_message_is_found_moved_cancelled_or_sent(shop, visit):
     follow(page, "unwanted")
     follow(page, "Cancel…")
     press(page, "Cancel the message")
+    shows(page, "Nothing matches")
+    follow(page, "Remove the filters")
     expect(rows(page)).to_contain_text(["urgent"])
     follow(page, "urgent")
     follow(page, "Send now…")
@@ -80,6 +82,23 @@ def test_a_scheduled_message_is_found_moved_cancelled_or_sent(shop, visit):
     assert shop.get("due").body == b"the urgent one"
     shows(page, "Nothing is scheduled")
     assert shop.depth("due") == 0
+
+
+def test_scheduled_messages_that_match_are_counted_and_then_moved_or_cancelled(shop, visit):
+    for name in ("trial-1", "trial-2", "invoice"):
+        schedule(shop, name)
+    wait_until(lambda: len(shop.rows("scheduled", "list")) == 3, "all messages")
+    page = visit(shop, "/scheduled?search=trial")
+    follow(page, "Move all that match…")
+    page.get_by_label("New time").fill("2099-01-31T09:30:00Z")
+    press(page, "Move 2 messages")
+    assert [row["due"].startswith("2099") for row in shop.rows("scheduled", "list")] == [False, True, True]
+
+    follow(page, "Cancel all that match…")
+    press(page, "Cancel 2 messages")
+    shows(page, "Cancelled 2 messages")
+    expect(page.get_by_role("searchbox")).to_have_value("trial")
+    assert [row["message_id"] for row in shop.rows("scheduled", "list")] == ["invoice"]
 
 
 def test_a_look_at_a_queue_disturbs_it_only_on_rabbitmq_and_only_when_asked(shop, visit):

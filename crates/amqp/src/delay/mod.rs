@@ -12,6 +12,8 @@ use crate::table::{Table, Value};
 pub const DELAY_HEADER: &str = "x-delay";
 pub const TIME_HEADER: &str = "x-scheduled-time";
 pub const TARGET_HEADER: &str = "x-delay-target";
+pub const SCHEDULE_KEY_HEADER: &str = "x-schedule-key";
+pub const CANCEL_HEADER: &str = "x-schedule-cancel";
 pub const DELIVERY_TIME_HEADER: &str = "x-opt-delivery-time";
 /// From here up, a Unix time is in milliseconds: as seconds it would be after the year 5000.
 const LEAST_UNIX_MILLIS: f64 = 1e11;
@@ -55,6 +57,19 @@ pub fn target(headers: Table<'_>) -> Result<Option<&[u8]>, Unreadable<'_>> {
         Some(Value::Text(queue) | Value::Bytes(queue)) => Ok(Some(queue)),
         Some(value) => Err(Unreadable { header: TARGET_HEADER, value, expected: "the name of a queue" }),
     }
+}
+
+/// The key in `x-schedule-key` or `x-schedule-cancel`, whichever `header` is.
+pub fn key<'a>(headers: Table<'a>, header: &'static str) -> Result<Option<&'a str>, Unreadable<'a>> {
+    let Some(value) = headers.get(header) else { return Ok(None) };
+    let key = if let Value::Text(key) | Value::Bytes(key) = value { str::from_utf8(key).ok() } else { None };
+    let expected = match key {
+        Some("") => "a key that is not empty",
+        Some(key) if key.len() > 255 => "a key of at most 255 bytes; this one is too long",
+        Some(key) if !key.contains('\0') => return Ok(Some(key)),
+        _ => "a key that is text, in UTF-8 and with no NUL",
+    };
+    Err(Unreadable { header, value, expected })
 }
 
 /// The value of `x-opt-delivery-time`, in microseconds since 1970.

@@ -103,7 +103,7 @@ impl Topology {
                     // Its headers are read again.
                     routes.steps.spend(message.envelope.properties.len() / 4);
                 }
-                if is_new && !(exchange.delays && divert(id, vhost, message, delays, routes)?) {
+                if is_new && !(exchange.delays && divert(id, exchange, vhost, message, delays, routes)?) {
                     follow_bindings(exchange, vhost, message, routes);
                 }
                 next = routes.pending.pop();
@@ -155,6 +155,7 @@ fn by_name(vhost: &Vhost, name: &[u8]) -> Option<Route> {
 /// Returns whether a delayed exchange holds the message or sends it to its target, in place of following bindings.
 fn divert(
     id: ExchangeId,
+    exchange: &Exchange,
     vhost: &Vhost,
     message: &Message,
     delays: Delays,
@@ -168,12 +169,30 @@ fn divert(
         Delays::Hold(clock) if !message.note.released => due_time(headers, clock)?,
         _ => None,
     };
+    if !message.note.has_died() && !message.note.released {
+        refuse_keys(exchange, headers)?;
+    }
     match (due, target) {
         (Some(due), _) => routes.list.push(Route::Delay(id, due)),
         (None, Some(queue)) => routes.list.extend(by_name(vhost, queue)),
         (None, None) => return Ok(false),
     }
     Ok(true)
+}
+
+/// Only a desk keeps keys. What it releases from the exchange's twin still has its key, and passes.
+fn refuse_keys(exchange: &Exchange, headers: Table) -> Result<(), Error> {
+    let has = |name: &str| headers.get(name).is_some();
+    let header = match (has(delay::CANCEL_HEADER), has(delay::SCHEDULE_KEY_HEADER)) {
+        (true, _) => delay::CANCEL_HEADER,
+        (_, true) if !has("x-restante-id") || delay::served(headers).is_some() => delay::SCHEDULE_KEY_HEADER,
+        _ => return Ok(()),
+    };
+    let name = Shown(&exchange.name);
+    Err(refusal!(
+        PreconditionFailed,
+        "header '{header}' works only on a delaying twin: publish to '{name}.delayed', after `restante delay enable {name}`"
+    ))
 }
 
 fn follow_bindings(exchange: &Exchange, vhost: &Vhost, message: &Message, routes: &mut Routes) {

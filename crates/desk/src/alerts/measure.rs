@@ -94,7 +94,8 @@ impl<'a> Measurer<'a> {
             self.vhosts.iter().filter(|(_, vhost)| vhost.statistics.is_none()).map(|(name, _)| name.clone());
         let scheduled = async {
             let holders = timeout(TIMEOUT, Holders::read(&monitor.context)).await.ok()?.ok()?;
-            Some(Arc::new(holders.figures(&monitor.outbox.lateness.lock())))
+            let twins = timeout(TIMEOUT, monitor.context.ledger.twin_queues()).await.ok()?.ok()?;
+            Some(Arc::new(holders.figures(&monitor.outbox.lateness.lock(), &twins)))
         };
         Figures {
             queues,

@@ -1,7 +1,7 @@
 //! Storing what has come in. One commit takes what all queues have brought meanwhile, letters, error notes and
 //! scheduled messages.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -100,6 +100,15 @@ impl Committer {
         answer.await.is_ok()
     }
 
+    /// Records how far the queues of these exchanges' twins have been read, which lets their keyed messages go.
+    pub(super) async fn note_marks(&self, vhost: &str, marks: BTreeMap<String, i64>) {
+        let Context { ledger, health, .. } = &self.context;
+        for (exchange, time) in marks {
+            health.insist(|| ledger.note_caught_up(vhost, &exchange, time)).await;
+        }
+        self.wakeups.due_in(vhost, Duration::ZERO);
+    }
+
     /// Whether the ledger is below its `max_size`. If so, `bytes` count as stored.
     pub(super) async fn has_room(&self, bytes: u64) -> bool {
         let Context { ledger, settings, health, .. } = &self.context;
@@ -171,9 +180,9 @@ impl Committer {
         let (mut letters, mut scheduled, mut notes, mut waiting) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for request in group {
             letters.extend(request.letters);
+            waiting.push((request.stored, request.scheduled.first().map(|held| held.consumer)));
             scheduled.extend(request.scheduled);
             notes.extend(request.notes);
-            waiting.push(request.stored);
         }
         let batch = Arrivals::with_notes(letters, scheduled, Some(self.noting(notes)));
         let decide = |judged: &Judged, facts| {
@@ -182,13 +191,14 @@ impl Committer {
         let mut tries = 0;
         let attempt = || {
             // What the broker has taken back while the ledger was away must not be stored as well.
-            let is_wanted = tries == 0 || !waiting.iter().any(oneshot::Sender::is_closed);
+            let is_wanted = tries == 0 || !waiting.iter().any(|(stored, _)| stored.is_closed());
             let store = is_wanted.then(|| self.context.ledger.store_batch(batch.clone(), decide));
             tries += 1;
             async move { futures_util::future::OptionFuture::from(store).await.transpose() }
         };
-        let Stored { letters, due, repeats } = self.context.health.insist(attempt).await?;
-        waiting.into_iter().for_each(|stored| _ = stored.send(()));
+        let Stored { letters, due, repeats, superseded } = self.context.health.insist(attempt).await?;
+        waiting.retain(|(_, consumer)| consumer.is_none_or(|it| !superseded.contains(&it)));
+        waiting.into_iter().for_each(|(stored, _)| _ = stored.send(()));
 
         due.iter().for_each(|(vhost, &wait)| self.wakeups.due_in(vhost, wait));
         if batch.letters.iter().any(|judged| judged.arrival.echo.is_some()) {

@@ -2,7 +2,7 @@
 
 use restante_amqp::delay::Lateness;
 use restante_analysis::own::twin_of;
-use restante_ledger::Delaying;
+use restante_ledger::{Delaying, TwinQueue};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -28,6 +28,8 @@ pub struct ScheduledFigures {
     pub behind_seconds: f64,
     /// Of what this process has released.
     pub lateness: Lateness,
+    /// Of every desk on the ledger.
+    pub missed_cancels: u64,
 }
 
 /// What messages wait for.
@@ -80,7 +82,7 @@ impl Holders {
     }
 
     /// `lateness` is that of the outbox.
-    pub fn figures(mut self, lateness: &Lateness) -> ScheduledFigures {
+    pub fn figures(mut self, lateness: &Lateness, twins: &[TwinQueue]) -> ScheduledFigures {
         let behind = self.in_ledger.iter().map(|delaying| -delaying.wait as f64 / 1e3);
         let behind_seconds =
             behind.chain(self.in_broker.iter().map(|holder| holder.behind_seconds)).fold(0.0, f64::max);
@@ -91,6 +93,7 @@ impl Holders {
             holders,
             behind_seconds,
             lateness: self.lateness,
+            missed_cancels: twins.iter().map(|twin| twin.missed_cancels).sum(),
         }
     }
 

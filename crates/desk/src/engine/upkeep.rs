@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use restante_analysis::own::{DEAD_LETTERS, ERROR_NOTES, INTAKE_PREFIX, SHIELD_POLICY, intake_of, shield_policy};
+use restante_amqp::delay::CANCEL_HEADER;
 use restante_analysis::protect::{Planner, PolicyAction, PolicyChange, Protection, globs_in_force};
 use restante_analysis::topology::{Destination, Exchange, ListedPolicy, Policy, QueueKind, Topology};
 use tokio::sync::{Mutex, Notify, watch};
@@ -241,8 +242,13 @@ fn has_its_queue(topology: &Topology, twin: &Exchange, exchange: &str) -> bool {
 /// The exchanges whose twins lack a part.
 fn broken_twins(topology: &Topology) -> Vec<String> {
     let twins = topology.exchanges().iter().filter_map(|twin| Some((twin, twin.twinned()?)));
-    let is_whole =
-        |twin, exchange| has_its_queue(topology, twin, exchange) && topology.exchange(&intake_of(exchange)).is_some();
+    // The bindings that 0.1.0 made pass no keys.
+    let is_whole = |twin: &Exchange, exchange| {
+        let (name, bindings) = (intake_of(exchange), twin.bindings.iter().filter(|it| it.arguments.has(CANCEL_HEADER)));
+        let queue = topology.queue(&name).map(|queue| Destination::Queue(queue.id));
+        let fallback = topology.exchange(&name).map(|exchange| Destination::Exchange(exchange.id));
+        [queue, fallback].iter().all(|&to| bindings.clone().any(|binding| Some(binding.destination) == to))
+    };
     twins.filter(|&(twin, exchange)| !is_whole(twin, exchange)).map(|(_, exchange)| exchange.into()).collect()
 }
 

@@ -1,7 +1,7 @@
 //! Declaring the desk's own exchanges and queues.
 
 use restante_amqp::client::{Channel, Connection, Error};
-use restante_amqp::delay::{DELAY_HEADER, TARGET_HEADER, TIME_HEADER};
+use restante_amqp::delay::{CANCEL_HEADER, DELAY_HEADER, SCHEDULE_KEY_HEADER, TARGET_HEADER, TIME_HEADER};
 use restante_amqp::{ReplyCode, Table, TableBuf, Value};
 use restante_analysis::own::{CELERY_EVENTS, DEAD_LETTERS, ERROR_NOTES, OWN_ARGUMENT, intake_of, twin_of};
 
@@ -85,7 +85,8 @@ pub async fn twin(connection: &Connection, exchange: &str) -> Result<(), Error> 
     channel.declare_exchange(&twin, "headers", passes_on(exchange).as_table()).await?;
     // A void matches a header with any value.
     let any = TableBuf::new().with("x-match", Value::text("any-with-x"));
-    let any = [DELAY_HEADER, TIME_HEADER, TARGET_HEADER].iter().fold(any, |any, name| any.with(name, Value::Void));
+    let headers = [DELAY_HEADER, TIME_HEADER, TARGET_HEADER, SCHEDULE_KEY_HEADER, CANCEL_HEADER];
+    let any = headers.iter().fold(any, |any, name| any.with(name, Value::Void));
     channel.bind_queue(&intake, &twin, "", any.as_table()).await?;
     channel.bind_exchange(&intake, &twin, "", any.as_table()).await
 }

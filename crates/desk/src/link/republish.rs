@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use restante_amqp::table::write_entry;
-use restante_amqp::{Properties, Value};
+use restante_amqp::{Message, Properties, Value};
 
 /// RabbitMQ closes the channel on a longer `expiration`.
 pub const LONGEST_TTL: Duration = Duration::from_hours(3650 * 24);
@@ -35,4 +35,14 @@ pub fn properties(
 pub fn is_ttl(text: &[u8]) -> bool {
     let millis = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
     millis.is_some_and(|millis| Duration::from_millis(millis) <= LONGEST_TTL)
+}
+
+/// The same message, without these headers.
+pub fn without(message: Message, names: &[&str]) -> Message {
+    let is_named = |name: &[u8]| names.iter().any(|it| it.as_bytes() == name);
+    let has_any = message.headers().iter().any(|(name, _)| is_named(name));
+    let Some(properties) = Properties::parse(&message.properties).ok().filter(|_| has_any) else { return message };
+    let mut encoded = Vec::new();
+    properties.write_with_headers(&mut encoded, |out| message.headers().copy_entries(out, |name| !is_named(name)));
+    Message { properties: encoded.into(), ..message }
 }

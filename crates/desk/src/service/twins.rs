@@ -26,6 +26,8 @@ pub struct DelayingExchange {
     pub publish_to: String,
     /// How many messages wait for it. Null if the caller may not read them, or only a plugin knows.
     pub scheduled: Option<u64>,
+    /// How many messages with `x-schedule-cancel` have found nothing. Null without a twin, or the right to read.
+    pub missed_cancels: Option<u64>,
     /// Why delays do not work as they should.
     pub problem: Option<String>,
 }
@@ -98,6 +100,8 @@ impl Twins {
             false => error.into(),
         })?;
         self.inventory.wanted.notify_one();
+        // So that every desk knows at once that a cancel must wait for this twin's queue.
+        self.schedules.context.ledger.note_caught_up(vhost, exchange, 0).await?;
         if existing.is_none() {
             self.audit.record_done(caller.act("enable delays", format!("exchange '{exchange}' in '{vhost}'")), 1).await;
         }
@@ -119,6 +123,7 @@ impl Twins {
 
     pub async fn delaying_exchanges(&self, caller: &Caller) -> Result<Vec<DelayingExchange>> {
         let (holders, mut found) = (self.schedules.holders(caller).await?, Vec::new());
+        let queues = self.schedules.context.ledger.twin_queues().await?;
         let is_built_in = self.broker.holds_messages();
         for vhost in self.inventory.current_vhosts().await?.iter().filter(|vhost| caller.may_enter(vhost)) {
             let topology = match self.broker.topology(vhost, Duration::ZERO).await {
@@ -131,11 +136,13 @@ impl Twins {
                 let Some(exchange) = entrance.delays_for() else { continue };
                 let held = holders.iter().find(|it| it.vhost == *vhost && it.exchange.as_deref() == Some(exchange));
                 let is_counted = (twinned.is_some() || is_built_in) && caller.may_read(vhost, exchange);
+                let queue = queues.iter().find(|it| it.vhost == *vhost && it.exchange == exchange);
                 found.push(DelayingExchange {
                     vhost: vhost.clone(),
                     exchange: exchange.into(),
                     publish_to: entrance.name.clone(),
                     scheduled: held.map(|holder| holder.count).or(is_counted.then_some(0)),
+                    missed_cancels: twinned.filter(|_| is_counted).map(|_| queue.map_or(0, |it| it.missed_cancels)),
                     problem: twinned.and_then(|exchange| twin_problem(&topology, entrance, exchange)),
                 });
             }

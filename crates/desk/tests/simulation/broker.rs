@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use restante_amqp::client::ID_HEADER;
 use restante_amqp::table::{write_array_entry, write_entry, write_table_value};
 use restante_amqp::{Message, Properties, Value};
+use restante_analysis::own::MARK_HEADER;
 use serde_json::{Value as Json, json};
 
 /// The clock's start, in Unix milliseconds.
@@ -67,9 +68,9 @@ pub struct Broker {
     pub requeues: BTreeMap<String, u32>,
 }
 
-/// Each message's body is its name, and so is its `message_id`.
+/// Its `message_id`, or else its body.
 pub fn name_of(message: &Message) -> String {
-    text(&message.body)
+    text(message.properties().message_id.unwrap_or(&message.body))
 }
 
 pub fn send_of(message: &Message) -> Option<String> {
@@ -80,12 +81,16 @@ pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into()
 }
 
-pub fn message(name: &str, exchange: &str, delay: Option<i64>) -> Message {
+/// `key` is a header and its value.
+pub fn message(name: &str, exchange: &str, delay: Option<i64>, key: Option<(&str, &str)>) -> Message {
     let mut properties = Vec::new();
-    Properties { message_id: Some(name.as_bytes()), ..Properties::default() }
-        .write_with_headers(&mut properties, |out| {
-            delay.into_iter().for_each(|it| write_entry(out, "x-delay", Value::I64(it)))
-        });
+    Properties { message_id: Some(name.as_bytes()), ..Properties::default() }.write_with_headers(
+        &mut properties,
+        |out| {
+            delay.into_iter().for_each(|it| write_entry(out, "x-delay", Value::I64(it)));
+            key.into_iter().for_each(|(header, key)| write_entry(out, header, Value::text(key)))
+        },
+    );
     Message {
         exchange: exchange.to_owned().into(),
         routing_key: "key".into(),
@@ -182,7 +187,7 @@ impl Broker {
             if !queue.is_full {
                 queue.ready.push_back((message.clone(), false));
                 let (send, routing_key) = (send_of(message).unwrap_or_default(), text(&message.routing_key));
-                self.arrivals.extend(sent_at.map(|at| Arrival {
+                self.arrivals.extend(sent_at.filter(|_| message.header(MARK_HEADER).is_none()).map(|at| Arrival {
                     at,
                     queue: name,
                     name: name_of(message),

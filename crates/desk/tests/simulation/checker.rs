@@ -6,7 +6,9 @@ use std::sync::atomic::Ordering;
 use restante_ledger::{Counts, Entry, Happening, LetterId, ReplayOrder, SendKind, State};
 
 use crate::broker::{Arrival, Broker, name_of};
-use crate::rig::{ATTEMPTS, DELAY, DUE, Rig};
+use crate::rig::{ATTEMPTS, DELAY, DUE, Rig, TICKS};
+
+pub const TICK_SECONDS: i64 = 4;
 
 /// What applications and people did.
 #[derive(Default)]
@@ -14,6 +16,8 @@ pub struct Story {
     pub failing: BTreeMap<String, Failing>,
     /// When each is due.
     pub scheduled: BTreeMap<String, i64>,
+    /// In the order of their confirms.
+    pub keyed: Vec<Keyed>,
     pub pauses: Vec<Paused>,
     pub replays: Vec<Replayed>,
 }
@@ -25,6 +29,14 @@ pub struct Failing {
     /// It died before any desk started.
     pub is_old: bool,
     pub is_handled: bool,
+}
+
+pub struct Keyed {
+    pub name: String,
+    pub key: &'static str,
+    pub at: i64,
+    /// A cancel has none.
+    pub due: Option<i64>,
 }
 
 pub struct Paused {
@@ -53,8 +65,11 @@ pub async fn unfinished(rig: &Rig) -> Option<String> {
     let waiting: u64 = rig.ledger.causes().await.unwrap().iter().map(|cause| cause.letters.waiting).sum();
     let (scheduled, replays) =
         (rig.ledger.delaying().await.unwrap(), rig.ledger.replays(None, true, None, 1).await.unwrap());
+    // The next occurrence always waits.
+    let scheduled =
+        Vec::from_iter(scheduled.iter().filter(|it| it.exchange != "clock" || it.count > 1 || it.wait < -1000));
     let broker = rig.world.broker.lock().unwrap();
-    let queues = broker.queues.iter().filter(|(_, queue)| queue.ready.len() + queue.unacknowledged > 0);
+    let queues = broker.queues.iter().filter(|(name, it)| *name != TICKS && it.ready.len() + it.unacknowledged > 0);
     let queues = Vec::from_iter(queues.map(|(name, _)| name));
     let is_done = waiting == 0 && scheduled.is_empty() && replays.is_empty() && queues.is_empty();
     (!is_done).then(|| format!("{waiting} letters, {scheduled:?}, {replays:?}, queues {queues:?}"))
@@ -68,6 +83,9 @@ pub async fn check(rig: &Rig, story: &Story) {
         let [waiting, sent, review, discarded] = [State::Waiting, State::Sent, State::Review, State::Discarded].map(of);
         assert_eq!(cause.letters, Counts { waiting, sent, review, discarded }, "the counts are not those of the rows");
     }
+
+    let (recurring, planned) = (rig.recurring.lock().unwrap().len(), rig.ledger.count_recurring().await.unwrap());
+    assert_eq!(planned.len(), recurring, "a recurring message has no next occurrence");
 
     let (broker, mut sends) = (rig.world.broker.lock().unwrap(), BTreeMap::new());
     for Entry { letter, history, .. } in &letters {
@@ -89,6 +107,8 @@ pub async fn check(rig: &Rig, story: &Story) {
         }
     }
     nothing_is_lost(&broker, story, &letters);
+    keys_are_obeyed(&broker, story, &letters);
+    occurrences_are_sent_once(&broker);
     // A desk that loses its connection in a commit cannot know that another has stored the redelivery first.
     let may_race = rig.ledger.is_shared() && rig.world.lost_connections.load(Ordering::Relaxed) > 0;
     let copies = |name: &String| 1 + broker.requeues.get(name).filter(|_| may_race).copied().unwrap_or(0) as usize;
@@ -96,7 +116,11 @@ pub async fn check(rig: &Rig, story: &Story) {
     let firsts = repeats_have_a_cause(&broker, faults != [0; 2], &copies);
     for Arrival { at, queue, name, routing_key, send } in &broker.arrivals {
         assert_eq!(routing_key, "key", "{name} has lost its routing key");
-        if let Some(&due) = story.scheduled.get(name) {
+        if queue == TICKS {
+            continue;
+        }
+        let keyed = story.keyed.iter().find(|it| it.name == *name).and_then(|it| it.due);
+        if let Some(due) = story.scheduled.get(name).copied().or(keyed) {
             assert!(*at >= due && DUE.contains(&queue.as_str()), "{name} is early, or in another queue");
             continue;
         }
@@ -129,6 +153,33 @@ fn nothing_is_lost(broker: &Broker, story: &Story, letters: &[Entry]) {
     for (name, queue) in story.scheduled.keys().flat_map(|name| DUE.map(|queue| (name, queue))) {
         let has_arrived = broker.arrivals.iter().any(|it| it.name == *name && it.queue == queue);
         assert!(has_arrived || is_kept(name), "{name} has not reached {queue}, and is lost");
+    }
+}
+
+fn keys_are_obeyed(broker: &Broker, story: &Story, letters: &[Entry]) {
+    for (place, Keyed { name, key, due, .. }) in story.keyed.iter().enumerate() {
+        let has_reached = |queue| broker.arrivals.iter().any(|it| it.name == *name && it.queue == queue);
+        let is_letter = letters.iter().any(|it| name_of(&it.message) == *name);
+        let has_gone_out = DUE.into_iter().any(has_reached) || is_letter;
+        match (due, story.keyed[place + 1..].iter().find(|later| later.key == *key)) {
+            (None, _) => assert!(!has_gone_out, "the cancel {name} went somewhere"),
+            (Some(due), Some(later)) if later.at < *due => {
+                assert!(!has_gone_out, "{name} was delivered, though {} had cancelled or replaced it", later.name)
+            }
+            // After the due time, either may be first.
+            (Some(_), Some(_)) => {}
+            (Some(_), None) => assert!(DUE.into_iter().all(has_reached) || is_letter, "{name} is lost"),
+        }
+    }
+}
+
+/// A repeat under one id needs a cause, as any other does.
+fn occurrences_are_sent_once(broker: &Broker) {
+    let mut sends = BTreeMap::new();
+    for Arrival { at, name, send, .. } in broker.arrivals.iter().filter(|it| it.queue == TICKS) {
+        let time = name.strip_prefix("tick@").unwrap().parse::<jiff::Timestamp>().unwrap().as_millisecond();
+        assert!(time % (TICK_SECONDS * 1000) == 0 && *at >= time, "{name} is early, or not of its cron line");
+        assert_eq!(*sends.entry(name).or_insert(send), send, "{name} was sent under two ids");
     }
 }
 

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
-use restante_analysis::settings::{Action, Backoff, Match, Rule, Watch};
 use restante_desk::alerts::AlertSettings;
+use restante_analysis::recurring::Recurring;
+use restante_analysis::settings::{Action, Backoff, Match, Rule, ScheduledSettings, Watch};
 use restante_desk::engine::Engine;
 use restante_desk::link::{Broker, Credentials};
 use restante_desk::{Desk, Glob, Settings};
@@ -26,6 +27,8 @@ pub const DELAY: Duration = Duration::from_secs(1);
 pub const WORK: [(&str, &str); 3] = [("orders", "dead"), ("mails", "dead"), ("bills", "bills.dlq")];
 /// The exchange `later` leads to both. The second can be full.
 pub const DUE: [&str; 2] = ["inbox", "tight"];
+/// Where recurring messages go, by the exchange `clock`.
+pub const TICKS: &str = "ticks";
 
 /// Runs a story with a seeded source of chance, on a clock that leaps ahead whenever all tasks wait.
 pub fn simulate<T>(seed: u64, story: impl Future<Output = T>) -> T {
@@ -54,6 +57,8 @@ pub struct Rig {
     pub world: Arc<World>,
     /// With no faults.
     pub ledger: Ledger,
+    /// For the desks that start from now on.
+    pub recurring: Mutex<Vec<Recurring>>,
     memory: Arc<Memory>,
     /// Each that runs, by its number.
     desks: Mutex<BTreeMap<usize, (Engine, Life)>>,
@@ -66,6 +71,12 @@ fn exchange_of(queue: &str) -> &'static str {
 
 pub fn act(action: &'static str) -> Act {
     Act { user: "ada".into(), action, subject: String::new() }
+}
+
+pub fn recurring(name: &str, cron: &str, skips_missed: bool) -> Recurring {
+    let [name, cron, zone, vhost, exchange, routing_key, body] =
+        [name, cron, "UTC", "/", "clock", "key", "tick"].map(String::from);
+    Recurring { name, cron, zone, vhost, exchange, routing_key, body, skips_missed, ..Recurring::default() }
 }
 
 impl Rig {
@@ -84,13 +95,22 @@ impl Rig {
             );
             broker.declare_exchange("later", "fanout", BTreeMap::new());
             DUE.iter().for_each(|queue| broker.bind("later", (queue, true), "", BTreeMap::new()));
+            broker.declare_queue(TICKS, BTreeMap::new());
+            broker.declare_exchange("clock", "fanout", BTreeMap::new());
+            broker.bind("clock", (TICKS, true), "", BTreeMap::new());
             // The desk declares the rest of a twin itself.
             let twin = arguments([("x-restante-own", json!(true)), ("alternate-exchange", json!("later"))]);
             broker.declare_exchange("later.delayed", "headers", twin);
         });
         let clock = world.clone();
         let memory = Memory::new(move || clock.now()).unwrap();
-        Arc::new(Self { world, ledger: memory.open(is_shared, Arc::new(NoFaults)), memory, desks: Mutex::default() })
+        Arc::new(Self {
+            world,
+            ledger: memory.open(is_shared, Arc::new(NoFaults)),
+            memory,
+            recurring: Mutex::default(),
+            desks: Mutex::default(),
+        })
     }
 
     fn parts(&self) -> (Life, Broker, Ledger, Settings) {
@@ -100,6 +120,7 @@ impl Rig {
             watches: ["dead", "*.dlq"].map(|queue| Watch::taking(Glob::new(queue))).into(),
             rules: vec![Rule { matches: Match::default(), action: Action::Retry(backoff) }],
             keep_closed: None,
+            scheduled: ScheduledSettings { recurring: self.recurring.lock().unwrap().clone(), ..Default::default() },
             ..Settings::default()
         };
         let broker = Broker::new(life.clone(), Credentials { user: "desk".into(), password: String::new() });
@@ -146,11 +167,17 @@ impl Rig {
 
     /// A message is rejected on its first delivery.
     pub fn fail(&self, queue: &str, name: &str) {
-        self.world.change(|broker| broker.reject(queue, message(name, exchange_of(queue), None), self.world.now()));
+        self.world
+            .change(|broker| broker.reject(queue, message(name, exchange_of(queue), None, None), self.world.now()));
     }
 
     pub fn schedule(&self, name: &str, delay: Duration) {
-        let delayed = message(name, "later.delayed", Some(delay.as_millis() as i64));
+        self.to_twin(name, Some(delay), None);
+    }
+
+    /// `key` is a header and its value.
+    pub fn to_twin(&self, name: &str, delay: Option<Duration>, key: Option<(&str, &str)>) {
+        let delayed = message(name, "later.delayed", delay.map(|it| it.as_millis() as i64), key);
         assert_eq!(self.world.change(|broker| broker.publish(&delayed, None)), Some(true));
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use restante_ledger::{ReplayOrder, ReplayState, State};
 use tokio::time::sleep;
 
-use crate::rig::{Rig, simulate};
+use crate::rig::{Rig, TICKS, recurring, simulate};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -139,5 +139,44 @@ fn a_queue_that_fails_all_its_retries_makes_no_other_late() {
         let arrivals = &rig.world.broker.lock().unwrap().arrivals;
         assert_eq!(arrivals.len(), 3001);
         assert!(arrivals.iter().position(|it| it.name == "probe") < Some(600));
+    })
+}
+
+#[test]
+fn two_desks_send_each_occurrence_once_and_an_outage_leaves_one_or_none() {
+    for (skips_missed, expected) in [(false, vec![10, 20, 30, 75, 80]), (true, vec![10, 20, 30, 80])] {
+        simulate(0, async {
+            let rig = Rig::new(true);
+            rig.recurring.lock().unwrap().push(recurring("tick", "*/10 * * * * *", skips_missed));
+            let began = rig.world.now();
+            tokio::join!(rig.start(0), rig.start(1));
+            sleep(35 * SECOND).await;
+            tokio::join!(rig.stop(0), rig.stop(1));
+            sleep(40 * SECOND).await;
+            tokio::join!(rig.start(0), rig.start(1));
+            sleep(10 * SECOND).await;
+            assert_eq!(Vec::from_iter(rig.arrivals(TICKS, began).iter().map(|it| it / 1000)), expected);
+        })
+    }
+}
+
+#[test]
+fn a_cancel_behind_a_long_backlog_is_applied_before_the_release() {
+    simulate(0, async {
+        let rig = Rig::new(true);
+        rig.start(0).await;
+        for key in ["paid", "unpaid"] {
+            rig.to_twin(key, Some(10 * SECOND), Some(("x-schedule-key", key)));
+        }
+        sleep(SECOND).await;
+        rig.stop(0).await;
+        (0..2000).for_each(|number| rig.schedule(&number.to_string(), 1000 * SECOND));
+        rig.to_twin("cancel", None, Some(("x-schedule-cancel", "paid")));
+        sleep(20 * SECOND).await;
+
+        tokio::join!(rig.start(0), rig.start(1));
+        sleep(2 * SECOND).await;
+        let arrivals = &rig.world.broker.lock().unwrap().arrivals;
+        assert_eq!(Vec::from_iter(arrivals.iter().map(|it| it.name.as_str())), ["unpaid"; 2]);
     })
 }

@@ -9,9 +9,9 @@ use restante_ledger::ReplayOrder;
 use tokio::time::sleep;
 
 use crate::broker::{Arrival, name_of, send_of};
-use crate::checker::{self, Failing, Paused, Replayed, Story};
+use crate::checker::{self, Failing, Keyed, Paused, Replayed, Story, TICK_SECONDS};
 use crate::faults::Chances;
-use crate::rig::{DUE, Rig, WORK, act, simulate};
+use crate::rig::{DUE, Rig, TICKS, WORK, act, recurring, simulate};
 
 /// Longer than a full queue is tried, and than a dead desk's lease.
 const CALM: Duration = Duration::from_mins(6);
@@ -37,6 +37,10 @@ pub fn run(seed: u64) -> Vec<Arrival> {
         };
         if std::env::var_os("DESK_SEED").is_some() {
             println!("{desks} desks, {chances:?}");
+        }
+        if fastrand::u8(..3) == 0 {
+            *rig.recurring.lock().unwrap() =
+                vec![recurring("tick", &format!("*/{TICK_SECONDS} * * * * *"), fastrand::bool())];
         }
         for desk in 0..desks {
             let (rig, life) = (rig.clone(), rig.start(desk).await);
@@ -79,9 +83,18 @@ fn fail(rig: &Rig, story: &Mutex<Story>, is_old: bool) {
     story.failing.insert(name, Failing { queue, failures, is_old, is_handled: false });
 }
 
+/// Schedules under one of a few keys, or cancels.
+fn use_key(rig: &Rig, story: &Mutex<Story>) {
+    let (mut story, key, at) = (story.lock().unwrap(), fastrand::choice(["a", "b", "c"]).unwrap(), rig.world.now());
+    let (name, delay) = (format!("k{}", story.keyed.len()), (fastrand::u8(..3) > 0).then(|| up_to(3000)));
+    rig.to_twin(&name, delay, Some((if delay.is_some() { "x-schedule-key" } else { "x-schedule-cancel" }, key)));
+    story.keyed.push(Keyed { name, key, at, due: delay.map(|delay| at + delay.as_millis() as i64) });
+}
+
 async fn step(rig: &Rig, story: &Mutex<Story>, desks: usize) {
     let world = &rig.world;
-    match fastrand::u8(..20) {
+    match fastrand::u8(..26) {
+        20.. => (0..fastrand::u8(1..4)).for_each(|_| use_key(rig, story)),
         0..7 => (0..fastrand::u8(1..4)).for_each(|_| fail(rig, story, false)),
         7..11 => {
             let (mut story, delay) = (story.lock().unwrap(), up_to(6000));
@@ -141,7 +154,7 @@ async fn resume(rig: &Rig, story: &Mutex<Story>) {
 /// Each message fails its first so many sends. A repeat of a send fares as the send did.
 async fn applications(rig: Arc<Rig>, story: Arc<Mutex<Story>>) {
     let (world, mut sends) = (&rig.world, BTreeMap::<String, Vec<Option<String>>>::new());
-    let queues = BTreeSet::from_iter(WORK.map(|(queue, _)| queue).into_iter().chain(DUE));
+    let queues = BTreeSet::from_iter(WORK.map(|(queue, _)| queue).into_iter().chain(DUE).chain([TICKS]));
     loop {
         if queues.iter().all(|queue| world.broker.lock().unwrap().queues[*queue].ready.is_empty()) {
             world.changes.notified().await;

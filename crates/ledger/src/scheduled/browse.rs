@@ -9,14 +9,15 @@ use restante_amqp::search::Matcher;
 use restante_analysis::body::Decoding;
 use restante_analysis::field::{Document, Source};
 
-use super::{delete, recount};
+use super::recount;
+use super::recurring::Occurrence;
 use crate::database::{Dialect, Fields, Transaction, list, storable, values};
 use crate::error::Result;
 use crate::ledger::Length;
 use crate::walk::{self, STEP_BYTES, STEP_ROWS};
 use crate::{Ledger, checksum};
 
-const COLUMNS: &str = "it.id, due, vhost, name, message_id, routing_key, size, claimed_until";
+const COLUMNS: &str = "it.id, due, vhost, name, message_id, routing_key, size, claimed_until, key, recurring";
 const JOINED: &str = "scheduled AS it JOIN scheduled_exchanges AS exchanges ON exchanges.id = it.exchange";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +32,9 @@ pub struct Scheduled {
     pub size: u64,
     /// A desk is sending it, so it cannot be changed.
     pub is_claimed: bool,
+    pub key: Option<String>,
+    /// The name of the recurring message whose next occurrence it is.
+    pub recurring: Option<String>,
 }
 
 /// Times are Unix milliseconds.
@@ -43,11 +47,13 @@ pub struct ScheduledQuery {
     pub due_from: Option<i64>,
     pub due_before: Option<i64>,
     pub message_id: Option<String>,
+    pub key: Option<String>,
     pub search: Option<String>,
     pub limit: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "there is one at a time")]
 pub enum Standing {
     /// With its properties and body, if they were asked for.
     Waiting(Scheduled, Option<(Bytes, Bytes)>),
@@ -124,9 +130,15 @@ impl Ledger {
         self.schedule(move |transaction| {
             let condition = format!("id IN ({}) AND claimed_until <= {}", list(ids), transaction.now());
             let ScheduledChange::Move(time) = change else {
-                let mut gone = BTreeMap::new();
-                let cancelled = delete(transaction, &condition, &mut gone)?;
-                return recount(transaction, gone).map(|()| (cancelled, None));
+                let (mut counts, mut occurrences) = (BTreeMap::new(), Vec::new());
+                let sql = format!("DELETE FROM scheduled WHERE {condition} RETURNING exchange, occurrence, id");
+                let cancelled = transaction.rows(&sql, &[], |mut row| {
+                    *counts.entry(row.number()).or_default() -= 1;
+                    occurrences.extend(Occurrence::read(row.optional_text()));
+                    Ok(row.number())
+                })?;
+                occurrences.iter().try_for_each(|it| it.add_following(transaction, &mut counts))?;
+                return recount(transaction, counts).map(|()| (cancelled, None));
             };
             let due = (time.as_microsecond() + 999).div_euclid(1000).max(transaction.now());
             let sql = format!("UPDATE scheduled SET due = ?1, refusals = 0 WHERE {condition} RETURNING id");
@@ -150,18 +162,24 @@ impl Lister {
     /// Returns whether there is more to read.
     fn step(&mut self, transaction: &dyn Transaction, page: &mut Vec<Scheduled>) -> Result<bool> {
         let Self { query, matcher, decoding, after, found } = self;
-        let message_id = query.message_id.as_deref().map(storable);
+        let [message_id, key] = [&query.message_id, &query.key].map(|text| text.as_deref().map(storable));
         let (content, most) = if matcher.is_some() { (", properties, body", u64::MAX) } else { ("", query.limit) };
-        let named = if message_id.is_some() { "AND message_id = ?6" } else { "" };
+        // With a key, the sum keeps the planner off the indexes that start with the exchange.
+        let (sum, named, parameters) = match (&message_id, &key) {
+            (_, Some(_)) => ("+ 0", "AND key = ?7 AND (?6 = '' OR coalesce(message_id, '') = ?6)", 7),
+            (Some(_), None) => ("", "AND message_id = ?6", 6),
+            (None, None) => ("", "", 5),
+        };
         let sql = format!(
-            "SELECT {COLUMNS}{content} FROM {JOINED} WHERE it.exchange = ?1 AND (due, it.id) > (?2, ?3) AND due < ?4
+            "SELECT {COLUMNS}{content} FROM {JOINED} WHERE it.exchange {sum} = ?1 AND (due, it.id) > (?2, ?3) AND due < ?4
              {named} ORDER BY due, it.id LIMIT ?5"
         );
         let (mut rows, mut bytes) = (0, 0);
         while let Some(exchange) = query.exchanges.last() {
             let (due, id) = query.after.max(query.due_from.map(|from| (from, 0))).max(*after).unwrap_or((i64::MIN, 0));
             let (before, mut has_time) = (query.due_before.unwrap_or(i64::MAX), true);
-            let values = values![exchange, due, id, before, most, message_id];
+            let message_id = message_id.as_deref().unwrap_or_default();
+            let values = values![exchange, due, id, before, most, message_id, key];
             let each = &mut |mut row: Fields| {
                 let (message, properties, body) = (read(&mut row, transaction), row.bytes(), row.bytes());
                 *after = Some((message.due, message.id));
@@ -179,7 +197,7 @@ impl Lister {
                 has_time = matcher.is_none() || (rows < STEP_ROWS && bytes < STEP_BYTES);
                 Ok(*found < query.limit && has_time)
             };
-            let values = &values[..5 + usize::from(message_id.is_some())];
+            let values = &values[..parameters];
             if matcher.is_some() {
                 transaction.scan(&sql, values, each)?
             } else {
@@ -210,5 +228,7 @@ fn read(row: &mut Fields, transaction: &dyn Transaction) -> Scheduled {
         routing_key: row.owned_bytes(),
         size: row.count(),
         is_claimed: row.number() > transaction.now(),
+        key: row.optional_text().map(Into::into),
+        recurring: row.optional_text().map(Into::into),
     }
 }

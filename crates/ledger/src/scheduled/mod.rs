@@ -5,18 +5,22 @@
 
 mod browse;
 mod damage;
+mod recurring;
 pub mod release;
 mod store;
+mod twins;
 
 use std::collections::BTreeMap;
 
 pub use browse::{Scheduled, ScheduledChange, ScheduledQuery, Standing};
 pub use damage::find_damaged;
+pub use recurring::Planning;
 pub use release::Release;
-pub use store::{Due, Held, store_all};
+pub use store::{Due, Held, Keyed, store_all};
+pub use twins::TwinQueue;
 
 use crate::Ledger;
-use crate::database::{Transaction, values};
+use crate::database::{Transaction, storable, values};
 use crate::error::Result;
 
 /// An exchange that messages wait for.
@@ -42,6 +46,18 @@ impl Ledger {
             })
         })
         .await
+    }
+}
+
+/// Adds the exchange if it is new.
+fn exchange_id(transaction: &dyn Transaction, vhost: &str, name: &str) -> Result<i64> {
+    let (vhost, name) = (storable(vhost), storable(name));
+    let find = "SELECT id FROM scheduled_exchanges WHERE vhost = ?1 AND name = ?2";
+    let add = "INSERT INTO scheduled_exchanges (vhost, name) VALUES (?1, ?2)
+               ON CONFLICT (vhost, name) DO UPDATE SET name = ?2 RETURNING id";
+    match transaction.number(find, values![vhost, name])? {
+        Some(id) => Ok(id),
+        None => Ok(transaction.number(add, values![vhost, name])?.unwrap_or_default()),
     }
 }
 

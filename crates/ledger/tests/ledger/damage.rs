@@ -103,7 +103,13 @@ async fn a_damaged_replay_holds_up_no_other(site: Site) {
 }
 
 async fn schedule(ledger: &Ledger, bodies: [&str; 3]) {
-    let due = bodies.map(|body| Due { message: message(body), millis: 0, is_relative: false, is_redelivered: false });
+    let due = bodies.map(|body| Due {
+        message: message(body),
+        millis: 0,
+        is_relative: false,
+        is_redelivered: false,
+        key: None,
+    });
     ledger.hold(held("reminders", due)).await.unwrap();
 }
 

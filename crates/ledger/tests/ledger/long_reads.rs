@@ -72,7 +72,13 @@ async fn a_search_of_many_steps_finds_each_message_once(site: Site) {
     let mut ids = ledger.store((0..7).map(|number| death(large(number)))).await;
     // So many others make the search go by the index of causes.
     ledger.store(deaths(70).map(|death| death.in_queue("other"))).await;
-    let due = |number| Due { message: message(large(number)), millis: 0, is_relative: true, is_redelivered: false };
+    let due = |number| Due {
+        message: message(large(number)),
+        millis: 0,
+        is_relative: true,
+        is_redelivered: false,
+        key: None,
+    };
     ledger.hold(held("a", (0..4).map(due))).await.unwrap();
     ledger.hold(held("b", (4..7).map(due))).await.unwrap();
 

@@ -167,7 +167,7 @@ async fn a_batch_whose_commit_got_no_answer_is_stored_once() {
     let (url, line) = behind_a_line(&site).await;
     let ledger = Ledger::open(Location::Postgres(url)).await.unwrap();
     let letters = Arrivals::new(deaths(3), Vec::new());
-    let due = |body| Due { message: message(body), millis: 0, is_relative: true, is_redelivered: false };
+    let due = |body| Due { message: message(body), millis: 0, is_relative: true, is_redelivered: false, key: None };
     let delayed = held("shop", ["a", "b"].map(due));
     let take = async || ledger.store_batch(letters.clone(), |_, _| Fate::Review(None)).await;
     let rows = async || site.sql("SELECT (SELECT count(*) FROM letters), (SELECT count(*) FROM scheduled)").await;

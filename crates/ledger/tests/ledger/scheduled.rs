@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use restante_amqp::{Message, Properties};
-use restante_ledger::{Claim, Claimed, Due, Held, Ledger, Outcome, Release, ScheduledChange, ScheduledQuery, Standing};
+use restante_ledger::{
+    Claim, Claimed, Due, Held, Keyed, Ledger, Outcome, Release, ScheduledChange, ScheduledQuery, Standing,
+};
 
 use crate::site::Site;
 use crate::story::{Story, held, refused};
@@ -23,6 +25,9 @@ on_both!(
     what_is_being_sent_cannot_be_cancelled_or_moved,
     a_batch_that_is_stored_again_after_an_error_is_there_once,
     only_a_sure_repeat_shares_its_send,
+    keys_take_effect_in_order_within_a_batch_and_across_batches,
+    a_keyed_message_waits_for_its_queue_to_be_read_and_holds_up_no_other,
+    a_consumer_that_has_lost_its_twin_stores_nothing,
 );
 
 /// Its body and its `message_id` are both `name`, unless that is empty.
@@ -32,7 +37,7 @@ fn due_at(name: &str, millis: i64) -> Due {
         .write(&mut properties);
     let (exchange, routing_key) = ("twin".into(), "key".into());
     let message = Message { exchange, routing_key, properties: properties.into(), body: name.to_owned().into() };
-    Due { message, millis, is_relative: false, is_redelivered: false }
+    Due { message, millis, is_relative: false, is_redelivered: false, key: None }
 }
 
 async fn hold(ledger: &Ledger, exchange: &str, arrivals: impl IntoIterator<Item = Due>) -> u64 {
@@ -182,4 +187,52 @@ async fn desks_that_share_a_ledger_release_each_message_once() {
 
     assert_eq!((first.len() + second.len(), first.iter().chain(&second).collect::<HashSet<_>>().len()), (1000, 1000));
     assert_eq!(one.delaying().await.unwrap(), []);
+}
+
+fn keyed(name: &str, key: &str, millis: i64) -> Due {
+    Due { key: Some(Keyed::Replace(key.into())), ..due_at(name, millis) }
+}
+
+fn cancel(key: &str) -> Due {
+    Due { key: Some(Keyed::Cancel(key.into())), ..due_at("cancel", 0) }
+}
+
+async fn keys_take_effect_in_order_within_a_batch_and_across_batches(site: Site) {
+    let ledger = site.open().await;
+    hold(&ledger, "other", [keyed("other a", "a", LATER)]).await;
+    hold(&ledger, "x", ["a", "b", "c"].map(|key| keyed(key, key, LATER))).await;
+    let changes = [cancel("a"), cancel("a"), keyed("b2", "b", LATER), keyed("b3", "b", LATER), cancel("c")];
+    let more = [keyed("c2", "c", LATER), keyed("d", "d", LATER), cancel("d"), cancel("A")];
+    hold(&ledger, "x", changes.into_iter().chain(more)).await;
+
+    assert_eq!(names(&ledger, everything(&ledger).await).await, ["other a", "b3", "c2"]);
+    assert_eq!(names(&ledger, ScheduledQuery { key: Some("b".into()), ..everything(&ledger).await }).await, ["b3"]);
+    assert_eq!(Vec::from_iter(ledger.delaying().await.unwrap().iter().map(|it| it.count)), [1, 2]);
+    assert_eq!(ledger.twin_queues().await.unwrap()[0].missed_cancels, 2);
+}
+
+async fn a_keyed_message_waits_for_its_queue_to_be_read_and_holds_up_no_other(site: Site) {
+    let ledger = site.open().await;
+    hold(&ledger, "x", [keyed("keyed", "a", 0), due_at("plain", 0)]).await;
+    tokio::time::sleep(Duration::from_millis(5)).await;
+
+    let first = ledger.release(Vec::new(), 10, LEASE).await;
+    assert_eq!(Vec::from_iter(first.claims.iter().map(|it| it.message.body.clone())), ["plain"]);
+    ledger.note_caught_up("/", "x", first.held_back[0].due).await.unwrap();
+    assert!(claim(&ledger, 10, LEASE).await.is_empty());
+    ledger.note_caught_up("/", "x", first.held_back[0].now).await.unwrap();
+    assert_eq!(claim(&ledger, 10, LEASE).await[0].message.body, "keyed");
+}
+
+async fn a_consumer_that_has_lost_its_twin_stores_nothing(site: Site) {
+    let ledger = site.open().await;
+    assert!(ledger.take_twin("/", "x", 1, LEASE).await.unwrap());
+    assert_eq!(ledger.take_twin("/", "x", 2, LEASE).await.unwrap(), !ledger.is_shared());
+    ledger.end_subscribing("/", "x", 1).await.unwrap();
+    assert!(ledger.take_twin("/", "x", 2, LEASE).await.unwrap());
+
+    for (consumer, name) in [(2, "later"), (1, "slow and earlier")] {
+        ledger.hold(Held { consumer, is_in_order: true, ..held("x", [keyed(name, "a", LATER)]) }).await.unwrap();
+    }
+    assert_eq!(names(&ledger, everything(&ledger).await).await, ["later"]);
 }

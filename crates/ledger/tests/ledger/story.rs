@@ -45,7 +45,7 @@ pub fn refused(wait: Duration) -> Outcome {
 /// The first batch of a new consumer.
 pub fn held(exchange: &str, messages: impl IntoIterator<Item = Due>) -> Held {
     let (vhost, exchange, messages) = ("/".into(), exchange.into(), messages.into_iter().collect());
-    Held { vhost, exchange, consumer: fastrand::i64(0..), batch: 0, messages }
+    Held { vhost, exchange, consumer: fastrand::i64(0..), batch: 0, is_in_order: false, messages }
 }
 
 pub fn message(body: impl AsRef<[u8]>) -> Message {

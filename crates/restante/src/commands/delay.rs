@@ -73,9 +73,10 @@ async fn list(global: &Global) -> anyhow::Result<()> {
         say!("No exchange delays messages. Give one a twin with `restante delay enable EXCHANGE`.");
         return Ok(());
     }
-    let mut table = Table::new(&["EXCHANGE", "VHOST", "PUBLISH TO", "SCHEDULED"]);
+    let mut table = Table::new(&["EXCHANGE", "VHOST", "PUBLISH TO", "SCHEDULED", "MISSED CANCELS"]);
     for it in &exchanges {
-        table.row([&it.exchange, &it.vhost, &it.publish_to, &it.scheduled.map_or("-".into(), text::number)]);
+        let [scheduled, missed] = [it.scheduled, it.missed_cancels].map(|count| count.map_or("-".into(), text::number));
+        table.row([&it.exchange, &it.vhost, &it.publish_to, &scheduled, &missed]);
     }
     table.print();
     for (twin, problem) in exchanges.iter().filter_map(|it| Some((&it.publish_to, it.problem.as_ref()?))) {

@@ -13,6 +13,7 @@ mod ledger;
 mod listeners;
 mod notify;
 mod problems;
+mod recurring;
 mod remote;
 mod rules;
 mod service;

@@ -3,8 +3,8 @@
 use axum::Json;
 use jiff::Timestamp;
 use restante_desk::service::schedules::{
-    HistogramQuery, NamedMessages, ScheduledChange, ScheduledDetail, ScheduledFilter, ScheduledHistogram,
-    ScheduledHolder, ScheduledMessage,
+    HistogramQuery, NamedMessages, ScheduledChange, ScheduledChanged, ScheduledDetail, ScheduledFilter,
+    ScheduledHistogram, ScheduledHolder, ScheduledMessage, ScheduledPlan,
 };
 use restante_desk::service::twins::{DelayingExchange, Twin, TwinRequest};
 use restante_desk::{Page, Paging};
@@ -29,6 +29,9 @@ pub fn routes() -> Routes {
         .routes(routes!(send_scheduled))
         .routes(routes!(cancel_scheduled_by_message_id))
         .routes(routes!(move_scheduled_by_message_id))
+        .routes(routes!(plan_scheduled))
+        .routes(routes!(cancel_all_scheduled))
+        .routes(routes!(move_all_scheduled))
         .routes(routes!(list_delays))
         .routes(routes!(enable_delays))
         .routes(routes!(disable_delays))
@@ -47,11 +50,29 @@ struct NewTime {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct NamedMove {
-    message_id: String,
+    message_id: Option<String>,
+    key: Option<String>,
     vhost: Option<String>,
     exchange: Option<String>,
     #[serde(default)]
     all: bool,
+    #[serde(deserialize_with = "spelling::time_field")]
+    #[schema(value_type = String)]
+    at: Timestamp,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct PlannedCancel {
+    /// That of the plan.
+    revision: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct PlannedMove {
+    /// That of the plan.
+    revision: String,
     #[serde(deserialize_with = "spelling::time_field")]
     #[schema(value_type = String)]
     at: Timestamp,
@@ -130,7 +151,7 @@ async fn send_scheduled(SignedIn { desk, caller }: SignedIn, Path(id): Path<Stri
     Ok(Json(desk.schedules.change(&caller, &id, ScheduledChange::SendNow).await?))
 }
 
-/// Cancels by `message_id`.
+/// Cancels by `message_id` or by key.
 #[utoipa::path(post, path = "/scheduled/cancel", tag = "scheduled", request_body = NamedMessages,
     responses((status = OK, description = "What was cancelled", body = Page<ScheduledMessage>)))]
 async fn cancel_scheduled_by_message_id(
@@ -140,15 +161,53 @@ async fn cancel_scheduled_by_message_id(
     Ok(Json(Page::whole(desk.schedules.change_named(&caller, &named, ScheduledChange::Cancel).await?)))
 }
 
-/// Moves by `message_id`.
+/// Moves by `message_id` or by key.
 #[utoipa::path(post, path = "/scheduled/move", tag = "scheduled", request_body = NamedMove,
     responses((status = OK, description = "The messages as they now wait", body = Page<ScheduledMessage>)))]
 async fn move_scheduled_by_message_id(
     SignedIn { desk, caller }: SignedIn,
-    Body(NamedMove { message_id, vhost, exchange, all, at }): Body<NamedMove>,
+    Body(NamedMove { message_id, key, vhost, exchange, all, at }): Body<NamedMove>,
 ) -> Reply<Page<ScheduledMessage>> {
-    let messages = NamedMessages { message_id, vhost, exchange, all };
+    let messages = NamedMessages { message_id, key, vhost, exchange, all };
     Ok(Json(Page::whole(desk.schedules.change_named(&caller, &messages, ScheduledChange::Move(at)).await?)))
+}
+
+/// Counts what `cancel-all` and `move-all` would change.
+#[utoipa::path(get, path = "/scheduled/plan", tag = "scheduled", params(ScheduledFilter),
+    responses((status = OK, description = "The count", body = ScheduledPlan)))]
+async fn plan_scheduled(
+    SignedIn { desk, caller }: SignedIn,
+    Query(given): Query<Vec<(String, String)>>,
+    Query(filter): Query<ScheduledFilter>,
+) -> Reply<ScheduledPlan> {
+    refuse_unknown::<ScheduledFilter>(&given, &[])?;
+    Ok(Json(desk.schedules.plan(&caller, &filter).await?))
+}
+
+/// Cancels those that a plan with the same filter has counted.
+#[utoipa::path(post, path = "/scheduled/cancel-all", tag = "scheduled", params(ScheduledFilter), request_body = PlannedCancel,
+    responses((status = OK, description = "How many were cancelled", body = ScheduledChanged)))]
+async fn cancel_all_scheduled(
+    SignedIn { desk, caller }: SignedIn,
+    Query(given): Query<Vec<(String, String)>>,
+    Query(filter): Query<ScheduledFilter>,
+    Body(PlannedCancel { revision }): Body<PlannedCancel>,
+) -> Reply<ScheduledChanged> {
+    refuse_unknown::<ScheduledFilter>(&given, &[])?;
+    Ok(Json(desk.schedules.change_all(&caller, &filter, &revision, ScheduledChange::Cancel).await?))
+}
+
+/// Moves those that a plan with the same filter has counted.
+#[utoipa::path(post, path = "/scheduled/move-all", tag = "scheduled", params(ScheduledFilter), request_body = PlannedMove,
+    responses((status = OK, description = "How many were moved", body = ScheduledChanged)))]
+async fn move_all_scheduled(
+    SignedIn { desk, caller }: SignedIn,
+    Query(given): Query<Vec<(String, String)>>,
+    Query(filter): Query<ScheduledFilter>,
+    Body(PlannedMove { revision, at }): Body<PlannedMove>,
+) -> Reply<ScheduledChanged> {
+    refuse_unknown::<ScheduledFilter>(&given, &[])?;
+    Ok(Json(desk.schedules.change_all(&caller, &filter, &revision, ScheduledChange::Move(at)).await?))
 }
 
 /// The exchanges whose messages can be delayed.

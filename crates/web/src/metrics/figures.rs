@@ -139,6 +139,8 @@ impl Families<'_> {
         self.gauge("restante_scheduled_messages", "Messages that are held until their time.", scheduled.count)?;
         let help = "How overdue the earliest scheduled message is.";
         self.gauge("restante_scheduled_behind_seconds", help, scheduled.behind_seconds)?;
+        let help = "Messages with x-schedule-cancel that found nothing under their key.";
+        self.counters("restante_scheduled_missed_cancels", help, [(NO_LABELS, scheduled.missed_cancels)])?;
         let (name, late) = ("restante_scheduled_lateness_seconds", &scheduled.lateness);
         let help = "How long after their time scheduled messages were released.";
         let mut histogram = self.0.encode_descriptor(name, help, None, MetricType::Histogram)?;

@@ -72,6 +72,7 @@ pub fn router(site: &Site) -> Router<Site> {
         .route("/replays", get(replays::list))
         .route("/replays/{id}", get(replays::show).post(replays::control))
         .route("/scheduled", get(scheduled::list))
+        .route("/scheduled/all", get(scheduled::plan).post(scheduled::change_all))
         .route("/scheduled/{id}", get(scheduled::show).post(scheduled::change))
         .route("/queues", get(queues::list))
         .route("/queue", get(queues::show).post(queues::show))

@@ -37,6 +37,8 @@ const RATE_WINDOW: Duration = Duration::from_mins(1);
 const LISTING_TIME: Duration = Duration::from_secs(15);
 /// After a queue was seen empty, how long its other consumers have to store or give back the old letters they hold.
 const OTHERS_TIME: Duration = Duration::from_mins(2);
+/// How long a desk has to subscribe to a twin's queue, before another may try.
+const SUBSCRIBING_TIME: Duration = Duration::from_secs(5);
 
 /// What all consumers use.
 pub struct Shared {
@@ -68,11 +70,16 @@ pub struct Consumer {
     pub tasks: Tasks,
 }
 
+/// With its number in the ledger, if it has taken a twin's queue.
+type Subscription = (client::Consumer, Option<i64>);
+
 #[derive(Default)]
 struct Batch {
     letters: Vec<Received>,
     scheduled: Vec<Held>,
     notes: Vec<ErrorNote>,
+    /// The latest for each exchange.
+    marks: BTreeMap<String, i64>,
     count: usize,
     bytes: u64,
     last_tag: u64,
@@ -118,7 +125,7 @@ impl Consumer {
         while !self.tasks.is_stopping() {
             let Progress { phase, subscriptions, .. } = self.progress();
             match phase {
-                Phase::Idle | Phase::Unfit(_) => break,
+                Phase::Idle | Phase::Standby | Phase::Unfit(_) => break,
                 Phase::Failing if !is_needed => break,
                 Phase::Starting | Phase::Failing => {}
                 // The answer to `prefetch` comes behind every delivery that had left the queue when it was counted.
@@ -147,9 +154,9 @@ impl Consumer {
         while let Some(subscribed) = tasks.unless_stopped(self.subscribe()).await {
             let phase = match subscribed {
                 Err(phase) => phase,
-                Ok(mut consumer) => {
+                Ok((mut consumer, taker)) => {
                     let began = Instant::now();
-                    let ended = self.drain(&mut consumer).await;
+                    let ended = self.drain(&mut consumer, taker).await;
                     // Gives back what was not stored, in one step and in order.
                     consumer.channel().close().await.ok();
                     if began.elapsed() > STEADY {
@@ -166,8 +173,14 @@ impl Consumer {
                     })
                 }
             };
-            let rest =
-                if matches!(phase, Phase::Failing) { Duration::ZERO } else { self.check_interval() - QUIET_CHECK };
+            let rest = match phase {
+                Phase::Failing => Duration::ZERO,
+                Phase::Standby => {
+                    backoff.reset();
+                    self.check_interval() / 4
+                }
+                _ => self.check_interval() - QUIET_CHECK,
+            };
             self.set_phase(phase);
             self.is_lasting.store(false, Ordering::Relaxed);
             tasks.unless_stopped(async { tokio::join!(backoff.wait(), sleep(rest)) }).await;
@@ -191,7 +204,7 @@ impl Consumer {
     }
 
     /// Without a consumer, it gives the phase that the queue is in.
-    async fn subscribe(&self) -> Result<client::Consumer, Phase> {
+    async fn subscribe(&self) -> Result<Subscription, Phase> {
         let Self { vhost, queue, .. } = self;
         let Shared { context: Context { broker, health, settings, .. }, connections, committer, .. } = &*self.shared;
         if !settings.look_only && !committer.has_room(0).await {
@@ -234,7 +247,7 @@ impl Consumer {
         }
     }
 
-    async fn try_subscribe(&self) -> Result<Result<client::Consumer, Phase>, Error> {
+    async fn try_subscribe(&self) -> Result<Result<Subscription, Phase>, Error> {
         let (Self { vhost, queue, .. }, Context { broker, settings, .. }) = (self, &self.shared.context);
         if settings.look_only {
             let has_other = match self.expires {
@@ -262,15 +275,52 @@ impl Consumer {
             }
         }
         self.note_depth(counts).await;
-        if queue.starts_with(INTAKE_PREFIX) {
-            self.shared.context.check_stamps(vhost).await;
-        }
-        let channel = self.shared.connections.channel(vhost).await?;
-        channel.prefetch(PREFETCH).await?;
-        let consumer = channel.consume(queue).await?;
+        let subscription = match queue.strip_prefix(INTAKE_PREFIX) {
+            None => (self.consume().await?, None),
+            Some(exchange) => match self.take_twin(exchange, counts).await? {
+                Some(subscription) => subscription,
+                None if self.shared.context.ledger.is_shared() => return Ok(Err(Phase::Standby)),
+                None => return Err(Error::Lost("it has another consumer, and only one can keep its order".into())),
+            },
+        };
         *self.desks.lock() += 1;
-        self.set_phase(Phase::Consuming(channel));
-        Ok(Ok(consumer))
+        self.set_phase(Phase::Consuming(subscription.0.channel().clone()));
+        Ok(Ok(subscription))
+    }
+
+    async fn consume(&self) -> Result<client::Consumer, Error> {
+        let channel = self.shared.connections.channel(&self.vhost).await?;
+        channel.prefetch(PREFETCH).await?;
+        channel.consume(&self.queue).await
+    }
+
+    /// A twin's queue has one consumer at a time, so that keys take effect in its order. The broker's count shows that the
+    /// last one has gone and its messages are back, and the ledger lets one desk at a time act on that count.
+    async fn take_twin(&self, exchange: &str, counts: QueueCounts) -> Result<Option<Subscription>, Error> {
+        let (context @ Context { ledger, health, .. }, vhost) = (&self.shared.context, &self.vhost);
+        if counts.consumers > 0 {
+            return Ok(None);
+        }
+        context.check_stamps(vhost).await;
+        let (taker, mut asked) = (fastrand::i64(1..), Instant::now());
+        let take = || {
+            asked = Instant::now();
+            ledger.take_twin(vhost, exchange, taker, SUBSCRIBING_TIME)
+        };
+        if self.inspect().await?.consumers > 0 || !health.insist(take).await {
+            return Ok(None);
+        }
+        let subscribe = async {
+            let is_free = self.inspect().await?.consumers == 0;
+            let is_in_time = !ledger.is_shared() || asked.elapsed() < SUBSCRIBING_TIME / 2;
+            if is_free && is_in_time { self.consume().await.map(Some) } else { Ok(None) }
+        };
+        let consumer = subscribe.await;
+        let is_taker = !ledger.is_shared() || health.insist(|| ledger.end_subscribing(vhost, exchange, taker)).await;
+        match consumer? {
+            Some(consumer) if !is_taker => consumer.channel().close().await.map(|()| None),
+            consumer => Ok(consumer.map(|consumer| (consumer, Some(taker)))),
+        }
     }
 
     async fn note_depth(&self, QueueCounts { messages, consumers }: QueueCounts) {
@@ -349,10 +399,10 @@ impl Consumer {
     }
 
     /// Until the desk lets go of the queue, or the ledger is full.
-    async fn drain(&self, consumer: &mut client::Consumer) -> Result<Phase, Error> {
+    async fn drain(&self, consumer: &mut client::Consumer, taker: Option<i64>) -> Result<Phase, Error> {
         let (channel, size) =
             (consumer.channel().clone(), self.shared.context.batch(self.queue.starts_with(INTAKE_PREFIX)));
-        let (mut reader, mut ahead, mut checked) = (scheduled::Reader::new(), None, Instant::now());
+        let (mut reader, mut ahead, mut checked) = (scheduled::Reader::new(taker), None, Instant::now());
         let mut emptied = None;
         loop {
             if ahead.is_none() && self.has_backlog.load(Ordering::Relaxed) {
@@ -368,7 +418,7 @@ impl Consumer {
                     },
                 }
             };
-            let Some(batch) = self.tasks.unless_stopped(next).await.transpose()? else { return Ok(Phase::Idle) };
+            let Some(mut batch) = self.tasks.unless_stopped(next).await.transpose()? else { return Ok(Phase::Idle) };
             if batch.count < size || checked.elapsed() > BUSY_CHECK {
                 checked = Instant::now();
                 if self.must_yield().await? {
@@ -385,7 +435,7 @@ impl Consumer {
                 },
                 why = self.taken_back(consumer) => return Err(why),
             }
-            let last_tag = batch.last_tag;
+            let (last_tag, marks) = (batch.last_tag, std::mem::take(&mut batch.marks));
             self.progress.lock().in_hand = batch.count as u64;
             let read_ahead = async {
                 // An error comes again with the next call.
@@ -401,6 +451,11 @@ impl Consumer {
                     false => return Err(Error::Lost("the ledger did not take a batch".into())),
                 },
                 why = read_ahead => return Err(why),
+            }
+            if !marks.is_empty() {
+                // Its answer shows that the broker has the acknowledgement, so nothing before a mark comes again.
+                channel.inspect_queue(&self.queue).await?;
+                self.shared.committer.note_marks(&self.vhost, marks).await;
             }
             let mut progress = self.progress.lock();
             (progress.in_hand, progress.acknowledged) = (ahead.as_ref().map_or(0, |it| it.count as u64), last_tag);
@@ -427,6 +482,10 @@ impl Consumer {
             (batch.bytes, batch.last_tag) = (batch.bytes + delivery.bytes() as u64, delivery.tag);
             if queue == ERROR_NOTES {
                 batch.notes.extend(ErrorNote::read(vhost, &delivery.message, context.settings.celery_events));
+ continue;
+ }
+            if let Some((exchange, time)) = scheduled::mark(&delivery.message) {
+                batch.marks.entry(exchange).and_modify(|latest| *latest = time.max(*latest)).or_insert(time);
                 continue;
             }
             batch.letters.extend(match scheduled::exchange_of(context, vhost, queue, &delivery.message) {
@@ -441,6 +500,9 @@ impl Consumer {
     async fn store(&self, Batch { mut letters, mut scheduled, notes, .. }: Batch) -> bool {
         if self.queue == ERROR_NOTES {
             return self.shared.committer.store_notes(notes).await;
+ }
+        if letters.is_empty() && scheduled.is_empty() {
+            return true;
         }
         self.shared.context.shorten_delays(&self.vhost, &mut scheduled).await;
         letters::trace_all(&self.shared, &self.vhost, &mut letters).await;

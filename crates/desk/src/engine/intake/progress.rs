@@ -13,6 +13,8 @@ pub enum Phase {
     Failing,
     /// There is no such queue, or the desk only looks, or has let go of it.
     Idle,
+    /// Another desk reads this twin's queue, and this one takes over when it stops.
+    Standby,
     Unfit(Unfit),
 }
 

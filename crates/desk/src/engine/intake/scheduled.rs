@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use restante_amqp::Message;
 use restante_amqp::client::Delivery;
-use restante_amqp::delay::{self, DELAY_HEADER, TIME_HEADER, Wait};
-use restante_amqp::{Message, Properties};
-use restante_analysis::own::{DEAD_LETTERS, INTAKE_PREFIX, TWIN_SUFFIX, twin_of};
-use restante_ledger::{DELIVERY_COUNTERS, Due, Held};
+use restante_amqp::delay::{self, CANCEL_HEADER, DELAY_HEADER, SCHEDULE_KEY_HEADER, TIME_HEADER, Wait};
+use restante_analysis::own::{DEAD_LETTERS, INTAKE_PREFIX, MARK_HEADER, TWIN_SUFFIX, twin_of};
+use restante_ledger::{DELIVERY_COUNTERS, Due, Held, Keyed};
 
 use crate::Settings;
 use crate::engine::undeliverable::{Undeliverable, target_of};
 use crate::engine::{Context, Received};
+use crate::link::republish;
 
 /// The end of the year 9999.
 const LATEST_MILLIS: u64 = 253_402_300_800_000;
@@ -34,38 +35,58 @@ pub fn exchange_of(context: &Context, vhost: &str, queue: &str, message: &Messag
 /// Gathers the scheduled messages of one consumer, batch by batch.
 pub struct Reader {
     consumer: i64,
+    is_in_order: bool,
     batches: u64,
     /// By exchange.
     batch: BTreeMap<String, Held>,
 }
 
 impl Reader {
-    pub fn new() -> Self {
-        Self { consumer: fastrand::i64(0..), batches: 0, batch: BTreeMap::new() }
+    /// `taker` is the consumer's number in the ledger, if it has taken a twin's queue.
+    pub fn new(taker: Option<i64>) -> Self {
+        Self {
+            consumer: taker.unwrap_or_else(|| fastrand::i64(1..)),
+            is_in_order: taker.is_some(),
+            batches: 0,
+            batch: BTreeMap::new(),
+        }
     }
 
     /// Returns a letter if the message cannot be scheduled.
     pub fn read(&mut self, settings: &Settings, vhost: &str, exchange: String, delivery: Delivery) -> Option<Received> {
-        let (message, is_redelivered) = (without_counts(delivery.message), delivery.redelivered);
+        // They tell of the desk's queue, which is nothing to the message's consumer.
+        let (message, is_redelivered) =
+            (republish::without(delivery.message, &DELIVERY_COUNTERS), delivery.redelivered);
         // The default exchange would let anyone who may write to queues publish to an exchange.
         if message.exchange.is_empty() {
             let text = format!("it was sent to the desk's queue, and not to '{}'", twin_of(&exchange));
             return Some(Undeliverable { unrouted: "not_by_twin", text }.letter(vhost, None, message));
         }
-        let (millis, is_relative) = match target_of(settings, &message).and_then(|_| wait(&message, Timestamp::now())) {
-            Ok(wait) => wait,
+        let read = key(&message).and_then(|key| match key {
+            Some(Keyed::Cancel(_)) => Ok((key, (0, false))),
+            _ => target_of(settings, &message).and_then(|_| Ok((key, wait(&message, Timestamp::now())?))),
+        });
+        let (key, (millis, is_relative)) = match read {
+            Ok(read) => read,
             Err(why) => {
                 return Some(why.letter(vhost, None, Message { exchange: twin_of(&exchange).into(), ..message }));
             }
         };
-        let (consumer, batch) = (self.consumer, self.batches);
-        let new =
-            |name: &String| Held { vhost: vhost.into(), exchange: name.clone(), consumer, batch, messages: vec![] };
+        let (consumer, batch, is_in_order) = (self.consumer, self.batches, self.is_in_order);
+        let new = |name: &String| Held {
+            vhost: vhost.into(),
+            exchange: name.clone(),
+            consumer,
+            batch,
+            is_in_order,
+            messages: vec![],
+        };
         self.batch.entry(exchange).or_insert_with_key(new).messages.push(Due {
             message,
             millis,
             is_relative,
             is_redelivered,
+            key,
         });
         None
     }
@@ -96,12 +117,19 @@ fn wait(message: &Message, now: Timestamp) -> Result<(i64, bool), Undeliverable>
     Ok((millis as i64, start.is_some()))
 }
 
-/// They tell of the desk's queue, which is nothing to the message's consumer.
-fn without_counts(message: Message) -> Message {
-    let is_count = |name: &[u8]| DELIVERY_COUNTERS.map(str::as_bytes).contains(&name);
-    let has_count = message.headers().iter().any(|(name, _)| is_count(name));
-    let Some(properties) = Properties::parse(&message.properties).ok().filter(|_| has_count) else { return message };
-    let mut encoded = Vec::new();
-    properties.write_with_headers(&mut encoded, |out| message.headers().copy_entries(out, |name| !is_count(name)));
-    Message { properties: encoded.into(), ..message }
+/// A cancel goes nowhere, so its other headers do not matter.
+fn key(message: &Message) -> Result<Option<Keyed>, Undeliverable> {
+    let read = |header| {
+        delay::key(message.headers(), header).map_err(|why| Undeliverable { unrouted: "unreadable_key", ..why.into() })
+    };
+    Ok(match read(CANCEL_HEADER)? {
+        Some(key) => Some(Keyed::Cancel(key.into())),
+        None => read(SCHEDULE_KEY_HEADER)?.map(|key| Keyed::Replace(key.into())),
+    })
+}
+
+/// The exchange and the time of a mark. No publisher to a twin can forge one, for its message names the twin.
+pub fn mark(message: &Message) -> Option<(String, i64)> {
+    let exchange = message.exchange.strip_prefix(INTAKE_PREFIX.as_bytes())?;
+    Some((str::from_utf8(exchange).ok()?.into(), message.header(MARK_HEADER)?.as_integer()?))
 }

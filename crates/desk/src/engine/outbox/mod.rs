@@ -6,6 +6,7 @@
 mod destination;
 mod dry_run;
 mod fan_out;
+mod marks;
 mod outgoing;
 mod round;
 mod way_back;
@@ -18,7 +19,8 @@ use std::time::Duration;
 use restante_amqp::ReplyCode;
 use restante_amqp::client::Budget;
 use restante_amqp::delay::Lateness;
-use restante_ledger::{Claim, Claims, LOAD_BYTES, Limits, Outcome, Row};
+use restante_analysis::recurring::Recurring;
+use restante_ledger::{Claim, Claims, LOAD_BYTES, Limits, Outcome, Planning, Row};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 pub use self::dry_run::{Hindered, dry_run};
@@ -43,6 +45,7 @@ pub struct Outbox {
     connections: Connections,
     budget: Arc<Budget>,
     ways_back: WaysBack,
+    marks: marks::Marks,
     /// Whether the broker takes another user's `user_id` from the desk, and when it said so.
     may_impersonate: Lock<Option<(bool, Instant)>>,
     /// The virtual hosts that have a sender. Each has its own, so that one that is down or blocked holds up no other.
@@ -61,6 +64,7 @@ impl Outbox {
             connections: context.broker.connections("restante desk: sending", None),
             budget: Budget::new(OUTBOX_BYTES),
             ways_back: WaysBack::default(),
+            marks: marks::Marks::default(),
             may_impersonate: Lock::default(),
             busy: Lock::default(),
             is_idle: AtomicBool::new(false),
@@ -102,6 +106,8 @@ impl Outbox {
         if !ledger.is_shared() && self.busy.lock().is_empty() {
             health.insist(|| ledger.abandon_claims(LEASE)).await;
         }
+        // Before anything is sent, for an occurrence may have been missed.
+        let mut planned = self.plan_recurring(None).await;
         let read_due = async {
             loop {
                 let due = health.insist(|| ledger.next_due()).await;
@@ -109,6 +115,7 @@ impl Outbox {
                     next.wait().inspect(|&wait| self.wakeups.due_in(vhost, wait));
                 }
                 timeout(self.context.poll(), self.wakeups.reread.notified()).await.ok();
+                planned = self.plan_recurring(Some(&planned)).await;
             }
         };
         let start_senders = async {
@@ -118,6 +125,22 @@ impl Outbox {
             }
         };
         tokio::join!(read_due, start_senders);
+    }
+
+    /// Brings the ledger's recurring messages in line with the settings, and returns those. `last` is what it last returned.
+    async fn plan_recurring(&self, last: Option<&[Recurring]>) -> Arc<[Recurring]> {
+        let Context { ledger, health, settings, .. } = &self.context;
+        let settings = settings.clone();
+        let wanted = Arc::<[_]>::from(&settings.scheduled.recurring[..]);
+        let why = match last {
+            None => Planning::Start,
+            Some(last) if *last != *wanted => Planning::Reload,
+            Some([]) => return wanted,
+            Some(_) => Planning::Check,
+        };
+        let serves = move |vhost: &str| settings.serves(vhost);
+        health.insist(|| ledger.plan_recurring(wanted.clone(), why, serves.clone())).await;
+        wanted
     }
 
     /// Returns when the next is to start.
@@ -133,7 +156,7 @@ impl Outbox {
         due.iter().filter(|(vhost, _)| !busy.contains(*vhost)).map(|(_, &then)| then).min()
     }
 
-    async fn send_all_due(&self, vhost: &str) -> Option<()> {
+    async fn send_all_due(self: &Arc<Self>, vhost: &str) -> Option<()> {
         let Context { broker, ledger, health, tasks, .. } = &self.context;
         let (subject, mut backoff) = (Concern::Sending.of(vhost, None), Backoff::default());
         // Nothing is claimed without a connection, so that it stays free to be discarded or sent by another desk.
@@ -167,7 +190,7 @@ impl Outbox {
 
     /// Returns true once nothing is due, and false if the connection is lost or the desk stops. With a `refusal`,
     /// letters fail for that reason.
-    async fn send_rounds(&self, vhost: &str, refusal: Option<&str>) -> bool {
+    async fn send_rounds(self: &Arc<Self>, vhost: &str, refusal: Option<&str>) -> bool {
         let Context { ledger, health, settings, tasks, .. } = &self.context;
         let (batch, rate) = (self.context.batch(false) as u32, settings.scheduled.max_rate.max(1));
         let scheduled = if refusal.is_some() { 0 } else { (self.context.batch(true) as u32).min(rate.div_ceil(10)) };
@@ -178,10 +201,11 @@ impl Outbox {
             let limits = if goes_on { limits } else { Limits::default() };
             self.budget.room().await;
             let (reserved, began) = (self.budget.charge(LOAD_BYTES as usize), Instant::now());
-            let Claims { claims, next } =
+            let Claims { claims, next, held_back } =
                 health.insist(|| ledger.claim_due(vhost, outcomes.clone(), limits, LEASE)).await;
             let _charge = self.budget.charge(claims.iter().map(|claim| claim.message.body.len()).sum());
             drop(reserved);
+            self.mark_held_back(vhost, held_back);
             if outcomes.drain(..).any(|(row, _)| matches!(row, Row::Letter(..))) {
                 self.wakeups.replays.notify_one();
             }

@@ -1,7 +1,7 @@
 //! A message as it is sent: the same bytes, but for what a broker would act on or refuse.
 
 use restante_amqp::client::ID_HEADER;
-use restante_amqp::delay::{self, DELAY_HEADER, TARGET_HEADER, TIME_HEADER};
+use restante_amqp::delay::{self, DELAY_HEADER, SCHEDULE_KEY_HEADER, TARGET_HEADER, TIME_HEADER};
 use restante_amqp::table::write_entry;
 use restante_amqp::{Array, Message, Properties, Value};
 use restante_analysis::own::{
@@ -137,6 +137,8 @@ pub fn as_letter(stored: &Message) -> Message {
                 DELAY_HEADER => served.is_none(),
                 // It may have been moved to before its time.
                 TIME_HEADER => !has_target,
+                // A replay must not replace what has been scheduled since.
+                SCHEDULE_KEY_HEADER => !has_target,
                 _ => true,
             });
             served.inspect(|&served| write_entry(out, DELAY_HEADER, served));

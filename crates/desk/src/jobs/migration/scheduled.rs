@@ -4,11 +4,12 @@
 //! desk is attached. One that a queue holds goes to the twin of the way back.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use restante_amqp::Message;
-use restante_amqp::delay::TIME_HEADER;
+use restante_amqp::delay::{CANCEL_HEADER, SCHEDULE_KEY_HEADER, TIME_HEADER};
 use restante_analysis::own::{QUEUE_HEADER, RETURN_EXCHANGE, twin_of};
 use restante_ledger::{ScheduledChange, ScheduledQuery, Standing};
 use serde::Deserialize;
@@ -17,10 +18,11 @@ use super::Migrations;
 use super::carry::{Terms, Ttl, carry};
 use super::run::{IMMINENT, Run};
 use crate::link::held::Summary;
-use crate::link::{ApiError, Content, declare};
+use crate::link::{ApiError, Content, declare, republish};
 use crate::{Page, Result};
 
 const BATCH: u64 = 250;
+const CATCH_UP_TIME: Duration = Duration::from_mins(1);
 /// Cancellations that share a sync.
 const AT_ONCE: usize = 64;
 
@@ -39,7 +41,14 @@ struct Waiting {
 pub async fn count(source: &Migrations) -> Result<u64> {
     let Summary { holders, .. } = source.context.broker.api().get(&["scheduled", "summary"], &[]).await?;
     let in_ledger = source.context.ledger.delaying().await?.into_iter().map(|exchange| exchange.count);
-    Ok(holders.iter().map(|holder| holder.count).chain(in_ledger).sum())
+    // The next desk makes recurring messages from its own configuration.
+    let recurring: u64 = source.context.ledger.count_recurring().await?.iter().map(|(_, count)| count).sum();
+    Ok(holders.iter().map(|holder| holder.count).chain(in_ledger).sum::<u64>().saturating_sub(recurring))
+}
+
+/// For a message that does not wait under a key. A twin would act on these headers.
+fn without_keys(message: Message) -> Message {
+    republish::without(message, &[SCHEDULE_KEY_HEADER, CANCEL_HEADER])
 }
 
 fn not_imminent() -> Timestamp {
@@ -69,7 +78,8 @@ impl Run {
                     Err(error) => Err(error),
                 }
             };
-            let moved = self.schedule_there(page.items, declared, refusals).await?;
+            let batch = page.items.into_iter().map(|it| Waiting { message: without_keys(it.message), ..it }).collect();
+            let moved = self.schedule_there(batch, declared, refusals).await?;
             let cancelled: Vec<_> = stream::iter(moved).map(cancel).buffer_unordered(AT_ONCE).collect().await;
             cancelled.into_iter().collect::<std::result::Result<(), _>>()?;
             after = page.next;
@@ -82,32 +92,47 @@ impl Run {
     /// Those that came by a twin here.
     async fn move_from_ledger(&self, declared: &mut Declared, refusals: &mut BTreeSet<String>) -> Result<()> {
         let ledger = &self.source.context.ledger;
+        // A cancel that is still in a twin's queue would miss a message that has been moved.
+        let caught_up = tokio::time::timeout(CATCH_UP_TIME, self.source.intake.catch_up(&BTreeSet::new())).await;
+        if caught_up.is_err() {
+            refusals.insert("scheduled messages were not moved: the desk is behind with its queues".into());
+            return Ok(());
+        }
         let exchanges = ledger.delaying().await?.into_iter().map(|exchange| exchange.id).collect();
         let mut query = ScheduledQuery { exchanges, limit: BATCH, ..ScheduledQuery::default() };
         loop {
             query.due_from = Some(not_imminent().as_millisecond());
             let (mut batch, mut bytes) = (Vec::new(), 0);
-            for listed in ledger.scheduled(query.clone()).await? {
+            let page = ledger.scheduled(query.clone()).await?;
+            if page.is_empty() {
+                return Ok(());
+            }
+            for listed in page {
                 query.after = Some((listed.due, listed.id));
+                if listed.recurring.is_some() {
+                    continue;
+                }
                 let Standing::Waiting(it, Some((properties, body))) = ledger.scheduled_message(listed.id, true).await?
                 else {
                     continue;
                 };
                 bytes += body.len();
+                let message =
+                    Message { exchange: it.exchange.clone().into(), routing_key: it.routing_key, properties, body };
                 batch.push(Waiting {
                     id: it.id.to_string(),
                     due: Timestamp::from_millisecond(it.due).unwrap_or(Timestamp::MAX),
                     vhost: it.vhost,
-                    holder: it.exchange.clone(),
+                    holder: it.exchange,
                     holder_type: "exchange".into(),
-                    message: Message { exchange: it.exchange.into(), routing_key: it.routing_key, properties, body },
+                    message: if it.key.is_some() { message } else { without_keys(message) },
                 });
                 if bytes > 16 << 20 {
                     break;
                 }
             }
             if batch.is_empty() {
-                return Ok(());
+                continue;
             }
             let moved = self.schedule_there(batch, declared, refusals).await?;
             ledger

@@ -30,6 +30,8 @@ pub struct ScheduledFilter {
     /// The queue that holds them.
     pub queue: Option<String>,
     pub message_id: Option<String>,
+    /// From `x-schedule-key`.
+    pub key: Option<String>,
     /// Text in the body, the headers or the routing key, in any case.
     pub search: Option<String>,
     /// They are due at or after this time.
@@ -51,6 +53,34 @@ pub struct HistogramQuery {
     pub buckets: Option<u64>,
 }
 
+impl ScheduledFilter {
+    /// The parts that it has, by their names in a query.
+    pub fn pairs(&self) -> Vec<(&'static str, String)> {
+        let Self { vhost, exchange, queue, message_id, key, search, due_from, due_before } = self.clone();
+        let all = [
+            ("vhost", vhost),
+            ("exchange", exchange),
+            ("queue", queue),
+            ("message_id", message_id),
+            ("key", key),
+            ("search", search),
+            ("due_from", due_from),
+            ("due_before", due_before),
+        ];
+        all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+
+    fn covers(&self, vhost: &str, place: Place) -> bool {
+        let is_named = |asked: &Option<String>, is_of_kind: bool| {
+            given(asked).is_none_or(|asked| is_of_kind && place.allows(|name| name == asked))
+        };
+        let is_queue = matches!(place, Place::Queue(_));
+        given(&self.vhost).is_none_or(|asked| asked == vhost)
+            && is_named(&self.exchange, !is_queue)
+            && is_named(&self.queue, is_queue)
+    }
+}
+
 impl Schedules {
     /// In order of due time.
     pub async fn list(
@@ -63,10 +93,11 @@ impl Schedules {
         let (due_from, due_before) =
             (read_time("due_from", &filter.due_from)?, read_time("due_before", &filter.due_before)?);
         let (message_id, search) = (given(&filter.message_id), given(&filter.search));
-        if message_id.into_iter().chain(search).any(|text| text.len() > SEARCH_BYTES) {
-            return Err(Error::Invalid(format!("search and message_id may have at most {SEARCH_BYTES} bytes")));
+        if message_id.into_iter().chain(search).chain(given(&filter.key)).any(|text| text.len() > SEARCH_BYTES) {
+            return Err(Error::Invalid(format!("search, key and message_id may have at most {SEARCH_BYTES} bytes")));
         }
-        let holders = self.visible_holders(caller, filter).await?;
+        let mut holders = self.visible_holders(caller, filter).await?;
+        holders.in_broker.retain(|_| given(&filter.key).is_none());
         let query = [
             ("limit", Some(rows.to_string())),
             ("after", position.broker.clone()),
@@ -82,6 +113,7 @@ impl Schedules {
             due_from: due_from.map(millis_up),
             due_before: due_before.map(millis_up),
             message_id: message_id.map(Into::into),
+            key: given(&filter.key).map(Into::into),
             search: search.map(Into::into),
             limit: rows + 1,
         };
@@ -184,17 +216,19 @@ impl Schedules {
 
     async fn visible_holders(&self, caller: &Caller, filter: &ScheduledFilter) -> Result<Holders> {
         let mut holders = Holders::read(&self.context).await?;
-        holders.retain(|vhost, place| {
-            let is_named = |asked: &Option<String>, is_of_kind: bool| {
-                given(asked).is_none_or(|asked| is_of_kind && place.allows(|name| name == asked))
-            };
-            let is_queue = matches!(place, Place::Queue(_));
-            given(&filter.vhost).is_none_or(|asked| asked == vhost)
-                && is_named(&filter.exchange, !is_queue)
-                && is_named(&filter.queue, is_queue)
-                && self.sees(caller, vhost, place)
-        });
+        holders.retain(|vhost, place| filter.covers(vhost, place) && self.sees(caller, vhost, place));
         Ok(holders)
+    }
+
+    /// Waits for what publishers have had confirmed, and is still in a twin's queue. Returns false if some may be left there.
+    pub(super) async fn catch_up(&self, caller: &Caller, filter: &ScheduledFilter) -> Result<bool> {
+        let is_wanted = |vhost: &str, exchange: &str| {
+            let place = Place::Twin(exchange);
+            filter.covers(vhost, place)
+                && self.sees(caller, vhost, place)
+                && place.allows(|it| caller.may_write(vhost, it))
+        };
+        Ok(self.context.settings.look_only || self.outbox.catch_up(is_wanted).await?)
     }
 
     /// `None` if none of the holders is the broker's.
@@ -218,7 +252,7 @@ fn given(value: &Option<String>) -> Option<&str> {
     value.as_deref().filter(|value| !value.is_empty())
 }
 
-fn read_time(name: &str, text: &Option<String>) -> Result<Option<Timestamp>> {
+pub(super) fn read_time(name: &str, text: &Option<String>) -> Result<Option<Timestamp>> {
     let time = given(text).map(spelling::time).transpose();
     let time = time.map_err(|advice| Error::invalid(name, advice))?;
     Ok(time.map(|time| time.at.max(Timestamp::UNIX_EPOCH)))

@@ -20,16 +20,33 @@ pub enum ScheduledChange {
     SendNow,
 }
 
-/// The scheduled messages that have a `message_id`.
+/// The scheduled messages that have a `message_id`, or a key.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NamedMessages {
-    pub message_id: String,
+    pub message_id: Option<String>,
+    /// From `x-schedule-key`.
+    pub key: Option<String>,
     pub vhost: Option<String>,
     pub exchange: Option<String>,
     /// Without it, nothing is done if there are several.
     #[serde(default)]
     pub all: bool,
+}
+
+impl ScheduledChange {
+    /// Now is by the clock of whoever holds the message.
+    fn time(self) -> Option<Timestamp> {
+        match self {
+            Self::Cancel => None,
+            Self::Move(time) => Some(time.max(Timestamp::UNIX_EPOCH)),
+            Self::SendNow => Some(Timestamp::UNIX_EPOCH),
+        }
+    }
+
+    pub(super) fn for_ledger(self) -> restante_ledger::ScheduledChange {
+        self.time().map_or(restante_ledger::ScheduledChange::Cancel, restante_ledger::ScheduledChange::Move)
+    }
 }
 
 impl Schedules {
@@ -47,26 +64,34 @@ impl Schedules {
         named: &NamedMessages,
         change: ScheduledChange,
     ) -> Result<Vec<ScheduledMessage>> {
-        let NamedMessages { message_id, vhost, exchange, all } = named.clone();
-        if message_id.is_empty() {
-            return Err(Error::Invalid("the message_id is empty".into()));
-        }
-        let filter = ScheduledFilter { vhost, exchange, message_id: Some(message_id), ..Default::default() };
-        let (found, message_id) = (self.list(caller, &filter, &Paging::all()).await?, &named.message_id);
+        let NamedMessages { message_id, key, vhost, exchange, all } = named.clone();
+        let name = match (message_id.as_deref(), key.as_deref()) {
+            (Some(""), _) => return Err(Error::Invalid("the message_id is empty".into())),
+            (_, Some("")) => return Err(Error::Invalid("the key is empty".into())),
+            (None, None) => return Err(Error::Invalid("give a message_id or a key".into())),
+            (Some(id), None) => format!("the message_id '{id}'"),
+            (None, Some(key)) => format!("the key '{key}'"),
+            (Some(id), Some(key)) => format!("the message_id '{id}' and the key '{key}'"),
+        };
+        let filter = ScheduledFilter { vhost, exchange, message_id, key, ..Default::default() };
+        let is_caught_up = self.catch_up(caller, &filter).await?;
+        let found = self.list(caller, &filter, &Paging::all()).await?;
         let count = found.items.len();
         if found.next.is_some() {
             let advice = "narrow them by exchange, or go by their ids";
-            return Err(Error::Conflict(format!(
-                "more than {count} messages have the message_id '{message_id}'; {advice}"
-            )));
+            return Err(Error::Conflict(format!("more than {count} messages have {name}; {advice}")));
         } else if count > 1 && !all {
             let advice = "give the id of one, or ask for all of them (--all)";
-            return Err(Error::Conflict(format!("{count} messages have the message_id '{message_id}'; {advice}")));
+            return Err(Error::Conflict(format!("{count} messages have {name}; {advice}")));
         }
         found.items.iter().try_for_each(|message| check_right(caller, message))?;
-        let none =
-            format!("no scheduled message has the message_id '{message_id}'; it may have been sent or cancelled");
-        let (mut changed, mut miss) = (Vec::new(), Error::NotFound(none));
+        let mut miss = match is_caught_up {
+            true => Error::NotFound(format!("no scheduled message has {name}; it may have been sent or cancelled")),
+            false => Error::Unavailable(format!(
+                "no scheduled message has {name} so far, but the desk is behind with a twin's queue, or cannot reach it; try again"
+            )),
+        };
+        let mut changed = Vec::new();
         for message in found.items {
             match self.apply(caller, message, change).await {
                 Ok(message) => changed.push(message),
@@ -103,13 +128,8 @@ impl Schedules {
     }
 
     /// Returns the new due time, if there is one.
-    async fn carry_out(&self, id: &Id, change: ScheduledChange) -> Result<Option<Timestamp>> {
-        // Now is by the clock of whoever holds the message.
-        let time = match change {
-            ScheduledChange::Cancel => None,
-            ScheduledChange::Move(time) => Some(time.max(Timestamp::UNIX_EPOCH)),
-            ScheduledChange::SendNow => Some(Timestamp::UNIX_EPOCH),
-        };
+    pub(super) async fn carry_out(&self, id: &Id, change: ScheduledChange) -> Result<Option<Timestamp>> {
+        let time = change.time();
         match id {
             Id::Broker(name) => {
                 let method = if time.is_some() { Method::PATCH } else { Method::DELETE };
@@ -119,9 +139,7 @@ impl Schedules {
                 Ok(time.map(|_| held.due))
             }
             Id::Ledger(number) => {
-                let change =
-                    time.map_or(restante_ledger::ScheduledChange::Cancel, restante_ledger::ScheduledChange::Move);
-                let (changed, due) = self.context.ledger.change_scheduled(vec![*number], change).await?;
+                let (changed, due) = self.context.ledger.change_scheduled(vec![*number], change.for_ledger()).await?;
                 if changed.is_empty() {
                     return Err(Error::Conflict(format!(
                         "it is too late for {id}: it is being sent, or has just gone"

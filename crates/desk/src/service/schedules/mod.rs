@@ -4,6 +4,7 @@
 //! `restante delay enable` gives an exchange, in the ledger. Callers see one list. `docs/scheduled.md` is the manual.
 
 mod browse;
+mod bulk;
 mod change;
 mod position;
 mod view;
@@ -11,16 +12,18 @@ mod view;
 use std::sync::Arc;
 
 pub use browse::{HistogramQuery, ScheduledFilter};
+pub use bulk::{ScheduledChanged, ScheduledPlan};
 pub use change::{NamedMessages, ScheduledChange};
 pub use view::{ID_PREFIX, ScheduledBucket, ScheduledDetail, ScheduledHistogram, ScheduledMessage};
 
-use crate::engine::{Context, Wakeups};
+use crate::engine::{Context, Outbox, Wakeups};
 pub use crate::engine::{ScheduledFigures, ScheduledHolder};
 use crate::service::{Audit, ModeCheck};
 
 #[derive(Clone)]
 pub struct Schedules {
     pub(crate) context: Context,
+    pub(crate) outbox: Arc<Outbox>,
     pub(crate) wakeups: Arc<Wakeups>,
     pub(crate) audit: Audit,
     pub(crate) mode: ModeCheck,

@@ -24,6 +24,10 @@ pub struct ScheduledMessage {
     #[schema(value_type = String, format = DateTime)]
     pub due: Timestamp,
     pub message_id: Option<String>,
+    /// From `x-schedule-key`.
+    pub key: Option<String>,
+    /// The name of the recurring message whose next occurrence it is.
+    pub recurring: Option<String>,
     pub vhost: String,
     /// The exchange that will route it, unless a queue holds it.
     pub exchange: Option<String>,
@@ -70,6 +74,8 @@ impl ScheduledMessage {
             id: Id::Ledger(row.id).to_string(),
             due: time(row.due),
             message_id: row.message_id,
+            key: row.key,
+            recurring: row.recurring,
             may_change: Place::Twin(&row.exchange).allows(|name| caller.may_write(&row.vhost, name)),
             vhost: row.vhost,
             exchange: Some(row.exchange),
@@ -87,6 +93,8 @@ impl ScheduledMessage {
             id: Id::Broker(held.id.clone()).to_string(),
             due: held.due,
             message_id: held.message_id.clone(),
+            key: None,
+            recurring: None,
             vhost: holder.vhost,
             exchange: holder.exchange,
             queue: holder.queue,
