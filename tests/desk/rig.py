@@ -152,6 +152,16 @@ class Desk(Broker):
         self.amqp_port, self.http_port = ports.get("amqp", 0), ports.get("http", 0)
         return self
 
+    def reload(self, configuration=None):
+        """Sends SIGHUP, with this text in the file, and returns what is logged up to the outcome."""
+        if configuration is not None:
+            self.file.write_text(configuration)
+        before = len(self.logged())
+        self.process.send_signal(signal.SIGHUP)
+        outcomes = ["reloaded the configuration", "was not reloaded"]
+        wait_until(lambda: any(outcome in self.logged()[before:] for outcome in outcomes), "the reload")
+        return self.logged()[before:]
+
     def stop(self, how=signal.SIGTERM):
         super().stop(how)
         if not self.rabbit:

@@ -99,6 +99,8 @@ def test_the_service_tells_systemd_that_it_is_ready_and_commands_find_it(tree, t
             try:
                 assert systemd.recv(100) == b"READY=1\n"
                 service.send_signal(signal.SIGHUP)
+                _, *check = shlex.split(unit["Service"]["ExecReload"])
+                assert restante(*check) == f"{arguments[-1]} is valid\n"
                 assert restante("backup", "copy").startswith("Backed up")
             finally:
                 service.terminate()

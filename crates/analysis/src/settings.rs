@@ -1,4 +1,4 @@
-//! What the desk is told at its start, alerts aside. `docs/configuration.md` describes it for users.
+//! What the desk is told at its start and at each reload, alerts aside. `docs/configuration.md` describes it for users.
 
 use std::path::PathBuf;
 use std::sync::Arc;

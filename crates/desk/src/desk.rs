@@ -14,7 +14,7 @@ use crate::service::{
     Alerts, Audit, Causes, Controls, Explanations, Files, Letters, ModeCheck, Overview, Publisher, Queues, Replays,
     Routes, Schedules, Twins,
 };
-use crate::{Caller, Problem, Result, Settings};
+use crate::{Caller, Concern, Current, Problem, Result, Settings};
 
 pub struct Desk {
     pub letters: Letters,
@@ -43,8 +43,10 @@ impl Desk {
     /// Returns at once. The desk keeps trying to reach its broker, and [`Overview::status`] tells how that goes.
     pub fn start(broker: Broker, ledger: Ledger, settings: Settings, alerts: AlertSettings) -> Arc<Self> {
         let broker = if settings.look_only { broker.read_only() } else { broker };
-        let ledger = ledger.with_decoding(settings.decoding.clone());
-        let (sign_in, engine) = (SignIn::new(broker.clone()), Engine::new(broker, &ledger, settings.into()));
+        let settings = Current::from(settings);
+        let for_searches = settings.clone();
+        let ledger = ledger.with_decoding(move || for_searches.get().decoding.clone());
+        let (sign_in, engine) = (SignIn::new(broker.clone()), Engine::new(broker, &ledger, settings));
         let Engine { context, inventory, intake, outbox, upkeep, leave, wakeups, .. } = &engine;
         let (monitor, tasks) = (Arc::new(Monitor::new(context, inventory, intake, outbox, alerts)), &context.tasks);
         tasks.run("sign-in", &sign_in, SignIn::keep_current);
@@ -159,11 +161,26 @@ impl Desk {
 
     /// Waits briefly until the desk knows what its queues hold. What reaches them after that is new.
     pub async fn ready(&self) {
-        let (watches, alerts) = (&self.settings().watches, self.alert_settings());
+        let (settings, alerts) = (self.settings(), self.alert_settings());
         // With nothing to watch and nobody to tell, a quick start of the built-in broker matters more.
-        if !watches.is_empty() || !alerts.receivers.is_empty() || self.broker().revision().is_none() {
+        if !settings.watches.is_empty() || !alerts.receivers.is_empty() || self.broker().revision().is_none() {
             tokio::join!(self.engine.started(), self.monitor.first_measured());
         }
+    }
+
+    /// Replaces the settings, but for those that need a restart, and waits briefly until the watches are in force.
+    pub async fn reload(&self, settings: Settings, alerts: AlertSettings) {
+        let Settings { home_vhost, look_only, scratch, .. } = Settings::clone(&self.settings());
+        self.context.settings.replace(Settings { home_vhost, look_only, scratch, ..settings });
+        self.monitor.settings.replace(alerts);
+        self.engine.started().await;
+    }
+
+    /// Logs why the configuration file is not in force, and shows that until the next call.
+    pub fn report_configuration(&self, problem: Option<String>) {
+        // So that each reload gets its answer in the log, even the same one.
+        self.context.health.forget(Concern::Configuration.into());
+        problem.inspect(|problem| self.context.health.report(Concern::Configuration, problem));
     }
 
     pub async fn stop(&self) {
@@ -178,12 +195,12 @@ impl Desk {
         &self.context.ledger
     }
 
-    pub fn settings(&self) -> &Settings {
-        &self.context.settings
+    pub fn settings(&self) -> Arc<Settings> {
+        self.context.settings.get()
     }
 
-    pub fn alert_settings(&self) -> &AlertSettings {
-        &self.monitor.settings
+    pub fn alert_settings(&self) -> Arc<AlertSettings> {
+        self.monitor.settings.get()
     }
 
     /// Of every virtual host, whoever asks.

@@ -4,6 +4,7 @@
 
 mod access;
 pub mod alerts;
+mod current;
 mod desk;
 pub mod engine;
 mod error;
@@ -13,6 +14,7 @@ mod lock;
 pub mod service;
 
 pub use access::{Caller, Tag};
+pub use current::Current;
 pub use desk::Desk;
 pub use engine::{
     Concern, Departure, LettersOf, Made, PassedOver, Problem, TakenQueue, count_panic, panics, replay_command,

@@ -57,7 +57,7 @@ pub struct Ledger {
     is_shared: bool,
     /// If it is in a file.
     pub(crate) sqlite: Option<Arc<Sqlite>>,
-    pub(crate) decoding: Arc<Decoding>,
+    pub(crate) decoding: Arc<dyn Fn() -> Arc<Decoding> + Send + Sync>,
     /// Only in a simulation.
     faults: Option<Arc<dyn Faults>>,
 }
@@ -122,7 +122,7 @@ impl Ledger {
             schedulers,
             is_shared,
             sqlite: None,
-            decoding: Arc::default(),
+            decoding: Arc::new(Arc::default),
             faults,
         }
     }
@@ -143,9 +143,9 @@ impl Ledger {
         Ok(())
     }
 
-    /// The same ledger, whose searches know the user's schemas.
-    pub fn with_decoding(self, decoding: Arc<Decoding>) -> Self {
-        Self { decoding, ..self }
+    /// The same ledger, whose searches know the user's schemas. Each search asks for them as it begins.
+    pub fn with_decoding(self, decoding: impl Fn() -> Arc<Decoding> + Send + Sync + 'static) -> Self {
+        Self { decoding: Arc::new(decoding), ..self }
     }
 
     /// The same ledger with readers of its own, so that storing and sending never wait for a person's query.

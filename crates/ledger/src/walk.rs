@@ -63,7 +63,7 @@ pub fn is_in(matcher: &Matcher, beside: &[&[u8]], document: &Document) -> bool {
 impl Ledger {
     /// Finds up to `limit` letters, from the one that follows `after`.
     pub(crate) fn walk(&self, selection: Selection, order: Order, after: Option<LetterId>, limit: u64) -> Result<Walk> {
-        let (matcher, decoding) = (matcher(selection.search.as_deref())?, self.decoding.clone());
+        let (matcher, decoding) = (matcher(selection.search.as_deref())?, (self.decoding)());
         let reads_messages = matcher.is_some() || !selection.headers.is_empty() || !selection.fields.is_empty();
         Ok(Walk { decoding, reads_messages, matcher, selection, order, after, left: limit })
     }

@@ -2,8 +2,9 @@
 
 use anyhow::Context;
 
-use crate::config::{Flags, Places, Problems, RemoteFlags, Role, Settings};
+use crate::config::{Flags, Places, Problems, RemoteFlags, Role};
 use crate::process::{self, Prepared};
+use crate::reload::Reloader;
 use crate::signals::Signals;
 
 #[derive(clap::Args)]
@@ -15,7 +16,7 @@ pub struct Attach {
 }
 
 pub fn run(Attach { remote, flags }: Attach, places: &Places) -> anyhow::Result<()> {
-    let mut settings = Settings::load(Role::Attach, places, Flags { remote, ..flags })?;
+    let (reloader, mut settings) = Reloader::load(Role::Attach, places, Flags { remote, ..flags })?;
     let broker = settings.remote.take().ok_or_else(|| {
         Problems::one(
             "name the broker: restante attach amqp://user:password@host:5672/vhost\n\
@@ -36,7 +37,7 @@ pub fn run(Attach { remote, flags }: Attach, places: &Places) -> anyhow::Result<
         let running = prepared.start(broker, None).await?;
         process::say_ready(&ready);
 
-        signals.stop().await;
+        signals.reload_until_stop(reloader, &running).await;
         tracing::info!("stopping");
         running.desk.stop().await;
         Ok(())

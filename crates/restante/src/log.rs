@@ -5,6 +5,9 @@ use std::sync::OnceLock;
 
 use clap::ValueEnum;
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{Registry, reload};
 
 use crate::terminal::{note, text};
 
@@ -27,20 +30,33 @@ pub enum Format {
 }
 
 static FORMAT: OnceLock<Format> = OnceLock::new();
+static LEVEL: OnceLock<reload::Handle<LevelFilter, Registry>> = OnceLock::new();
 
 pub fn start(level: Level, format: Format) {
-    let level = match level {
+    let (format, (level, handle)) = (*FORMAT.get_or_init(|| format), reload::Layer::new(filter(level)));
+    LEVEL.get_or_init(|| handle);
+    let log = tracing_subscriber::registry().with(level);
+    let lines = tracing_subscriber::fmt::layer().with_writer(move || Line(format)).with_target(false);
+    match format {
+        Format::Text => log.with(lines).init(),
+        Format::Json => log.with(lines.json().flatten_event(true)).init(),
+    }
+}
+
+pub fn set_level(level: Level) {
+    if let Some(handle) = LEVEL.get() {
+        // It fails only once the log is gone.
+        handle.reload(filter(level)).ok();
+    }
+}
+
+fn filter(level: Level) -> LevelFilter {
+    match level {
         Level::Error => LevelFilter::ERROR,
         Level::Warn => LevelFilter::WARN,
         Level::Info => LevelFilter::INFO,
         Level::Debug => LevelFilter::DEBUG,
         Level::Off => LevelFilter::OFF,
-    };
-    let format = *FORMAT.get_or_init(|| format);
-    let log = tracing_subscriber::fmt().with_writer(move || Line(format)).with_target(false).with_max_level(level);
-    match format {
-        Format::Text => log.init(),
-        Format::Json => log.json().flatten_event(true).init(),
     }
 }
 

@@ -8,6 +8,7 @@ mod data_directory;
 mod demo;
 mod log;
 mod process;
+mod reload;
 mod serve;
 mod signals;
 mod terminal;

@@ -56,6 +56,8 @@ pub struct Running {
     pub desk: Arc<Desk>,
     /// Where this machine reaches the HTTP port, if there is one.
     pub url: Option<String>,
+    /// For a configuration that names none.
+    pub default_public_url: Option<url::Url>,
     _data: DataDirectory,
 }
 
@@ -83,7 +85,8 @@ impl Prepared {
         }
 
         let (management, broker_metrics) = built_in.unzip();
-        self.alerts.public_url = self.alerts.public_url.or_else(|| public_url(&self.http));
+        let default_public_url = public_url(&self.http);
+        self.alerts.public_url = self.alerts.public_url.or_else(|| default_public_url.clone());
         let desk = Desk::start(broker, self.ledger, self.desk, self.alerts);
         let web = restante_web::router(desk.clone(), restante_web::Options { token: contact.token, broker_metrics });
         let router = management.map_or(web.clone(), |management| beside(web, management));
@@ -95,7 +98,7 @@ impl Prepared {
             tokio::spawn(certificates.keep_current(signal(SignalKind::hangup())?));
         }
         desk.ready().await;
-        Ok(Running { desk, url: contact.url, _data: self.data })
+        Ok(Running { desk, url: contact.url, default_public_url, _data: self.data })
     }
 }
 

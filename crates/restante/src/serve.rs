@@ -14,6 +14,7 @@ use restante_server::{Handle, Server};
 use crate::built_in;
 use crate::config::{BrokerFlags, Flags, Places, Role, Settings};
 use crate::process::{self, Prepared, Running};
+use crate::reload::Reloader;
 use crate::signals::Signals;
 
 #[derive(clap::Args)]
@@ -25,10 +26,10 @@ pub struct Serve {
 }
 
 pub fn run(Serve { flags, broker }: Serve, places: &Places) -> anyhow::Result<()> {
-    let settings = Settings::load(Role::Serve, places, Flags { broker, ..flags })?;
+    let (reloader, settings) = Reloader::load(Role::Serve, places, Flags { broker, ..flags })?;
     process::run(settings, async |settings, mut signals: Signals| {
-        let stop = async {
-            signals.stop().await;
+        let stop = async |running: &Running| {
+            signals.reload_until_stop(reloader, running).await;
             Ok(())
         };
         Serving::start(settings).await?.until(stop).await
@@ -37,7 +38,7 @@ pub fn run(Serve { flags, broker }: Serve, places: &Places) -> anyhow::Result<()
 
 pub struct Serving {
     server: Server,
-    pub running: Running,
+    running: Running,
 }
 
 impl Serving {
@@ -79,11 +80,11 @@ impl Serving {
     }
 
     /// Serves until `stop` ends, or the broker does because its disk has failed.
-    pub async fn until(self, stop: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    pub async fn until(self, stop: impl AsyncFnOnce(&Running) -> anyhow::Result<()>) -> anyhow::Result<()> {
         let broker = self.server.handle();
         let mut ended = pin!(self.server.ended());
         let outcome = tokio::select! {
-            outcome = stop => outcome,
+            outcome = stop(&self.running) => outcome,
             failure = &mut ended => return Ok(failure?),
         };
         tracing::info!("stopping");

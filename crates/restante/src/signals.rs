@@ -1,11 +1,14 @@
-//! The signals that ask the process to end.
+//! The signals that ask the process to end, or to reload its configuration.
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::process::Running;
+use crate::reload::Reloader;
 
 pub struct Signals {
     terminate: Signal,
     interrupt: Signal,
-    /// Caught even without TLS, so that a supervisor's "reload" never ends the process.
+    /// Caught from the first, so that one during the start is acted on afterwards.
     hangup: Signal,
 }
 
@@ -21,6 +24,20 @@ impl Signals {
         tokio::select! {
             _ = self.terminate.recv() => {}
             _ = self.interrupt.recv() => {}
+        }
+    }
+
+    /// Returns when the process is to stop. Hangups that come during a reload lead to one more.
+    pub async fn reload_until_stop(&mut self, mut reloader: Reloader, running: &Running) {
+        let reload = async {
+            while self.hangup.recv().await.is_some() {
+                reloader.reload(running).await;
+            }
+        };
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+            () = reload => {}
         }
     }
 

@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 use super::Alert;
 use super::conditions::Conditions;
 use super::state::{AlertState, Firing, Round};
-use crate::alerts::notify::{Notice, Notifier, Undelivered};
+use crate::alerts::notify::{Notice, Notifier, Receiver, Undelivered};
 
 const NAME: &str = "alerts";
 const VERSION: u32 = 2;
@@ -83,6 +83,17 @@ impl<'a> AlertStore<'a> {
         self.is_leader
     }
 
+    pub fn has_nothing_to_tell(&self) -> bool {
+        !self.is_leader || (self.firing().next().is_none() && self.notifier.undelivered().values().all(Vec::is_empty))
+    }
+
+    pub async fn set_receivers(&mut self, receivers: &[Receiver]) {
+        let firing: Vec<_> = self.state.firing().filter(|_| self.is_leader).collect();
+        self.notifier.set_receivers(receivers, &firing);
+        self.store().await;
+        self.notifier.release();
+    }
+
     /// Takes or renews the lease. While the ledger is away the leader goes on, so that somebody says so.
     pub async fn renew(&mut self) {
         let Ok(Ok(leads)) = timeout(LEDGER_TIMEOUT, self.ledger.lease(NAME, &self.holder, LEASE)).await else { return };
@@ -106,8 +117,11 @@ impl<'a> AlertStore<'a> {
             remind_every: settings.remind_every,
         };
         let mut breaches = conditions.breaches(self.state.firing(), &mut self.known_causes);
+        // Once a reload has turned alerts off, those that fire resolve.
+        breaches.retain(|_| settings.enabled);
         breaches.iter_mut().for_each(|alert| alert.installation = Some(self.installation.clone()));
-        let notices = self.state.evaluate(round, breaches, |subject| conditions.value_of(subject));
+        let value_of = |subject: &_| conditions.value_of(subject).or((!settings.enabled).then_some(0));
+        let notices = self.state.evaluate(round, breaches, value_of);
         notices.iter().filter(|notice| notice.alert.subject.share_of.is_none()).for_each(Notice::log);
         self.is_dirty |= !notices.is_empty() || self.known_causes != known_causes;
         self.notifier.queue(&notices);
@@ -136,12 +150,13 @@ impl<'a> AlertStore<'a> {
         self.is_dirty = !matches!(timeout(LEDGER_TIMEOUT, self.ledger.set_note(NAME, Some(text))).await, Ok(Ok(())));
     }
 
-    /// At a stop, so that the next desk need not wait for the lease to end.
+    /// At a stop, or when alerts are turned off, so that the next desk need not wait for the lease to end.
     pub async fn hand_over(&mut self) {
         if self.is_leader && (!self.ledger.is_shared() || self.confirmed.elapsed() < LEASE) {
             self.store().await;
             timeout(LEDGER_TIMEOUT, self.ledger.lease(NAME, &self.holder, Duration::ZERO)).await.ok();
         }
+        self.is_leader = false;
     }
 
     fn adopt(&mut self, note: Option<&str>, leads: bool) {

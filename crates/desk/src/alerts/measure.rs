@@ -138,7 +138,7 @@ impl<'a> Measurer<'a> {
     }
 
     async fn ledger_figures(&mut self, summary: Arc<LedgerSummary>) -> Result<LedgerFigures, String> {
-        let (ledger, max_bytes) = (&self.monitor.context.ledger, self.monitor.context.settings.max_ledger_bytes);
+        let (ledger, max_bytes) = (&self.monitor.context.ledger, self.monitor.context.settings.get().max_ledger_bytes);
         let used_bytes = self.used_bytes.get(in_time(ledger.used_bytes())).await?;
         let earliest = in_time(ledger.next_due()).await?.into_values().filter_map(|next| next.letters).min();
         let overdue = Duration::from_millis(earliest.unwrap_or(0).min(0).unsigned_abs());

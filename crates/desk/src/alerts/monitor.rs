@@ -13,6 +13,7 @@ use super::conditions::Conditions;
 use super::measure::Measurer;
 use super::statistics::Statistics;
 use super::{Alert, AlertSettings, Figures, LedgerSummary};
+use crate::Current;
 use crate::alerts::notify::{Notifier, Origin, ReceiverStatus};
 use crate::engine::{Context, Intake, Inventory, Outbox};
 use crate::lock::Lock;
@@ -29,7 +30,7 @@ pub(crate) struct Monitor {
     pub(super) inventory: Arc<Inventory>,
     pub(super) intake: Arc<Intake>,
     pub(super) outbox: Arc<Outbox>,
-    pub settings: AlertSettings,
+    pub settings: Current<AlertSettings>,
     pub notifier: Notifier,
     pub(super) statistics: Lock<HashMap<String, Statistics>>,
     pub(super) first_summary: OnceCell<Option<Arc<LedgerSummary>>>,
@@ -63,7 +64,7 @@ impl Monitor {
             intake: intake.clone(),
             outbox: outbox.clone(),
             notifier: Notifier::new(&settings.receivers, Origin::of(&context.broker), &context.ledger),
-            settings,
+            settings: settings.into(),
             statistics: Lock::default(),
             first_summary: OnceCell::new(),
             wanted: Notify::new(),
@@ -122,17 +123,26 @@ impl Monitor {
         timeout(START_PATIENCE / 2, self.wanted.notified()).await.ok();
         let mut next = Instant::now();
         loop {
-            let began = Instant::now();
+            let (began, settings) = (Instant::now(), self.settings.get());
             let figures = Arc::new(measurer.measure().await);
             self.figures.send_replace(Some((Instant::now(), figures.clone())));
             if began >= next {
                 due.send_replace(Some(figures));
-                next = began + self.settings.interval;
+                next = began + settings.interval;
             }
             // However short the interval, and however often it is scraped, it rests for half of the time.
             tokio::time::sleep(began.elapsed().min(FRESH)).await;
-            timeout_at(next, self.wanted.notified()).await.ok();
+            if self.settings.unless_replaced(&settings, timeout_at(next, self.wanted.notified())).await.is_none() {
+                next = Instant::now();
+            }
         }
+    }
+
+    /// Returns the current settings, once their receivers are in place.
+    async fn follow_settings(&self, store: &mut AlertStore<'_>) -> Arc<AlertSettings> {
+        let settings = self.settings.get();
+        store.set_receivers(&settings.receivers).await;
+        settings
     }
 
     /// `announced` are the alerts that this desk, and no other, tells receivers of.
@@ -142,15 +152,22 @@ impl Monitor {
         due: &watch::Sender<Option<Arc<Figures>>>,
         announced: &watch::Sender<Arc<[Alert]>>,
     ) {
-        let (settings, mut due) = (&*self.context.settings, due.subscribe());
-        if !self.settings.enabled {
-            return;
-        }
+        let (mut alerts, mut due) = (self.follow_settings(store).await, due.subscribe());
         let (mut renew_at, mut store_at) = (Instant::now(), Instant::now());
         due.mark_changed();
         loop {
+            if !alerts.enabled && store.has_nothing_to_tell() {
+                store.hand_over().await;
+                *self.firing.lock() = Arc::default();
+                while !alerts.enabled {
+                    self.settings.replaced(&alerts).await;
+                    alerts = self.follow_settings(store).await;
+                }
+                renew_at = Instant::now();
+            }
             tokio::select! {
                 biased;
+                () = self.settings.replaced(&alerts) => alerts = self.follow_settings(store).await,
                 () = sleep_until(renew_at), if self.context.ledger.is_shared() || !store.is_leader() => {
                     store.renew().await;
                     renew_at = Instant::now() + RENEW_EVERY;
@@ -163,7 +180,8 @@ impl Monitor {
                 }
                 _ = due.changed() => {
                     let Some(figures) = due.borrow_and_update().clone() else { continue };
-                    store.evaluate(&Conditions { figures: &figures, settings, alerts: &self.settings }).await;
+                    let settings = &self.context.settings.get();
+                    store.evaluate(&Conditions { figures: &figures, settings, alerts: &alerts }).await;
                 }
             }
             let firing: Arc<[Alert]> = store.firing().cloned().collect();

@@ -109,7 +109,7 @@ impl Monitor {
         names: Option<&QueueNames>,
         topology: Option<&Topology>,
     ) -> BTreeSet<String> {
-        let settings = &self.context.settings;
+        let settings = &self.context.settings.get();
         // A glob that is meant to take letters says nothing about the work queues that it happens to cover.
         let is_watched = |queue: &&str| match settings.asks_for(vhost, queue) {
             Some(false) => topology

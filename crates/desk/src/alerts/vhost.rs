@@ -1,6 +1,7 @@
 //! The measured queues of one virtual host.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use restante_analysis::topology::QueueKind;
@@ -11,6 +12,7 @@ use super::depths::{Depth, Depths, Question};
 use super::queue_meter::{QueueMeter, Reading};
 use super::statistics::{FEW_QUEUES, Statistics};
 use super::{LedgerSummary, Monitor, QueueFigures};
+use crate::Settings;
 use crate::engine::QueueNames;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,6 +29,8 @@ pub struct Vhost {
     /// Of each queue that is taken. The count goes on when a queue is deleted and declared again.
     deaths: HashMap<String, u64>,
     meters: BTreeMap<String, QueueMeter>,
+    /// Those that the meters were made under.
+    settings: Option<Arc<Settings>>,
     /// Queues whose last two readings differ, or had letters in hand.
     pub moving: BTreeSet<String>,
 }
@@ -41,6 +45,14 @@ impl Vhost {
             self.born.extend(names.iter().filter(is_new).map(|queue| (queue.clone(), now)));
         }
         (self.names, self.statistics) = (names, monitor.statistics.lock().get(vhost).cloned());
+
+        // A queue that is taken is counted otherwise than one that is not, so a change would look like arrivals.
+        let settings = monitor.context.settings.get();
+        if let Some(earlier) = self.settings.replace(settings.clone()).filter(|it| !Arc::ptr_eq(it, &settings)) {
+            let role =
+                |it: &Settings, queue: &str| (it.asks_for(vhost, queue).is_some(), it.watch(vhost, queue).is_some());
+            self.meters.retain(|queue, _| role(&earlier, queue) == role(&settings, queue));
+        }
 
         let topology = self.statistics.as_ref().map(|statistics| &*statistics.topology);
         let mut queues = monitor.measured_queues(vhost, self.names.as_ref(), topology);

@@ -72,7 +72,7 @@ impl Committer {
     pub(super) fn new(context: &Context, wakeups: &Arc<Wakeups>) -> Arc<Self> {
         let (context, wakeups, (requests, requested, allowance)) =
             (context.clone(), wakeups.clone(), Default::default());
-        let death_log = DeathLog::new(context.settings.log_preview);
+        let death_log = DeathLog::new(context.settings.clone());
         Arc::new(Self { context, wakeups, requests, requested, allowance, death_log })
     }
 
@@ -80,8 +80,9 @@ impl Committer {
     /// must be handed in afresh, as ones that may have been stored.
     #[must_use]
     pub async fn store(&self, letters: Vec<Received>, scheduled: Vec<Held>) -> bool {
+        let settings = self.context.settings.get();
         let judge = |Received { arrival, retried_already }| Judged {
-            action: retry_rules::action(&self.context.settings, arrival.for_rules(), retried_already),
+            action: retry_rules::action(&settings, arrival.for_rules(), retried_already),
             arrival,
         };
         self.request(letters.into_iter().map(judge).collect(), scheduled, Vec::new()).await
@@ -114,7 +115,7 @@ impl Committer {
         let Context { ledger, settings, health, .. } = &self.context;
         let (left, measured) = &mut *self.allowance.lock().await;
         if measured.is_none_or(|at| at.elapsed() > ROOM_CHECK) || (1..=bytes).contains(left) {
-            let room = settings.max_ledger_bytes.saturating_sub(health.insist(|| ledger.used_bytes()).await);
+            let room = settings.get().max_ledger_bytes.saturating_sub(health.insist(|| ledger.used_bytes()).await);
             (*left, *measured) = (room.div_ceil(ROOM_SHARE), Some(Instant::now()));
         }
         if *left == 0 {

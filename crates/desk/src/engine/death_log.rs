@@ -8,6 +8,7 @@ use restante_ledger::{Arrival, Reason, Taken};
 use tokio::sync::Notify;
 
 use crate::lock::Lock;
+use crate::{Current, Settings};
 
 const PREVIEW_BYTES: usize = 100;
 const BURST_LINES: f64 = 200.0;
@@ -17,7 +18,7 @@ const SUMMARY_PAUSE: Duration = Duration::from_secs(2);
 const SUMMARY_LINES: usize = 20;
 
 pub struct DeathLog {
-    shows_body: bool,
+    settings: Current<Settings>,
     allowance: Lock<Allowance>,
     flooded: Notify,
 }
@@ -30,9 +31,9 @@ struct Allowance {
 }
 
 impl DeathLog {
-    pub fn new(shows_body: bool) -> Self {
+    pub fn new(settings: Current<Settings>) -> Self {
         let allowance = Allowance { lines: BURST_LINES, at: Instant::now(), unlogged: BTreeMap::new() };
-        Self { shows_body, allowance: Lock::new(allowance), flooded: Notify::new() }
+        Self { settings, allowance: Lock::new(allowance), flooded: Notify::new() }
     }
 
     pub fn write<'a>(&self, deaths: impl Iterator<Item = (&'a Arrival, Taken)>) {
@@ -68,7 +69,7 @@ impl DeathLog {
             state = %taken.state,
             unrouted = cause.unrouted,
             repeat_of = taken.repeat_of.map(tracing::field::display),
-            body = self.shows_body.then(|| escaped(&message.body[..message.body.len().min(PREVIEW_BYTES)])),
+            body = self.settings.get().log_preview.then(|| escaped(&message.body[..message.body.len().min(PREVIEW_BYTES)])),
             "dead letter"
         );
     }

@@ -33,6 +33,8 @@ pub enum Concern {
     Upkeep,
     /// Error notes cannot be read.
     Notes,
+    /// The last reload found a wrong configuration, or a change that needs a restart. Only administrators see it.
+    Configuration,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -99,6 +101,7 @@ impl Health {
             Concern::Alarm => "the broker takes messages again",
             Concern::Upkeep => "the desk's policies and twins are in order again",
             Concern::Notes => "reading error notes again",
+            Concern::Configuration => "the configuration is in force",
         };
         tracing::info!(vhost, queue, "{news}");
     }

@@ -77,7 +77,7 @@ impl Holders {
         let summary = broker.held().await?;
         let mut holders =
             Self { in_broker: summary.holders, in_ledger: ledger.delaying().await?, lateness: summary.lateness };
-        holders.retain(|vhost, _| settings.serves(vhost));
+        holders.retain(|vhost, _| settings.get().serves(vhost));
         Ok(holders)
     }
 

@@ -13,6 +13,7 @@ use tokio::sync::futures::Notified;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Concern, Context};
+use crate::Settings;
 use crate::link::ApiError;
 
 /// A large listing is asked for less often, so that it takes about a hundredth of the time.
@@ -48,6 +49,7 @@ pub struct Seen {
 pub struct Inventory {
     context: Context,
     seen: Lock<Vhosts>,
+    listed_with: Lock<Option<Arc<Settings>>>,
     /// Not a `watch`, which wakes its receivers in a random order that no simulation could repeat.
     changed: Notify,
     /// Asks for a listing before its time.
@@ -74,6 +76,7 @@ impl Inventory {
         Arc::new(Self {
             context: context.clone(),
             seen: Lock::default(),
+            listed_with: Lock::default(),
             changed: Notify::new(),
             wanted: Notify::new(),
         })
@@ -83,6 +86,11 @@ impl Inventory {
     pub fn follow(&self) -> (Vhosts, Notified<'_>) {
         let changed = self.changed.notified();
         (self.seen.lock().clone(), changed)
+    }
+
+    /// The settings that were current when the last listing began. It has every queue that is older than they are.
+    pub(super) fn listed_with(&self) -> Option<Arc<Settings>> {
+        self.listed_with.lock().clone()
     }
 
     /// `update` returns whether anything is new.
@@ -119,15 +127,16 @@ impl Inventory {
     }
 
     async fn follow_names(&self) {
-        let (Context { broker, health, .. }, mut listed_at) = (&self.context, None);
+        let (Context { broker, health, settings, .. }, mut listed_at) = (&self.context, None);
         loop {
-            let (started, revision) = (Instant::now(), broker.revision());
-            if revision.is_none() || revision != listed_at {
+            let (started, revision, known) = (Instant::now(), broker.revision(), settings.get());
+            let is_reloaded = self.listed_with().is_some_and(|listed| !Arc::ptr_eq(&listed, &known));
+            if revision.is_none() || revision != listed_at || is_reloaded {
                 // Only the built-in broker has a revision, and only there is the desk sure to have the right to ask.
                 if revision.is_some() {
                     self.report_alarms().await;
                 }
-                match self.list().await {
+                match self.list(&known).await {
                     Ok(()) => {
                         listed_at = revision;
                         health.clear(Concern::Management);
@@ -138,18 +147,19 @@ impl Inventory {
                     }
                 }
             }
-            timeout((started.elapsed() * 100).clamp(*PAUSE.start(), *PAUSE.end()), self.wanted.notified()).await.ok();
+            let pause = (started.elapsed() * 100).clamp(*PAUSE.start(), *PAUSE.end());
+            settings.unless_replaced(&known, timeout(pause, self.wanted.notified())).await;
         }
     }
 
-    async fn list(&self) -> Result<(), ApiError> {
+    async fn list(&self, settings: &Arc<Settings>) -> Result<(), ApiError> {
         let (before, served) = (self.vhosts(), self.listed_vhosts().await?);
         let (mut queues, mut policies) = tokio::try_join!(
             self.list_all(&served, "queues", &NAMES, |queue: &Listed| &queue.vhost),
             self.list_all(&served, "policies", &[], |it: &ListedPolicy| it.vhost.as_deref().unwrap_or_default()),
         )?;
         self.update(|seen| {
-            let (is_first, mut old) = (seen.is_none(), seen.take().unwrap_or_default());
+            let mut old = seen.take().unwrap_or_default();
             let (seen, now, mut has_news) = (seen.insert(BTreeMap::new()), Instant::now(), false);
             for vhost in served.into_iter().chain(self.named_vhosts()).collect::<BTreeSet<_>>() {
                 let new = || Seen { names: None, policies: Arc::default(), changed: now, topology: None, read: None };
@@ -165,7 +175,8 @@ impl Inventory {
                 has_news |= it.changed == now;
                 seen.insert(vhost, it);
             }
-            is_first || has_news || !old.is_empty()
+            let earlier = self.listed_with.lock().replace(settings.clone());
+            earlier.is_none_or(|earlier| !Arc::ptr_eq(&earlier, settings)) || has_news || !old.is_empty()
         });
         let vhosts = self.vhosts();
         self.context.broker.retain(&vhosts);
@@ -253,7 +264,7 @@ impl Inventory {
 
     /// They are tried even if the broker does not list them, so that its refusal can be reported.
     fn named_vhosts(&self) -> BTreeSet<String> {
-        let settings = &self.context.settings;
+        let settings = &self.context.settings.get();
         let globs = settings.vhosts.iter().chain(settings.watches.iter().filter_map(|watch| watch.vhost.as_ref()));
         let serves_all = settings.vhosts.iter().any(|glob| glob.as_str() == "*");
         let home = (!serves_all).then_some(settings.home_vhost.as_str());
@@ -263,6 +274,10 @@ impl Inventory {
     async fn listed_vhosts(&self) -> Result<Vec<String>, ApiError> {
         let query = [("columns", "name"), ("disable_stats", "true")];
         let vhosts: Vec<Listed> = self.context.broker.api().get(&["vhosts"], &query).await?;
-        Ok(vhosts.into_iter().map(|vhost| vhost.name).filter(|vhost| self.context.settings.serves(vhost)).collect())
+        Ok(vhosts
+            .into_iter()
+            .map(|vhost| vhost.name)
+            .filter(|vhost| self.context.settings.get().serves(vhost))
+            .collect())
     }
 }

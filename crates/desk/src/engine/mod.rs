@@ -35,8 +35,8 @@ use tokio::time::timeout;
 pub use upkeep::{Upkeep, change_policies, twin_problem};
 pub use wakeups::Wakeups;
 
-use crate::Settings;
 use crate::link::Broker;
+use crate::{Current, Settings};
 
 /// The bytes of messages that all queues, and all senders, may have in memory. Each passes it by one message at most.
 const INTAKE_BYTES: usize = 48 << 20;
@@ -52,7 +52,7 @@ const STOP_TIME: Duration = Duration::from_secs(3);
 pub struct Context {
     pub broker: Broker,
     pub ledger: Ledger,
-    pub settings: Arc<Settings>,
+    pub settings: Current<Settings>,
     pub health: Arc<Health>,
     pub stamps: Arc<stamps::Stamps>,
     pub tasks: Tasks,
@@ -84,7 +84,7 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(broker: Broker, ledger: &Ledger, settings: Arc<Settings>) -> Self {
+    pub fn new(broker: Broker, ledger: &Ledger, settings: Current<Settings>) -> Self {
         let (health, tasks, wakeups) = (Arc::default(), Tasks::default(), Arc::<Wakeups>::default());
         let context = Context { broker, ledger: ledger.for_engine(), settings, health, stamps: Arc::default(), tasks };
         let inventory = Inventory::new(&context);
@@ -101,7 +101,7 @@ impl Engine {
         let tasks = &self.context.tasks;
         tasks.run("inventory", &self.inventory, |it| it.run());
         tasks.run("intake", &self.intake, |it| it.run());
-        if context.settings.look_only {
+        if context.settings.get().look_only {
             return;
         }
         tasks.run("leave", &self.leave, |it| it.follow());

@@ -53,12 +53,15 @@ async fn check_letters(Context { ledger, health, .. }: &Context) {
     }
 }
 
-async fn expire_letters(Context { ledger, health, settings, .. }: &Context) {
-    let ages =
-        [(State::CLOSED, settings.keep_closed, "keep_closed"), (&[State::Review], settings.keep_review, "keep_review")];
-    let shortest = ages.iter().filter_map(|(_, age, _)| *age).min().unwrap_or(Duration::MAX);
+async fn expire_letters(Context { ledger, health, settings: current, .. }: &Context) {
     loop {
         let now = health.insist(|| ledger.now()).await;
+        let settings = current.get();
+        let ages = [
+            (State::CLOSED, settings.keep_closed, "keep_closed"),
+            (&[State::Review], settings.keep_review, "keep_review"),
+        ];
+        let shortest = ages.iter().filter_map(|(_, age, _)| *age).min().unwrap_or(Duration::MAX);
         let ago = |age: Duration| now.checked_sub(age).unwrap_or(Timestamp::MIN);
         for (states, age, key) in ages {
             let Some(age) = age else { continue };
@@ -74,6 +77,7 @@ async fn expire_letters(Context { ledger, health, settings, .. }: &Context) {
         health.insist(|| ledger.forget_activity(ago(ACTIVITY_AGE))).await;
         health.insist(|| ledger.forget_copies(ago(COPY_AGE))).await;
         health.insist(|| ledger.forget_causes(ago(CAUSE_AGE))).await;
-        tokio::time::sleep((shortest / 10).clamp(Duration::from_millis(500), LONGEST_PAUSE)).await;
+        let pause = (shortest / 10).clamp(Duration::from_millis(500), LONGEST_PAUSE);
+        current.unless_replaced(&settings, tokio::time::sleep(pause)).await;
     }
 }

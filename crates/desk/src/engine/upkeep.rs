@@ -45,7 +45,7 @@ impl Upkeep {
         let (context, inventory, (turn, is_at_work, switched)) =
             (context.clone(), inventory.clone(), Default::default());
         Arc::new(Self {
-            is_checked: watch::Sender::new(context.settings.look_only),
+            is_checked: watch::Sender::new(context.settings.get().look_only),
             context,
             inventory,
             turn,
@@ -175,7 +175,7 @@ impl Upkeep {
             let (listing, matches_bytes) =
                 (broker.api().listing(vhost).await?, !broker.connection(vhost).await?.is_built_in());
             if globs_in_force(&listing.policies).contains(&glob) {
-                let (vhost, settings) = (vhost.to_owned(), settings.clone());
+                let (vhost, settings) = (vhost.to_owned(), settings.get());
                 let plan = move || {
                     Planner { vhost: &vhost, glob: &Glob::new(glob), settings: &settings, matches_bytes }
                         .protect(listing)

@@ -38,7 +38,7 @@ impl Alerts {
         let alert = Alert {
             detail: Some(format!("sent by {}", caller.actor())),
             installation: self.monitor.installation.lock().clone(),
-            link: self.monitor.settings.link("/"),
+            link: self.monitor.settings.get().link("/"),
             ..Alert::new(AlertSubject::desk(AlertKind::Test), AlertSeverity::Info, 0, 0, Timestamp::now())
         };
         Ok(self.monitor.notifier.test(&alert).await)

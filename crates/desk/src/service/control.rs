@@ -59,7 +59,7 @@ impl Controls {
         let act = caller.act("resume", self.paused_queues(caller, queue.unwrap_or(ALL))?);
         let _turn = self.upkeep.turn.lock().await;
         let changed = self.context.ledger.resume(queue, act).await? > 0;
-        if !self.context.settings.look_only {
+        if !self.context.settings.get().look_only {
             self.leave.look().await;
         }
         self.wakeups.reread.notify_one();

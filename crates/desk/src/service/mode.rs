@@ -5,12 +5,12 @@ use std::sync::Arc;
 use restante_ledger::{Leaving, Ledger};
 
 use crate::engine::Leave;
-use crate::{Error, Result, Settings};
+use crate::{Current, Error, Result, Settings};
 
 #[derive(Clone)]
 pub struct ModeCheck {
     pub(crate) ledger: Ledger,
-    pub(crate) settings: Arc<Settings>,
+    pub(crate) settings: Current<Settings>,
     pub(crate) leave: Arc<Leave>,
 }
 
@@ -19,7 +19,7 @@ impl ModeCheck {
     pub(crate) fn require_not_looking(&self, action: &str) -> Result<()> {
         let refusal =
             || Error::Conflict(format!("this desk only looks, and does not {action}; start it without --look-only"));
-        (!self.settings.look_only).then_some(()).ok_or_else(refusal)
+        (!self.settings.get().look_only).then_some(()).ok_or_else(refusal)
     }
 
     /// For what would declare again what `leave` has removed.

@@ -82,8 +82,9 @@ impl Overview {
         let connected = connected && !problems.iter().any(|problem| problem.concern == Concern::Connection);
         queues.retain(|taken| caller.may_hear_of(Some(&taken.vhost), Some(&taken.queue)));
         problems.retain(|problem| caller.may_hear_of(problem.vhost.as_deref(), problem.queue.as_deref()));
+        problems.retain(|problem| problem.concern != Concern::Configuration || caller.is_administrator());
         passed_over.retain(|it| caller.may_hear_of(Some(&it.vhost), Some(&it.queue)));
-        let is_looking = self.context.settings.look_only;
+        let is_looking = self.context.settings.get().look_only;
         let mut status = Status {
             mode: if is_looking { Mode::LookOnly } else { Mode::Working },
             passed_over,
@@ -137,7 +138,7 @@ impl Overview {
         status.ledger = Some(LedgerStatus {
             kind,
             bytes: ledger.used_bytes().await?,
-            max_bytes: self.context.settings.max_ledger_bytes,
+            max_bytes: self.context.settings.get().max_ledger_bytes,
         });
         let (holds, old) = (ledger.holds().await?, ledger.old_letters().await?);
         for TakenQueue { vhost, queue, already_waiting, .. } in &mut status.queues {

@@ -1,7 +1,6 @@
 //! Publishing one message for a caller, now or later.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -22,7 +21,7 @@ use crate::access::Right;
 use crate::link::Broker;
 use crate::link::republish::LONGEST_TTL;
 use crate::service::{Audit, ModeCheck, shared_now};
-use crate::{Caller, Error, Settings};
+use crate::{Caller, Current, Error, Settings};
 
 const CONFIRM_TIME: Duration = Duration::from_secs(30);
 
@@ -87,7 +86,7 @@ struct Way<'a> {
 pub struct Publisher {
     pub(crate) broker: Broker,
     pub(crate) ledger: Ledger,
-    pub(crate) settings: Arc<Settings>,
+    pub(crate) settings: Current<Settings>,
     pub(crate) audit: Audit,
     pub(crate) mode: ModeCheck,
 }
@@ -95,7 +94,7 @@ pub struct Publisher {
 impl Publisher {
     /// Publishes a persistent message with the caller's own account, and fails unless it reaches a queue or is held.
     pub async fn send(&self, caller: &Caller, request: SendRequest) -> Result<SentMessage, Error> {
-        let vhost = self.settings.vhost_or_home(request.vhost.as_deref()).to_owned();
+        let vhost = self.settings.get().vhost_or_home(request.vhost.as_deref()).to_owned();
         caller.require_entry(&vhost)?;
         self.mode.require_not_looking("send a message")?;
         let now = if request.at.is_some() { shared_now(&self.ledger).await? } else { Timestamp::now() };

@@ -14,7 +14,7 @@ use crate::access::{Right, require_served};
 use crate::engine::{Hindered, Inventory, Wakeups, dry_run};
 use crate::link::Broker;
 use crate::service::{Letters, ModeCheck};
-use crate::{Caller, Error, Page, Paging, Result, Settings};
+use crate::{Caller, Current, Error, Page, Paging, Result, Settings};
 
 const CANARY_WAIT: Duration = Duration::from_secs(10);
 const LONGEST_CANARY_WAIT: Duration = Duration::from_hours(24);
@@ -90,7 +90,7 @@ pub struct Replays {
     pub(crate) letters: Letters,
     pub(crate) broker: Broker,
     pub(crate) ledger: Ledger,
-    pub(crate) settings: Arc<Settings>,
+    pub(crate) settings: Current<Settings>,
     pub(crate) inventory: Arc<Inventory>,
     pub(crate) wakeups: Arc<Wakeups>,
     pub(crate) mode: ModeCheck,
@@ -106,7 +106,7 @@ impl Replays {
         self.check_destinations(caller, &plan, options).await?;
         let (target, limit) =
             (options.to.clone().map_or(Target::Source, Target::Queue), if reads_letters { plan.count } else { 0 });
-        let hindered = dry_run((&self.broker, &self.ledger, &self.settings), selection, limit, target).await?;
+        let hindered = dry_run((&self.broker, &self.ledger, &self.settings.get()), selection, limit, target).await?;
         let mut reasons = BTreeMap::<_, u64>::new();
         for (Hindered { vhost, queue, why, only_waits }, count) in hindered {
             let share = plan.queues.iter_mut().find(|it| !only_waits && (&it.vhost, &it.queue) == (&vhost, &queue));
@@ -137,7 +137,7 @@ impl Replays {
     async fn check_destinations(&self, caller: &Caller, plan: &Plan, options: &ReplayOptions) -> Result<()> {
         let vhosts: BTreeSet<&str> = plan.queues.iter().map(|share| share.vhost.as_str()).collect();
         for vhost in vhosts {
-            require_served(&self.settings, vhost)?;
+            require_served(&self.settings.get(), vhost)?;
             let Some(queue) = &options.to else { continue };
             caller.require_write_to_queue(vhost, queue)?;
             // A typing mistake would otherwise fail each letter in turn. If the broker is away, the job waits for it.

@@ -13,7 +13,7 @@ use crate::access::{Right, require_served};
 use crate::engine::{Inventory, Upkeep, twin_problem};
 use crate::link::{ApiError, Broker, declare};
 use crate::service::{Audit, ModeCheck, Schedules};
-use crate::{Caller, Error, Result, Settings};
+use crate::{Caller, Current, Error, Result, Settings};
 
 const LONGEST_NAME: usize = 255 - INTAKE_PREFIX.len();
 
@@ -64,7 +64,7 @@ struct Declared {
 pub struct Twins {
     pub(crate) schedules: Schedules,
     pub(crate) broker: Broker,
-    pub(crate) settings: Arc<Settings>,
+    pub(crate) settings: Current<Settings>,
     pub(crate) inventory: Arc<Inventory>,
     pub(crate) upkeep: Arc<Upkeep>,
     pub(crate) audit: Audit,
@@ -156,7 +156,8 @@ impl Twins {
         caller: &Caller,
         TwinRequest { exchange, vhost }: &TwinRequest,
     ) -> Result<(Twin, MutexGuard<'_, ()>)> {
-        let (vhost, twin) = (self.settings.vhost_or_home(vhost.as_deref()), twin_of(exchange));
+        let settings = self.settings.get();
+        let (vhost, twin) = (settings.vhost_or_home(vhost.as_deref()), twin_of(exchange));
         if exchange.is_empty() || exchange.starts_with("amq.") {
             let advice = "the broker reserves the name that its twin would have; declare an exchange of your own";
             return Err(Error::Invalid(format!("a built-in exchange cannot delay: {advice}")));
@@ -168,7 +169,7 @@ impl Twins {
         }
         caller.require(Right::Configure, vhost, "exchange", &twin)?;
         caller.require(Right::Write, vhost, "exchange", exchange)?;
-        require_served(&self.settings, vhost)?;
+        require_served(&self.settings.get(), vhost)?;
         let turn = self.upkeep.turn.lock().await;
         self.mode.require_at_work("change a delaying twin").await?;
         let (vhost, queue, exchange) = (vhost.into(), intake_of(exchange), exchange.clone());

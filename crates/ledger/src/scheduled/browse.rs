@@ -74,7 +74,7 @@ impl Ledger {
     pub async fn scheduled(&self, query: ScheduledQuery) -> Result<Vec<Scheduled>> {
         let matcher = walk::matcher(query.search.as_deref())?;
         let length = Length::long_if(matcher.is_some() || query.limit > STEP_ROWS);
-        let mut lister = Lister { query, matcher, decoding: self.decoding.clone(), after: None, found: 0 };
+        let mut lister = Lister { query, matcher, decoding: (self.decoding)(), after: None, found: 0 };
         self.read_in_steps(length, move |transaction, page| lister.step(transaction, page)).await
     }
 

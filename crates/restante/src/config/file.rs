@@ -10,6 +10,8 @@ use restante_input::text_file;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::problems::Problem;
+
 /// Stands for text that may hold a password.
 const HIDDEN: &str = "...";
 
@@ -60,7 +62,7 @@ impl ConfigFile {
     }
 
     /// An error with the line where `span` starts. A value is shown only if `is_public` says so of its key.
-    pub fn point_at(&self, span: Range<usize>, title: &str, advice: &str, is_public: impl Fn(&str) -> bool) -> String {
+    pub fn point_at(&self, span: Range<usize>, title: &str, advice: &str, is_public: impl Fn(&str) -> bool) -> Problem {
         let (start, line) = line_at(&self.text, span.start);
         let number = self.text[..start].split('\n').count();
         let (safe, hidden) = match self.syntax_error {
@@ -74,7 +76,8 @@ impl ConfigFile {
 
         let snippet = Snippet::source(&shown).path(self.path.to_string_lossy()).line_start(number);
         let snippet = snippet.annotation(AnnotationKind::Primary.span(marked).label(advice));
-        Renderer::plain().render(&[Level::ERROR.primary_title(title).element(snippet)])
+        let full = Renderer::plain().render(&[Level::ERROR.primary_title(title).element(snippet)]);
+        Problem { full, brief: format!("{title} at {}:{number} ({advice})", self.path.display()) }
     }
 
     /// Like [`without_secrets`], for a valid file, where the place of each value is known.

@@ -21,7 +21,7 @@ pub struct Places {
 }
 
 /// Those of both `serve` and `attach`.
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 pub struct Flags {
     /// Take the letters in this dead-letter queue: a name, or a pattern with * and ?. May be repeated
     #[arg(long, value_name = "QUEUE", value_parser = values::glob)]
@@ -55,7 +55,7 @@ pub struct Flags {
 }
 
 /// Those of `serve` alone.
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 pub struct BrokerFlags {
     /// Where to listen for AMQP, or `off` [default: 127.0.0.1:5672]
     #[arg(long, value_name = "ADDR", value_parser = values::listen)]
@@ -87,7 +87,7 @@ pub struct BrokerFlags {
 }
 
 /// Those of `attach` alone. The URLs are read later, because an error from here would show their passwords.
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 pub struct RemoteFlags {
     /// The broker, as amqp://user:password@host:5672/vhost or amqps://…; for a cluster, one for each node
     #[arg(value_name = "AMQP_URL")]

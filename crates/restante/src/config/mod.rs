@@ -15,6 +15,7 @@ mod notify;
 mod problems;
 mod recurring;
 mod remote;
+mod restart;
 mod rules;
 mod service;
 mod sources;
@@ -25,6 +26,7 @@ use std::path::PathBuf;
 pub use flags::{BrokerFlags, Flags, Places, RemoteFlags};
 pub use listeners::{Endpoint, Listeners};
 pub use problems::Problems;
+pub use restart::RestartKeys;
 use sources::Sources;
 
 use crate::{log, values};
@@ -38,6 +40,18 @@ pub enum Role {
     Demo,
     /// `config check` cannot know, and checks the keys of both.
     Either,
+}
+
+impl Role {
+    /// Whether only the other command uses a key.
+    fn ignores(self, key: &str) -> bool {
+        let prefixes: &[&str] = match self {
+            Self::Serve => &remote::KEYS,
+            Self::Attach => &["amqp.", "admin.", "broker."],
+            Self::Demo | Self::Either => &[],
+        };
+        prefixes.iter().any(|prefix| key.starts_with(prefix))
+    }
 }
 
 pub struct Settings {
@@ -56,6 +70,7 @@ pub struct Settings {
     pub log_format: log::Format,
     /// What looks like a mistake, and is no reason to stop.
     pub warnings: Vec<String>,
+    pub restart_keys: RestartKeys,
 }
 
 impl Settings {
@@ -100,6 +115,7 @@ impl Settings {
             log_level,
             log_format,
             warnings,
+            restart_keys: RestartKeys::read(&sources, role, places, &flags),
         })
     }
 }
@@ -133,12 +149,7 @@ fn read_data(sources: &mut Sources, places: &Places) -> Option<PathBuf> {
 }
 
 fn keys_of_the_other_role(sources: &Sources, role: Role) -> Option<String> {
-    let (other, prefixes): (_, &[&str]) = match role {
-        Role::Serve => ("attach", &remote::KEYS),
-        Role::Attach => ("serve", &["amqp.", "admin.", "broker."]),
-        Role::Demo | Role::Either => return None,
-    };
-    let is_others = |key: &&str| prefixes.iter().any(|prefix| key.starts_with(prefix));
-    let ignored: Vec<&str> = sources.keys_that_are_set().filter(is_others).collect();
+    let other = if role == Role::Serve { "attach" } else { "serve" };
+    let ignored: Vec<&str> = sources.keys_that_are_set().filter(|key| role.ignores(key)).collect();
     (!ignored.is_empty()).then(|| format!("ignoring what only `restante {other}` uses: {}", ignored.join(", ")))
 }

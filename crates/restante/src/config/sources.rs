@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::file::{ConfigFile, Entry, Value, name_of, table_of, without_indexes};
 use super::known::Known;
-use super::problems::Problems;
+use super::problems::{Problem, Problems};
 use super::variables::Variables;
 use crate::values;
 
@@ -34,7 +34,7 @@ pub struct Sources {
     file_problems: Vec<FileProblem>,
     /// Reported only when nothing else is wrong, since a key that is mistyped also seems to be missing.
     objections: Vec<FileProblem>,
-    variable_problems: Vec<String>,
+    variable_problems: Vec<Problem>,
 }
 
 struct FileProblem {
@@ -153,6 +153,14 @@ impl Sources {
         self.variables.of(&key).map(|_| Origin::Variable).or(self.entry(&key).map(|_| Origin::File))
     }
 
+    /// A single value as it is written, unless a variable overrides it.
+    pub fn text_in_file(&self, key: &str) -> Option<&str> {
+        match &self.entry(key).filter(|_| self.origin(key) == Some(Origin::File))?.value {
+            Value::Text(text) | Value::Unquoted(text) => Some(text),
+            Value::List(_) | Value::Table => None,
+        }
+    }
+
     /// Those that have been asked for and have a value.
     pub fn keys_that_are_set(&self) -> impl Iterator<Item = &str> {
         self.known.keys().filter(|key| self.origin(key).is_some())
@@ -174,7 +182,7 @@ impl Sources {
     pub fn reject(&mut self, key: &str, advice: &str) {
         let key = self.full(key);
         if let Some((name, _)) = self.variables.of(&key) {
-            self.variable_problems.push(format!("error: invalid value in {name}: {advice}"));
+            self.variable_problems.push(Problem::new(format!("invalid value in {name}: {advice}")));
         } else if let Some(span) = self.entry(&key).map(|entry| entry.value_span.clone()) {
             self.file_problems.push(FileProblem {
                 span,
@@ -259,7 +267,9 @@ impl Sources {
     fn parse_variable<T>(&mut self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
         let (name, value) = self.variables.of(key).map(|(name, value)| (name.clone(), value))?;
         let parsed = value.to_str().ok_or_else(|| "it is not UTF-8".into()).and_then(parse);
-        parsed.map_err(|advice| self.variable_problems.push(format!("error: invalid value in {name}: {advice}"))).ok()
+        parsed
+            .map_err(|advice| self.variable_problems.push(Problem::new(format!("invalid value in {name}: {advice}"))))
+            .ok()
     }
 
     fn parse_entry<T>(&mut self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
@@ -286,7 +296,7 @@ impl Sources {
         problems.collect()
     }
 
-    fn render(&self, file: &ConfigFile, problem: &FileProblem) -> String {
+    fn render(&self, file: &ConfigFile, problem: &FileProblem) -> Problem {
         // By name, so that a key in the wrong section is shown too.
         let is_public = |written: &str| {
             let is_namesake = |key: &str| name_of(key) == name_of(written);

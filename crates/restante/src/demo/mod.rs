@@ -13,7 +13,7 @@ use restante_server::Listener;
 use crate::commands::exit::Usage;
 use crate::config::{BrokerFlags, Flags, Places, Role, Settings};
 use crate::log;
-use crate::process;
+use crate::process::{self, Running};
 use crate::serve::Serving;
 use crate::signals::Signals;
 use crate::values::{self, Listen};
@@ -44,9 +44,9 @@ pub fn run(Demo { amqp, http }: Demo, places: &Places) -> anyhow::Result<()> {
     let settings = Settings::load(Role::Demo, &places, flags)?;
     process::run(settings, async |settings, mut signals: Signals| {
         let serving = Serving::start(settings).await?;
-        let story = story::tell(serving.running.desk.clone(), serving.running.url.clone().unwrap_or_default());
         // Closing the terminal is a usual way to leave, and must not leave the directory behind.
-        let leaving = async {
+        let leaving = async |running: &Running| {
+            let story = story::tell(running.desk.clone(), running.url.clone().unwrap_or_default());
             tokio::select! {
                 () = signals.stop_or_hangup() => Ok(()),
                 failure = story => failure.context("the demo's shop has stopped"),

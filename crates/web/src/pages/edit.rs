@@ -63,7 +63,7 @@ pub async fn begin(Extension(visit): Extension<Visit>, Path(id): Path<String>) -
         let current = Link::to(format!("/letters/{}/edit", entry.letter.id)).with("version", entry.version);
         return Ok(current.redirect().into_response());
     }
-    let draft = Draft::of(&entry.message, visit.desk.letters.document(&entry).body());
+    let draft = Draft::of(&entry.message, visit.desk.letters.document(&entry, &visit.desk.settings().decoding).body());
     Ok(Form::new(&visit, &entry, &draft).screen().into_response())
 }
 

@@ -53,7 +53,8 @@ struct Step<'a> {
 pub async fn show(Extension(visit): Extension<Visit>, Path(id): Path<String>) -> Outcome {
     let entry = visit.desk.letters.get(&visit.caller, &id).await?;
     let (letter, message) = (&entry.letter, &entry.message);
-    let document = visit.desk.letters.document(&entry);
+    let settings = visit.desk.settings();
+    let document = visit.desk.letters.document(&entry, &settings.decoding);
     let readable = document.body().readable();
     let natural = show_body(readable, BODY_BYTES);
     let mut formats = vec![("JSON", BodyFormat::Json), ("Text", BodyFormat::Text), ("Hex", BodyFormat::Hex)];

@@ -190,7 +190,8 @@ fn read_time(typed: &str) -> Result<Timestamp> {
 
 async fn message_page(visit: &Visit, id: &str, error: Option<Error>) -> Outcome {
     let (scheduled, message) = visit.desk.schedules.content(&visit.caller, id).await?;
-    let body = visit.desk.settings().decoding.body(&message, scheduled.queue.as_deref());
+    let settings = visit.desk.settings();
+    let body = settings.decoding.body(&message, scheduled.queue.as_deref());
     let page = MessagePage {
         visit,
         question: if scheduled.may_change { visit.fields.text("change") } else { "" },

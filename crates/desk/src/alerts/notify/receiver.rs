@@ -20,7 +20,7 @@ pub struct Receiver {
 }
 
 /// Its addresses and tokens are secrets, so `Debug` shows only the kind and the host.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum Destination {
     Webhook { url: Url, token: Option<String> },
     Alertmanager { url: Url, token: Option<String> },
@@ -78,6 +78,19 @@ impl Destination {
         | Self::PagerDuty { url, .. }
         | Self::Email { url, .. }) = self;
         url
+    }
+
+    /// Whether both reach the same readers, if with other credentials.
+    pub(super) fn has_readers_of(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Webhook { url, .. }, Self::Webhook { url: other, .. })
+            | (Self::Alertmanager { url, .. }, Self::Alertmanager { url: other, .. }) => url == other,
+            (Self::Telegram { chat_id, thread_id, .. }, Self::Telegram { chat_id: chat, thread_id: thread, .. }) => {
+                (chat_id, thread_id) == (chat, thread)
+            }
+            (Self::Email { to, .. }, Self::Email { to: other, .. }) => to == other,
+            _ => self == other,
+        }
     }
 
     /// The others keep a list of open alerts, which must be told of each end.

@@ -60,6 +60,13 @@ impl Sender {
         }
     }
 
+    /// Starts afresh if a reload has changed the destination.
+    pub fn follow(&mut self, destination: &Destination) {
+        if self.destination != *destination {
+            *self = Self::new(destination.clone(), self.origin.clone());
+        }
+    }
+
     pub fn ready_at(&self) -> Instant {
         self.allowed_at.max(self.retry_at)
     }

@@ -56,7 +56,7 @@ pub struct Consumer {
     vhost: String,
     queue: String,
     /// If not, a glob gave it to the desk, which yields to any other consumer.
-    is_named: bool,
+    is_named: AtomicBool,
     /// Whether a passive declare would keep it from expiring.
     expires: bool,
     /// It is known not to be an auto-delete queue. After a consumer is lost, it may be another queue of that name.
@@ -95,7 +95,7 @@ impl Consumer {
     pub fn start(shared: &Arc<Shared>, (vhost, queue): Key, is_named: bool, known: Option<&Queue>) -> Arc<Self> {
         let consumer = Arc::new(Self {
             shared: shared.clone(),
-            is_named,
+            is_named: is_named.into(),
             expires: known.is_some_and(|queue| queue.expires_ms.is_some()),
             is_lasting: known.is_some().into(),
             declares: ([DEAD_LETTERS, ERROR_NOTES].contains(&queue.as_str()) && known.is_none()).into(),
@@ -112,6 +112,11 @@ impl Consumer {
 
     pub fn progress(&self) -> Progress {
         self.progress.lock().clone()
+    }
+
+    /// A reload can replace a glob by the queue's name, or the reverse.
+    pub fn set_named(&self, is_named: bool) {
+        self.is_named.store(is_named, Ordering::Relaxed);
     }
 
     /// Whether it makes its queue when that is missing.
@@ -207,11 +212,12 @@ impl Consumer {
     async fn subscribe(&self) -> Result<Subscription, Phase> {
         let Self { vhost, queue, .. } = self;
         let Shared { context: Context { broker, health, settings, .. }, connections, committer, .. } = &*self.shared;
-        if !settings.look_only && !committer.has_room(0).await {
+        if !settings.get().look_only && !committer.has_room(0).await {
             return Err(Phase::Failing);
         }
         let _turn = self.shared.subscribing.acquire().await;
-        let connected = if settings.look_only { broker.connection(vhost).await } else { connections.get(vhost).await };
+        let connected =
+            if settings.get().look_only { broker.connection(vhost).await } else { connections.get(vhost).await };
         if let Err(error) = connected {
             health.report(Concern::Connection.of(vhost, None), broker.cannot_connect(vhost, &error));
             return Err(Phase::Failing);
@@ -249,9 +255,9 @@ impl Consumer {
 
     async fn try_subscribe(&self) -> Result<Result<Subscription, Phase>, Error> {
         let (Self { vhost, queue, .. }, Context { broker, settings, .. }) = (self, &self.shared.context);
-        if settings.look_only {
+        if settings.get().look_only {
             let has_other = match self.expires {
-                _ if self.is_named => false,
+                _ if self.is_named.load(Ordering::Relaxed) => false,
                 true => broker.consumers(vhost, queue).await.1 > 0,
                 false => self.has_other_consumer(self.inspect().await?, 0).await.unwrap_or(true),
             };
@@ -330,7 +336,7 @@ impl Consumer {
             progress.first_depth.get_or_insert(messages.into());
             progress.left = messages.into();
         }
-        if settings.look_only || queue.starts_with(INTAKE_PREFIX) || queue == ERROR_NOTES {
+        if settings.get().look_only || queue.starts_with(INTAKE_PREFIX) || queue == ERROR_NOTES {
             return;
         }
         let old = self.count_backlog(messages.into(), consumers == 0).await;
@@ -368,7 +374,7 @@ impl Consumer {
     async fn has_other_consumer(&self, QueueCounts { consumers, .. }: QueueCounts, own: u32) -> Option<bool> {
         let Context { broker, ledger, .. } = &self.shared.context;
         let known = if own == 0 { 0 } else { own.max(*self.desks.lock()) };
-        if self.is_named || consumers <= known {
+        if self.is_named.load(Ordering::Relaxed) || consumers <= known {
             *self.desks.lock() = consumers;
             return Some(false);
         } else if !ledger.is_shared() {
@@ -381,7 +387,7 @@ impl Consumer {
 
     /// Until it is known whether a new consumer is a desk, nothing is stored, and nothing given back.
     async fn must_yield(&self) -> Result<bool, Error> {
-        if self.is_named {
+        if self.is_named.load(Ordering::Relaxed) {
             return Ok(false);
         }
         let began = Instant::now();
@@ -477,11 +483,12 @@ impl Consumer {
     /// The work that can be done while the batch before is being stored.
     fn read(&self, reader: &mut scheduled::Reader, deliveries: Vec<Delivery>) -> Batch {
         let (Self { vhost, queue, .. }, context) = (self, &self.shared.context);
+        let settings = context.settings.get();
         let mut batch = Batch { count: deliveries.len(), ..Batch::default() };
         for delivery in deliveries {
             (batch.bytes, batch.last_tag) = (batch.bytes + delivery.bytes() as u64, delivery.tag);
             if queue == ERROR_NOTES {
-                batch.notes.extend(ErrorNote::read(vhost, &delivery.message, context.settings.celery_events));
+                batch.notes.extend(ErrorNote::read(vhost, &delivery.message, settings.celery_events));
  continue;
  }
             if let Some((exchange, time)) = scheduled::mark(&delivery.message) {
@@ -489,8 +496,8 @@ impl Consumer {
                 continue;
             }
             batch.letters.extend(match scheduled::exchange_of(context, vhost, queue, &delivery.message) {
-                Some(exchange) => reader.read(&context.settings, vhost, exchange, delivery),
-                None => Some(letters::read(&context.settings, vhost, queue, delivery)),
+                Some(exchange) => reader.read(&settings, vhost, exchange, delivery),
+                None => Some(letters::read(&settings, vhost, queue, delivery)),
             });
         }
         letters::trace_known(context, vhost, &mut batch.letters);

@@ -82,7 +82,7 @@ fn echo(headers: Table) -> Option<Echo> {
 
 /// Returns whether a fresher topology could tell nothing more.
 pub fn trace_known(context: &Context, vhost: &str, batch: &mut [Received]) -> bool {
-    trace_by(&context.settings, batch, context.broker.known_topology(vhost, TOPOLOGY_AGE).as_deref())
+    trace_by(&context.settings.get(), batch, context.broker.known_topology(vhost, TOPOLOGY_AGE).as_deref())
 }
 
 fn trace_by(settings: &Settings, batch: &mut [Received], topology: Option<&Topology>) -> bool {
@@ -113,7 +113,7 @@ pub async fn trace_all(Shared { context, tracing, .. }: &Shared, vhost: &str, ba
         return;
     }
     let fresh = timeout(PATIENCE, context.broker.topology(vhost, Duration::ZERO)).await;
-    if !trace_by(&context.settings, batch, fresh.ok().and_then(Result::ok).as_deref()) {
+    if !trace_by(&context.settings.get(), batch, fresh.ok().and_then(Result::ok).as_deref()) {
         tracing.lock().insert(vhost.into(), began + began.elapsed() * 11);
     }
 }

@@ -26,6 +26,7 @@ pub use self::letters::read_dumped;
 use self::progress::{Phase, Progress};
 use super::inventory::Seen;
 use super::{Committer, Context, INTAKE_BYTES, Inventory, Upkeep};
+use crate::Settings;
 use crate::lock::Lock;
 
 /// Further queues are passed over.
@@ -78,6 +79,7 @@ struct Chosen {
     /// The virtual hosts of which every queue has been judged.
     complete: BTreeSet<String>,
     scope: Option<Scope>,
+    settings: Option<Arc<Settings>>,
 }
 
 pub struct Intake {
@@ -107,7 +109,7 @@ impl Intake {
             tracing: Lock::default(),
         };
         let (inventory, (chosen, finishing)) = (inventory.clone(), Default::default());
-        let scope = watch::Sender::new(context.settings.look_only.then_some(Scope::All));
+        let scope = watch::Sender::new(context.settings.get().look_only.then_some(Scope::All));
         Arc::new(Self { shared: Arc::new(shared), inventory, scope, chosen, finishing, started: Instant::now() })
     }
 
@@ -134,7 +136,7 @@ impl Intake {
 
     /// Whether a queue's letters go to the desk, as far as is known.
     pub fn takes(&self, vhost: &str, queue: &str) -> bool {
-        let settings = &self.shared.context.settings;
+        let settings = &self.shared.context.settings.get();
         let is_unfit = self.chosen.lock().unfit.contains_key(&(vhost.into(), queue.into()))
             || self.progress(vhost, queue).is_some_and(|it| matches!(it.phase, Phase::Unfit(_)));
         let is_taking = !settings.look_only && self.scope.borrow().is_none_or(|scope| scope == Scope::All);
@@ -152,10 +154,13 @@ impl Intake {
     /// Returns once it has let go of all other queues.
     pub(super) async fn narrow_to(&self, scope: Scope) {
         self.set_scope(scope);
-        let is_at_work = |consumer: &Arc<Consumer>| consumer.progress().phase.is_consuming();
-        while self.chosen.lock().scope != Some(scope) || self.finishing.lock().iter().any(is_at_work) {
+        while self.chosen.lock().scope != Some(scope) || self.is_finishing() {
             sleep(GLANCE).await;
         }
+    }
+
+    fn is_finishing(&self) -> bool {
+        self.finishing.lock().iter().any(|consumer| consumer.progress().phase.is_consuming())
     }
 
     /// Waits until each queue has been tried once.
@@ -164,7 +169,7 @@ impl Intake {
             let chosen = self.chosen.lock();
             let is_known = |vhost: &String| chosen.complete.contains(vhost);
             self.inventory.vhosts().iter().all(is_known)
-                && chosen.scope.is_some()
+                && chosen.settings.as_ref().is_some_and(|settings| self.shared.context.settings.is(settings))
                 && chosen.consumers.values().all(|consumer| !matches!(consumer.progress().phase, Phase::Starting))
         };
         while !is_counted() {
@@ -177,7 +182,7 @@ impl Intake {
     pub async fn catch_up(&self, needed: &BTreeSet<Key>) -> u32 {
         let is_judged = |key: &Key| {
             let chosen = self.chosen.lock();
-            let is_asked_for = self.shared.context.settings.serves(&key.0) && self.takes_by_settings(key);
+            let is_asked_for = self.shared.context.settings.get().serves(&key.0) && self.takes_by_settings(key);
             !is_asked_for || chosen.consumers.contains_key(key) || chosen.complete.contains(&key.0)
         };
         while !needed.iter().all(is_judged) {
@@ -194,7 +199,7 @@ impl Intake {
     }
 
     fn takes_by_settings(&self, (vhost, queue): &Key) -> bool {
-        self.shared.context.settings.asks_for(vhost, queue).is_some()
+        self.shared.context.settings.get().asks_for(vhost, queue).is_some()
     }
 
     pub(super) async fn close(&self) {
@@ -207,28 +212,57 @@ impl Intake {
         if let (None, listed) = self.inventory.follow() {
             tokio::time::timeout(Duration::from_millis(500), listed).await.ok();
         }
+        let current = &self.shared.context.settings;
+        let (mut latest, mut applied, mut told) = (current.get(), current.get(), self.started);
         loop {
             let (_, changed) = self.inventory.follow();
+            // A new watch waits for a new listing. A queue that an older one lacks would pass for new, with all it holds.
+            let listed = self.inventory.listed_with();
+            if !current.is(&latest) {
+                (latest, told) = (current.get(), Instant::now());
+                self.release_unwatched(&latest).await;
+            }
+            let settings = listed.unwrap_or_else(|| latest.clone());
+            if !Arc::ptr_eq(&settings, &applied) {
+                applied = settings;
+                recorded.clear();
+            }
             let scope = *scopes.borrow_and_update();
             if let Some(scope) = scope {
                 let vhosts: Vec<_> =
                     self.inventory.vhosts().into_iter().map(|it| (self.inventory.seen(&it), it)).collect();
-                if scope == Scope::All && !self.shared.context.settings.look_only {
-                    self.record_watches(&vhosts, &mut recorded).await;
+                if scope == Scope::All && !self.shared.context.settings.get().look_only {
+                    self.record_watches(&applied, told, &vhosts, &mut recorded).await;
                 }
-                self.choose(&vhosts, scope);
+                self.choose(&applied, &latest, &vhosts, scope);
             }
             tokio::select! {
                 biased;
                 _ = scopes.changed() => {}
                 () = changed => {}
+                () = current.replaced(&latest) => {}
             }
         }
     }
 
+    /// Returns once their last letters are stored, for which the ledger must still know the watch.
+    async fn release_unwatched(&self, settings: &Settings) {
+        let unwatched = self.chosen.lock().consumers.extract_if(.., |key, _| !is_wanted(settings, key)).collect();
+        self.finish(unwatched);
+        while self.is_finishing() {
+            sleep(GLANCE).await;
+        }
+    }
+
     /// Tells the ledger what is watched, before any of it is taken. `recorded` says whether that was with a listing.
-    async fn record_watches(&self, vhosts: &[(Option<Seen>, String)], recorded: &mut BTreeMap<String, bool>) {
-        let Context { ledger, settings, health, .. } = &self.shared.context;
+    async fn record_watches(
+        &self,
+        settings: &Settings,
+        told: Instant,
+        vhosts: &[(Option<Seen>, String)],
+        recorded: &mut BTreeMap<String, bool>,
+    ) {
+        let Context { ledger, health, .. } = &self.shared.context;
         // `x-death` has whole seconds. What dies in a virtual host that came later is new, even in the first of them.
         let margin = if recorded.is_empty() { Duration::ZERO } else { Duration::from_secs(1) };
         for (seen, vhost) in vhosts {
@@ -240,7 +274,7 @@ impl Intake {
             let taking = taking.filter(|glob| names.is_some() || glob.literal().is_some()).map(|glob| glob.as_str());
             let mut watches: BTreeMap<_, Vec<_>> =
                 taking.chain([DEAD_LETTERS, UNROUTED_QUEUE]).map(|pattern| (pattern.to_owned(), Vec::new())).collect();
-            for queue in self.candidates(vhost, names.map(|names| &**names)) {
+            for queue in Self::candidates(settings, vhost, names.map(|names| &**names)) {
                 let pattern = match (settings.asks_for(vhost, queue), settings.watch(vhost, queue)) {
                     (Some(true), _) => queue,
                     (Some(false), Some(watch)) => watch.queue.as_str(),
@@ -250,7 +284,7 @@ impl Intake {
             }
             let watched = || Watched {
                 vhost: vhost.clone(),
-                age: self.started.elapsed() + margin,
+                age: told.elapsed() + margin,
                 watches: watches.clone(),
                 is_all: names.is_some(),
             };
@@ -260,24 +294,24 @@ impl Intake {
     }
 
     /// Without a listing, a queue that is named in full is simply tried.
-    fn candidates<'a>(&'a self, vhost: &str, names: Option<&'a BTreeSet<String>>) -> BTreeSet<&'a str> {
+    fn candidates<'a>(settings: &'a Settings, vhost: &str, names: Option<&'a BTreeSet<String>>) -> BTreeSet<&'a str> {
         match names {
             Some(names) => names.iter().map(String::as_str).collect(),
             None => {
-                let named = self.shared.context.settings.watches_in(vhost).filter_map(|watch| watch.queue.literal());
+                let named = settings.watches_in(vhost).filter_map(|watch| watch.queue.literal());
                 named.chain([DEAD_LETTERS]).collect()
             }
         }
     }
 
-    /// Starts and ends consumers to match what was last seen.
-    fn choose(&self, vhosts: &[(Option<Seen>, String)], scope: Scope) {
-        let (Context { settings, health, .. }, mut chosen) = (&self.shared.context, self.chosen.lock());
+    /// Starts and ends consumers to match what was last seen. It leaves out what the `latest` settings no longer want.
+    fn choose(&self, settings: &Arc<Settings>, latest: &Settings, vhosts: &[(Option<Seen>, String)], scope: Scope) {
+        let mut chosen = self.chosen.lock();
         let mut old = std::mem::take(&mut *chosen).consumers;
         for (seen, vhost) in vhosts {
             let (names, topology) =
                 seen.as_ref().map_or((None, None), |it| (it.names.as_deref(), it.topology.as_deref()));
-            let mut queues = self.candidates(vhost, names);
+            let mut queues = Self::candidates(settings, vhost, names);
             queues.extend(
                 (scope == Scope::All && !settings.look_only)
                     .then_some([DEAD_LETTERS, ERROR_NOTES])
@@ -290,7 +324,7 @@ impl Intake {
                 let Some(is_named) = settings.asks_for(vhost, queue).or((!holds_letters(queue)).then_some(true)) else {
                     continue;
                 };
-                if scope == Scope::Nothing || (scope == Scope::Own && !is_own) {
+                if scope == Scope::Nothing || (scope == Scope::Own && !is_own) || !is_wanted(latest, &key) {
                     continue;
                 }
                 let known = topology.and_then(|topology| Some((topology, topology.queue(queue)?)));
@@ -302,6 +336,7 @@ impl Intake {
                 } else if known.is_some() || is_named {
                     let start = || Consumer::start(&self.shared, key.clone(), is_named, known.map(|(_, queue)| queue));
                     let consumer = old.remove(&key).unwrap_or_else(start);
+consumer.set_named(is_named);
                     consumer.set_declaring(scope == Scope::All && [DEAD_LETTERS, ERROR_NOTES].contains(&queue));
                     chosen.consumers.insert(key, consumer);
                 } else {
@@ -310,14 +345,22 @@ impl Intake {
             }
             chosen.complete.extend(is_complete.then(|| vhost.clone()));
         }
-        let mut finishing = self.finishing.lock();
+        self.finish(old);
+        self.shared.connections.retain(&Vec::from_iter(vhosts.iter().map(|(_, vhost)| vhost.clone())));
+        (chosen.scope, chosen.settings) = (Some(scope), Some(settings.clone()));
+    }
+
+    fn finish(&self, consumers: BTreeMap<Key, Arc<Consumer>>) {
+        let (health, mut finishing) = (&self.shared.context.health, self.finishing.lock());
         finishing.retain(|consumer| consumer.progress().phase.is_consuming());
-        for ((vhost, queue), consumer) in old {
+        for ((vhost, queue), consumer) in consumers {
             consumer.tasks.tell_to_finish();
             health.forget(consumer.concern().of(&vhost, Some(&queue)));
             finishing.push(consumer);
         }
-        self.shared.connections.retain(&Vec::from_iter(vhosts.iter().map(|(_, vhost)| vhost.clone())));
-        chosen.scope = Some(scope);
     }
+}
+
+fn is_wanted(settings: &Settings, (vhost, queue): &Key) -> bool {
+    settings.serves(vhost) && (settings.asks_for(vhost, queue).is_some() || !holds_letters(queue))
 }

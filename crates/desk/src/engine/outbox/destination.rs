@@ -51,11 +51,12 @@ pub enum Obstacle {
 /// A letter that the known topology holds back gets a fresh one.
 pub async fn of_letter(send: &LetterSend, message: &Message, fresh: &mut Fresh<'_>) -> Result<Destination, Outcome> {
     let Context { broker, settings, .. } = fresh.context;
-    let mut decided = decide(send, message, settings, broker.known_topology(fresh.vhost, TOPOLOGY_AGE).as_deref());
+    let mut decided =
+        decide(send, message, &settings.get(), broker.known_topology(fresh.vhost, TOPOLOGY_AGE).as_deref());
     let mut error = None;
     if matches!(decided, Err(Obstacle::Refused(_) | Obstacle::Unchecked(_))) {
         let topology = fresh.get().await;
-        decided = decide(send, message, settings, topology.as_deref().ok());
+        decided = decide(send, message, &settings.get(), topology.as_deref().ok());
         error = topology.err();
     }
     let put_off = |wait, problem| Outcome::PutOff { wait, problem, is_refusal: false, only: vec![] };

@@ -110,11 +110,11 @@ impl Outbox {
         let mut planned = self.plan_recurring(None).await;
         let read_due = async {
             loop {
-                let due = health.insist(|| ledger.next_due()).await;
-                for (vhost, next) in due.iter().filter(|(vhost, _)| settings.serves(vhost)) {
+                let (due, known) = (health.insist(|| ledger.next_due()).await, settings.get());
+                for (vhost, next) in due.iter().filter(|(vhost, _)| known.serves(vhost)) {
                     next.wait().inspect(|&wait| self.wakeups.due_in(vhost, wait));
                 }
-                timeout(self.context.poll(), self.wakeups.reread.notified()).await.ok();
+                settings.unless_replaced(&known, timeout(self.context.poll(), self.wakeups.reread.notified())).await;
                 planned = self.plan_recurring(Some(&planned)).await;
             }
         };
@@ -146,6 +146,8 @@ impl Outbox {
     /// Returns when the next is to start.
     fn start_senders(self: &Arc<Self>) -> Option<Instant> {
         let (mut due, mut busy, now) = (self.wakeups.due.lock(), self.busy.lock(), Instant::now());
+        let settings = self.context.settings.get();
+        due.retain(|vhost, _| settings.serves(vhost));
         for (vhost, _) in due.extract_if(.., |vhost, then| *then <= now && busy.insert(vhost.clone())) {
             self.context.tasks.run_orderly("sender", &(self.clone(), vhost), |(outbox, vhost)| async move {
                 outbox.send_all_due(&vhost).await;
@@ -192,11 +194,12 @@ impl Outbox {
     /// letters fail for that reason.
     async fn send_rounds(self: &Arc<Self>, vhost: &str, refusal: Option<&str>) -> bool {
         let Context { ledger, health, settings, tasks, .. } = &self.context;
-        let (batch, rate) = (self.context.batch(false) as u32, settings.scheduled.max_rate.max(1));
-        let scheduled = if refusal.is_some() { 0 } else { (self.context.batch(true) as u32).min(rate.div_ceil(10)) };
         // On a server, letters need a lock that all desks share, so they are asked for only when some are due.
         let (mut outcomes, mut wants_letters, mut goes_on) = (Vec::new(), !ledger.is_shared(), true);
         loop {
+            let (batch, rate) = (self.context.batch(false) as u32, settings.get().scheduled.max_rate.max(1));
+            let scheduled =
+                if refusal.is_some() { 0 } else { (self.context.batch(true) as u32).min(rate.div_ceil(10)) };
             let limits = Limits { letters: if wants_letters { batch } else { 0 }, scheduled, in_all: batch };
             let limits = if goes_on { limits } else { Limits::default() };
             self.budget.room().await;

@@ -112,7 +112,7 @@ impl<'a> Round<'a> {
         splitter: &mut Splitter,
     ) -> Result<Vec<Destination>, Outcome> {
         let message = &claim.message;
-        let queues = match target_of(&self.outbox.context.settings, message) {
+        let queues = match target_of(&self.outbox.context.settings.get(), message) {
             Ok(Some(queue)) => Some(vec![queue.into()]),
             Ok(None) if let Some(queue) = outgoing::migrated_to(message) => Some(vec![queue.into()]),
             Ok(None) if release.only.is_empty() => splitter.queues(message, &mut self.fresh).await,

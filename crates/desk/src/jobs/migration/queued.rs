@@ -57,8 +57,8 @@ pub async fn list(source: &Migrations) -> Result<Vec<Queue>> {
     queues.retain(|queue| is_movable(&queue.name, queue.exclusive));
     for queue in &mut queues {
         let is_own = queue.name == UNROUTED_QUEUE || queue.arguments.get(OWN_ARGUMENT).is_some();
-        queue.is_the_desks =
-            is_own || (source.context.settings.serves(&queue.vhost) && source.intake.takes(&queue.vhost, &queue.name));
+        queue.is_the_desks = is_own
+            || (source.context.settings.get().serves(&queue.vhost) && source.intake.takes(&queue.vhost, &queue.name));
         queue.consumers = queue.consumers.saturating_sub(queue.is_the_desks.into());
     }
     Ok(queues)

@@ -39,11 +39,11 @@ impl Files {
             caller: caller.clone(),
             vhost: vhost.clone(),
             now: self.ledger.now().await?,
-            room: self.settings.max_ledger_bytes.saturating_sub(self.ledger.used_bytes().await?),
+            room: self.settings.get().max_ledger_bytes.saturating_sub(self.ledger.used_bytes().await?),
             broker: self.broker.clone(),
-            settings: self.settings.clone(),
+            settings: self.settings.get(),
         };
-        let spool = self.settings.scratch.as_ref().map_or_else(tempfile::tempfile, tempfile::tempfile_in);
+        let spool = self.settings.get().scratch.as_ref().map_or_else(tempfile::tempfile, tempfile::tempfile_in);
         let (spool, (chunks, receiver)) = (spool.map_err(cannot_spool)?, mpsc::channel(4));
         let checked = tokio::task::spawn_blocking(move || check.copy(Upload(receiver, Bytes::new()), spool));
 

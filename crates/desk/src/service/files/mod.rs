@@ -6,20 +6,18 @@ mod import;
 mod line;
 mod spreadsheet;
 
-use std::sync::Arc;
-
 pub use export::ExportFormat;
 pub use line::ExportedLetter;
 pub use restante_ledger::Imported;
 use restante_ledger::Ledger;
 
-use crate::Settings;
 use crate::link::Broker;
 use crate::service::Letters;
+use crate::{Current, Settings};
 
 pub struct Files {
     pub(crate) letters: Letters,
     pub(crate) broker: Broker,
     pub(crate) ledger: Ledger,
-    pub(crate) settings: Arc<Settings>,
+    pub(crate) settings: Current<Settings>,
 }

@@ -1,5 +1,6 @@
 //! All of one letter, as the API gives it.
 
+use restante_analysis::body::Decoding;
 use restante_analysis::cause::stack_trace;
 use restante_analysis::field::{Document, Link, Source};
 use restante_analysis::message::{DecodedView, MessageView};
@@ -30,18 +31,18 @@ pub struct LetterDetail {
 }
 
 impl Letters {
-    pub fn document<'a>(&'a self, entry: &'a Entry) -> Document<'a> {
-        Document::of(&entry.message, Source::of(entry.cause.queue.as_deref(), &entry.origin), &self.settings.decoding)
+    pub fn document<'a>(&self, entry: &'a Entry, decoding: &'a Decoding) -> Document<'a> {
+        Document::of(&entry.message, Source::of(entry.cause.queue.as_deref(), &entry.origin), decoding)
     }
 
     pub fn links(&self, document: &Document) -> Vec<Link> {
-        self.settings.links.iter().filter_map(|link| link.fill(document)).collect()
+        self.settings.get().links.iter().filter_map(|link| link.fill(document)).collect()
     }
 
     pub fn detail(&self, entry: &Entry) -> LetterDetail {
-        let (document, original) = (self.document(entry), entry.original.as_ref());
-        let decoded =
-            |message| DecodedView::of(&self.settings.decoding.body(message, document.source.queue), usize::MAX);
+        let decoding = &self.settings.get().decoding;
+        let (document, original) = (self.document(entry, decoding), entry.original.as_ref());
+        let decoded = |message| DecodedView::of(&decoding.body(message, document.source.queue), usize::MAX);
         LetterDetail {
             letter: entry.letter.clone(),
             message: MessageView::from(&entry.message),

@@ -14,7 +14,7 @@ impl Letters {
         if !State::OPEN.contains(&state) {
             return Err(Error::Conflict(format!("letter {id} was {state} already, and nothing was done")));
         }
-        let message = edit.apply(&entry.message, &self.settings.decoding, entry.cause.queue.as_deref())?;
+        let message = edit.apply(&entry.message, &self.settings.get().decoding, entry.cause.queue.as_deref())?;
         if message == entry.message {
             return Ok(entry);
         }

@@ -224,7 +224,7 @@ impl Letters {
             let Some(entry) = self.ledger.entry(id).await? else { continue };
             let body = body.map_or_else(|| entry.message.body.clone(), |body| body.pack().into());
             let (new, queue) = (crate::Message { properties, body, ..entry.message.clone() }, entry.cause.queue);
-            let differences = differences(&entry.message, &new, &self.settings.decoding, queue.as_deref());
+            let differences = differences(&entry.message, &new, &self.settings.get().decoding, queue.as_deref());
             examples.push(MendExample { id, differences });
         }
         Ok(MendPlan { plan, skipped: round.skips.total(), reasons: round.skips.list(), examples })

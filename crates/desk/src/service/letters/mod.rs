@@ -21,12 +21,12 @@ pub use self::plan::{Batch, Hindrance, Plan, Share, Verb};
 pub use self::removal::Removed;
 pub use self::values::ValueGroup;
 use crate::engine::{Tasks, Wakeups};
-use crate::{Caller, Error, Page, Paging, Result, Settings, State};
+use crate::{Caller, Current, Error, Page, Paging, Result, Settings, State};
 
 #[derive(Clone)]
 pub struct Letters {
     pub(crate) ledger: Ledger,
-    pub(crate) settings: Arc<Settings>,
+    pub(crate) settings: Current<Settings>,
     pub(crate) wakeups: Arc<Wakeups>,
     pub(crate) tasks: Tasks,
 }

@@ -77,8 +77,8 @@ impl Opened {
         }
         if self.delivery_limit.is_some() {
             // A message that cannot be put back becomes a letter, which needs room and a desk that can replay it.
-            require_served(&queues.context.settings, vhost)?;
-            if queues.context.ledger.used_bytes().await? >= queues.context.settings.max_ledger_bytes {
+            require_served(&queues.context.settings.get(), vhost)?;
+            if queues.context.ledger.used_bytes().await? >= queues.context.settings.get().max_ledger_bytes {
                 return Err(left_alone("the ledger is full, and could not keep a message that cannot be put back"));
             }
         }

@@ -103,7 +103,8 @@ struct Listed {
 impl Queues {
     /// As on RabbitMQ, any permission in a virtual host shows the names and figures of all its queues.
     pub async fn list(&self, caller: &Caller, query: QueueQuery) -> Result<QueuePage, Error> {
-        let vhost = self.context.settings.vhost_or_home(query.vhost.as_deref());
+        let settings = self.context.settings.get();
+        let vhost = settings.vhost_or_home(query.vhost.as_deref());
         caller.require_entry(vhost)?;
         let (page, size) = (query.page.unwrap_or(1), query.page_size.unwrap_or(DEFAULT_PAGE_SIZE));
         let search = query.search.as_deref().unwrap_or_default().trim();

@@ -41,7 +41,7 @@ struct Opened {
 
 impl Opened {
     async fn open(queues: &Queues, caller: &Caller, vhost: Option<String>, name: String) -> Result<Self, Error> {
-        let vhost = queues.context.settings.vhost_or_home(vhost.as_deref()).to_owned();
+        let vhost = queues.context.settings.get().vhost_or_home(vhost.as_deref()).to_owned();
         caller.require(Right::Read, &vhost, "queue", &name)?;
         let topology = queues.context.broker.topology(&vhost, Duration::ZERO).await?;
         let missing = || Error::NotFound(format!("there is no queue '{name}' in virtual host '{vhost}'"));

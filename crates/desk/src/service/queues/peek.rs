@@ -81,11 +81,11 @@ pub struct PeekedMessage {
 impl Queues {
     /// Whether the broker is the built-in one, where a look disturbs nothing.
     pub async fn peeks_without_trace(&self) -> Result<bool, Error> {
-        Ok(self.context.broker.connection(&self.context.settings.home_vhost).await?.is_built_in())
+        Ok(self.context.broker.connection(&self.context.settings.get().home_vhost).await?.is_built_in())
     }
 
     async fn require_may_peek(&self) -> Result<(), Error> {
-        let is_harmless = !self.context.settings.look_only || self.peeks_without_trace().await?;
+        let is_harmless = !self.context.settings.get().look_only || self.peeks_without_trace().await?;
         if is_harmless { Ok(()) } else { self.mode.require_not_looking("take messages from a queue to show them") }
     }
 
@@ -144,7 +144,8 @@ impl Opened {
 
     /// `room` is how many bytes may still be decoded.
     fn describe(&self, position: u32, peeked: Peeked, cut: usize, room: &mut usize) -> PeekedMessage {
-        let (Peeked { mut message, body_bytes, redelivered, .. }, settings) = (peeked, &self.queues.context.settings);
+        let (Peeked { mut message, body_bytes, redelivered, .. }, settings) =
+            (peeked, &self.queues.context.settings.get());
         let diagnosis = diagnose(&message, &self.name, settings);
         let queue = diagnosis.queue.as_deref().unwrap_or(&self.name);
         let body = (body_bytes == message.body.len() as u64 && *room > 0)

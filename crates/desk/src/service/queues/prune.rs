@@ -143,7 +143,7 @@ impl Opened {
 
     /// Returns whether the message is old.
     fn count_by_age(&self, counts: &mut PruneCounts, message: &Message, before: Timestamp) -> bool {
-        let since = age::since(message, &diagnose(message, &self.name, &self.queues.context.settings));
+        let since = age::since(message, &diagnose(message, &self.name, &self.queues.context.settings.get()));
         let is_old = since.map(|since| age::is_before(since, before));
         *match is_old {
             Some(true) => &mut counts.old,

@@ -30,13 +30,13 @@ impl Routes {
     /// the caller may read.
     pub async fn doctor(&self, caller: &Caller, vhost: Option<&str>) -> Result<Report> {
         if let Some(vhost) = vhost {
-            return self.examine(caller, caller.enter(&self.context.settings, Some(vhost))?).await;
+            return self.examine(caller, caller.enter(&self.context.settings.get(), Some(vhost))?).await;
         }
         let mut report = Report::default();
         for vhost in self.inventory.current_vhosts().await?.into_iter().filter(|vhost| caller.may_enter(vhost)) {
             match self.examine(caller, &vhost).await {
                 // It is named in the settings, and need not exist yet.
-                Err(Error::NotFound(_)) if vhost != self.context.settings.home_vhost => {}
+                Err(Error::NotFound(_)) if vhost != self.context.settings.get().home_vhost => {}
                 examined => report.add(examined?),
             }
         }
@@ -45,7 +45,8 @@ impl Routes {
 
     /// Where dead letters and delayed messages go, around one queue or in the whole virtual host.
     pub async fn draw(&self, caller: &Caller, vhost: Option<&str>, around: Option<&str>) -> Result<doctor::Routes> {
-        let vhost = caller.enter(&self.context.settings, vhost)?;
+        let settings = self.context.settings.get();
+        let vhost = caller.enter(&settings, vhost)?;
         let mut topology = self.context.broker.topology(vhost, TOPOLOGY_AGE).await?;
         if around.is_some_and(|name| !topology.has_queue(name)) {
             topology = self.context.broker.topology(vhost, Duration::ZERO).await?;
@@ -59,7 +60,7 @@ impl Routes {
         Ok(off_thread(move || {
             let (evidence, may_see) =
                 (Evidence::default(), |name: &str| caller.may_see_in_topology(topology.vhost(), name));
-            Examination::new(&topology, product, &this.context.settings, &evidence)
+            Examination::new(&topology, product, &this.context.settings.get(), &evidence)
                 .draw(around.map(|id| &topology[id]), &may_see)
         })
         .await)
@@ -76,7 +77,8 @@ impl Routes {
         }
         let (this, caller) = (self.clone(), caller.clone());
         Ok(off_thread(move || {
-            let examination = Examination::new(&topology, product, &this.context.settings, &evidence);
+            let settings = this.context.settings.get();
+            let examination = Examination::new(&topology, product, &settings, &evidence);
             examination.report_all(|name| caller.may_see_in_topology(topology.vhost(), name))
         })
         .await)

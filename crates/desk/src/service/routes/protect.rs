@@ -17,7 +17,7 @@ impl Routes {
                 "the glob is empty; write a queue's name, or a pattern such as 'orders.*'".into(),
             ));
         }
-        let vhost = caller.enter(&self.context.settings, request.vhost.as_deref())?.to_owned();
+        let vhost = caller.enter(&self.context.settings.get(), request.vhost.as_deref())?.to_owned();
         let turn = self.upkeep.turn.clone().lock_owned().await;
         if !request.dry_run {
             self.mode.require_at_work("change policies").await?;
@@ -27,8 +27,12 @@ impl Routes {
         let (this, matches_bytes) = (self.clone(), !connection.is_built_in());
         let ProtectRequest { glob, undo, dry_run, .. } = request;
         let plan = off_thread(move || {
-            let planner =
-                Planner { vhost: &vhost, glob: &Glob::new(glob), settings: &this.context.settings, matches_bytes };
+            let planner = Planner {
+                vhost: &vhost,
+                glob: &Glob::new(glob),
+                settings: &this.context.settings.get(),
+                matches_bytes,
+            };
             if undo { Ok(planner.undo(listing)) } else { planner.protect(listing) }
         });
         let plan = plan.await?;

@@ -172,7 +172,8 @@ impl Schedules {
 
     pub async fn get(&self, caller: &Caller, id: &str) -> Result<ScheduledDetail> {
         let (scheduled, message) = self.content(caller, id).await?;
-        let body = self.context.settings.decoding.body(&message, scheduled.queue.as_deref());
+        let settings = self.context.settings.get();
+        let body = settings.decoding.body(&message, scheduled.queue.as_deref());
         Ok(ScheduledDetail { scheduled, message: (&message).into(), decoded: DecodedView::of(&body, usize::MAX) })
     }
 
@@ -211,7 +212,7 @@ impl Schedules {
     }
 
     fn sees(&self, caller: &Caller, vhost: &str, place: Place) -> bool {
-        self.context.settings.serves(vhost) && place.allows(|name| caller.may_read(vhost, name))
+        self.context.settings.get().serves(vhost) && place.allows(|name| caller.may_read(vhost, name))
     }
 
     async fn visible_holders(&self, caller: &Caller, filter: &ScheduledFilter) -> Result<Holders> {
