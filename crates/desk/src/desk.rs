@@ -170,8 +170,8 @@ impl Desk {
 
     /// Replaces the settings, but for those that need a restart, and waits briefly until the watches are in force.
     pub async fn reload(&self, settings: Settings, alerts: AlertSettings) {
-        let Settings { home_vhost, look_only, scratch, .. } = Settings::clone(&self.settings());
-        self.context.settings.replace(Settings { home_vhost, look_only, scratch, ..settings });
+        let Settings { home_vhost, look_only, celery_events, scratch, .. } = Settings::clone(&self.settings());
+        self.context.settings.replace(Settings { home_vhost, look_only, celery_events, scratch, ..settings });
         self.monitor.settings.replace(alerts);
         self.engine.started().await;
     }

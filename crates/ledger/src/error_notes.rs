@@ -276,7 +276,8 @@ impl<'a> Join<'a> {
             let is_kept = record.state != State::Discarded
                 && record.send.as_ref().is_none_or(|send| send.kind != SendKind::Forward);
             let is_new = is_first * i64::from(is_kept && at - record.died_at < 60_000);
-            let sql = "UPDATE causes SET deaths = deaths - 1, new_letters = new_letters - ?2 WHERE id = ?1 AND deaths > 0";
+            let sql =
+                "UPDATE causes SET deaths = deaths - 1, new_letters = new_letters - ?2 WHERE id = ?1 AND deaths > 0";
             transaction.execute(sql, values![earlier, is_new])?;
             let sql = "UPDATE activity SET deaths = deaths - 1, letters = letters - ?3
                        WHERE minute = ?1 AND cause = ?2 AND deaths > 0 AND letters >= ?3";

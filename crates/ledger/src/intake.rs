@@ -328,7 +328,7 @@ fn take(
     let id = SendId::following(record.answered.map_or(first.0, |answered| answered.0));
     let kept = kept_for.map(|replay| Fate::Review(Some(format!("replay {replay} is to send it again"))));
     let facts = Facts { attempts: (!is_forgotten).then_some(record.attempts), age, was_waiting };
-let fate = kept.unwrap_or_else(|| decide(facts));
+    let fate = kept.unwrap_or_else(|| decide(facts));
     let is_kept = matches!(fate, Fate::Retry { .. } | Fate::Review(_));
     let tally = changes.tally(record.cause);
     tally.deaths += 1;
@@ -336,7 +336,7 @@ let fate = kept.unwrap_or_else(|| decide(facts));
     tally.new_letters += i64::from(is_first_death && is_kept && !arrival.is_backlog);
     tally.note_death(told_death);
     changes.follow(&mut record, fate, id, cause.guard())?;
-changes.save(&mut record)?;
+    changes.save(&mut record)?;
     Ok((taken(&record), record.due))
 }
 

@@ -64,7 +64,7 @@ impl Conditions<'_> {
             (AlertKind::Size, Some(queue)) => self.figure(subject, queue),
             (AlertKind::Rate, Some(queue)) => {
                 let is_off = self.thresholds(queue).critical_per_minute.is_none();
-queue.rate.filter(|rate| is_off || !rate.is_partial).and_then(|_| self.figure(subject, queue))
+                queue.rate.filter(|rate| is_off || !rate.is_partial).and_then(|_| self.figure(subject, queue))
             }
             (AlertKind::Size | AlertKind::Rate, None) => {
                 (has_topology && is_connected && figures.ledger.is_ok()).then_some(0)

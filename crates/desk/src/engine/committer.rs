@@ -166,7 +166,7 @@ impl Committer {
     }
 
     fn noting(&self, notes: Vec<ErrorNote>) -> Noting {
-        let settings = self.context.settings.clone();
+        let settings = self.context.settings.get();
         let by_error = settings.rules.iter().any(|rule| !rule.matches.error.is_empty());
         let (by_task_id, least_wait) = (settings.celery_events, if by_error { NOTE_TIME } else { Duration::ZERO });
         let decide = move |arrival: &Arrival, facts| {

@@ -253,7 +253,7 @@ impl Leave {
         let mut waiting: u64 = Holders::read(&self.context).await?.views().iter().map(|holder| holder.count).sum();
         // Recurring messages end when the desk leaves.
         let recurring = self.context.ledger.count_recurring().await?;
-        let recurring = recurring.iter().filter(|(vhost, _)| self.context.settings.serves(vhost));
+        let recurring = recurring.iter().filter(|(vhost, _)| self.context.settings.get().serves(vhost));
         waiting = waiting.saturating_sub(recurring.map(|(_, count)| count).sum());
         for Made { vhost, name, .. } in
             made.iter().filter(|it| it.kind == "queue" && it.name.starts_with(INTAKE_PREFIX))

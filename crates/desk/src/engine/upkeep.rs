@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use restante_analysis::own::{DEAD_LETTERS, ERROR_NOTES, INTAKE_PREFIX, SHIELD_POLICY, intake_of, shield_policy};
 use restante_amqp::delay::CANCEL_HEADER;
+use restante_analysis::own::{DEAD_LETTERS, ERROR_NOTES, INTAKE_PREFIX, SHIELD_POLICY, intake_of, shield_policy};
 use restante_analysis::protect::{Planner, PolicyAction, PolicyChange, Protection, globs_in_force};
 use restante_analysis::topology::{Destination, Exchange, ListedPolicy, Policy, QueueKind, Topology};
 use tokio::sync::{Mutex, Notify, watch};

@@ -119,7 +119,7 @@ impl Overview {
             let ways_back = return_exchange_of("*");
             let exchanges = [DEAD_LETTERS, ERROR_NOTES, &ways_back]
                 .into_iter()
-                .chain(self.context.settings.celery_events.then_some(CELERY_EVENTS))
+                .chain(self.context.settings.get().celery_events.then_some(CELERY_EVENTS))
                 .filter(|name| topology.as_ref().is_none_or(|it| it.exchange(name).is_none()));
             all.extend(exchanges.map(|name| Made::new(vhost, "exchange", name)));
             let is_missing = |name: &&str| topology.as_ref().is_none_or(|it| !it.has_queue(name));

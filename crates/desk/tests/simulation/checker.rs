@@ -84,8 +84,8 @@ pub async fn check(rig: &Rig, story: &Story) {
         assert_eq!(cause.letters, Counts { waiting, sent, review, discarded }, "the counts are not those of the rows");
     }
 
-    let (recurring, planned) = (rig.recurring.lock().unwrap().len(), rig.ledger.count_recurring().await.unwrap());
-    assert_eq!(planned.len(), recurring, "a recurring message has no next occurrence");
+    let planned = rig.ledger.count_recurring().await.unwrap();
+    assert_eq!(planned.len(), rig.recurring.lock().unwrap().len(), "a recurring message has no next occurrence");
 
     let (broker, mut sends) = (rig.world.broker.lock().unwrap(), BTreeMap::new());
     for Entry { letter, history, .. } in &letters {

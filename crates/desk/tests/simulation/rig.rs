@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
-use restante_desk::alerts::AlertSettings;
 use restante_analysis::recurring::Recurring;
 use restante_analysis::settings::{Action, Backoff, Match, Rule, ScheduledSettings, Watch};
+use restante_desk::alerts::AlertSettings;
 use restante_desk::engine::Engine;
 use restante_desk::link::{Broker, Credentials};
 use restante_desk::{Desk, Glob, Settings};

@@ -105,7 +105,7 @@ enum Task {
     Send(Box<send::Command>),
     /// List, cancel and move the messages that are held until their time
     #[command(subcommand, after_help = "Example:\n  restante scheduled list")]
-    Scheduled(scheduled::Command),
+    Scheduled(Box<scheduled::Command>),
     /// Let an ordinary exchange delay messages, also on RabbitMQ
     #[command(subcommand, after_help = "Example:\n  restante delay enable reminders")]
     Delay(delay::Command),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Flags, Places, Role, Sources, remote};
 
 /// Each is the start of a key. The keys that name the broker for `attach` come on top.
-const PREFIXES: [&str; 10] = [
+const PREFIXES: [&str; 11] = [
     "data.",
     "amqp.",
     "admin.",
@@ -14,6 +14,7 @@ const PREFIXES: [&str; 10] = [
     "http.listen",
     "http.tls_listen",
     "http.client_certificates",
+    "desk.celery_events",
     "ledger.url",
     "log.format",
 ];

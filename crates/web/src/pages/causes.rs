@@ -11,7 +11,7 @@ use super::chart::Sparkline;
 use super::fields::ROWS;
 use super::filter_bar::{FilterBar, is_search, state_tabs};
 use super::link::{Link, Pager, Tab};
-use super::text::{Moment, Number};
+use super::text::{Moment, Number, Sentence};
 use super::{Outcome, Screen, Section, Visit};
 
 /// A trend is of the last hour.

@@ -76,7 +76,7 @@ pub(crate) struct Notifier {
     /// Signalled when a notice is no longer pending.
     pub progress: Notify,
     origin: Origin,
-/// For its clock.
+    /// For its clock.
     ledger: Ledger,
 }
 
@@ -89,9 +89,9 @@ struct Route {
 }
 
 impl Notifier {
-pub fn new(receivers: &[Receiver], origin: Origin, ledger: &Ledger) -> Self {
-let routes = Vec::from_iter(receivers.iter().map(|receiver| Route::new(receiver, &origin))).into();
-Self { routes, progress: Notify::new(), origin, ledger: ledger.clone() }
+    pub fn new(receivers: &[Receiver], origin: Origin, ledger: &Ledger) -> Self {
+        let routes = Vec::from_iter(receivers.iter().map(|receiver| Route::new(receiver, &origin))).into();
+        Self { routes, progress: Notify::new(), origin, ledger: ledger.clone() }
     }
 
     /// Delivers until it is dropped. `firing` is what Alertmanager is told again and again.

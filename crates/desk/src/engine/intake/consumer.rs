@@ -489,8 +489,8 @@ impl Consumer {
             (batch.bytes, batch.last_tag) = (batch.bytes + delivery.bytes() as u64, delivery.tag);
             if queue == ERROR_NOTES {
                 batch.notes.extend(ErrorNote::read(vhost, &delivery.message, settings.celery_events));
- continue;
- }
+                continue;
+            }
             if let Some((exchange, time)) = scheduled::mark(&delivery.message) {
                 batch.marks.entry(exchange).and_modify(|latest| *latest = time.max(*latest)).or_insert(time);
                 continue;
@@ -507,7 +507,7 @@ impl Consumer {
     async fn store(&self, Batch { mut letters, mut scheduled, notes, .. }: Batch) -> bool {
         if self.queue == ERROR_NOTES {
             return self.shared.committer.store_notes(notes).await;
- }
+        }
         if letters.is_empty() && scheduled.is_empty() {
             return true;
         }

@@ -336,7 +336,7 @@ impl Intake {
                 } else if known.is_some() || is_named {
                     let start = || Consumer::start(&self.shared, key.clone(), is_named, known.map(|(_, queue)| queue));
                     let consumer = old.remove(&key).unwrap_or_else(start);
-consumer.set_named(is_named);
+                    consumer.set_named(is_named);
                     consumer.set_declaring(scope == Scope::All && [DEAD_LETTERS, ERROR_NOTES].contains(&queue));
                     chosen.consumers.insert(key, consumer);
                 } else {

@@ -10,7 +10,7 @@ use crate::link::declare;
 pub async fn declare(context: &Context, vhost: &str) -> Result<(), Error> {
     let connection = context.broker.connection(vhost).await?;
     declare::error_notes(&connection).await?;
-    if context.settings.celery_events {
+    if context.settings.get().celery_events {
         let subject = Concern::Notes.of(vhost, Some(CELERY_EVENTS));
         match declare::celery_events(&connection).await {
             Ok(()) => context.health.clear(subject),

@@ -130,7 +130,7 @@ impl Outbox {
     /// Brings the ledger's recurring messages in line with the settings, and returns those. `last` is what it last returned.
     async fn plan_recurring(&self, last: Option<&[Recurring]>) -> Arc<[Recurring]> {
         let Context { ledger, health, settings, .. } = &self.context;
-        let settings = settings.clone();
+        let settings = settings.get();
         let wanted = Arc::<[_]>::from(&settings.scheduled.recurring[..]);
         let why = match last {
             None => Planning::Start,

@@ -38,7 +38,7 @@ impl Explanations {
                 "to compare with live traffic, the letters must have died in one known queue; select it with --queue";
             return Err(Error::Invalid(advice.into()));
         };
-        require_served(&self.letters.settings, vhost)?;
+        require_served(&self.letters.settings.get(), vhost)?;
         let topology = self.broker.topology(vhost, Duration::ZERO).await?;
         let bindings = bindings_of(&topology, queue)?;
 
@@ -60,7 +60,7 @@ impl Explanations {
         }
         let (end, mut has_room) = (Instant::now() + time, true);
         while has_room && let Ok(batch) = timeout_at(end, consumer.next_batch(PREFETCH.into())).await {
-            let (batch, settings, queue) = (batch?, self.letters.settings.clone(), queue.to_owned());
+            let (batch, settings, queue) = (batch?, self.letters.settings.get(), queue.to_owned());
             batch.last().inspect(|last| channel.ack(last.tag, true));
             let add = move || {
                 // What the desk has sent back is no healthy traffic.

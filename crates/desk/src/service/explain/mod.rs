@@ -91,6 +91,7 @@ impl Explanations {
         causes.retain(|cause| counts.contains_key(&cause.id));
         let letters = counts.values().map(|counts| counts.total()).sum();
 
+        let settings = settings.get();
         let tally = Tally::new([&settings.error_headers[..], &settings.source_headers].concat());
         let (mut tally, mut deaths) =
             self.read(tally, Side::Letters, selection.clone().thinned(SAMPLE, letters)).await?;

@@ -229,7 +229,7 @@ impl Schedules {
                 && self.sees(caller, vhost, place)
                 && place.allows(|it| caller.may_write(vhost, it))
         };
-        Ok(self.context.settings.look_only || self.outbox.catch_up(is_wanted).await?)
+        Ok(self.context.settings.get().look_only || self.outbox.catch_up(is_wanted).await?)
     }
 
     /// `None` if none of the holders is the broker's.
