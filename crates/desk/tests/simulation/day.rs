@@ -60,6 +60,8 @@ async fn cause_in(desk: &Desk, queue: &str) -> CauseSummary {
 
 #[test]
 fn a_day_pages_for_the_outage_and_the_regression_and_nothing_else() {
+    #[allow(deprecated, reason = "the binary uses it too")]
+    rustls::crypto::ring::default_provider().install_default().ok();
     simulate_on(Builder::new_current_thread().enable_io(), 0, async {
         let (rig, (receiver, notices), midnight) = (Rig::new(false), webhook().await, Instant::now());
         let desk = rig.start_whole(AlertSettings { receivers: vec![receiver], ..AlertSettings::default() }).await;

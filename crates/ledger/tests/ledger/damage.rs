@@ -132,7 +132,12 @@ async fn a_damaged_scheduled_message_becomes_a_letter(site: Site) {
 }
 
 pub async fn go_back_to_format_2(site: &Site) {
-    site.sql("DROP INDEX causes_by_group").await;
+    for index in ["causes_by_group", "scheduled_by_key", "scheduled_by_recurring"] {
+        site.sql(&format!("DROP INDEX {index}")).await;
+    }
+    for column in ["key", "recurring", "occurrence"] {
+        site.sql(&format!("ALTER TABLE scheduled DROP COLUMN {column}")).await;
+    }
     site.sql("DROP TABLE cause_events").await;
     site.sql("ALTER TABLE activity DROP COLUMN letters").await;
     let groups = ["signature", "seen", "group_id", "group_about", "grouped_at", "joined_to", "template"];
@@ -146,7 +151,7 @@ pub async fn go_back_to_format_2(site: &Site) {
     for (table, column) in added.into_iter().chain(more).chain(commits) {
         site.sql(&format!("ALTER TABLE {table} DROP COLUMN {column}")).await;
     }
-    for table in ["watches", "watched_queues", "imports", "copies", "former_groups", "error_notes"] {
+    for table in ["watches", "watched_queues", "imports", "copies", "former_groups", "error_notes", "scheduled_twins"] {
         site.sql(&format!("DROP TABLE {table}")).await;
     }
     site.sql("CREATE INDEX letters_by_due ON letters (vhost, due) WHERE due IS NOT NULL").await;

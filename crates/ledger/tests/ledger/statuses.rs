@@ -47,7 +47,8 @@ async fn a_status_and_a_note_outlast_a_join_and_a_split(site: Site) {
 }
 
 async fn only_a_death_after_the_mark_regresses(site: Site) {
-    let (ledger, other) = (site.open().await, site.another().open().await);
+    let elsewhere = site.another();
+    let (ledger, other) = (site.open().await, elsewhere.open().await);
     ledger.store(["oslo", "rome"].map(unknown)).await;
     other.store([unknown("oslo")]).await;
     change(&ledger, 1, CauseChange::Fixed).await;
@@ -93,7 +94,8 @@ async fn a_merge_outlasts_regrouping_retention_and_a_move(site: Site) {
     ledger.remove(Removal::Delete, all(), u64::MAX, act("prune")).await.unwrap();
     ledger.forget_causes(Timestamp::now() + HOUR).await.unwrap();
 
-    let moved = site.another().open().await;
+    let elsewhere = site.another();
+    let moved = elsewhere.open().await;
     for _ in 0..2 {
         ledger.move_into(&moved, |_| true).await.unwrap();
     }
