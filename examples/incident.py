@@ -58,7 +58,8 @@ async def main(orders: int, payments_are_back: bool, idle_seconds: float) -> Non
             order = json.loads(gzip.decompress(message.body))
             if order["customer"]["country"] not in TAX_RATES:
                 outcomes["failed"] += 1
-                return await message.reject()
+                await message.reject()
+                return
             try:
                 handle(order, payments_are_back)
                 outcomes["handled"] += 1

@@ -66,13 +66,24 @@ COMMANDS = [
     "letters show 0000000000000",
     "letters list --state nonsense",
     "letters prune",
+    "letters groups --by routing_key",
+    "letters explain --queue orders",
+    "letters mend --queue orders --set headers.mended=yes --dry-run",
+    "letters mend --queue orders --set headers.mended=yes --yes",
+    "causes note {cause} known",
+    "causes mute {cause} --for 1h",
+    "causes list",
+    "causes fixed {cause}",
+    "causes reopen {cause}",
+    "causes merge {cause} {other_cause}",
+    "causes show {cause}",
 ]
 GET = {"count": 5, "encoding": "auto", "ackmode": "ack_requeue_true"}
 PUBLISH = {"routing_key": "plain", "properties": {}, "payload": "text", "payload_encoding": "string"}
 POLICY = {"pattern": "^new$", "apply-to": "queues", "priority": 1, "definition": {"max-length": 1}}
 #: Those that only look, and then in this order those that change something, with their bodies.
 LOOKS = """
-    overview version cluster-name nodes nodes/{node} whoami aliveness-test/{vhost} healthchecks/node
+    overview version feature-flags cluster-name nodes nodes/{node} whoami aliveness-test/{vhost} healthchecks/node
     health/checks/alarms health/checks/local-alarms health/checks/virtual-hosts health/checks/is-in-service
     health/checks/ready-to-serve-clients health/checks/below-node-connection-limit health/checks/node-is-quorum-critical
     health/checks/port-listener/{port} health/checks/protocol-listener/amqp health/checks/certificate-expiration/1/days
@@ -190,6 +201,8 @@ def commands(desk, ledger):
     desk.run("letters", "export", "--output", export)
     yield from (f"csv column {n:02}: {name}" for n, name in enumerate(csv_columns(desk), 1))
     names |= {"slow": slow, "paused": ledger["replays"][-1]["id"], "scheduled": ledger["scheduled"][0]["waiting"]["id"]}
+    causes = [it["id"] for it in desk.rows("causes", "list") if (it["queue"], it["reason"]) == ("orders", "rejected")]
+    names |= {"cause": causes[0], "other_cause": causes[1]}
     names |= {"export": export, "backup": desk.directory / "backup"}
     for line in COMMANDS:
         done = desk.run("--json", *(word.format(**names) for word in line.split()), status=None)

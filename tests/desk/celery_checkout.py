@@ -1,6 +1,7 @@
 """A Celery application whose task is rejected, with no error, for a reason that only its arguments show."""
 
 import os
+from pathlib import Path
 
 from celery import Celery
 from celery.exceptions import Reject
@@ -19,5 +20,5 @@ app.conf.update(
 def checkout(number, customer):
     if customer["country"] == "BRA" or number < 0:
         raise Reject(requeue=False)
-    with open(os.environ["HANDLED"], "a") as handled:
+    with Path(os.environ["HANDLED"]).open("a") as handled:
         print(number, file=handled)

@@ -68,7 +68,7 @@ def pika_shop(desk, form):
 
 @contextlib.contextmanager
 def incident(desk, kind):
-    """Leaves 20 letters in review, and yields the field at fault. In the end every order must have been handled once."""
+    """Leaves 20 letters in review, and yields the field at fault. In the end each order must be handled once."""
     write_schemas(desk)
     desk.declare_queue("orders", dead="dead")
     desk.start(KEEP + DECODE)

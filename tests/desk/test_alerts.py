@@ -168,7 +168,9 @@ def test_teams_that_share_a_dead_letter_queue_each_get_their_own_figure(desk, re
     def told(alert):
         return alert["severity"], alert["value"], alert["sources"], [it["count"] for it in alert["causes"]]
 
-    assert told(everyone.wait_for("size")) == told(owner.wait_for("size")) == ("critical", 9, ["orders", "mails"], [7, 2])
+    assert (
+        told(everyone.wait_for("size")) == told(owner.wait_for("size")) == ("critical", 9, ["orders", "mails"], [7, 2])
+    )
     assert "(from orders, mails)" in everyone.wait_for("size")["summary"]
     for hook, queue, other, expected in [
         (orders, "orders", "mail", ("critical", 7, ["orders"], [7])),

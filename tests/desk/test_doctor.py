@@ -265,7 +265,9 @@ def test_a_policy_that_limits_the_desks_own_queues_is_found_and_its_fix_keeps_th
     desk.run("delay", "enable", "later")
     policy = {"pattern": ".*", "apply-to": "queues", "definition": {"message-ttl": 500}}
     desk.management.call("PUT", f"/{kind}/{desk.quoted_vhost}/all", policy)
-    own = [("limited_own_queue", name) for name in ("restante.dead-letters", "restante.delayed.later")]
+    own = [
+        ("limited_own_queue", name) for name in ("restante.dead-letters", "restante.delayed.later", "restante.errors")
+    ]
     assert found(desk, status=0) == [*own, ("short_ttl", "dead")]
 
     run_fix(desk, next(row for row in desk.rows("doctor") if row["check"] == "limited_own_queue"))

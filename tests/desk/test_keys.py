@@ -136,7 +136,10 @@ def test_a_twin_of_the_first_release_gains_keys(desk):
 @pytest.mark.only("built_in")
 def test_a_delayed_exchange_refuses_keys_and_names_its_twin(desk):
     with_exchange_type(desk)
-    for publish in (lambda: under(desk, "a", "a", exchange="reminders"), lambda: cancel(desk, "a", exchange="reminders")):
+    for publish in (
+        lambda: under(desk, "a", "a", exchange="reminders"),
+        lambda: cancel(desk, "a", exchange="reminders"),
+    ):
         with pytest.raises(pika.exceptions.ChannelClosedByBroker, match=r"406.*x-schedule-.*reminders\.delayed"):
             publish()
     desk.run("delay", "enable", "reminders")

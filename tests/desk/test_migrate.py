@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-import sqlite3
 import re
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
@@ -296,7 +296,7 @@ def test_keys_outlast_a_backup_and_a_migration(here, there, tmp_path):
     here.declare_queue("due")
     here.amqp.exchange_declare("later", "fanout", durable=True)
     here.amqp.queue_bind("due", "later")
-    recurring = f'[[recurring]]\nname = "yearly"\ncron = "0 3 1 7 *"\nexchange = "later"\nvhost = "{here.vhost}"\n'
+    recurring = f'\n[[recurring]]\nname = "yearly"\ncron = "0 3 1 7 *"\nexchange = "later"\nvhost = "{here.vhost}"\n'
     here.start(here.file.read_text() + recurring).run("delay", "enable", "later", "--vhost", here.vhost)
     for key in "abc":
         here.publish("", key, "later.delayed", headers={"x-delay": 3_600_000, "x-schedule-key": key})

@@ -144,7 +144,9 @@ def test_two_installations_have_an_incident_each_and_one_from_before_the_upgrade
     old.stop()
     with contextlib.closing(sqlite3.connect(next(old.data.rglob("*.sqlite")))) as ledger, ledger:
         added = "'$.installation', '$.firing[0].shares', '$.firing[0].alert.installation', '$.firing[0].alert.sources'"
-        ledger.execute(f"UPDATE notes SET text = json_set(json_remove(text, {added}), '$.version', 1) WHERE name = 'alerts'")
+        ledger.execute(
+            f"UPDATE notes SET text = json_set(json_remove(text, {added}), '$.version', 1) WHERE name = 'alerts'"
+        )
     names = hashlib.sha256(json.dumps(["/", "dead", None], separators=",:").encode()).hexdigest()[:32]
     pager.open = {f"restante-size-warning-{names}": {}}
     old.start().fail("orders")

@@ -35,7 +35,11 @@ def test_the_next_occurrence_is_a_row_that_follows_the_configuration(desk):
     declare(desk)
     desk.start(recurring("0 3 1 1 *", 'zone = "Asia/Tokyo"'))
     [first] = waiting(desk, 1)
-    assert (first["recurring"], first["message_id"], first["due"][4:]) == ("job", f"job@{first['due']}", "-12-31T18:00:00Z")
+    assert (first["recurring"], first["message_id"], first["due"][4:]) == (
+        "job",
+        f"job@{first['due']}",
+        "-12-31T18:00:00Z",
+    )
 
     desk.run("scheduled", "cancel", first["id"])
     desk.kill()

@@ -180,7 +180,9 @@ def test_when_healed_probes_with_different_letters_and_then_sends_each_once(shop
     replay = ["letters", "replay", "--queue", "orders", "--yes"]
     shop.run(*replay, "--probe-every", "1s", status=2)
     shop.run(*replay, "--when-healed", "--canary", "1", status=2)
-    with subprocess.Popen(shop.command_line(*replay, "--when-healed", "--probe-every", "300ms"), env=ENVIRONMENT) as run:
+    with subprocess.Popen(
+        shop.command_line(*replay, "--when-healed", "--probe-every", "300ms"), env=ENVIRONMENT
+    ) as run:
         clock = kit.Stopwatch()
         assert numbers([shop.reject("orders") for _ in range(3)]) == [0, 1, 2]
         assert clock.has_run(600)

@@ -146,8 +146,8 @@ def test_verification_mail_to_the_end(run):
 
 
 def test_incident(run):
-    assert run("incident", "--orders", "20", "--idle", "0.3") == ["handled 0, failed 20"]
-    assert run("incident", "--orders", "20", "--idle", "0.3", "--payments-are-back") == ["handled 15, failed 5"]
+    assert run("incident", "--orders", "100", "--idle", "0.3") == ["handled 22, failed 78"]
+    assert run("incident", "--orders", "100", "--idle", "0.3", "--payments-are-back") == ["handled 42, failed 58"]
 
 
 def test_retries(run):

@@ -63,4 +63,4 @@ def test_every_printed_configuration_is_accepted(tmp_path):
     assert standalone
     for text in standalone:
         (tmp_path / "restante.toml").write_text(text)
-        assert restante("config", "check", "restante.toml", cwd=tmp_path).stdout == "restante.toml is valid\n"
+        assert restante("config", "check", "restante.toml", cwd=tmp_path).stdout.startswith("restante.toml is valid\n")

@@ -238,7 +238,8 @@ def test_the_ledgers_scheduled_messages_outlive_its_list_of_exchanges(broker, pa
     with contextlib.closing(sqlite3.connect(file)) as ledger, ledger:
         ledger.execute("INSERT INTO scheduled_exchanges VALUES (7, '/', 'reminders', 4)")
         for send, body in enumerate(REMINDERS):
-            row = "INSERT INTO scheduled VALUES (NULL, 7, 4000000000000, 0, 0, ?, ?, NULL, x'6b', x'0000', ?, ?, NULL)"
+            values = "NULL, 7, 4000000000000, 0, 0, ?, ?, NULL, x'6b', x'0000', ?, ?, NULL, NULL, NULL, NULL"
+            row = f"INSERT INTO scheduled VALUES ({values})"
             checksum = zlib.crc32(b"".join(len(part).to_bytes(8) + part for part in (b"k", bytes(2), body)))
             ledger.execute(row, (send, len(body), body, checksum))
         query = "SELECT rootpage FROM sqlite_master WHERE tbl_name = 'scheduled_exchanges' ORDER BY type DESC"

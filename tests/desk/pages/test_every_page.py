@@ -52,7 +52,7 @@ def every_page(desk, visit, **options):
         "/replays",
         "/replays/1",
         "/scheduled",
-        "/scheduled/all?change=move",
+        "/scheduled/all?" + urlencode({"change": "move", "search": MARKUP}),
         f"/scheduled/{held['id']}?change=move",
         "/queues",
         "/queue?" + urlencode({"name": MARKUP}),

@@ -30,6 +30,7 @@ def test_from_an_alert_to_an_edited_letter_and_a_replayed_cause(desk, visit):
     page.goto("/")
     follow(page, "dead (" if desk.rabbit else "dead has 4 dead letters", exact=False)
     follow(page, "card * declined")
+    follow(page, "List all 3 letters")
     expect(rows(page)).to_have_count(3)
     follow(page, "Letter ", exact=False)
     shows(page, '"order": 2')

@@ -117,6 +117,17 @@ impl Channel {
         self.call(Method::QueueBind { queue, exchange, key, no_wait: false, arguments }).await.map(drop)
     }
 
+    pub async fn unbind_queue(
+        &self,
+        queue: &str,
+        exchange: &str,
+        key: &str,
+        arguments: Table<'_>,
+    ) -> Result<(), Error> {
+        let (queue, exchange, key) = (short(queue)?, short(exchange)?, short(key)?);
+        self.call(Method::QueueUnbind { queue, exchange, key, arguments }).await.map(drop)
+    }
+
     pub async fn bind_exchange(&self, to: &str, from: &str, key: &str, arguments: Table<'_>) -> Result<(), Error> {
         let (destination, source, key) = (short(to)?, short(from)?, short(key)?);
         self.call(Method::ExchangeBind { destination, source, key, no_wait: false, arguments }).await.map(drop)

@@ -21,6 +21,7 @@ const PATIENCE: Duration = Duration::from_millis(100);
 
 /// One part of a message that differs.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = PartDifference)]
 pub struct Difference {
     /// `Body`, `Headers` or `Properties`.
     pub part: String,

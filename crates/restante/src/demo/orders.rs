@@ -36,9 +36,9 @@ pub fn order(number: u64) -> Json {
         },
         "items": [{ "sku": sku, "quantity": quantity, "price": price }],
         "total": quantity * price,
-        "currency": if one_in(10, 149) { "EURO" } else { "EUR" },
+        "currency": if one_in(10, 149) { "EURO" } else if number % 5 < 3 { "EUR" } else { "USD" },
         "language": if one_in(4, 59) { "pt_BR" } else { LANGUAGES[number as usize % LANGUAGES.len()] },
-        "delivery": if number.is_multiple_of(2) { "express" } else { "post" },
+        "delivery": if number % 8 < 4 { "express" } else { "post" },
     })
 }
 

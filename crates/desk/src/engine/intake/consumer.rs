@@ -111,7 +111,11 @@ impl Consumer {
     }
 
     pub fn progress(&self) -> Progress {
-        self.progress.lock().clone()
+        let mut progress = self.progress.lock().clone();
+        if let Phase::Consuming(channel) = &progress.phase {
+            progress.in_hand = channel.last_tag().saturating_sub(progress.acknowledged);
+        }
+        progress
     }
 
     /// A reload can replace a glob by the queue's name, or the reverse.
@@ -200,7 +204,7 @@ impl Consumer {
 
     fn set_phase(&self, phase: Phase) {
         let mut progress = self.progress.lock();
-        (progress.phase, progress.in_hand, progress.acknowledged) = (phase, 0, 0);
+        (progress.phase, progress.acknowledged) = (phase, 0);
         progress.subscriptions += 1;
     }
 
@@ -442,7 +446,6 @@ impl Consumer {
                 why = self.taken_back(consumer) => return Err(why),
             }
             let (last_tag, marks) = (batch.last_tag, std::mem::take(&mut batch.marks));
-            self.progress.lock().in_hand = batch.count as u64;
             let read_ahead = async {
                 // An error comes again with the next call.
                 ahead = consumer.full_batch(size).await.ok().map(|deliveries| self.read(&mut reader, deliveries));
@@ -463,8 +466,7 @@ impl Consumer {
                 channel.inspect_queue(&self.queue).await?;
                 self.shared.committer.note_marks(&self.vhost, marks).await;
             }
-            let mut progress = self.progress.lock();
-            (progress.in_hand, progress.acknowledged) = (ahead.as_ref().map_or(0, |it| it.count as u64), last_tag);
+            self.progress.lock().acknowledged = last_tag;
         }
     }
 

@@ -32,7 +32,7 @@ impl Phase {
 #[derive(Clone, Default)]
 pub struct Progress {
     pub phase: Phase,
-    /// Deliveries that are being stored.
+    /// Deliveries that have come and are not yet acknowledged.
     pub in_hand: u64,
     /// What the queue held before this desk's first consumer.
     pub first_depth: Option<u64>,

@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use restante_amqp::client::{Channel, Delivery, Error as Refusal};
+use restante_amqp::client::{Channel, Connection, Delivery, Error as Refusal};
 use restante_amqp::{ReplyCode, TableBuf, Value};
 use restante_analysis::explain::{Side, Tally};
 use restante_analysis::field::{Document, Source};
 use restante_analysis::own::{LETTER_HEADER, OWN_PREFIX};
 use restante_analysis::topology::{Arguments, ExchangeKind, Topology};
 use restante_ledger::Cause;
-use tokio::time::{Instant, timeout_at};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{Explanations, SAMPLE};
 use crate::access::require_served;
@@ -22,6 +23,11 @@ use crate::{Caller, Error, Result};
 const HELD_MESSAGES: i64 = 1000;
 const HELD_BYTES: i64 = 32 << 20;
 const PREFETCH: u16 = 50;
+/// For the publishes that were routed before a binding went.
+const ROUTING_TIME: Duration = Duration::from_millis(500);
+
+/// An exchange, a key and arguments.
+type Binding = (String, String, TableBuf);
 
 impl Explanations {
     pub(super) async fn sample_live(
@@ -42,7 +48,6 @@ impl Explanations {
         let topology = self.broker.topology(vhost, Duration::ZERO).await?;
         let bindings = bindings_of(&topology, queue)?;
 
-        // The queue goes with this connection, however the request ends.
         let connection = caller.connect(&self.broker, vhost, "restante desk: sampling").await?;
         let (channel, name) = (connection.channel().await?, format!("{OWN_PREFIX}sample.{:016x}", fastrand::u64(..)));
         let may_dead_letter =
@@ -55,7 +60,9 @@ impl Explanations {
         })?;
         channel.prefetch(PREFETCH).await?;
         let mut consumer = channel.consume(&name).await?;
-        for (exchange, key, arguments) in bindings {
+        let (done, wait) = oneshot::channel::<()>();
+        let removal = tokio::spawn(remove_sample(connection, name.clone(), bindings.clone(), wait));
+        for (exchange, key, arguments) in &bindings {
             channel.bind_queue(&name, exchange, key, arguments.as_table()).await?;
         }
         let (end, mut has_room) = (Instant::now() + time, true);
@@ -77,7 +84,8 @@ impl Explanations {
             };
             (has_room, tally) = off_thread(add).await;
         }
-        connection.close().await;
+        drop(done);
+        removal.await.ok();
         let act = caller.act("sample", format!("live traffic of queue {queue} in {vhost}"));
         self.letters.ledger.audit(act, tally.size(Side::Baseline).into()).await?;
         Ok(tally)
@@ -98,7 +106,20 @@ async fn declare_sample(channel: &Channel, name: &str, may_dead_letter: bool) ->
     channel.declare_exclusive_queue(name, arguments.as_table()).await
 }
 
-fn bindings_of<'a>(topology: &'a Topology, queue: &str) -> Result<Vec<(&'a str, &'a str, TableBuf)>> {
+/// A task of its own, so that it runs however the request ends. RabbitMQ refuses the publishes that are on their way to
+/// a queue when that goes with its connection, so the bindings go first.
+async fn remove_sample(connection: Connection, name: String, bindings: Vec<Binding>, done: oneshot::Receiver<()>) {
+    done.await.ok();
+    if let Ok(channel) = connection.channel().await {
+        for (exchange, key, arguments) in bindings {
+            channel.unbind_queue(&name, &exchange, &key, arguments.as_table()).await.ok();
+        }
+    }
+    sleep(ROUTING_TIME).await;
+    connection.close().await;
+}
+
+fn bindings_of(topology: &Topology, queue: &str) -> Result<Vec<Binding>> {
     let refuse = |why: String| Error::Conflict(format!("the live traffic of '{queue}' cannot be sampled: {why}"));
     let bound = &topology.queue(queue).ok_or_else(|| refuse("the queue does not exist".into()))?.bound_to;
     let mut all = Vec::new();
@@ -112,7 +133,7 @@ fn bindings_of<'a>(topology: &'a Topology, queue: &str) -> Result<Vec<(&'a str, 
         }
         let arguments =
             table(&binding.arguments).ok_or_else(|| refuse("a binding matches on a list or a table".into()))?;
-        all.push((exchange.name.as_str(), binding.routing_key.as_str(), arguments));
+        all.push((exchange.name.clone(), binding.routing_key.clone(), arguments));
     }
     if all.is_empty() {
         return Err(refuse("it has no binding, and what is published to it by name reaches no other queue".into()));
