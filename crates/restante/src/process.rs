@@ -90,6 +90,7 @@ impl Prepared {
         let desk = Desk::start(broker, self.ledger, self.desk, self.alerts);
         let web = restante_web::router(desk.clone(), restante_web::Options { token: contact.token, broker_metrics });
         let router = management.map_or(web.clone(), |management| beside(web, management));
+        let router = restante_web::below_public_path(desk.clone(), router);
         for listener in self.http {
             let over_tls = Extension(restante_web::OverTls(listener.is_tls()));
             serve_http(listener, router.clone().layer(over_tls))?;

@@ -6,6 +6,7 @@ mod api;
 mod metrics;
 mod over_tls;
 mod pages;
+mod public_path;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use axum::routing::get;
 use futures_util::FutureExt;
 pub use metrics::BrokerMetrics;
 pub use over_tls::OverTls;
+pub use public_path::{below_public_path, check_public_path};
 use restante_desk::Desk;
 
 pub struct Options {

@@ -69,5 +69,6 @@ fn public_url(text: &str) -> Result<Url, String> {
     if !url.username().is_empty() || url.password().is_some() || url.query().is_some() || url.fragment().is_some() {
         return Err("it goes into every notice, so write it with no user, password, query or fragment".into());
     }
+    restante_web::check_public_path(&url)?;
     Ok(url)
 }

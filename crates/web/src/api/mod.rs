@@ -18,21 +18,22 @@ mod status;
 
 use std::sync::OnceLock;
 
-use axum::Router;
+use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::map_response;
 use axum::response::Response;
 use axum::routing::get;
+use axum::{Json, Router};
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{ContentBuilder, Ref, ResponseBuilder};
+use utoipa::openapi::{ContentBuilder, Ref, ResponseBuilder, Server};
 use utoipa_axum::router::OpenApiRouter;
 
 pub use self::failure::Failure;
 use self::failure::FailureBody;
 pub use self::files::letters_file;
 pub use self::signed_in::SignedIn;
-use crate::Site;
+use crate::{Site, public_path};
 
 pub const PREFIX: &str = "/api/v1";
 
@@ -57,11 +58,11 @@ fn routes() -> Routes {
 }
 
 pub fn router() -> Router<Site> {
-    let json = [(header::CONTENT_TYPE, "application/json")];
     Router::from(routes())
-        .route("/openapi.json", get(async move || (json, description())))
-        .fallback(async || {
-            Failure::new(StatusCode::NOT_FOUND, format!("there is no such route; see {PREFIX}/openapi.json"))
+        .route("/openapi.json", get(describe))
+        .fallback(async |State(site): State<Site>| {
+            let path = public_path::of(&site.desk);
+            Failure::new(StatusCode::NOT_FOUND, format!("there is no such route; see {path}{PREFIX}/openapi.json"))
         })
         .method_not_allowed_fallback(async || {
             Failure::new(StatusCode::METHOD_NOT_ALLOWED, "this route has no such method")
@@ -80,15 +81,20 @@ async fn never_rendered_or_stored(mut response: Response) -> Response {
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Restante", description = "Dead letters and scheduled messages. Each call acts with its caller's rights on the broker."),
-    servers((url = "/api/v1")),
     security(("account" = []), ("token" = [])),
     components(schemas(FailureBody))
 )]
 struct Description;
 
-fn description() -> &'static str {
-    static JSON: OnceLock<String> = OnceLock::new();
-    JSON.get_or_init(|| {
+async fn describe(State(site): State<Site>) -> Json<utoipa::openapi::OpenApi> {
+    let mut description = description().clone();
+    description.servers = Some(vec![Server::new(public_path::of(&site.desk) + PREFIX)]);
+    Json(description)
+}
+
+fn description() -> &'static utoipa::openapi::OpenApi {
+    static DESCRIPTION: OnceLock<utoipa::openapi::OpenApi> = OnceLock::new();
+    DESCRIPTION.get_or_init(|| {
         let mut description = routes().into_openapi();
         let components = description.components.get_or_insert_default();
         components.add_security_scheme("account", SecurityScheme::Http(Http::new(HttpAuthScheme::Basic)));
@@ -102,6 +108,6 @@ fn description() -> &'static str {
                 operation.responses.responses.insert("default".into(), failure.clone().into());
             }
         }
-        description.to_json().unwrap_or_default()
+        description
     })
 }

@@ -13,13 +13,19 @@ use super::signed_in::SignedIn;
 use crate::Site;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(health)).routes(routes!(status)).routes(routes!(audit_trail))
+    Routes::new().routes(routes!(live)).routes(routes!(health)).routes(routes!(status)).routes(routes!(audit_trail))
 }
 
 #[derive(serde::Serialize, utoipa::ToSchema)]
 struct Health {
     /// `ok` or `unavailable`.
     status: &'static str,
+}
+
+/// For a liveness probe: 200 while the process works, even without its broker or its ledger. It needs no account.
+#[utoipa::path(get, path = "/live", tag = "status", security(()), responses((status = OK, description = "It works", body = Health)))]
+async fn live() -> Json<Health> {
+    Json(Health { status: "ok" })
 }
 
 /// Whether the desk reaches its broker and its ledger, and that has room. It needs no account.
