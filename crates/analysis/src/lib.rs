@@ -18,6 +18,7 @@ pub mod protect;
 pub mod recurring;
 mod refusal;
 pub mod retry_rules;
+pub mod role;
 pub mod settings;
 pub mod topology;
 pub mod wording;

@@ -9,6 +9,7 @@ use crate::doctor::Silence;
 use crate::field::{Condition, LinkTemplate};
 use crate::own::{DEAD_LETTERS, OWN_PREFIX, UNROUTED_QUEUE};
 use crate::recurring::Recurring;
+use crate::role::Role;
 use crate::topology::{Queue, Topology};
 use crate::{Glob, Reason};
 
@@ -40,6 +41,7 @@ pub struct Settings {
     /// Past this size of the ledger, letters wait in the broker.
     pub max_ledger_bytes: u64,
     pub scheduled: ScheduledSettings,
+    pub roles: Vec<Role>,
     /// Where an upload waits. Without it, the system's temporary directory, which may be in memory or missing.
     pub scratch: Option<PathBuf>,
 }
@@ -63,6 +65,7 @@ impl Default for Settings {
             keep_review: None,
             max_ledger_bytes: 10 << 30,
             scheduled: ScheduledSettings::default(),
+            roles: Vec::new(),
             scratch: None,
         }
     }

@@ -46,7 +46,7 @@ impl Desk {
         let settings = Current::from(settings);
         let for_searches = settings.clone();
         let ledger = ledger.with_decoding(move || for_searches.get().decoding.clone());
-        let (sign_in, engine) = (SignIn::new(broker.clone()), Engine::new(broker, &ledger, settings));
+        let (sign_in, engine) = (SignIn::new(broker.clone(), settings.clone()), Engine::new(broker, &ledger, settings));
         let Engine { context, inventory, intake, outbox, upkeep, leave, wakeups, .. } = &engine;
         let (monitor, tasks) = (Arc::new(Monitor::new(context, inventory, intake, outbox, alerts)), &context.tasks);
         tasks.run("sign-in", &sign_in, SignIn::keep_current);

@@ -1,41 +1,49 @@
 //! Who is calling.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use restante_amqp::client::{self, Connection};
-use restante_ledger::{Act, Actor};
+use restante_analysis::Settings;
+use restante_analysis::role::Scope;
+use restante_ledger::Act;
 
-use super::rights::{Permission, Rights};
+use super::person::Person;
 use crate::link::{Api, Broker, Credentials};
 
 /// A person or a script, with the rights that they had a few seconds ago at most.
 #[derive(Clone)]
-pub struct Caller(pub(super) Option<Arc<Account>>);
-
-pub(super) struct Account {
-    name: String,
-    credentials: Credentials,
-    pub tags: Vec<String>,
-    /// By virtual host.
-    pub rights: BTreeMap<String, Rights>,
+pub struct Caller {
+    pub(super) person: Arc<Person>,
+    /// Only a broker's user who has given their password has them.
+    pub(super) credentials: Option<Arc<Credentials>>,
+    pub(super) roles: Arc<[Scope]>,
+    /// What the person may do counts only within its scope.
+    pub(super) token: Option<Arc<UsedToken>>,
 }
 
+pub(super) struct UsedToken {
+    pub scope: Scope,
+}
+
+/// The account with which something is done on the broker: the caller's own, or else the desk's.
+#[derive(Clone, Copy)]
+pub(crate) struct Acting<'a>(pub Option<&'a Credentials>);
+
 impl Caller {
-    /// Whoever holds the token in the data directory. They could as well read the desk's own password.
+    /// Whoever holds the token in the data directory.
     pub fn owner() -> Self {
-        Self(None)
+        Self { person: Arc::new(Person::Owner), credentials: None, roles: Arc::new([]), token: None }
     }
 
-    pub(super) fn new(name: String, credentials: Credentials, tags: Vec<String>, permissions: Vec<Permission>) -> Self {
-        let rights = permissions.into_iter().map(|permission| (permission.vhost.clone(), permission.into()));
-        Self(Some(Arc::new(Account { name, credentials, tags, rights: rights.collect() })))
+    pub(super) fn new(person: Arc<Person>, settings: &Settings) -> Self {
+        let roles = settings.roles.iter().filter(|role| person.has(role)).map(|role| role.scope.clone()).collect();
+        Self { person, credentials: None, roles, token: None }
     }
 
     /// Who it is in the audit trail, in replays and in histories. No other caller has the same.
     pub fn actor(&self) -> String {
-        self.0.as_ref().map_or(Actor::Owner, |account| Actor::User(&account.name)).to_string()
+        self.person.actor().to_string()
     }
 
     pub(crate) fn act(&self, action: &'static str, subject: String) -> Act {
@@ -44,22 +52,22 @@ impl Caller {
 
     /// For people. A broker's user may have the owner's, so compare [`Self::actor`] instead.
     pub fn name(&self) -> &str {
-        self.0.as_ref().map_or("owner", |account| &account.name)
+        self.person.name()
     }
 
-    /// The owner has none, and acts through the desk's account.
-    pub(crate) fn credentials(&self) -> Option<&Credentials> {
-        self.0.as_ref().map(|account| &account.credentials)
+    /// Their own account if `is_enough`, so that the broker checks too. Whoever calls this has checked their right.
+    pub(super) fn own_account_if(&self, is_enough: bool) -> Acting<'_> {
+        Acting(self.credentials.as_deref().filter(|_| is_enough))
+    }
+}
+
+impl Acting<'_> {
+    pub fn api(self, broker: &Broker) -> Api {
+        self.0.map_or_else(|| broker.api(), |credentials| broker.api_as(credentials))
     }
 
-    /// The management API, on this caller's behalf.
-    pub(crate) fn api(&self, broker: &Broker) -> Api {
-        self.credentials().map_or_else(|| broker.api(), |credentials| broker.api_as(credentials))
-    }
-
-    /// A connection on this caller's behalf.
-    pub(crate) async fn connect(&self, broker: &Broker, vhost: &str, name: &str) -> Result<Connection, client::Error> {
-        match self.credentials() {
+    pub async fn connect(self, broker: &Broker, vhost: &str, name: &str) -> Result<Connection, client::Error> {
+        match self.0 {
             Some(credentials) => broker.connect_as(credentials, vhost, name).await,
             None => broker.connect(vhost, name).await,
         }

@@ -1,44 +1,23 @@
 //! What a caller may do. Every right is checked here, and every refusal is worded here.
+//!
+//! A person has their permissions and tags on the broker, and their roles. A token has those of its maker, within its scope.
 
-use restante_amqp::pattern::Expression;
+use restante_analysis::role::{Can, Scope};
 use restante_analysis::{CauseKey, Settings};
-use serde::Deserialize;
 
 use super::Caller;
+use super::caller::Acting;
+use super::person::Person;
 use crate::{Error, Result};
 
 /// The name under which permissions know the default exchange.
 const DEFAULT_EXCHANGE: &str = "amq.default";
-
-/// As the management API gives it.
-#[derive(Deserialize)]
-pub(super) struct Permission {
-    pub vhost: String,
-    configure: String,
-    write: String,
-    read: String,
-}
-
-/// `None` allows nothing: the pattern is empty, or only the broker can read it.
-pub(super) struct Rights {
-    configure: Option<Expression>,
-    write: Option<Expression>,
-    read: Option<Expression>,
-}
-
-impl From<Permission> for Rights {
-    fn from(Permission { configure, write, read, .. }: Permission) -> Self {
-        let compile = |source: &str| Expression::new(source).ok().filter(|_| !source.is_empty());
-        Self { configure: compile(&configure), write: compile(&write), read: compile(&read) }
-    }
-}
 
 /// A user's tags on the broker. `administrator` includes the others.
 #[derive(Clone, Copy)]
 pub enum Tag {
     Administrator,
     Monitoring,
-    Policymaker,
 }
 
 /// The permissions on a queue or an exchange.
@@ -47,17 +26,56 @@ pub enum Right {
     Configure,
     Write,
     Read,
+    /// To take messages from a queue. The broker's read permission allows it, and a `view` role does not.
+    Consume,
+}
+
+impl Right {
+    fn needs(self) -> Can {
+        match self {
+            Self::Read => Can::View,
+            Self::Write | Self::Consume => Can::Operate,
+            Self::Configure => Can::Admin,
+        }
+    }
 }
 
 impl Caller {
+    /// Of the whole desk. An `admin` role or token is that only if it is for all virtual hosts and queues.
     pub fn is_administrator(&self) -> bool {
-        self.has_tag("administrator")
+        self.has_tag_or_role("administrator", |scope| scope.covers(Can::Admin, "*", "*"))
     }
 
     /// Whether the caller may see a virtual host's topology and figures. As on RabbitMQ, an administrator sees those of
     /// all, and needs permissions for their messages like anyone else.
     pub fn may_enter(&self, vhost: &str) -> bool {
-        self.is_administrator() || self.0.as_ref().is_some_and(|account| account.rights.contains_key(vhost))
+        self.may_enter_with(vhost, |scope| scope.vhost.matches(vhost))
+    }
+
+    /// As on RabbitMQ, any permission in a virtual host shows all its queues. A role or a token shows only its own.
+    pub(crate) fn sees_every_queue(&self, vhost: &str) -> bool {
+        self.may_enter_with(vhost, |scope| scope.covers(Can::View, vhost, "*"))
+    }
+
+    fn may_enter_with(&self, vhost: &str, fits: impl Fn(&Scope) -> bool) -> bool {
+        self.has_tag_or_role("administrator", &fits) || (self.has_permissions_in(vhost) && self.is_within(fits))
+    }
+
+    /// Whether only a `view` role or a `view` token lets the caller read it, so that masks apply.
+    pub fn is_viewer_of(&self, vhost: &str, name: &str) -> bool {
+        self.may_read(vhost, name) && !self.may(Right::Consume, vhost, name)
+    }
+
+    /// False only if [`Self::is_viewer_of`] is false for every name.
+    pub fn is_viewer_anywhere(&self) -> bool {
+        let is_outdone = |viewing: &Scope| {
+            let is_covered = |queues: &crate::Glob| {
+                self.roles.iter().any(|role| role.covers(Can::Operate, viewing.vhost.as_str(), queues.as_str()))
+            };
+            viewing.queues.iter().all(is_covered)
+        };
+        !self.is_within(|scope| scope.can > Can::View)
+            || self.roles.iter().any(|it| it.can == Can::View && !is_outdone(it))
     }
 
     /// `name` is a queue's or an exchange's. The empty one is the default exchange.
@@ -83,20 +101,78 @@ impl Caller {
         vhost.is_none_or(|vhost| queue.map_or(self.may_enter(vhost), |queue| self.may_read(vhost, queue)))
     }
 
-    fn may(&self, right: Right, vhost: &str, name: &str) -> bool {
-        let name = if name.is_empty() { DEFAULT_EXCHANGE } else { name };
-        self.0.as_ref().is_none_or(|account| {
-            let pattern = account.rights.get(vhost).and_then(|rights| match right {
-                Right::Configure => rights.configure.as_ref(),
-                Right::Write => rights.write.as_ref(),
-                Right::Read => rights.read.as_ref(),
-            });
-            pattern.is_some_and(|pattern| pattern.is_found_in(name))
-        })
+    pub(crate) fn may(&self, right: Right, vhost: &str, name: &str) -> bool {
+        let fits = |scope: &Scope| scope.allows(right.needs(), vhost, name);
+        self.has_role(fits) || (self.is_permitted(right, vhost, name) && self.is_within(fits))
+    }
+
+    /// The owner has every role.
+    pub(super) fn has_role(&self, fits: impl Fn(&Scope) -> bool) -> bool {
+        (matches!(*self.person, Person::Owner) || self.roles.iter().any(&fits)) && self.is_within(fits)
+    }
+
+    /// True without a token.
+    pub(super) fn is_within(&self, fits: impl Fn(&Scope) -> bool) -> bool {
+        self.token.as_ref().is_none_or(|token| fits(&token.scope))
+    }
+
+    /// By the person's permissions on the broker alone.
+    pub(super) fn is_permitted(&self, right: Right, vhost: &str, name: &str) -> bool {
+        let Person::User(user) = &*self.person else { return matches!(*self.person, Person::Owner) };
+        let pattern = user.permissions.get(vhost).map(|permission| match right {
+            Right::Configure => &permission.configure,
+            Right::Write => &permission.write,
+            Right::Read | Right::Consume => &permission.read,
+        });
+        pattern.is_some_and(|pattern| pattern.allows(or_default_exchange(name)))
+    }
+
+    fn has_permissions_in(&self, vhost: &str) -> bool {
+        matches!(&*self.person, Person::User(user) if user.permissions.contains_key(vhost))
     }
 
     fn has_tag(&self, wanted: &str) -> bool {
-        self.0.as_ref().is_none_or(|account| account.tags.iter().any(|tag| tag == wanted))
+        matches!(&*self.person, Person::User(user) if user.tags.iter().any(|tag| tag == wanted || tag == "administrator"))
+    }
+
+    fn has_tag_or_role(&self, tag: &str, fits: impl Fn(&Scope) -> bool) -> bool {
+        self.has_role(&fits) || (self.has_tag(tag) && self.is_within(fits))
+    }
+
+    /// Whether there is anything at all for the caller here.
+    pub(super) fn has_rights(&self) -> bool {
+        let has_permissions = matches!(&*self.person, Person::User(user) if !user.permissions.is_empty());
+        has_permissions || self.has_tag_or_role("administrator", |_| true)
+    }
+
+    /// For a right that has been checked.
+    pub(crate) fn account_for(&self, right: Right, vhost: &str, name: &str) -> Acting<'_> {
+        self.own_account_if(self.is_permitted(right, vhost, name))
+    }
+
+    /// For what only an administrator may do, once that has been checked.
+    pub(crate) fn account_to_administer(&self) -> Acting<'_> {
+        self.own_account_if(self.has_tag("administrator"))
+    }
+
+    /// To read and write the policies of the queues that a pattern matches.
+    pub(crate) fn account_to_protect(&self, vhost: &str, queues: &str) -> Result<Acting<'_>> {
+        let fits = |scope: &Scope| scope.covers(Can::Admin, vhost, queues);
+        if self.has_role(fits) {
+            return Ok(Acting(None));
+        }
+        self.require_tag_or_role("policymaker", fits, "an `admin` role for those queues", "protect queues")?;
+        if !self.has_tag("administrator") && !self.has_permissions_in(vhost) {
+            return Err(self.is_outside(vhost));
+        }
+        Ok(self.own_account_if(true))
+    }
+
+    /// A pause holds in every virtual host.
+    pub(crate) fn require_may_pause(&self, queues: &str) -> Result<()> {
+        let (fits, role) =
+            (|scope: &Scope| scope.covers(Can::Admin, "*", queues), "an `admin` role for them in every virtual host");
+        self.require_tag_or_role("administrator", fits, role, "pause or resume more than one queue")
     }
 
     /// Whose changes and replays it may see. `None` is everyone's.
@@ -106,22 +182,28 @@ impl Caller {
 
     /// `action` completes "which is needed to".
     pub fn require_tag(&self, tag: Tag, action: &str) -> Result<()> {
-        let tag = match tag {
-            Tag::Administrator => "administrator",
-            Tag::Monitoring => "monitoring",
-            Tag::Policymaker => "policymaker",
+        let (tag, can) = match tag {
+            Tag::Administrator => ("administrator", Can::Admin),
+            Tag::Monitoring => ("monitoring", Can::View),
         };
-        if self.is_administrator() || self.has_tag(tag) {
+        let role = format!("the role `{can}` for all virtual hosts and queues");
+        self.require_tag_or_role(tag, |scope| scope.covers(can, "*", "*"), &role, action)
+    }
+
+    fn require_tag_or_role(&self, tag: &str, fits: impl Fn(&Scope) -> bool, role: &str, action: &str) -> Result<()> {
+        if self.has_tag_or_role(tag, fits) {
             return Ok(());
         }
-        Err(Error::Forbidden(format!("user '{}' lacks the `{tag}` tag, which is needed to {action}", self.name())))
+        let user = self.described();
+        Err(Error::Forbidden(format!("{user} lacks the `{tag}` tag, which is needed to {action}, or else {role}")))
     }
 
     pub(crate) fn require_entry(&self, vhost: &str) -> Result<()> {
-        if self.may_enter(vhost) {
-            return Ok(());
-        }
-        Err(Error::Forbidden(format!("user '{}' has no permissions in virtual host '{vhost}'", self.name())))
+        if self.may_enter(vhost) { Ok(()) } else { Err(self.is_outside(vhost)) }
+    }
+
+    fn is_outside(&self, vhost: &str) -> Error {
+        Error::Forbidden(format!("{} has no permissions in virtual host '{vhost}'", self.described()))
     }
 
     /// The virtual host that is named, or else the home, if the desk serves it and the caller may enter.
@@ -138,22 +220,32 @@ impl Caller {
 
     /// `kind` is `queue` or `exchange`.
     pub(crate) fn require(&self, right: Right, vhost: &str, kind: &str, name: &str) -> Result<()> {
-        if self.may(right, vhost, name) {
-            return Ok(());
-        }
-        let name = if name.is_empty() { DEFAULT_EXCHANGE } else { name };
-        Err(self.lacks(right, vhost, &format!("{kind} '{name}'")))
+        if self.may(right, vhost, name) { Ok(()) } else { Err(self.lacks_on(right, vhost, kind, name)) }
+    }
+
+    pub(super) fn lacks_on(&self, right: Right, vhost: &str, kind: &str, name: &str) -> Error {
+        self.lacks(right, vhost, &format!("{kind} '{}'", or_default_exchange(name)))
     }
 
     pub(crate) fn lacks(&self, right: Right, vhost: &str, object: &str) -> Error {
+        let (user, can) = (self.described(), right.needs());
         let right = match right {
             Right::Configure => "configure",
             Right::Write => "write",
-            Right::Read => "read",
+            Right::Read | Right::Consume => "read",
         };
-        let user = self.name();
-        Error::Forbidden(format!("user '{user}' lacks {right} permission on {object} in virtual host '{vhost}'"))
+        let has_scope = self.token.is_some() || !self.roles.is_empty();
+        let role = if has_scope { format!(", or the role `{can}` there") } else { String::new() };
+        Error::Forbidden(format!("{user} lacks {right} permission on {object} in virtual host '{vhost}'{role}"))
     }
+
+    fn described(&self) -> String {
+        format!("{} '{}'", if self.token.is_some() { "token" } else { "user" }, self.name())
+    }
+}
+
+fn or_default_exchange(name: &str) -> &str {
+    if name.is_empty() { DEFAULT_EXCHANGE } else { name }
 }
 
 pub fn require_served(settings: &Settings, vhost: &str) -> Result<()> {
@@ -165,14 +257,28 @@ pub fn require_served(settings: &Settings, vhost: &str) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
+    use serde_json::json;
+
     use super::*;
-    use crate::link::Credentials;
+    use crate::Glob;
 
     fn caller(tag: &str, [configure, write, read]: [&str; 3]) -> Caller {
-        let credentials = Credentials { user: "ann".into(), password: "secret".into() };
-        let permission =
-            Permission { vhost: "shop".into(), configure: configure.into(), write: write.into(), read: read.into() };
-        Caller::new("ann".into(), credentials, vec![tag.into()], vec![permission])
+        let shop = json!({ "vhost": "shop", "configure": configure, "write": write, "read": read });
+        let user = json!({ "name": "ann", "tags": [tag], "permissions": { "shop": shop } });
+        Caller::new(Arc::new(Person::User(serde_json::from_value(user).unwrap())), &Settings::default())
+    }
+
+    #[test]
+    fn a_viewer_is_one_only_where_nothing_else_lets_them_read() {
+        let role = |can, queues| Scope { can, vhost: Glob::new("shop"), queues: vec![Glob::new(queues)] };
+        let with = |roles: &[Scope]| Caller { roles: roles.into(), ..caller("", ["", "", "^mails$"]) };
+        let ann = with(&[role(Can::View, "*"), role(Can::Admin, "pay.*")]);
+        assert!(ann.is_viewer_of("shop", "orders") && ann.is_viewer_anywhere() && !ann.is_administrator());
+        assert!(!ann.is_viewer_of("shop", "mails") && !ann.is_viewer_of("shop", "pay.eu"));
+        assert!(!ann.is_viewer_of("bank", "orders"));
+        assert!(!with(&[role(Can::View, "pay.*"), role(Can::Operate, "*")]).is_viewer_anywhere());
     }
 
     #[test]
@@ -182,7 +288,7 @@ mod tests {
         assert!(ann.may_write("shop", "") && !ann.may_write("shop", "orders"));
         assert!(!ann.may(Right::Configure, "shop", "orders") && !ann.may(Right::Configure, "shop", ""));
         assert!(ann.may_enter("shop") && !ann.may_enter("bank") && !ann.may_read("bank", "orders"));
-        assert!(ann.require_tag(Tag::Policymaker, "protect").is_err());
+        assert!(ann.account_to_protect("shop", "*").is_err());
     }
 
     #[test]
@@ -194,7 +300,7 @@ mod tests {
     fn an_administrator_sees_every_vhost_but_not_its_messages() {
         let root = caller("administrator", [".*"; 3]);
         assert!(
-            root.require_tag(Tag::Policymaker, "protect").is_ok()
+            root.account_to_protect("shop", "*").is_ok()
                 && root.may_enter("bank")
                 && !root.may_read("bank", "payments")
         );

@@ -10,10 +10,10 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Caller;
-use super::rights::Permission;
-use crate::Error;
+use super::person::{Permission, Person, User, by_vhost};
 use crate::link::{ApiError, Broker, Credentials};
 use crate::lock::Lock;
+use crate::{Current, Error, Settings};
 
 /// How long a user's permissions are cached, and so how long a revoked right may still be used.
 const FRESH: Duration = Duration::from_secs(2);
@@ -58,25 +58,40 @@ impl From<SignInError> for Error {
 #[derive(Clone)]
 pub struct SignIn {
     broker: Broker,
+    settings: Current<Settings>,
     /// By the name that was typed.
     known: Arc<Lock<HashMap<String, Known>>>,
     questions: Arc<Semaphore>,
 }
 
 #[derive(Clone)]
+struct Account {
+    user: Arc<Person>,
+    credentials: Arc<Credentials>,
+    /// Why the user has no permissions that the desk knows of, should they have no role either.
+    why_none: String,
+}
+
+#[derive(Clone)]
 struct Known {
-    caller: Caller,
+    account: Account,
     /// Until then the broker is not asked again.
     fresh_until: Instant,
 }
 
 impl SignIn {
-    pub fn new(broker: Broker) -> Self {
-        Self { broker, known: Arc::default(), questions: Arc::new(Semaphore::new(QUESTIONS_AT_ONCE)) }
+    pub fn new(broker: Broker, settings: Current<Settings>) -> Self {
+        Self { broker, settings, known: Arc::default(), questions: Arc::new(Semaphore::new(QUESTIONS_AT_ONCE)) }
     }
 
     /// Cheap enough for every request: the answer is cached for a moment, and for as long as the broker is away.
     pub async fn check(&self, credentials: Credentials, from_loopback: bool) -> Result<Caller, SignInError> {
+        let Account { user, credentials, why_none } = self.account(credentials, from_loopback).await?;
+        let caller = Caller { credentials: Some(credentials), ..Caller::new(user, &self.settings.get()) };
+        if caller.has_rights() { Ok(caller) } else { Err(SignInError::Refused(why_none)) }
+    }
+
+    async fn account(&self, credentials: Credentials, from_loopback: bool) -> Result<Account, SignInError> {
         // To the broker every caller comes from the desk's address, so it cannot enforce this itself.
         if credentials.user == "guest" && !from_loopback {
             return Err(SignInError::NotLoopback);
@@ -84,7 +99,7 @@ impl SignIn {
         let began = Instant::now();
         let known = self.recall(&credentials);
         if let Some(known) = known.as_ref().filter(|known| began < known.fresh_until) {
-            return Ok(known.caller.clone());
+            return Ok(known.account.clone());
         }
         // The wait for a turn is not timed, or a flood of requests would pass for an outage.
         let turn = self.questions.acquire().await;
@@ -96,9 +111,12 @@ impl SignIn {
         drop(turn);
         // Another request may have been refused meanwhile.
         match (answer, self.recall(&credentials)) {
-            (Ok(caller), _) | (Err(SignInError::Unavailable(_)), Some(Known { caller, .. })) => {
-                self.remember(credentials.user, Known { caller: caller.clone(), fresh_until: Instant::now() + holds });
-                Ok(caller)
+            (Ok(account), _) | (Err(SignInError::Unavailable(_)), Some(Known { account, .. })) => {
+                self.remember(
+                    credentials.user,
+                    Known { account: account.clone(), fresh_until: Instant::now() + holds },
+                );
+                Ok(account)
             }
             (Err(error), known) => {
                 if known.is_some() {
@@ -123,12 +141,12 @@ impl SignIn {
             sleep(ROUND_PAUSES[0]).await;
             self.known.lock().retain(|_, known| known.fresh_until.elapsed() < IDLE);
             let all =
-                Vec::from_iter(self.known.lock().values().filter_map(|known| known.caller.credentials().cloned()));
+                Vec::from_iter(self.known.lock().values().map(|known| Credentials::clone(&known.account.credentials)));
             for credentials in all {
                 let answer = timeout(PATIENCE[0], self.ask(&credentials, true)).await;
                 match (answer, self.recall(&credentials)) {
                     (Err(_) | Ok(Err(SignInError::Unavailable(_))), _) | (_, None) => {}
-                    (Ok(Ok(caller)), Some(known)) => self.remember(credentials.user, Known { caller, ..known }),
+                    (Ok(Ok(account)), Some(known)) => self.remember(credentials.user, Known { account, ..known }),
                     (Ok(Err(_)), Some(_)) => drop(self.known.lock().remove(&credentials.user)),
                 }
                 sleep(ROUND_PAUSES[1]).await;
@@ -138,7 +156,7 @@ impl SignIn {
 
     fn recall(&self, Credentials { user, password }: &Credentials) -> Option<Known> {
         let known = self.known.lock().get(user).filter(|known| known.fresh_until.elapsed() < IDLE).cloned()?;
-        bool::from(known.caller.credentials()?.password.as_bytes().ct_eq(password.as_bytes())).then_some(known)
+        bool::from(known.account.credentials.password.as_bytes().ct_eq(password.as_bytes())).then_some(known)
     }
 
     fn remember(&self, user: String, newest: Known) {
@@ -151,14 +169,14 @@ impl SignIn {
         }
     }
 
-    async fn ask(&self, credentials: &Credentials, is_known: bool) -> Result<Caller, SignInError> {
+    async fn ask(&self, credentials: &Credentials, is_known: bool) -> Result<Account, SignInError> {
         // HTTP would end the name at a colon, and AMQP at a NUL: either would vouch for someone else.
         let name = credentials.user.as_str();
         if name.is_empty() || name.contains([':', '\0']) || credentials.password.contains('\0') {
             return Err(SignInError::Wrong);
         }
         let own = self.broker.api_as(credentials);
-        let (name, tags, is_vouched_for) = match own.whoami().await {
+        let (name, mut tags, is_vouched_for) = match own.whoami().await {
             Ok(user) => (user.name, user.tags, true),
             // The user has no tag that counts here. A wrong password is answered differently, which is proof enough
             // for one that AMQP has accepted before.
@@ -168,31 +186,44 @@ impl SignIn {
         };
         let is_administrator = tags.iter().any(|tag| tag == "administrator");
         let api = if is_administrator { own } else { self.broker.api() };
-        let permissions: Vec<Permission> = match api.get(&["users", &name, "permissions"], &[]).await {
-            Ok(permissions) => permissions,
+        let mut why_none = format!("the broker lists no permissions for user '{name}' in any virtual host");
+        let (path, permissions_path) = (["users", &name], ["users", &name, "permissions"]);
+        let permissions = match tokio::try_join!(api.user(&path), api.get::<Vec<Permission>>(&permissions_path, &[])) {
+            Ok((listed, permissions)) => {
+                // Without a management tag, the user could not ask for their others.
+                if tags.is_empty() {
+                    tags = listed.tags;
+                }
+                permissions
+            }
             // LDAP and OAuth 2 keep their users' permissions to themselves.
             Err(ApiError::NotFound(_) | ApiError::Refused(_)) => Vec::new(),
             Err(ApiError::Forbidden(why) | ApiError::Unauthorized(why)) => {
                 let rule = "only administrators may sign in, because the desk's account cannot read permissions";
-                return Err(SignInError::Refused(format!("{rule}: {why}")));
+                why_none = format!("{rule} ({why})");
+                Vec::new()
             }
             Err(ApiError::Unreachable(why)) => return Err(SignInError::Unavailable(why)),
         };
-        match permissions.first() {
-            Some(permission) if !is_vouched_for => self.check_by_amqp(credentials, &permission.vhost).await?,
-            None if !is_administrator => {
-                let why = format!("the broker lists no permissions for user '{name}' in any virtual host");
-                return Err(SignInError::Refused(why));
-            }
-            _ => {}
+        if !is_vouched_for {
+            self.check_by_amqp(credentials, permissions.first().map(|permission| permission.vhost.as_str())).await?;
         }
-        Ok(Caller::new(name, credentials.clone(), tags, permissions))
+        let user = Arc::new(Person::User(User { name, tags, permissions: by_vhost(permissions) }));
+        Ok(Account {
+            user,
+            credentials: Arc::new(credentials.clone()),
+            why_none: why_none + ", and no role names them",
+        })
     }
 
-    async fn check_by_amqp(&self, credentials: &Credentials, vhost: &str) -> Result<(), SignInError> {
-        match self.broker.connect_as(credentials, vhost, "restante sign-in").await {
+    /// `vhost` is one where the user is known to have permissions.
+    async fn check_by_amqp(&self, credentials: &Credentials, vhost: Option<&str>) -> Result<(), SignInError> {
+        let settings = self.settings.get();
+        match self.broker.connect_as(credentials, settings.vhost_or_home(vhost), "restante sign-in").await {
             Ok(_) => Ok(()),
             Err(error) if error.is(ReplyCode::AccessRefused) => Err(SignInError::Wrong),
+            // The broker accepts the password before it looks at the virtual host.
+            Err(error) if error.is(ReplyCode::NotAllowed) && vhost.is_none() => Ok(()),
             Err(error) if error.is(ReplyCode::NotAllowed) => Err(SignInError::Refused(error.to_string())),
             Err(error) => Err(SignInError::Unavailable(error.to_string())),
         }

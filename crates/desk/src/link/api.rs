@@ -73,6 +73,10 @@ impl Api {
     }
 
     pub(crate) async fn whoami(&self) -> Result<User, ApiError> {
+        self.user(&["whoami"]).await
+    }
+
+    pub(crate) async fn user(&self, path: &[&str]) -> Result<User, ApiError> {
         #[derive(Deserialize)]
         struct Reply {
             name: String,
@@ -85,7 +89,7 @@ impl Api {
             /// Before RabbitMQ 3.9.
             Joined(String),
         }
-        let Reply { name, tags } = self.get(&["whoami"], &[]).await?;
+        let Reply { name, tags } = self.get(path, &[]).await?;
         let tags = match tags {
             Tags::List(tags) => tags,
             Tags::Joined(tags) => tags.split(',').map(|tag| tag.trim().into()).collect(),

@@ -78,7 +78,7 @@ impl Controls {
             return Err(Error::invalid("queue", "write a name or a pattern of 1 to 255 bytes"));
         }
         if Glob::new(queue).literal().is_none() {
-            caller.require_tag(Tag::Administrator, "pause or resume more than one queue")?;
+            caller.require_may_pause(queue)?;
         } else if !caller.is_administrator() {
             let has_it = |vhost: &String| self.inventory.queue_names(vhost).is_none_or(|it| it.contains(queue));
             let vhosts: Vec<_> = self.inventory.vhosts().into_iter().filter(has_it).collect();
@@ -95,7 +95,10 @@ impl Controls {
             return leave.plan().await;
         }
         self.mode.require_not_looking("put letters back, or remove anything")?;
-        let (api, act) = (caller.api(&self.context.broker), caller.act("leave", self.context.broker.describe()));
+        let (api, act) = (
+            caller.account_to_administer().api(&self.context.broker),
+            caller.act("leave", self.context.broker.describe()),
+        );
         self.context.tasks.to_the_end(async move { leave.carry_out(&api, act).await }).await
     }
 }

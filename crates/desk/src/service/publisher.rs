@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use utoipa::ToSchema;
 
-use crate::access::Right;
+use crate::access::Publish;
 use crate::link::Broker;
 use crate::link::republish::LONGEST_TTL;
 use crate::service::{Audit, ModeCheck, shared_now};
@@ -92,7 +92,7 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    /// Publishes a persistent message with the caller's own account, and fails unless it reaches a queue or is held.
+    /// Publishes a persistent message for the caller, and fails unless it reaches a queue or is held.
     pub async fn send(&self, caller: &Caller, request: SendRequest) -> Result<SentMessage, Error> {
         let vhost = self.settings.get().vhost_or_home(request.vhost.as_deref()).to_owned();
         caller.require_entry(&vhost)?;
@@ -100,18 +100,21 @@ impl Publisher {
         let now = if request.at.is_some() { shared_now(&self.ledger).await? } else { Timestamp::now() };
         let (wait, SendRequest { exchange, routing_key, .. }) = (request.wait(now)?, &request);
         let message_id = request.message_id.clone().unwrap_or_else(|| format!("{:032x}", fastrand::u128(..)));
-        let connection = caller.connect(&self.broker, &vhost, "restante send").await?;
 
         let (entrance, header, returns_always) = match wait {
             None => (exchange.clone(), None, false),
             Some(wait) => {
                 let topology = self.broker.topology(&vhost, Duration::ZERO).await?;
-                let Way { entrance, header } = request.way(&topology, wait, connection.is_built_in())?;
+                let is_built_in = self.broker.connection(&vhost).await?.is_built_in();
+                let Way { entrance, header } = request.way(&topology, wait, is_built_in)?;
                 // RabbitMQ's plugin returns every mandatory message that it holds.
-                (entrance.name.clone(), Some(header), entrance.is_delayed && !connection.is_built_in())
+                (entrance.name.clone(), Some(header), entrance.is_delayed && !is_built_in)
             }
         };
-        caller.require(Right::Write, &vhost, "exchange", &entrance)?;
+        let header_names = request.headers.keys().map(String::as_str).collect();
+        let publish = Publish { vhost: &vhost, exchange: &entrance, routing_key, header_names };
+        let account = caller.account_to_publish(&self.broker, &publish).await?;
+        let connection = account.connect(&self.broker, &vhost, "restante send").await?;
         let message = request.message(&entrance, header, &message_id)?;
         if !connection.fits(&message) {
             let most = connection.frame_max();

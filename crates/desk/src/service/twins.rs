@@ -133,7 +133,8 @@ impl Twins {
             };
             for entrance in topology.exchanges() {
                 let twinned = entrance.twinned();
-                let Some(exchange) = entrance.delays_for() else { continue };
+                let is_shown = |name: &&str| caller.sees_every_queue(vhost) || caller.may_read(vhost, name);
+                let Some(exchange) = entrance.delays_for().filter(is_shown) else { continue };
                 let held = holders.iter().find(|it| it.vhost == *vhost && it.exchange.as_deref() == Some(exchange));
                 let is_counted = (twinned.is_some() || is_built_in) && caller.may_read(vhost, exchange);
                 let queue = queues.iter().find(|it| it.vhost == *vhost && it.exchange == exchange);

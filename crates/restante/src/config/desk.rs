@@ -48,6 +48,7 @@ pub fn read(
         desk.watches.insert(0, watch.unwrap_or_else(|| Watch::taking(queue.clone())));
     }
     (desk.decoding, desk.links) = (decode::read(sources).into(), decode::links(sources));
+    desk.roles = super::access::roles(sources);
     desk.rules = rules::read(sources);
     desk.scheduled.recurring = super::recurring::read(sources, &desk);
     (desk, alerts)

@@ -1,5 +1,6 @@
 //! Every setting of `restante serve` and `restante attach`. `docs/configuration.md` lists them for users.
 
+mod access;
 mod admin;
 mod alerts;
 mod broker;

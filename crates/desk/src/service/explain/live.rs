@@ -48,8 +48,14 @@ impl Explanations {
         let topology = self.broker.topology(vhost, Duration::ZERO).await?;
         let bindings = bindings_of(&topology, queue)?;
 
-        let connection = caller.connect(&self.broker, vhost, "restante desk: sampling").await?;
-        let (channel, name) = (connection.channel().await?, format!("{OWN_PREFIX}sample.{:016x}", fastrand::u64(..)));
+        let name = format!("{OWN_PREFIX}sample.{:016x}", fastrand::u64(..));
+        let account = caller.account_to_sample(
+            vhost,
+            (queue, &name),
+            &Vec::from_iter(bindings.iter().map(|it| it.0.as_str())),
+        )?;
+        let connection = account.connect(&self.broker, vhost, "restante desk: sampling").await?;
+        let channel = connection.channel().await?;
         let may_dead_letter =
             !connection.is_built_in() && topology.policies().iter().any(|it| it.definition.has("dead-letter-exchange"));
         declare_sample(&channel, &name, may_dead_letter).await.map_err(|error| match error {

@@ -9,6 +9,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::Queues;
 use super::cost::delivery_limit;
+use crate::access::Right;
 use crate::link::ApiError;
 use crate::{Caller, Error};
 
@@ -101,7 +102,6 @@ struct Listed {
 }
 
 impl Queues {
-    /// As on RabbitMQ, any permission in a virtual host shows the names and figures of all its queues.
     pub async fn list(&self, caller: &Caller, query: QueueQuery) -> Result<QueuePage, Error> {
         let settings = self.context.settings.get();
         let vhost = settings.vhost_or_home(query.vhost.as_deref());
@@ -114,15 +114,37 @@ impl Queues {
             )));
         }
         let mut topology = self.context.broker.topology(vhost, SETTINGS_AGE).await?;
-        let (number, size) = (page.to_string(), size.to_string());
-        let mut parameters = vec![("page", &*number), ("page_size", &*size), ("columns", COLUMNS), ("name", search)];
-        match query.order.unwrap_or_default() {
-            QueueOrder::Name => parameters.push(("sort", "name")),
-            QueueOrder::Depth => parameters.extend([("sort", "messages"), ("sort_reverse", "true")]),
-        }
-        let listed: Listed = match self.context.broker.api().get(&["queues", vhost], &parameters).await {
-            Err(ApiError::Refused(_)) if page > 1 => return Err(Error::Invalid(format!("there is no page {page}"))),
-            listed => listed?,
+        let fetch = async |page: u32, size: u32| {
+            let (number, size) = (page.to_string(), size.to_string());
+            let mut parameters =
+                vec![("page", &*number), ("page_size", &*size), ("columns", COLUMNS), ("name", search)];
+            match query.order.unwrap_or_default() {
+                QueueOrder::Name => parameters.push(("sort", "name")),
+                QueueOrder::Depth => parameters.extend([("sort", "messages"), ("sort_reverse", "true")]),
+            }
+            match self.context.broker.api().get::<Listed>(&["queues", vhost], &parameters).await {
+                Err(ApiError::Refused(_)) if page > 1 => Err(Error::Invalid(format!("there is no page {page}"))),
+                listed => Ok(listed?),
+            }
+        };
+        let listed = if caller.sees_every_queue(vhost) {
+            fetch(page, size).await?
+        } else {
+            let (mut items, mut number, mut pages) = (Vec::new(), 0, 1);
+            while number < pages {
+                number += 1;
+                let all = fetch(number, LARGEST_PAGE_SIZE).await?;
+                pages = all.page_count;
+                items.extend(
+                    all.items.into_iter().filter(|it| it["name"].as_str().is_some_and(|it| caller.may_read(vhost, it))),
+                );
+            }
+            let (page_count, filtered_count) = (items.len().div_ceil(size as usize) as u32, items.len() as u64);
+            if page > page_count.max(1) {
+                return Err(Error::Invalid(format!("there is no page {page}")));
+            }
+            let items = items.into_iter().skip(((page - 1) * size) as usize).take(size as usize).collect();
+            Listed { items, page_count, filtered_count }
         };
 
         let named = || listed.items.iter().filter_map(|figures| Some((figures["name"].as_str()?, figures)));
@@ -138,6 +160,7 @@ impl Queues {
         let (vhost, rates) = (topology.vhost(), &figures["message_stats"]);
         let number = |setting: Option<Setting<i64>>| setting?.value.try_into().ok();
         let text = |setting: &Option<Setting<String>>| setting.as_ref().map(|setting| setting.value.clone());
+        let to_peek = if self.context.broker.holds_messages() { Right::Read } else { Right::Consume };
         let overflow = match queue.overflow {
             Overflow::DropHead => "drop-head",
             Overflow::RejectPublish => "reject-publish",
@@ -155,7 +178,7 @@ impl Queues {
             durable: queue.durable,
             is_own: queue.is_own,
             is_taken: self.intake.takes(vhost, &queue.name),
-            may_peek: caller.may_read(vhost, &queue.name) && !queue.exclusive && queue.kind != QueueKind::Stream,
+            may_peek: caller.may(to_peek, vhost, &queue.name) && !queue.exclusive && queue.kind != QueueKind::Stream,
             depth: figures["messages"].as_u64(),
             ready: figures["messages_ready"].as_u64(),
             unacknowledged: figures["messages_unacknowledged"].as_u64(),

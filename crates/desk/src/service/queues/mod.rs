@@ -22,7 +22,7 @@ use crate::link::{Api, ApiError, Peeked, product_of};
 use crate::service::{Audit, ModeCheck};
 use crate::{Caller, Error};
 
-/// A queue that a caller may read, and their own connection to it.
+/// A queue that a caller may read, and a connection to it on their behalf.
 struct Opened {
     queues: Queues,
     caller: Caller,
@@ -40,16 +40,28 @@ struct Opened {
 }
 
 impl Opened {
-    async fn open(queues: &Queues, caller: &Caller, vhost: Option<String>, name: String) -> Result<Self, Error> {
+    /// Only the built-in broker can show messages to a caller who may not consume them.
+    async fn open(
+        queues: &Queues,
+        caller: &Caller,
+        right: Right,
+        vhost: Option<String>,
+        name: String,
+    ) -> Result<Self, Error> {
         let vhost = queues.context.settings.get().vhost_or_home(vhost.as_deref()).to_owned();
-        caller.require(Right::Read, &vhost, "queue", &name)?;
+        caller.require(right, &vhost, "queue", &name)?;
         let topology = queues.context.broker.topology(&vhost, Duration::ZERO).await?;
         let missing = || Error::NotFound(format!("there is no queue '{name}' in virtual host '{vhost}'"));
         let queue = topology.queue(&name).ok_or_else(missing)?;
         if queue.kind == QueueKind::Stream {
             return Err(Error::Invalid(format!("'{name}' is a stream, which Restante does not read")));
         }
-        let channel = caller.connect(&queues.context.broker, &vhost, "restante queue").await?.channel().await?;
+        let account = caller.account_for(Right::Read, &vhost, &name);
+        let channel = account.connect(&queues.context.broker, &vhost, "restante queue").await?.channel().await?;
+        if !channel.connection().is_built_in() && caller.is_viewer_of(&vhost, &name) {
+            let why = "RabbitMQ shows a queue's messages only by delivering them, which a viewer may not cause";
+            return Err(Error::Forbidden(why.into()));
+        }
         Ok(Self {
             queues: queues.clone(),
             caller: caller.clone(),
@@ -79,7 +91,7 @@ impl Opened {
     async fn read_in_place(&self, limit: u16, cut: u32) -> Result<Vec<Peeked>, Error> {
         let Self { queues, caller, vhost, name, .. } = self;
         let peek = async |api: Api| api.peek(vhost, name, limit.into(), cut).await;
-        Ok(match peek(caller.api(&queues.context.broker)).await {
+        Ok(match peek(caller.account_for(Right::Read, vhost, name).api(&queues.context.broker)).await {
             // They may read the queue, and lack only a tag for the management API.
             Err(ApiError::Forbidden(_)) => peek(queues.context.broker.api()).await?,
             messages => messages?,

@@ -12,6 +12,7 @@ use utoipa::ToSchema;
 
 use super::scan::{Scanned, Verdict};
 use super::{Opened, Queues};
+use crate::access::Right;
 use crate::link::Peeked;
 use crate::{Caller, Error};
 
@@ -92,7 +93,7 @@ impl Queues {
     /// Why a peek would have to be forced. Empty if it need not be.
     pub async fn peek_costs(&self, caller: &Caller, request: &PeekRequest) -> Result<Vec<String>, Error> {
         self.require_may_peek().await?;
-        let queue = Opened::open(self, caller, request.vhost.clone(), request.queue.clone()).await?;
+        let queue = Opened::open(self, caller, Right::Read, request.vhost.clone(), request.queue.clone()).await?;
         Ok(if queue.connection().is_built_in() { Vec::new() } else { queue.costs() })
     }
 
@@ -103,7 +104,7 @@ impl Queues {
             return Err(Error::Invalid(format!("the limit must be from 1 to {most}")));
         }
         self.require_may_peek().await?;
-        let queue = Opened::open(self, caller, request.vhost, request.queue).await?;
+        let queue = Opened::open(self, caller, Right::Read, request.vhost, request.queue).await?;
         self.context
             .tasks
             .to_the_end(queue.peek(limit, request.max_body_bytes.unwrap_or(u32::MAX), request.force))

@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 
 use super::scan::{Scanned, Verdict};
 use super::{Opened, PeekRequest, Queues};
+use crate::access::Right;
 use crate::{Caller, Error};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -70,7 +71,7 @@ impl PruneCounts {
 }
 
 impl Queues {
-    /// Like a purge, it needs only read permission.
+    /// Like a purge, it needs only read permission, or the role `operate`.
     pub async fn prune(&self, caller: &Caller, request: PruneRequest) -> Result<PruneReport, Error> {
         self.mode.require_not_looking("prune a queue")?;
         let before = match (&request.older_than, request.before) {
@@ -78,7 +79,7 @@ impl Queues {
             (None, Some(before)) => before,
             _ => return Err(Error::Invalid("give either older_than or before".into())),
         };
-        let queue = Opened::open(self, caller, request.vhost, request.queue).await?;
+        let queue = Opened::open(self, caller, Right::Consume, request.vhost, request.queue).await?;
         if queue.is_own {
             let advice = "use `restante letters prune` or `restante scheduled cancel`";
             return Err(Error::Invalid(format!("'{}' is the desk's own queue; {advice}", queue.name)));

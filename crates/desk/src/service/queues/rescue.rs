@@ -15,6 +15,7 @@ use restante_ledger::{
 use tokio::time::timeout;
 
 use super::Opened;
+use crate::access::Right;
 use crate::link::republish;
 
 /// The most that waits in memory to be copied.
@@ -144,13 +145,10 @@ impl<'a> Rescue<'a> {
     async fn copy(&mut self) -> Result<(), client::Error> {
         let Opened { queues, caller, vhost, name, .. } = self.queue;
         // A reader may not publish, and putting back what was there gives them no new power.
-        let account = caller.credentials().filter(|_| caller.may_write(vhost, ""));
-        let connection = match account {
-            Some(account) => queues.context.broker.connect_as(account, vhost, "restante queue").await?,
-            None => queues.context.broker.connect(vhost, "restante queue").await?,
-        };
+        let account = caller.account_for(Right::Write, vhost, "");
+        let connection = account.connect(&queues.context.broker, vhost, "restante queue").await?;
         let (publisher, user) =
-            (connection.channel().await?, account.map_or(queues.context.broker.user(), |_| caller.name()));
+            (connection.channel().await?, account.0.map_or(queues.context.broker.user(), |_| caller.name()));
         let copies = self.held.iter_mut().filter_map(|held| {
             Some((publisher.publish(&copy_of(&held.message.take()?, name, user)), &mut held.is_copied))
         });

@@ -6,23 +6,24 @@ use restante_analysis::protect::{Planner, ProtectRequest, Protection};
 use super::Routes;
 use crate::engine::change_policies;
 use crate::link::{declare, off_thread};
-use crate::{Caller, Error, Glob, Result, Tag};
+use crate::{Caller, Error, Glob, Result};
 
 impl Routes {
-    /// Policies are read and written with the caller's own account.
+    /// Policies are read and written with the caller's own account, or for a role with the desk's.
     pub async fn protect(&self, caller: &Caller, request: ProtectRequest) -> Result<Protection> {
-        caller.require_tag(Tag::Policymaker, "protect queues")?;
+        let settings = self.context.settings.get();
+        let account = caller.account_to_protect(settings.vhost_or_home(request.vhost.as_deref()), &request.glob)?;
         if request.glob.is_empty() {
             return Err(Error::Invalid(
                 "the glob is empty; write a queue's name, or a pattern such as 'orders.*'".into(),
             ));
         }
-        let vhost = caller.enter(&self.context.settings.get(), request.vhost.as_deref())?.to_owned();
+        let vhost = caller.enter(&settings, request.vhost.as_deref())?.to_owned();
         let turn = self.upkeep.turn.clone().lock_owned().await;
         if !request.dry_run {
             self.mode.require_at_work("change policies").await?;
         }
-        let listing = caller.api(&self.context.broker).listing(&vhost).await?;
+        let listing = account.api(&self.context.broker).listing(&vhost).await?;
         let connection = self.context.broker.connection(&vhost).await?;
         let (this, matches_bytes) = (self.clone(), !connection.is_built_in());
         let ProtectRequest { glob, undo, dry_run, .. } = request;
@@ -53,7 +54,8 @@ impl Routes {
     }
 
     async fn change_policies(&self, caller: &Caller, plan: Protection, undo: bool) -> Result<Protection> {
-        let changed = change_policies(&caller.api(&self.context.broker), &plan).await;
+        let api = caller.account_to_protect(&plan.vhost, &plan.glob)?.api(&self.context.broker);
+        let changed = change_policies(&api, &plan).await;
         let (done, failure) =
             changed.map_or_else(|(done, error)| (done, Some(error)), |()| (plan.policies.len(), None));
         if done > 0 {
