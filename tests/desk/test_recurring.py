@@ -55,6 +55,33 @@ def test_the_next_occurrence_is_a_row_that_follows_the_configuration(desk):
     assert desk.depth("due") == 0
 
 
+def test_a_reload_adds_changes_and_removes_an_entry_and_keeps_a_move(desk):
+    declare(desk)
+    desk.start("").reload(recurring("0 3 1 1 *"))
+    [first] = waiting(desk, 1)
+    desk.run("scheduled", "move", first["id"], "--at", "2200-01-01T00:00:00Z")
+    desk.reload(recurring("0 3 1 1 *", 'body = "new"'))
+    [changed] = wait_until(lambda: [row for row in waiting(desk, 1) if row["size"] == 3], "the new body")
+    assert (changed["due"], changed["message_id"]) == ("2200-01-01T00:00:00Z", first["message_id"])
+
+    desk.reload(recurring("* * * * * *", 'body = "often"'))
+    assert desk.get("due").body == b"often"
+    desk.reload("")
+    waiting(desk, 0)
+
+
+@pytest.mark.only("rabbitmq")
+def test_desks_of_different_virtual_hosts_on_one_ledger_may_use_one_name(new_desk, new_ledger):
+    desks, ledger = [new_desk(), new_desk()], new_ledger()
+    for desk in desks:
+        desk.ledger_url = ledger
+        declare(desk)
+        desk.start(recurring("* * * * * *")).get("due")
+    for desk in desks:
+        desk.drain("due")
+        assert desk.get("due").properties.message_id < desk.get("due").properties.message_id
+
+
 @pytest.mark.only("built_in")
 def test_config_check_prints_the_next_times_and_refuses_what_is_wrong(engine, tmp_path):
     def check(text, status):

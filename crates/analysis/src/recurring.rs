@@ -85,6 +85,33 @@ mod tests {
         assert_eq!(in_berlin("30 2,14 * * *", "2027-10-31T00:00:00Z"), ["31 00:30", "31 13:30", "01 01:30"]);
     }
 
+    /// A desk may start, or claim an occurrence late, at any moment of a change.
+    #[test]
+    fn the_next_time_is_the_same_from_wherever_it_is_asked() {
+        let changes = [
+            ("Europe/Berlin", "2027-03-28T01:00:00Z"),
+            ("Europe/Berlin", "2027-10-31T01:00:00Z"),
+            ("America/Havana", "2027-03-14T05:00:00Z"),
+            ("America/Havana", "2027-11-07T05:00:00Z"),
+            ("Australia/Lord_Howe", "2027-04-03T15:00:00Z"),
+            ("Australia/Lord_Howe", "2027-10-02T15:30:00Z"),
+        ];
+        for (zone, change) in changes {
+            let start = change.parse::<Timestamp>().unwrap().as_second() - 7200;
+            let at = |minute: i64| Timestamp::from_second(start + minute * 60).unwrap();
+            for cron in ["30 2 * * *", "0 0 * * *", "15,45 0-3 * * *", "*/20 * * * *", "0 */2 * * *", "* 2 * * *"] {
+                let it = Recurring { cron: cron.into(), zone: zone.into(), ..Recurring::default() };
+                let times = std::iter::successors(it.next_after(at(0)), |&time| it.next_after(time));
+                let times = Vec::from_iter(times.take(130));
+                assert!(times.is_sorted_by(|one, next| one < next), "{cron} in {zone}");
+                for now in (0..240).step_by(5).map(at) {
+                    let expected = times.iter().copied().find(|&time| time > now);
+                    assert_eq!(it.next_after(now), expected, "{cron} in {zone} after {now}");
+                }
+            }
+        }
+    }
+
     #[test]
     fn an_interval_keeps_its_pace_when_the_clocks_change() {
         assert_eq!(in_berlin("30 * * * *", "2027-03-28T00:00:00Z"), ["28 00:30", "28 01:30", "28 02:30"]);

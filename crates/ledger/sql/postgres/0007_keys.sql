@@ -2,7 +2,7 @@
 
 ALTER TABLE scheduled ADD COLUMN key TEXT COLLATE "C", ADD COLUMN recurring TEXT COLLATE "C", ADD COLUMN occurrence TEXT;
 CREATE UNIQUE INDEX scheduled_by_key ON scheduled (key, exchange) WHERE key IS NOT NULL;
-CREATE UNIQUE INDEX scheduled_by_recurring ON scheduled (recurring) WHERE recurring IS NOT NULL;
+CREATE UNIQUE INDEX scheduled_by_recurring ON scheduled (recurring, exchange) WHERE recurring IS NOT NULL;
 
 CREATE TABLE scheduled_twins (
     exchange BIGINT PRIMARY KEY,

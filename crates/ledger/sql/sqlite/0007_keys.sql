@@ -5,7 +5,7 @@ CREATE UNIQUE INDEX scheduled_by_key ON scheduled (key, exchange) WHERE key IS N
 -- On the next occurrence of a recurring message, until it is claimed: its name, and in JSON its time and definition.
 ALTER TABLE scheduled ADD COLUMN recurring TEXT;
 ALTER TABLE scheduled ADD COLUMN occurrence TEXT;
-CREATE UNIQUE INDEX scheduled_by_recurring ON scheduled (recurring) WHERE recurring IS NOT NULL;
+CREATE UNIQUE INDEX scheduled_by_recurring ON scheduled (recurring, exchange) WHERE recurring IS NOT NULL;
 
 -- How far the queue of each exchange's twin has been read, and by whom.
 CREATE TABLE scheduled_twins (

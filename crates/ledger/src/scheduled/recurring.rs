@@ -10,7 +10,7 @@ use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 use super::{delete, exchange_id, recount};
-use crate::database::{Transaction, time, values};
+use crate::database::{Transaction, storable, time, values};
 use crate::error::Result;
 use crate::{Holds, Ledger, SendId, checksum};
 
@@ -24,6 +24,9 @@ pub struct Occurrence {
     /// By the cron line, in Unix milliseconds. The row may have been moved.
     time: i64,
     of: Recurring,
+    /// When a row that is written again was due, so that a move holds.
+    #[serde(skip)]
+    due: Option<i64>,
 }
 
 /// Why the definitions are handed in.
@@ -47,7 +50,7 @@ impl Occurrence {
     }
 
     fn first_after(of: &Recurring, millis: i64) -> Option<Self> {
-        Some(Self { time: of.next_after(time(millis))?.as_millisecond(), of: of.clone() })
+        Some(Self { time: of.next_after(time(millis))?.as_millisecond(), of: of.clone(), due: None })
     }
 
     fn following(&self, now: i64) -> Option<Self> {
@@ -65,8 +68,8 @@ impl Occurrence {
     }
 
     fn add(&self, transaction: &dyn Transaction, counts: &mut BTreeMap<i64, i64>) -> Result<()> {
-        let Self { time: due, of } = self;
-        let (message, id) = (of.message(time(*due)), of.message_id(time(*due)));
+        let (of, due) = (&self.of, self.due.unwrap_or(self.time));
+        let (message, id) = (of.message(time(self.time)), of.message_id(time(self.time)));
         let hash = digest(&SHA256, id.as_bytes()).as_ref().first_chunk().copied().unwrap_or_default();
         let (send, exchange) =
             (SendId(i64::from_be_bytes(hash) & i64::MAX), exchange_id(transaction, &of.vhost, &of.exchange)?);
@@ -125,23 +128,26 @@ fn steps(
     serves: impl Fn(&str) -> bool,
 ) -> Result<Vec<Step>> {
     let (now, is_leaving) = (transaction.now(), Holds::load(transaction)?.leaving.is_some());
-    let mut missing = BTreeMap::from_iter(wanted.iter().filter(|_| !is_leaving).map(|it| (it.name.as_str(), it)));
-    let (sql, mut steps) =
-        ("SELECT id, due, recurring, occurrence FROM scheduled WHERE recurring IS NOT NULL", Vec::new());
+    // Desks that serve other virtual hosts may use the same names.
+    let wanted = wanted.iter().filter(|_| !is_leaving).map(|it| ((storable(&it.vhost), it.name.clone()), it));
+    let (mut missing, mut steps) = (BTreeMap::from_iter(wanted), Vec::new());
+    let sql = "SELECT scheduled.id, due, vhost, recurring, occurrence FROM scheduled
+               JOIN scheduled_exchanges AS it ON it.id = exchange WHERE recurring IS NOT NULL";
     transaction.visit(sql, &[], &mut |mut row| {
-        let (id, due, wanted) = (row.number(), row.number(), missing.remove(row.text()));
+        let (id, due, vhost) = (row.number(), row.number(), row.text());
+        let wanted = missing.remove(&(vhost.into(), row.text().into()));
         if why == Planning::Check && !is_leaving {
             return Ok(true);
         }
         let was_missed = why == Planning::Start && now - due > ON_TIME_MILLIS;
         let next = match (Occurrence::read(row.optional_text()), wanted) {
-            (Some(stored), None) if !serves(&stored.of.vhost) => return Ok(true),
+            (_, None) if !serves(vhost) => return Ok(true),
             (_, None) => None,
             (Some(stored), Some(of)) if (&stored.of.cron, &stored.of.zone) == (&of.cron, &of.zone) => {
                 match of.skips_missed && was_missed {
                     true => Occurrence::first_after(of, stored.time.max(now)),
                     false if stored.of == *of => return Ok(true),
-                    false => Some(Occurrence { of: of.clone(), ..stored }),
+                    false => Some(Occurrence { of: of.clone(), due: Some(due), ..stored }),
                 }
             }
             (_, Some(of)) => Occurrence::first_after(of, now),
