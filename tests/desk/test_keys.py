@@ -71,6 +71,33 @@ def test_what_was_confirmed_can_be_cancelled_or_moved_at_once(desk):
     assert settled(desk) == {}
 
 
+def test_a_cancel_does_not_wait_for_the_twin_of_a_deleted_virtual_host(desk):
+    home, other = desk.vhost, desk.add_vhost()
+    desk.management.call("PUT", f"/exchanges/{other}/reminders", {"type": "topic", "durable": True})
+    desk.start(f'[desk]\nvhosts = ["{home}", "{other}"]\n').run("delay", "enable", "reminders", "--vhost", other)
+    desk.management.call("DELETE", f"/vhosts/{other}")
+    wait_until(lambda: "may have been sent" in desk.run("scheduled", "cancel", "--key", "a", status=1).stderr)
+
+
+def test_a_full_ledger_holds_keyed_messages_until_their_cancels_have_been_read(desk):
+    with_twin(desk)
+    for name in ("paid", "unpaid"):
+        under(desk, name, name)
+    schedule(desk, "plain", HOUR)
+    waiting(desk, 3)
+    desk.reload('[ledger]\nmax_size = "1KiB"\n')
+    # The ledger is measured once a second.
+    time.sleep(1.1)
+    cancel(desk, "paid")
+    for row in waiting(desk, 3):
+        desk.run("scheduled", "move", row["id"], "--at", "now")
+    assert desk.get("due").body == b"plain"
+    assert (names(waiting(desk, 2)), desk.depth("due")) == (["paid", "unpaid"], 0)
+    desk.reload("")
+    assert desk.get("due").body == b"unpaid"
+    assert (waiting(desk, 0), desk.depth("due")) == ([], 0)
+
+
 @pytest.mark.only("rabbitmq")
 def test_a_cancel_that_was_confirmed_during_an_outage_comes_before_the_release(desk):
     twin = with_twin(desk)

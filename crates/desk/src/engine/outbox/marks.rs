@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Outbox;
 use crate::Result;
 use crate::engine::Concern;
-use crate::link::Published;
+use crate::link::{ApiError, Published};
 use crate::lock::Lock;
 
 /// A mark that has not been read after this long may be lost.
@@ -110,6 +110,7 @@ impl Outbox {
             }
             Some(Published::Refused(why)) => why,
             Some(Published::Returned) => "it has no route".into(),
+            _ if self.is_deleted(vhost).await => return self.pass_without_mark(vhost, exchange, time).await,
             _ => return false,
         };
         // What is left of a twin may have been deleted, and then nothing can be on its way.
@@ -118,12 +119,23 @@ impl Outbox {
             Err(error) => error.is(ReplyCode::NotFound),
         };
         if is_empty {
-            self.context.health.forget(subject);
-            self.committer.note_marks(vhost, [(exchange.into(), time)].into()).await;
-        } else {
-            let message = format!("keyed messages wait in the ledger: the desk cannot publish to '{name}': {why}");
-            self.context.health.report(subject, message);
+            return self.pass_without_mark(vhost, exchange, time).await;
         }
-        is_empty
+        let message = format!("keyed messages wait in the ledger: the desk cannot publish to '{name}': {why}");
+        self.context.health.report(subject, message);
+        false
+    }
+
+    /// For a twin's queue that can hold nothing. Returns true.
+    async fn pass_without_mark(&self, vhost: &str, exchange: &str, time: i64) -> bool {
+        self.context.health.forget(Concern::Sending.of(vhost, Some(&intake_of(exchange))));
+        self.committer.note_marks(vhost, [(exchange.into(), time)].into()).await;
+        true
+    }
+
+    /// A connection is also refused for lack of permissions, so the management API has to agree.
+    async fn is_deleted(&self, vhost: &str) -> bool {
+        self.connections.get(vhost).await.is_err_and(|error| error.is(ReplyCode::NotAllowed))
+            && matches!(self.context.broker.topology(vhost, Duration::ZERO).await, Err(ApiError::NotFound(_)))
     }
 }
