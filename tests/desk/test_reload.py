@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from receivers import free_port
+from receivers import PagerDuty, free_port
 from rig import KEEP, SECRET, WATCH, wait_until
 
 QUICK = '[alerts]\ninterval = "100ms"\nnew_cause = false\ncritical_per_minute = "off"\n'
@@ -176,6 +176,30 @@ def test_a_new_receiver_hears_what_fires_and_the_others_nothing_twice(desk, rece
         hook.wait_for("size", "resolved")
         assert story(hook) == [("firing", "warning"), ("resolved", "warning")]
     assert story(removed) == [("firing", "warning")]
+
+
+def test_a_receiver_whose_filters_change_is_left_with_no_incident_that_never_ends(desk, receiver):
+    pager = receiver(PagerDuty)
+    pager.pause = 0
+
+    def expect(shares):
+        def open_shares():
+            return [it["custom_details"].get("share_of") for it in list(pager.open.values())]
+
+        wait_until(lambda: open_shares() == shares, f"incidents for {shares}")
+
+    fill(desk, SIZES + pager.configuration + 'queues = "orders"\n')
+    expect([["orders"]])
+    for filters, shares in [
+        ('queues = ["mails", "orders"]\n', [["mails", "orders"]]),
+        ("", [None]),
+        ('min_severity = "critical"\n', []),
+        ("", [None]),
+    ]:
+        desk.reload(KEEP + SIZES + pager.configuration + filters)
+        expect(shares)
+    desk.run("letters", "discard", "--queue", "orders", "--yes")
+    expect([])
 
 
 def test_a_receiver_keeps_its_pending_notices_also_when_its_address_is_corrected(desk, receiver):

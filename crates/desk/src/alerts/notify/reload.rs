@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Notice, Notifier, Receiver, Route};
+use super::{Notice, Notifier, Receiver, Route, Status};
 use crate::alerts::Alert;
 
 /// Ways to know a receiver again, the surest first. The name alone comes last, since one that was left out of the file
@@ -17,7 +17,8 @@ const MATCHES: [fn(&Receiver, &Receiver) -> bool; 4] = [
 ];
 
 impl Notifier {
-    /// A receiver that stays keeps its pending notices. Each gets one for what is `firing` and news to it.
+    /// A receiver that stays keeps its pending notices. Each gets one for what is `firing` and news to it, and one that
+    /// keeps a list of open alerts gets the end of those that it will no longer hear of.
     pub fn set_receivers(&self, receivers: &[Receiver], firing: &[&Alert]) {
         let (mut unmatched, mut matched) = (self.routes.get().to_vec(), vec![None; receivers.len()]);
         for is_same in MATCHES {
@@ -54,10 +55,16 @@ impl Route {
             pending.replace(wanted);
         }
         for notice in firing.iter().map(|&alert| Notice::firing(alert.clone(), Timestamp::now())) {
-            let is_known = told.is_some_and(|told| told.wants(&notice))
-                || pending.notices().iter().any(|waiting| waiting.alert.subject == notice.alert.subject);
-            if receiver.wants(&notice) && !is_known {
-                pending.push(notice);
+            let was_told = told.is_some_and(|told| told.wants(&notice));
+            let last = pending.notices().iter().rfind(|waiting| waiting.alert.subject == notice.alert.subject);
+            let is_known = was_told || last.is_some_and(|waiting| waiting.status == Status::Firing);
+            match receiver.wants(&notice) {
+                true if !is_known => pending.push(notice),
+                false if was_told && !receiver.destination.is_for_people() => {
+                    let detail = Some("the receiver's filters have changed, and no longer match this alert".into());
+                    pending.push(Notice::resolved(Alert { detail, causes: Vec::new(), ..notice.alert }, notice.time));
+                }
+                _ => {}
             }
         }
     }
