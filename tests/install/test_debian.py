@@ -38,6 +38,7 @@ def test_the_control_files_describe_the_package(tree):
     control = (tree / "DEBIAN/control").read_text()
     assert f"\nVersion: {output(tree / 'usr/bin/restante', '--version').split()[1]}\n" in control
     assert re.search(r"(?m)^Depends: adduser, libc6 \(>= ", control)
+    assert re.search(r"(?m)^Depends: .*procps", control), "`systemctl reload` runs its /bin/kill"
     assert (tree / "DEBIAN/conffiles").read_text() == "/etc/restante/restante.toml\n"
     output("md5sum", "--check", "--quiet", "DEBIAN/md5sums", cwd=tree)
     for script in ("postinst", "prerm", "postrm"):
