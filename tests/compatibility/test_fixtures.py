@@ -189,6 +189,11 @@ def test_a_data_directory_opens_whole_and_goes_on(desk, release, directory, expe
     assert [it["name"] for it in desk.management.call("GET", "/queues") if it["messages"]] == []
 
 
+def test_a_twin_takes_keys_once_the_upgraded_desk_is_ready(desk, release):
+    unpack(release, DIRECTORIES[0], desk)
+    assert "declared what a delaying twin lacked" in desk.start("").logged()
+
+
 def test_a_ledger_gives_back_the_room_of_pruned_letters(desk, release):
     unpack(release, "stopped", desk)
     start(desk, release).fail_all("orders", [b"filler".ljust(1 << 20)] * 8)

@@ -163,7 +163,9 @@ impl Desk {
     pub async fn ready(&self) {
         let (settings, alerts) = (self.settings(), self.alert_settings());
         // With nothing to watch and nobody to tell, a quick start of the built-in broker matters more.
-        if !settings.watches.is_empty() || !alerts.receivers.is_empty() || self.broker().revision().is_none() {
+        let is_needed = !settings.watches.is_empty() || !alerts.receivers.is_empty();
+        // A twin of an earlier release passes a cancel on like any message, until it has its new bindings.
+        if is_needed || self.broker().revision().is_none() || self.ledger().was_upgraded {
             tokio::join!(self.engine.started(), self.monitor.first_measured());
         }
     }

@@ -55,6 +55,8 @@ pub struct Ledger {
     /// On SQLite, which has one writer, it is that.
     schedulers: Arc<Semaphore>,
     is_shared: bool,
+    /// This process found it in an earlier format.
+    pub was_upgraded: bool,
     /// If it is in a file.
     pub(crate) sqlite: Option<Arc<Sqlite>>,
     pub(crate) decoding: Arc<dyn Fn() -> Arc<Decoding> + Send + Sync>,
@@ -88,7 +90,7 @@ fn readers() -> Readers {
 impl Ledger {
     /// Creates it if need be.
     pub async fn open(location: Location) -> Result<Self> {
-        let ledger = match location {
+        let mut ledger = match location {
             Location::Sqlite(path) => {
                 let sqlite = Arc::new(blocking(move || Sqlite::open(&path)).await?);
                 Self { sqlite: Some(sqlite.clone()), ..Self::of(sqlite, false, None) }
@@ -98,7 +100,8 @@ impl Ledger {
         if ledger.is_shared() {
             ledger.refuse_older_desks().await?;
         }
-        ledger.write_even_if_full(1, |transaction, _| schema::migrate(transaction)).await?;
+        let found = ledger.write_even_if_full(1, |transaction, _| schema::migrate(transaction)).await?;
+        ledger.was_upgraded = (1..schema::VERSION).contains(&found);
         if let Some(sqlite) = ledger.sqlite.clone() {
             // No other desk has this file, so an import that has not finished was cut off.
             let sql = "UPDATE imports SET until = 0 WHERE finished IS NULL AND until > 0";
@@ -118,6 +121,7 @@ impl Ledger {
         Self {
             database,
             readers: readers(),
+            was_upgraded: false,
             writer,
             schedulers,
             is_shared,

@@ -32,11 +32,12 @@ pub const CHECKSUMS: i64 = 3;
 /// The first version with signatures.
 const GROUPS: i64 = 5;
 
-pub fn migrate(transaction: &dyn Transaction) -> Result<()> {
+/// Returns the version that it found, which is 0 for a new ledger.
+pub fn migrate(transaction: &dyn Transaction) -> Result<i64> {
     migrate_to(transaction, VERSION)
 }
 
-pub fn migrate_to(transaction: &dyn Transaction, last: i64) -> Result<()> {
+pub fn migrate_to(transaction: &dyn Transaction, last: i64) -> Result<i64> {
     let steps = match transaction.dialect() {
         Dialect::Sqlite => SQLITE,
         Dialect::Postgres => POSTGRES,
@@ -54,7 +55,7 @@ pub fn migrate_to(transaction: &dyn Transaction, last: i64) -> Result<()> {
     if found < GROUPS && last == VERSION {
         groups::sign_stored_letters(transaction)?;
     }
-    Ok(())
+    Ok(found)
 }
 
 /// Refuses a newer one.

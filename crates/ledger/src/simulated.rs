@@ -28,7 +28,7 @@ impl Memory {
     pub fn new(clock: impl Fn() -> i64 + Send + Sync + 'static) -> Result<Arc<Self>> {
         let memory = Self { connection: Connection::open_in_memory()?.into(), clock: Box::new(clock) };
         memory.connection.lock().unwrap_or_else(PoisonError::into_inner).set_prepared_statement_cache_capacity(200);
-        memory.transact(Mode::Write, &CancellationToken::new(), &mut crate::schema::migrate)?;
+        memory.transact(Mode::Write, &CancellationToken::new(), &mut |it| crate::schema::migrate(it).map(drop))?;
         Ok(Arc::new(memory))
     }
 
