@@ -7,6 +7,7 @@ import json
 
 import pytest
 import zstandard
+from google.protobuf import any_pb2
 
 from command import restante
 from formats import (
@@ -139,6 +140,8 @@ def test_a_body_that_does_not_unpack_is_shown_as_bytes_with_the_reason(shop):
     cases = [
         ("gzip", gzip.compress(zeros) * 16, "unpacks to more than 16 MiB"),
         ("zstd", zstandard.compress(zeros[: 1 << 20]) * 1000, "unpacks to more than 16 MiB"),
+        ("gzip", gzip.compress(b"") * 1001, "more than 1000 frames"),
+        ("zstd", zstandard.compress(b"") * 1001, "more than 1000 frames"),
         ("gzip", gzip.compress(b'{"a": 1}')[:-6], "does not unpack as gzip"),
         ("gzip", b'{"a": 1}', "does not unpack as gzip"),
         ("br", b"\x0b\x00\x80{}\x03", "compressed with br"),
@@ -152,6 +155,25 @@ def test_a_body_that_does_not_unpack_is_shown_as_bytes_with_the_reason(shop):
         assert stored(shown["message"]) == body
     assert why in shop.run("letters", "show", letter["id"]).stdout
     assert shop.letters("--field", "body.a") == []
+
+
+@pytest.mark.only("built_in")
+def test_protobuf_that_nests_any_without_end_is_shown_as_bytes(desk):
+    def wrapped(message, times):
+        for _ in range(times):
+            message = any_pb2.Any(type_url=f"a/{message.DESCRIPTOR.full_name}", value=message.SerializeToString())
+        return message.SerializeToString()
+
+    write_schemas(desk)
+    desk.declare_queue("orders", dead="dead")
+    desk.start(KEEP + DECODE)
+    for times in (8, 3000):
+        desk.fail(
+            "orders", wrapped(Order(id=7), times), content_type="application/protobuf", type="google.protobuf.Any"
+        )
+    deep, shallow = desk.wait_for_letters(2)
+    assert desk.show(deep)["decoded"]["problem"] == "it nests Any more than 8 deep"
+    assert desk.letters("--field", "body..id=7") == [shallow]
 
 
 def test_peeks_and_scheduled_messages_are_decoded(shop, engine):

@@ -3,13 +3,16 @@
 use std::fmt;
 use std::io::{self, Read};
 
-use flate2::bufread::{DeflateDecoder, DeflateEncoder, GzEncoder, MultiGzDecoder, ZlibDecoder, ZlibEncoder};
+use flate2::bufread::{DeflateDecoder, DeflateEncoder, GzDecoder, GzEncoder, ZlibDecoder, ZlibEncoder};
 use restante_amqp::{Properties, Value};
 use ruzstd::decoding::StreamingDecoder;
 use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 
 use super::MAX_BYTES;
 use crate::message::as_text;
+
+/// Of gzip or zstd, one after another. Each takes a new decoder, however little it holds.
+const FRAMES: usize = 1000;
 
 /// They are recognised, so that no edit leaves plain text under their name.
 const OTHERS: [&str; 10] = ["br", "brotli", "bz2", "bzip2", "compress", "lz4", "lzma", "snappy", "xz", "zip"];
@@ -56,19 +59,25 @@ impl Compression {
     pub fn unpack(self, mut packed: &[u8], limit: usize, out: &mut Vec<u8>) -> Result<(), String> {
         out.reserve(packed.len().saturating_mul(4).min(limit));
         let mut read = |from: &mut dyn Read| from.take((limit + 1 - out.len()) as u64).read_to_end(out);
+        let mut frames = |read_frame: &mut dyn FnMut(&mut &[u8]) -> io::Result<usize>| {
+            let mut length = 0;
+            for _ in 0..FRAMES {
+                length += read_frame(&mut packed)?;
+                if packed.is_empty() || length > limit {
+                    return Ok(length);
+                }
+            }
+            Err(io::Error::other(format!("it has more than {FRAMES} frames")))
+        };
         let outcome = match self {
-            Self::Gzip => read(&mut MultiGzDecoder::new(packed)),
+            Self::Gzip => frames(&mut |rest| read(&mut GzDecoder::new(rest))),
             Self::Zlib => read(&mut ZlibDecoder::new(packed)),
             Self::Deflate => read(&mut DeflateDecoder::new(packed)),
-            Self::Zstd => (|| {
-                let mut length = 0;
-                while !packed.is_empty() && length <= limit {
-                    // The decoder fills its window before it yields a byte.
-                    let frame = StreamingDecoder::new_with_max_window_size(&mut packed, MAX_BYTES as u64);
-                    length += read(&mut frame.map_err(io::Error::other)?)?;
-                }
-                Ok(length)
-            })(),
+            Self::Zstd => frames(&mut |rest| {
+                // The decoder fills its window before it yields a byte.
+                let frame = StreamingDecoder::new_with_max_window_size(rest, MAX_BYTES as u64);
+                read(&mut frame.map_err(io::Error::other)?)
+            }),
             Self::Other(name) => return Err(format!("it is compressed with {name}, which the desk cannot unpack")),
         };
         match outcome {

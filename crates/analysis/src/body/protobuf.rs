@@ -1,14 +1,17 @@
 //! Protobuf of a known type, in its JSON mapping.
 
+use std::io;
+
 use prost_reflect::prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, ReflectMessage, SerializeOptions, Value};
 use restante_amqp::Properties;
 
 use super::{MAX_BYTES, counterparts, too_large};
-use crate::json::Json;
+use crate::json::{Json, MAX_DEPTH, too_deep};
 
 /// In memory a message can take fifty times its size.
 pub const MAX_PROTOBUF_BYTES: usize = 4 << 20;
+const ANY_DEPTH: usize = 8;
 /// Headers, and parameters of the content type, with `-` and `_` taken out.
 const TYPE_NAMES: [&str; 7] = ["type", "messagetype", "xmessagetype", "proto", "prototype", "protobuftype", "typeid"];
 
@@ -58,8 +61,11 @@ fn as_json(message: &DynamicMessage) -> Result<String, String> {
     let options =
         SerializeOptions::new().use_proto_field_name(true).stringify_64_bit_integers(false).skip_default_fields(false);
     let mut text = Bounded(Vec::new());
-    message.serialize_with_options(&mut serde_json::Serializer::new(&mut text), &options).map_err(|error| {
-        if error.is_io() { too_large() } else { "it holds an Any of an unknown type, or a time out of range".into() }
+    let mut serializer = serde_json::Serializer::with_formatter(&mut text, Nesting::default());
+    message.serialize_with_options(&mut serializer, &options).map_err(|error| match error.io_error_kind() {
+        Some(io::ErrorKind::WriteZero) => too_large(),
+        Some(_) => io::Error::from(error).to_string(),
+        None => "it holds an Any of an unknown type, or a time out of range".into(),
     })?;
     let mut out = String::with_capacity(text.0.len());
     sorted(Json::parse(&text.0)?, &mut out);
@@ -82,14 +88,43 @@ fn sorted(json: Json, out: &mut String) {
     out.push_str(&raw[raw.len() - 1..]);
 }
 
+/// The library decodes an `Any` only as it writes it, each with a copy of its bytes and a new limit on depth.
+#[derive(Default)]
+struct Nesting {
+    depth: usize,
+    /// The depth of each `Any` that is open.
+    anys: Vec<usize>,
+}
+
+impl serde_json::ser::Formatter for Nesting {
+    fn begin_object<W: ?Sized + io::Write>(&mut self, out: &mut W) -> io::Result<()> {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH { Err(io::Error::other(too_deep())) } else { out.write_all(b"{") }
+    }
+
+    fn end_object<W: ?Sized + io::Write>(&mut self, out: &mut W) -> io::Result<()> {
+        self.anys.retain(|&depth| depth < self.depth);
+        self.depth -= 1;
+        out.write_all(b"}")
+    }
+
+    fn write_string_fragment<W: ?Sized + io::Write>(&mut self, out: &mut W, text: &str) -> io::Result<()> {
+        self.anys.extend((text == "@type" && self.anys.last() != Some(&self.depth)).then_some(self.depth));
+        if self.anys.len() > ANY_DEPTH {
+            return Err(io::Error::other(format!("it nests Any more than {ANY_DEPTH} deep")));
+        }
+        out.write_all(text.as_bytes())
+    }
+}
+
 struct Bounded(Vec<u8>);
 
-impl std::io::Write for Bounded {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+impl io::Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.0.len() + bytes.len() > MAX_BYTES { Ok(0) } else { self.0.write(bytes) }
     }
 
-    fn flush(&mut self) -> std::io::Result<()> {
+    fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 }
