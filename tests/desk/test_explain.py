@@ -1,5 +1,6 @@
 """`letters explain`: what plain rejects have in common."""
 
+import gzip
 import json
 import subprocess
 from datetime import UTC, datetime, timedelta
@@ -78,6 +79,17 @@ def test_a_flood_is_compared_with_the_trickle_before_it(shop):
     assert "80% died since" in shop.run("letters", "explain").stdout
 
 
+@pytest.mark.only("built_in")
+def test_letters_too_large_to_read_all_are_sampled_from_the_oldest_to_the_newest(shop):
+    photo = gzip.compress(b"\xff" * (4 << 20))
+    for country in ["BRA"] * 85 + ["DE"] * 15:
+        shop.fail("orders", photo, content_encoding="gzip", headers={"country": country})
+    shop.wait_for_letters(100)
+    found = shop.api.call("POST", "/letters/explain", {})
+    assert found["sampled"] < 100
+    assert ["headers.country=DE"] not in [it["filter"] for it in found["findings"]]
+
+
 def samples(desk):
     return [it["name"] for it in desk.management.call("GET", f"/queues/{desk.quoted_vhost}") if "sample" in it["name"]]
 
@@ -90,7 +102,9 @@ def test_live_traffic_is_sampled_only_when_asked_and_nobody_notices(desk):
     desk.start(KEEP)
 
     def publish(number, country):
-        desk.publish("", order(number, country), exchange="amq.match", headers={"tier": 2})
+        # A message loses its `expiration` when it dies, and its `user_id` in a retry. Neither is a finding.
+        lost = {"expiration": "600000", "user_id": None if country == "BRA" else desk.account[0]}
+        desk.publish("", order(number, country), exchange="amq.match", headers={"tier": 2}, **lost)
 
     for number in range(10):
         publish(number, "BRA")

@@ -112,6 +112,8 @@ impl Tally {
             if is_given(&path, None) || (baseline == 0 && PLAIN_CONSTANTS.contains(&path.as_str())) {
                 continue;
             }
+            // A letter that has been retried may have had to give it up.
+            candidates.retain(|it| it.kind != Shared::Absent || path != "properties.user_id");
             let is_news = |it: &Candidate| it.value.as_deref().is_none_or(|value| !is_given(&path, Some(value)));
             candidates.retain(|it| stands_out(it) && is_news(it) && excess(it) > best_of[at] + MARGIN);
             let Some(best) = candidates.iter().map(excess).max_by(f64::total_cmp) else { continue };

@@ -116,6 +116,16 @@ impl Tally {
         *values < VALUES && *bytes < BYTES
     }
 
+    /// Empties the sample that was added last.
+    pub fn forget(&mut self, side: Side) {
+        let at = side as usize;
+        (self.sizes[at], self.used[at], self.unrouted[at]) = Default::default();
+        for column in &mut self.columns {
+            column.sides[at] = Counted::default();
+            column.texts.retain(|_, _| side == Side::Baseline);
+        }
+    }
+
     fn column(&mut self, parent: usize, steps: &[Step], is_by_position: bool) -> Option<usize> {
         let (next, column) = (self.columns.len(), &mut self.columns[parent]);
         let step = match *steps.last()? {
@@ -189,8 +199,11 @@ fn tells_of_failure(steps: &[Step], ignored_headers: &[String]) -> bool {
         [Step::Name(part), Step::Name(name)] if part == "headers" => {
             let phrase = format!(" {} ", words_of(name).join(" "));
             ignored_headers.iter().any(|ignored| ignored.eq_ignore_ascii_case(name))
+                || name == "CC"
                 || OF_FAILURES.split(", ").any(|part| phrase.contains(&format!(" {part} ")))
         }
+        // A broker removes it from a message that dies, as it may `CC`.
+        [Step::Name(part), Step::Name(name)] => part == "properties" && name == "expiration",
         // Dramatiq's.
         [_, Step::Name(options), Step::Name(name)] => {
             options == "options" && ["traceback", "retries"].contains(&&**name)

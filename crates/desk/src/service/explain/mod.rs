@@ -21,6 +21,8 @@ use crate::{Caller, Error, Result, State};
 
 /// Of the letters, and of the baseline.
 const SAMPLE: u64 = 10_000;
+/// Large letters are read again, fewer each time, until a whole sample fits.
+const READINGS: usize = 3;
 const FINDINGS: usize = 20;
 const LONGEST_SAMPLING: Duration = Duration::from_mins(5);
 
@@ -93,8 +95,7 @@ impl Explanations {
 
         let settings = settings.get();
         let tally = Tally::new([&settings.error_headers[..], &settings.source_headers].concat());
-        let (mut tally, mut deaths) =
-            self.read(tally, Side::Letters, selection.clone().thinned(SAMPLE, letters)).await?;
+        let (mut tally, mut deaths) = self.read(tally, Side::Letters, selection.clone(), letters).await?;
         let onset = explain::onset(&mut deaths).map(|(time, share)| Since { time, share });
         let (mut of, mut remarks) = (BaselineKind::LiveTraffic, Vec::new());
         if let Some(time) = live_time.filter(|_| letters > 0) {
@@ -103,13 +104,13 @@ impl Explanations {
             remarks.extend((tally.size(Side::Baseline) == 0).then(silence));
         }
         if tally.size(Side::Baseline) == 0 {
-            let others = self.other_letters(caller, &selection, &causes, &counts).await?;
-            (of, tally) = (BaselineKind::OtherLetters, self.read(tally, Side::Baseline, others).await?.0);
+            let (others, total) = self.other_letters(caller, &selection, &causes, &counts).await?;
+            (of, tally) = (BaselineKind::OtherLetters, self.read(tally, Side::Baseline, others, total).await?.0);
         }
         if let Some(Since { time, share }) = onset.filter(|_| tally.size(Side::Baseline) == 0) {
             let earlier = Selection { before: Some(time), ..selection };
-            let earlier = earlier.thinned(SAMPLE, (letters as f64 * (1.0 - share)) as u64);
-            (of, tally) = (BaselineKind::EarlierLetters, self.read(tally, Side::Baseline, earlier).await?.0);
+            let total = (letters as f64 * (1.0 - share)) as u64;
+            (of, tally) = (BaselineKind::EarlierLetters, self.read(tally, Side::Baseline, earlier, total).await?.0);
         }
 
         let [sampled, in_baseline] = [Side::Letters, Side::Baseline].map(|side| u64::from(tally.size(side)));
@@ -122,31 +123,50 @@ impl Explanations {
         Ok(Explanation { letters, sampled, baseline, since, findings, remarks })
     }
 
-    /// Also returns when each died.
-    async fn read(&self, tally: Tally, side: Side, selection: Selection) -> Result<(Tally, Vec<Timestamp>)> {
-        let add = move |(tally, deaths): &mut (Tally, Vec<_>), seen: &Seen| {
+    /// Reads an even sample of the `total` letters of a selection. Also returns when each died.
+    async fn read(
+        &self,
+        mut tally: Tally,
+        side: Side,
+        selection: Selection,
+        total: u64,
+    ) -> Result<(Tally, Vec<Timestamp>)> {
+        let add = move |(tally, deaths, has_room): &mut (Tally, Vec<_>, bool), seen: &Seen| {
             deaths.push(seen.died_at);
-            tally.add(side, seen.document, seen.died_at)
+            *has_room = tally.add(side, seen.document, seen.died_at);
+            *has_room
         };
-        Ok(self.letters.ledger.fold(selection, Order::NewestFirst, None, (tally, Vec::new()), add).await?)
+        let (mut wanted, mut deaths) = (SAMPLE, Vec::new());
+        for _ in 0..READINGS {
+            tally.forget(side);
+            let (sample, start) = (selection.clone().thinned(wanted, total), (tally, Vec::new(), true));
+            let has_room;
+            (tally, deaths, has_room) = self.letters.ledger.fold(sample, Order::NewestFirst, None, start, add).await?;
+            if has_room || deaths.len() as u64 >= total {
+                break;
+            }
+            // Only the newest have fitted, and those may be unlike the rest.
+            wanted = (wanted.min(deaths.len() as u64) * 2).div_ceil(3);
+        }
+        Ok((tally, deaths))
     }
 
-    /// A sample of the letters, in any state, that died in the same queues and are not selected.
+    /// A sample of the letters, in any state, that died in the same queues and are not selected, and their total.
     async fn other_letters(
         &self,
         caller: &Caller,
         selection: &Selection,
         causes: &[Cause],
         counts: &BTreeMap<CauseId, Counts>,
-    ) -> Result<Selection> {
+    ) -> Result<(Selection, u64)> {
         let queues = BTreeSet::from_iter(causes.iter().map(|cause| (&cause.key.vhost, cause.key.guard())));
         let unselected =
             |cause: &Cause| cause.letters.total().saturating_sub(counts.get(&cause.id).map_or(0, |it| it.total()));
         let mut all = self.letters.visible_causes(caller, None).await?;
         all.retain(|cause| queues.contains(&(&cause.key.vhost, cause.key.guard())) && unselected(cause) > 0);
+        let total = all.iter().map(unselected).sum();
         let ids = |selection: Selection, causes: Vec<CauseId>| {
-            let selection =
-                Selection { causes: Some(causes), ..selection }.thinned(SAMPLE, all.iter().map(unselected).sum());
+            let selection = Selection { causes: Some(causes), ..selection }.thinned(SAMPLE, total);
             self.letters.ledger.ids(selection, Order::OldestFirst, None, u64::MAX)
         };
         let causes = || all.iter().map(|cause| cause.id);
@@ -154,7 +174,7 @@ impl Explanations {
         let mut others = ids(Selection::default(), causes().collect()).await?;
         let selected = ids(selection.clone(), causes().filter(|id| counts.contains_key(id)).collect()).await?;
         others.retain(|id| selected.binary_search(id).is_err());
-        Ok(Selection { ids: Some(others), ..Selection::default() })
+        Ok((Selection { ids: Some(others), ..Selection::default() }, total))
     }
 }
 
