@@ -81,6 +81,18 @@ def test_the_rest_stays_exactly_and_what_cannot_be_mended_is_counted(shop):
 
 
 @pytest.mark.on_postgres
+def test_a_second_run_with_nothing_left_to_do_tells_how_to_send_what_the_first_mended(shop):
+    shop.fail_all("orders", [json.dumps(order("BRA"))] * 2)
+    shop.wait_for_letters(2)
+    # The first no longer matches its letters, and the second would change nothing.
+    runs = [[*WRONG, *FIX], ["--queue", "orders", "--set", "body.checked=true"]]
+    for flags in runs:
+        replay = f"letters replay --mend {mend(shop, *flags)['mend']}"
+        assert replay in shop.run("letters", "mend", *flags, "--yes").stdout
+    shop.run("letters", "discard", "--queue", "orders", "--yes")
+    assert "nothing to mend" in shop.run("letters", "mend", *runs[0], "--yes").stdout
+
+
 def test_a_mend_through_a_command_that_is_cut_off_is_finished_by_running_it_again(shop):
     shop.fail_all("orders", [f'{{"n": "{number}"}}' for number in range(8)])
     shop.wait_for_letters(8)

@@ -70,6 +70,9 @@ pub struct MendPlan {
     pub skipped: u64,
     pub reasons: Vec<Skipped>,
     pub examples: Vec<MendExample>,
+    /// Null unless there is nothing left to change, and letters that this same request has mended are still to be sent.
+    /// Then it is that mend's id.
+    pub earlier_mend: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -227,7 +230,17 @@ impl Letters {
             let differences = differences(&entry.message, &new, &self.settings.get().decoding, queue.as_deref());
             examples.push(MendExample { id, differences });
         }
-        Ok(MendPlan { plan, skipped: round.skips.total(), reasons: round.skips.list(), examples })
+        let skipped = round.skips.total();
+        let earlier_mend = if skipped >= plan.count { self.earlier_mend(caller, request).await? } else { None };
+        Ok(MendPlan { plan, skipped, reasons: round.skips.list(), examples, earlier_mend })
+    }
+
+    /// A mend goes on when its caller is cut off, who then has not learned its id.
+    async fn earlier_mend(&self, caller: &Caller, request: &MendRequest) -> Result<Option<String>> {
+        let filter = Filter { mend: Some(request.id()), ..Filter::default() };
+        let selection = self.select(caller, &filter, State::OPEN).await?.selection;
+        let is_left = !self.ledger.ids(selection, Order::NewestFirst, None, 1).await?.is_empty();
+        Ok(filter.mend.filter(|_| is_left))
     }
 
     /// The next few bodies that are still to go through the caller's change.

@@ -60,6 +60,9 @@ impl Command {
         }
         let (count, to_mend) = (preview.plan.count, preview.plan.count.saturating_sub(preview.skipped));
         let statement = match count {
+            0 if let Some(mend) = &preview.earlier_mend => {
+                format!("An earlier run of this command has mended the letters.\n{}", how_to_send(mend, global))
+            }
             0 => "0 letters match; there is nothing to mend.".into(),
             _ => describe(&preview),
         };
@@ -87,7 +90,7 @@ impl Command {
                 client.post("letters/mend", &request).await
             }
         };
-        report(mended.context("the mend was cut off; run the same command again to finish it")?, count, global)
+        report(mended.context("the mend was cut off; run the same command again to finish it")?, &preview, global)
     }
 }
 
@@ -115,15 +118,19 @@ fn list(skipped: u64, reasons: &[Skipped]) -> String {
     format!("{}:{}", text::count(skipped, "letter"), String::from_iter(reasons.iter().map(line)))
 }
 
-/// `count` is the plan's. Some letters may have changed while the question was on the screen.
-fn report(mended: Mended, count: u64, global: &Global) -> anyhow::Result<()> {
-    let mut skips = Skips::default();
+fn how_to_send(mend: &str, global: &Global) -> String {
+    format!("To send them: {}", global.command(&format!("letters replay --mend {}", text::line(mend))))
+}
+
+/// It counts as the preview did. Some letters may have changed while the question was on the screen.
+fn report(mended: Mended, preview: &MendPlan, global: &Global) -> anyhow::Result<()> {
+    let (mut skips, count) = (Skips::default(), preview.plan.count);
     mended.reasons.iter().for_each(|skipped| skips.add(&skipped.reason, skipped.count));
     skips.add(Skips::CHANGED, count.saturating_sub(mended.done + skips.total()));
     let mended = Mended { count, skipped: skips.total(), reasons: skips.list(), ..mended };
     let is_in_order = |skipped: &Skipped| [Skips::UNCHANGED, Skips::THROUGH_BEFORE].contains(&skipped.reason.as_str());
+    let is_through_before = |skipped: &Skipped| skipped.reason == Skips::THROUGH_BEFORE;
     let has_any = mended.done > 0 || mended.reasons.iter().any(is_in_order);
-    let replay = format!("To send them: {}", global.command(&format!("letters replay --mend {}", mended.mend)));
     if global.json {
         terminal::json_lines([&mended])?;
     } else {
@@ -132,8 +139,8 @@ fn report(mended: Mended, count: u64, global: &Global) -> anyhow::Result<()> {
         if mended.skipped > 0 {
             say!("Skipped {}", list(mended.skipped, &mended.reasons));
         }
-        if mended.done > 0 || mended.reasons.iter().any(|skipped| skipped.reason == Skips::THROUGH_BEFORE) {
-            say!("{replay}");
+        if mended.done > 0 || preview.earlier_mend.is_some() || mended.reasons.iter().any(is_through_before) {
+            say!("{}", how_to_send(&mended.mend, global));
         }
     }
     ensure!(has_any || count == 0, "none of the letters could be mended");
