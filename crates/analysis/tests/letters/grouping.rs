@@ -123,6 +123,33 @@ fn a_value_does_not_swallow_the_rest_of_a_longer_message() {
 }
 
 #[test]
+fn a_value_that_varies_freely_may_have_any_shape() {
+    let words = ["ash", "birch", "cedar", "elm", "fir", "larch", "oak", "pine", "teak", "yew"];
+    let odd = [
+        "ash (1.2~rc-3)",
+        "elm (2+beta-1)",
+        "elm (3+beta-2)",
+        "fir:all (7)",
+        "k9 (4)",
+        "oak (HTTP 503)",
+        "oak (no space)",
+    ];
+    let values = words.map(|word| format!("{word} (1.0)")).into_iter().chain(odd.map(String::from));
+    let errors = Vec::from_iter(values.map(|value| format!("cannot install {value} here")));
+    assert_eq!(
+        texts(&Vec::from_iter(errors.iter().map(String::as_str))),
+        ["cannot install * (*) here", "cannot install oak (HTTP 503) here", "cannot install oak (no space) here"]
+    );
+}
+
+#[test]
+fn a_busy_user_is_one_of_many_whose_names_are_masked() {
+    let users = ["u17", "u18", "u19"].into_iter().chain(["guest"; 9]);
+    let errors = Vec::from_iter(users.map(|user| format!("the quota is used up for user '{user}'")));
+    assert_eq!(texts(&Vec::from_iter(errors.iter().map(String::as_str))), ["the quota is used up for user '*'"]);
+}
+
+#[test]
 fn a_group_says_what_it_was_made_by() {
     let trace = |caller: &str| {
         format!(

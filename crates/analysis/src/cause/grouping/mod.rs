@@ -3,6 +3,7 @@
 //! Each letter gets a [`signature`], which depends on that letter alone. [`group`] then joins the signatures of one
 //! queue that differ only in words which vary. It looks at all of them at once, so their order does not matter.
 
+mod absorbing;
 mod callers;
 mod chain;
 mod frames;
@@ -145,10 +146,11 @@ pub fn group(signatures: &[(&str, u64)]) -> Vec<Found> {
         places.entry(signature.place()).or_default().entry(signature.message).or_default().push(index);
     }
     let (plumbing, mut fuel, mut groups) = (callers::plumbing(&read), varying::FUEL, Vec::new());
+    let mut absorbing_fuel = varying::FUEL;
     for (place, messages) in places {
         let letters = |members: &[usize]| members.iter().map(|&index| weight(signatures[index].1)).sum();
         let weighed: Vec<_> = messages.iter().map(|(message, members)| (*message, letters(members))).collect();
-        for alike in varying::cluster(&weighed, &mut fuel) {
+        for alike in absorbing::absorb(varying::cluster(&weighed, &mut fuel), &weighed, &mut absorbing_fuel) {
             let members = alike.members.iter().flat_map(|&index| &messages[weighed[index].0]).copied();
             for (frames, members) in callers::split(members, &read, &plumbing) {
                 let is_root = members.iter().any(|&index| read[index].is_root);

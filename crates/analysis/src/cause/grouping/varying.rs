@@ -14,7 +14,7 @@ use crate::cause::codes::{is_among, is_status};
 
 /// The values that one grouping may try. After that, only equal messages are joined.
 pub const FUEL: usize = 1_000_000;
-const VALUE_TOKENS: usize = 48;
+pub const VALUE_TOKENS: usize = 48;
 const PHRASE_WORDS: usize = 8;
 /// The word next to one of these is a name or a code, and seldom data.
 #[rustfmt::skip]
@@ -34,6 +34,10 @@ pub struct Alike {
     pub text: String,
     /// If they differ in a slot.
     pub parts: Option<Vec<Part>>,
+}
+
+pub fn is_exception(word: &str) -> bool {
+    word.ends_with("Error") || word.ends_with("Exception")
 }
 
 /// One message, and how far it has been read.
@@ -80,7 +84,7 @@ impl<'a> Reader<'a> {
     /// Where a value that starts here could end, and whether it would be a phrase of plain words.
     fn ends(&self) -> Vec<(usize, bool)> {
         let rest = &self.tokens[self.at..];
-        let Some(first) = rest.first().filter(|it| !it.key.ends_with("Error") && !it.key.ends_with("Exception")) else {
+        let Some(first) = rest.first().filter(|it| !is_exception(it.key)) else {
             return Vec::new();
         };
         let is_capital = |token: &Token| token.key.starts_with(char::is_uppercase);
@@ -224,7 +228,7 @@ fn fitting(set: &[Reader], members: &[Member], has_phrases: bool) -> Vec<Member>
     let is_near = |less: &u64, more: &u64| *more < 2 * less + 3;
     let (mut most, mut hidden_values) = (0, if has_phrases { 0 } else { hidden });
     for run in counts.chunk_by(is_near) {
-        let extra = if is_near(&1, &run[0]) { std::mem::take(&mut hidden_values) } else { 0 };
+        let extra = if kind == Kind::Person || is_near(&1, &run[0]) { std::mem::take(&mut hidden_values) } else { 0 };
         if kind.varies(run.len() as u64 + extra, run.iter().sum::<u64>() + extra) {
             // But among many bare words a frequent one is just a busy user or host.
             let is_bare =
