@@ -42,9 +42,14 @@ ERRORS = (
 def fill(address: Address, count: int) -> None:
     """Leaves `count` real dead letters of five causes in `dead`. They expire in `orders` as they arrive."""
     mark = "########"
-    body = json.dumps({"order": f"ORD-{mark}", "note": "Leave it with the neighbours. " * 20})[: BODY_BYTES - 2] + '"}'
+
+    def body(error: str) -> bytes:
+        """The declined cards are of one kind, for `explain` to find."""
+        fields = {"order": f"ORD-{mark}", "card": "amex" if "declined" in error else "visa"}
+        return json.dumps(fields | {"note": "Leave it with the neighbours. " * 20})[: BODY_BYTES - 2].encode() + b'"}'
+
     templates = [
-        publication("", "orders", body.encode(), message_id=mark, headers={"x-error": error.format(mark)})
+        publication("", "orders", body(error), message_id=mark, headers={"x-error": error.format(mark)})
         for error in ERRORS
     ]
     with contextlib.closing(Client(address)) as client:
@@ -89,6 +94,10 @@ def intake_rate(restante: Restante, count: int, process: contextlib.AbstractCont
     with process:
         wait_until(lambda: letters_in(restante, "review") == count, "the intake")
         return count / (time.monotonic() - started)
+
+
+def declined_cause(restante: Restante) -> str:
+    return str(next(it["cause_id"] for it in restante.rows("letters", "groups") if "declined" in it["cause"]))
 
 
 def time_query(restante: Restante, figure: str, expected_rows: int, *arguments: str) -> None:
@@ -159,21 +168,35 @@ def measure_ledger(args: argparse.Namespace, scratch: Path) -> None:
         time_query(restante, "groups", min(count, len(ERRORS)), "letters", "groups")
         time_query(restante, "search", 1, "letters", "list", "--search", f"ord-{count // 2:08}")
         time_query(restante, "field", 1, "letters", "list", "--field", f"body.order=ORD-{count // 2:08}")
+        time_query(restante, "explain", 1, "letters", "explain", "--cause", declined_cause(restante))
         watch_heap(restante, "export", count, "letters", "export", "--output", str(export))
         with export.open("rb") as lines:
             if sum(1 for _ in lines) != count:
                 raise SystemExit("the export is not whole")
         export.unlink()
+        replay_all(restante, address, "replay", count)
+
+
+def replay_all(restante: Restante, address: Address, figure: str, count: int) -> None:
+    # The mended queue stands in for a consumer: it keeps only the latest message.
+    with contextlib.closing(Client(address)) as client:
+        client.call(Queue.Delete(queue="orders"))
+        client.call(Queue.Declare(queue="orders", durable=True, arguments={"x-max-length": 1}))
+    watch_heap(restante, figure, count, "letters", "replay", "--state", "review", "--yes")
+    if letters_in(restante, "sent") != count:
+        raise SystemExit("the replay is not whole")
+
+
+def measure_mend(args: argparse.Namespace, scratch: Path) -> None:
+    count, restante = args.mend, Restante(args.binary, scratch / "mend")
+    with restante.serving() as address:
+        fill(address, count)
+    with restante.serving("--watch", "dead") as address:
+        wait_until(lambda: letters_in(restante, "review") == count, "the intake")
         watch_heap(restante, "mend", count, "letters", "mend", "--set", "body.country=BR", "--yes")
         if restante.rows("letters", "list", "--field", "body.country!=BR"):
             raise SystemExit("the mend is not whole")
-        # The mended queue stands in for a consumer: it keeps only the latest message.
-        with contextlib.closing(Client(address)) as client:
-            client.call(Queue.Delete(queue="orders"))
-            client.call(Queue.Declare(queue="orders", durable=True, arguments={"x-max-length": 1}))
-        watch_heap(restante, "replay", count, "letters", "replay", "--state", "review", "--yes")
-        if letters_in(restante, "sent") != count:
-            raise SystemExit("the replay is not whole")
+        replay_all(restante, address, "replay of the mended", count)
 
 
 def main() -> None:
@@ -188,6 +211,9 @@ def main() -> None:
     parser.add_argument(
         "--letters", type=int, default=1_000_000, metavar="N", help="letters in the large ledger; 0 skips it"
     )
+    parser.add_argument(
+        "--mend", type=int, default=100_000, metavar="N", help="letters to mend, and then to replay; 0 skips it"
+    )
     args = parser.parse_args()
     if args.by_hand < 1:
         parser.error("--by-hand must be at least 1")
@@ -196,6 +222,8 @@ def main() -> None:
             measure_intake(args, Path(scratch))
         if args.letters:
             measure_ledger(args, Path(scratch))
+        if args.mend:
+            measure_mend(args, Path(scratch))
 
 
 if __name__ == "__main__":
