@@ -1,0 +1,6 @@
+apiVersion: v2
+name: restante
+description: Takes, retries, keeps and replays the dead letters of a RabbitMQ that you already run
+type: application
+version: 0.1.0
+appVersion: 0.1.0
