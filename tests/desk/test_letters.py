@@ -116,6 +116,7 @@ def test_discard_and_prune_touch_what_they_name_and_are_audited(shop):
     trail = [entry for entry in shop.api.call("GET", "/audit")["items"] if entry["count"]]
     assert [(entry["user"], entry["action"], entry["count"]) for entry in reversed(trail)] == [
         (user, "discard", 1),
+        (user, "read", 1),
         (user, "edit", 1),
         (user, "replay", 1),
         (user, "prune", 2),

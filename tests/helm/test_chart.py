@@ -24,7 +24,10 @@ queue = "*.dlq"
 kind = "webhook"
 url = "http://127.0.0.1:1/alerts"
 token_file = "/run/restante/receivers/token"
-#ACCESS
+
+[[role]]
+groups = ["payments"]
+can = "operate"
 """
 EVERYTHING = {
     "secrets": {name: {"name": "desk"} for name in ["amqpUrl", "managementUrl", "ledgerUrl"]},

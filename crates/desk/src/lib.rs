@@ -28,7 +28,7 @@ pub use restante_ledger::{
     Pause, Reason, Replay, ReplayState, SendKind, State,
 };
 pub use service::{
-    Batch, CauseDetail, CauseSummary, ExplainRequest, Explanation, Filter, Group, Hindrance, LeaveRequest,
+    AuditFilter, Batch, CauseDetail, CauseSummary, ExplainRequest, Explanation, Filter, Group, Hindrance, LeaveRequest,
     LedgerStatus, LetterBody, LetterDetail, MendExample, MendPlan, MendRequest, Mended, MergeRequest, Mode,
     MuteRequest, NewReplay, NoteRequest, Page, Paging, PauseRequest, Pauses, Plan, Removed, ReplayOptions, Share,
     Since, Skipped, Skips, Status, Through, ValueGroup, Verb,

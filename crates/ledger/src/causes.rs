@@ -132,6 +132,10 @@ impl Keys {
         self.0.get(&id)?.key.queue.as_deref()
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &CauseKey> {
+        self.0.values().map(|cause| &cause.key)
+    }
+
     pub fn has(&self, id: CauseId) -> bool {
         self.0.contains_key(&id)
     }

@@ -69,8 +69,29 @@ impl Ledger {
         let sql = "SELECT max(position) FROM error_notes WHERE at <= ?1";
         let Some(last) = self.read(|it| it.number(sql, values![it.now() - WAIT_MS])).await? else { return Ok(()) };
         let sql = "DELETE FROM error_notes WHERE position <= ?1 AND at <= ?2";
-        self.write_even_if_full(1, move |it, _| it.execute(sql, values![last, it.now() - WAIT_MS])).await
+        self.write_even_if_full(1, move |it, _| it.execute(sql, values![last, it.now() - WAIT_MS])).await?;
+        self.erase_soon();
+        Ok(())
     }
+}
+
+/// Deletes the notes that wait under the ids of letters that are being deleted, such as a second note for one death.
+pub fn forget_notes_for(changes: &mut Changes, records: &[Record]) -> Result<()> {
+    if changes.transaction.number("SELECT max(position) FROM error_notes", &[])?.is_none() {
+        return Ok(());
+    }
+    let mut hashes = Vec::new();
+    for record in records.iter().filter(|record| record.message_id.is_some()) {
+        hashes.push(hash(&name(&record.vhost, changes.key(record)?.queue.as_deref(), record.message_id.as_deref())));
+    }
+    changes.transaction.execute(&format!("DELETE FROM error_notes WHERE hash IN ({})", list(hashes)), &[])
+}
+
+/// The row of a letter that waits for a note holds its message's id.
+pub fn forget_deleted_letters(transaction: &dyn Transaction) -> Result<()> {
+    let sql =
+        "DELETE FROM error_notes WHERE letter IS NOT NULL AND NOT EXISTS (SELECT 1 FROM letters WHERE id = letter)";
+    transaction.execute(sql, &[])
 }
 
 impl<'a> Join<'a> {

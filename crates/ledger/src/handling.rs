@@ -4,11 +4,12 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use restante_amqp::Message;
 
+use crate::causes::Keys;
 use crate::changes::Changes;
 use crate::database::Transaction;
 use crate::error::{Error, Result};
 use crate::record::{self, Record};
-use crate::{Act, Happening, Ledger, LetterId, Order, Selection, State, letters};
+use crate::{Act, Happening, Ledger, LetterId, Order, Selection, State, error_notes, letters};
 
 /// In one transaction, so that intake never waits long.
 const BATCH_LETTERS: u64 = 1000;
@@ -96,7 +97,7 @@ impl Ledger {
                 }
                 if count > 0 {
                     // A plan's time is rounded up.
-                    Act::add_to(transaction, act.entry_since(transaction, planned_at.as_millisecond() - 1)?, count)?;
+                    act.add_to(transaction, act.entry_since(transaction, planned_at.as_millisecond() - 1)?, count)?;
                 }
                 Ok((handled, count, records.len() as u64 - count))
             });
@@ -123,6 +124,7 @@ impl Ledger {
             let step = self.write_even_if_full(ids.len(), move |transaction, amount| {
                 let (mut records, handled) = first_few(transaction, &batch[..amount])?;
                 records.retain(|record| selection.may_change(record));
+                let act = act.at_sources(Keys::load(transaction, records.iter().map(|record| record.cause))?.all());
                 let count = Changes::make(transaction, |changes| remove(changes, removal, records, &act.user))?;
                 let entry = match entry {
                     _ if count == 0 => return Ok((handled, count, entry)),
@@ -130,15 +132,23 @@ impl Ledger {
                     None if removal == Removal::Expire => act.entry_of_the_day(transaction)?,
                     None => act.record(transaction, 0)?,
                 };
-                Act::add_to(transaction, entry, count).map(|()| (handled, count, Some(entry)))
+                act.add_to(transaction, entry, count).map(|()| (handled, count, Some(entry)))
             });
             let (handled, count, counted_in) = step.await?;
             (removed, entry, ids) = (removed + count, counted_in, ids.split_off(handled));
         }
-        if removal == Removal::Delete
-            && let Err(error) = self.shrink().await
-        {
-            tracing::warn!("the letters are deleted, but their room is not given back yet: {error}");
+        if removal == Removal::Discard {
+            return Ok(removed);
+        }
+        let failed = |error: &_| tracing::warn!("cannot yet erase all that is kept about deleted letters: {error}");
+        let has_erased = self.erase_traces(removed > 0).await.inspect_err(failed).unwrap_or(true);
+        if removal == Removal::Delete {
+            if let Err(error) = self.shrink().await {
+                tracing::warn!("the letters are deleted, but their room is not given back yet: {error}");
+            }
+            self.erase_now().await;
+        } else if has_erased {
+            self.erase_soon();
         }
         Ok(removed)
     }
@@ -179,6 +189,7 @@ fn remove(changes: &mut Changes, removal: Removal, mut records: Vec<Record>, use
         }
     }
     if removal != Removal::Discard {
+        error_notes::forget_notes_for(changes, &records)?;
         changes.delete(&records)?;
     }
     Ok(records.len() as u64)

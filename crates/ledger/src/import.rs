@@ -243,6 +243,9 @@ impl Import {
 
     fn finish(self, changes: &mut Changes, act: &Act) -> Result<Imported> {
         self.renew_lease(changes)?;
+        let act = act
+            .clone()
+            .at_sources(crate::causes::Keys::load(changes.transaction, self.by_cause.keys().copied())?.all());
         self.by_cause.into_iter().for_each(|(cause, counts)| changes.tally(cause).by_state = counts);
         let sql = "UPDATE imports SET finished = ?2 WHERE mark = ?1";
         changes.transaction.execute(sql, values![self.mark, changes.revision])?;

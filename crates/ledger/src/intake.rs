@@ -105,6 +105,8 @@ pub struct Stored {
     pub repeats: u64,
     /// Consumers whose scheduled messages were not stored, because another has taken over their twin's queue.
     pub superseded: Vec<i64>,
+    /// Whether a scheduled message was replaced or cancelled by its key.
+    pub(crate) has_deleted: bool,
 }
 
 impl Stored {
@@ -144,6 +146,18 @@ impl<A> Arrivals<A> {
 impl Ledger {
     /// Stores all or none.
     pub async fn store_batch<A: AsRef<Arrival> + std::marker::Send + Sync + 'static>(
+        &self,
+        batch: Arc<Arrivals<A>>,
+        decide: fn(&A, Facts) -> Fate,
+    ) -> Result<Stored> {
+        let stored = self.commit_batch(batch, decide).await?;
+        if stored.has_deleted {
+            self.erase_soon();
+        }
+        Ok(stored)
+    }
+
+    async fn commit_batch<A: AsRef<Arrival> + std::marker::Send + Sync + 'static>(
         &self,
         batch: Arc<Arrivals<A>>,
         decide: fn(&A, Facts) -> Fate,

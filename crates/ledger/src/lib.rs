@@ -11,6 +11,7 @@ mod checksum;
 mod copies;
 mod damage;
 mod database;
+mod erase;
 mod error;
 mod error_notes;
 mod groups;
@@ -41,7 +42,7 @@ mod watches;
 mod words;
 
 pub use activity::Activity;
-pub use audit::{Act, Actor, AuditEntry};
+pub use audit::{Act, Actor, AuditEntry, AuditPlace, AuditQuery};
 pub use causes::{Cause, CauseId, Counts};
 pub use damage::Checked;
 pub use error::Error;

@@ -1,11 +1,13 @@
 //! Making room: writing on a full disk, and giving what deleted rows took back to the disk.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::Ledger;
 use crate::database::{Mode, Transaction};
 use crate::error::{Error, Result};
 use crate::ledger::blocking;
+use crate::sqlite::Sqlite;
 
 /// Less than this is not worth cutting SQLite's log for.
 const LEAST_SPARE_BYTES: u64 = 1 << 20;
@@ -30,19 +32,29 @@ impl Ledger {
         if free_bytes.max(sqlite.file_bytes().saturating_sub(needed_bytes)) < LEAST_SPARE_BYTES {
             return Ok(());
         }
+        let _no_pass = sqlite.erasing.rested_at.lock().await;
         while self.write_even_if_full(STEP_PAGES, drop_free_pages).await? {}
+        self.between_readers(sqlite, |sqlite| Ok(sqlite.cut_files())).await.map(drop)
+    }
+
+    /// Runs `work` in a turn to write, and again while it answers false for a reader that is in its way.
+    pub(crate) async fn between_readers(
+        &self,
+        sqlite: &Arc<Sqlite>,
+        work: impl FnOnce(&Sqlite) -> Result<bool> + Clone + Send + 'static,
+    ) -> Result<bool> {
         for _ in 0..CUT_TRIES {
-            let (turn, sqlite) = (self.turn_to_write().await, sqlite.clone());
-            let cut = blocking(move || {
+            let (turn, sqlite, work) = (self.turn_to_write().await, sqlite.clone(), work.clone());
+            let attempt = blocking(move || {
                 let _turn = turn;
-                Ok(sqlite.cut_files())
+                work(&sqlite)
             });
-            if cut.await? {
-                break;
+            if attempt.await? {
+                return Ok(true);
             }
             tokio::time::sleep(CUT_PAUSE).await;
         }
-        Ok(())
+        Ok(false)
     }
 
     /// `work` is told how much to do. On a full disk it gets the reserve, and is then told less and less.

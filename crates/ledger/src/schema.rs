@@ -2,7 +2,7 @@
 
 use crate::database::{Dialect, Transaction, values};
 use crate::error::{Error, Result};
-use crate::{checksum, groups};
+use crate::{audit, checksum, groups};
 
 const SQLITE: &[&str] = &[
     include_str!("../sql/sqlite/0001_letters.sql"),
@@ -12,6 +12,7 @@ const SQLITE: &[&str] = &[
     include_str!("../sql/sqlite/0005_groups.sql"),
     include_str!("../sql/sqlite/0006_statuses.sql"),
     include_str!("../sql/sqlite/0007_keys.sql"),
+    include_str!("../sql/sqlite/0008_audit.sql"),
 ];
 const POSTGRES: &[&str] = &[
     include_str!("../sql/postgres/0001_letters.sql"),
@@ -21,6 +22,7 @@ const POSTGRES: &[&str] = &[
     include_str!("../sql/postgres/0005_groups.sql"),
     include_str!("../sql/postgres/0006_statuses.sql"),
     include_str!("../sql/postgres/0007_keys.sql"),
+    include_str!("../sql/postgres/0008_audit.sql"),
 ];
 const _: () = assert!(SQLITE.len() == POSTGRES.len(), "each step needs a file for both databases");
 
@@ -31,6 +33,8 @@ pub const VERSION: i64 = SQLITE.len() as i64;
 pub const CHECKSUMS: i64 = 3;
 /// The first version with signatures.
 const GROUPS: i64 = 5;
+/// The first version whose audit trail has no values.
+const AUDIT: i64 = 8;
 
 /// Returns the version that it found, which is 0 for a new ledger.
 pub fn migrate(transaction: &dyn Transaction) -> Result<i64> {
@@ -48,6 +52,9 @@ pub fn migrate_to(transaction: &dyn Transaction, last: i64) -> Result<i64> {
         transaction.script(step)?;
         if version == CHECKSUMS {
             checksum::compute_all(transaction)?;
+        }
+        if version == AUDIT {
+            audit::clean_subjects(transaction)?;
         }
         transaction.execute("INSERT INTO format VALUES (?1)", values![version])?;
     }

@@ -91,17 +91,18 @@ impl Ledger {
         loop {
             let after: i64 = target.note(&bookmark).await?.and_then(|text| text.parse().ok()).unwrap_or(0);
             let entries = self.read(move |transaction| {
-                let sql = "SELECT id, at, actor, action, subject, count FROM audit WHERE id > ?1 ORDER BY id LIMIT ?2";
+                let sql = "SELECT id, at, actor, action, subject, places, count FROM audit WHERE id > ?1 ORDER BY id LIMIT ?2";
                 transaction.rows(sql, values![after, BATCH], |mut row| {
-                    Ok((row.number(), row.number(), [(); 3].map(|()| row.text().to_owned()), row.number()))
+                    Ok((row.number(), row.number(), [(); 4].map(|()| row.text().to_owned()), row.number()))
                 })
             });
             let (entries, bookmark) = (entries.await?, bookmark.clone());
             let Some(last) = entries.last().map(|(id, ..)| id.to_string()) else { return Ok(()) };
             let copy = target.write(move |transaction| {
-                for (_, at, [actor, action, subject], count) in &entries {
-                    let sql = "INSERT INTO audit (at, actor, action, subject, count) VALUES (?1, ?2, ?3, ?4, ?5)";
-                    transaction.execute(sql, values![at, actor, action, subject, count])?;
+                for (_, at, [actor, action, subject, places], count) in &entries {
+                    let sql = "INSERT INTO audit (at, actor, action, subject, places, count)
+                               VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
+                    transaction.execute(sql, values![at, actor, action, subject, places, count])?;
                 }
                 let sql = "INSERT INTO notes VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET text = ?2";
                 transaction.execute(sql, values![bookmark, last])

@@ -1,6 +1,7 @@
 """From an alert to a fixed cause, as someone on call goes."""
 
 import json
+import re
 from urllib.parse import urlsplit
 
 import pytest
@@ -55,7 +56,7 @@ def test_from_an_alert_to_an_edited_letter_and_a_replayed_cause(desk, visit):
     assert [json.loads(message.body)["total"] for message in arrived] == ["9,90", "9,90", 9.9]
     assert arrived[2].headers["mended"] == "yes"
     page.goto("/audit")
-    expect(rows(page)).to_contain_text(["Replay cause orders rejected", "Edit letter"])
+    expect(rows(page)).to_contain_text([re.compile(r"Replay cause \d+ \(orders rejected\)"), "Edit letter"])
 
 
 def test_a_scheduled_message_is_found_moved_cancelled_or_sent(shop, visit):

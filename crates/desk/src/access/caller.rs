@@ -47,7 +47,7 @@ impl Caller {
     }
 
     pub(crate) fn act(&self, action: &'static str, subject: String) -> Act {
-        Act { user: self.actor(), action, subject }
+        Act::new(self.actor(), action, subject)
     }
 
     /// For people. A broker's user may have the owner's, so compare [`Self::actor`] instead.

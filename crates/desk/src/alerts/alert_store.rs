@@ -2,14 +2,17 @@
 //!
 //! Of the desks on one ledger, the one that holds a lease decides and sends. The others show what it stored.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use restante_ledger::{CauseId, Ledger};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
 use super::Alert;
 use super::conditions::Conditions;
+use super::conditions::cause_text;
 use super::state::{AlertState, Firing, Round};
 use crate::alerts::notify::{Notice, Notifier, Receiver, Undelivered};
 
@@ -100,7 +103,7 @@ impl<'a> AlertStore<'a> {
         // After a long silence another may have led meanwhile, and what it stored is the truth.
         let was_silent = self.ledger.is_shared() && self.confirmed.elapsed() >= LEASE;
         if !(leads && self.is_leader && !was_silent) {
-            let Ok(Ok(note)) = timeout(LEDGER_TIMEOUT, self.ledger.note(NAME)).await else { return };
+            let Ok(Ok(note)) = timeout(LEDGER_TIMEOUT, self.load()).await else { return };
             self.adopt(note.as_deref(), leads);
         }
         self.confirmed = Instant::now();
@@ -146,7 +149,9 @@ impl<'a> AlertStore<'a> {
             known_causes: self.known_causes,
             undelivered,
         };
-        let Ok(text) = serde_json::to_string(&stored) else { return };
+        let Ok(mut stored) = serde_json::to_value(&stored) else { return };
+        set_cause_texts(&mut stored, &HashMap::new());
+        let text = stored.to_string();
         self.is_dirty = !matches!(timeout(LEDGER_TIMEOUT, self.ledger.set_note(NAME, Some(text))).await, Ok(Ok(())));
     }
 
@@ -157,6 +162,16 @@ impl<'a> AlertStore<'a> {
             timeout(LEDGER_TIMEOUT, self.ledger.lease(NAME, &self.holder, Duration::ZERO)).await.ok();
         }
         self.is_leader = false;
+    }
+
+    /// The note is stored without the texts of causes, so that pruning letters erases those everywhere.
+    async fn load(&self) -> Result<Option<String>, restante_ledger::Error> {
+        let note = self.ledger.note(NAME).await?;
+        let lacks_texts = note.as_ref().filter(|note| note.contains(r#""cause":"""#));
+        let Some(Ok(mut stored)) = lacks_texts.map(|note| serde_json::from_str::<Value>(note)) else { return Ok(note) };
+        let causes = self.ledger.causes().await?;
+        set_cause_texts(&mut stored, &causes.iter().map(|it| (it.id.to_string(), cause_text(it))).collect());
+        Ok(Some(stored.to_string()))
     }
 
     fn adopt(&mut self, note: Option<&str>, leads: bool) {
@@ -191,6 +206,19 @@ impl<'a> AlertStore<'a> {
     }
 }
 
+/// In each `AlertCause`, wherever it is. `texts` are by id.
+fn set_cause_texts(json: &mut Value, texts: &HashMap<String, String>) {
+    match json {
+        Value::Object(fields) if fields.contains_key("cause") && fields.contains_key("cause_id") => {
+            let text = fields["cause_id"].as_str().and_then(|id| texts.get(id));
+            fields["cause"] = text.cloned().unwrap_or_default().into();
+        }
+        Value::Object(fields) => fields.values_mut().for_each(|json| set_cause_texts(json, texts)),
+        Value::Array(items) => items.iter_mut().for_each(|json| set_cause_texts(json, texts)),
+        _ => {}
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use restante_ledger::Location;
@@ -203,13 +231,12 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let ledger = Ledger::open(Location::Sqlite(directory.path().join("ledger.sqlite"))).await.unwrap();
         let notifier = Notifier::new(&[], Origin::default(), &ledger);
-        for (note, start) in [(r#"{"version":3,"firing":"otherwise"}"#, r#"{"version":3,"#), ("{", r#"{"version":2,"#)]
-        {
+        for (note, version) in [(r#"{"version":3,"firing":"otherwise"}"#, r#""version":3"#), ("{", r#""version":2"#)] {
             ledger.set_note(NAME, Some(note.into())).await.unwrap();
             let mut store = AlertStore::new(&ledger, &notifier, None);
             store.renew().await;
             store.store().await;
-            assert!(store.is_leader() && ledger.note(NAME).await.unwrap().unwrap().starts_with(start), "{note}");
+            assert!(store.is_leader() && ledger.note(NAME).await.unwrap().unwrap().contains(version), "{note}");
         }
     }
 }

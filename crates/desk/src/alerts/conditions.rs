@@ -295,7 +295,7 @@ impl Conditions<'_> {
         causes.sort_by_key(|&(_, count)| Reverse(count));
         let shown = |(cause, count): (&Cause, u64)| AlertCause {
             cause_id: cause.group.id.to_string(),
-            cause: cause.label().chars().take(MAX_CAUSE_CHARACTERS).collect(),
+            cause: cause_text(cause),
             queue: cause.key.guard().into(),
             count,
             link: self.alerts.link(&format!("/causes/{}", cause.group.id)),
@@ -306,6 +306,11 @@ impl Conditions<'_> {
     fn now(&self) -> Timestamp {
         self.figures.measured_at
     }
+}
+
+/// As an alert names it.
+pub(super) fn cause_text(cause: &Cause) -> String {
+    cause.label().chars().take(MAX_CAUSE_CHARACTERS).collect()
 }
 
 fn percent_used(ledger: &LedgerFigures) -> u64 {

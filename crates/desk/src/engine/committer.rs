@@ -197,7 +197,7 @@ impl Committer {
             tries += 1;
             async move { futures_util::future::OptionFuture::from(store).await.transpose() }
         };
-        let Stored { letters, due, repeats, superseded } = self.context.health.insist(attempt).await?;
+        let Stored { letters, due, repeats, superseded, .. } = self.context.health.insist(attempt).await?;
         waiting.retain(|(_, consumer)| consumer.is_none_or(|it| !superseded.contains(&it)));
         waiting.into_iter().for_each(|(stored, _)| _ = stored.send(()));
 

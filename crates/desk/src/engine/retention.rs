@@ -22,7 +22,7 @@ const BETWEEN_CHECKS: Duration = Duration::from_hours(24);
 const CHECK_REST: u32 = 19;
 
 pub async fn run(context: Context) {
-    tokio::join!(expire_letters(&context), check_letters(&context), tidy(&context));
+    tokio::join!(expire_letters(&context), check_letters(&context), tidy(&context), context.ledger.keep_erasing());
 }
 
 async fn tidy(Context { ledger, health, .. }: &Context) {
@@ -67,11 +67,7 @@ async fn expire_letters(Context { ledger, health, settings: current, .. }: &Cont
             let Some(age) = age else { continue };
             let selection =
                 Selection { states: states.into(), unchanged_since: Some(ago(age)), ..Selection::default() };
-            let act = Act {
-                user: Actor::Retention.to_string(),
-                action: "prune",
-                subject: format!("letters older than {key}"),
-            };
+            let act = Act::new(Actor::Retention.to_string(), "prune", format!("letters older than {key}"));
             health.insist(|| ledger.remove(Removal::Expire, selection.clone(), u64::MAX, act.clone())).await;
         }
         health.insist(|| ledger.forget_activity(ago(ACTIVITY_AGE))).await;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use restante_ledger::Pause;
+use restante_ledger::{Act, AuditPlace, Pause};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -48,7 +48,7 @@ impl Controls {
     /// Returns once what was being sent has gone, or after a few seconds.
     pub async fn pause(&self, caller: &Caller, PauseRequest { queue }: &PauseRequest) -> Result<Pauses> {
         let queue = queue.as_deref().unwrap_or(ALL);
-        let changed = self.context.ledger.pause(queue, caller.act("pause", self.paused_queues(caller, queue)?)).await?;
+        let changed = self.context.ledger.pause(queue, self.act(caller, "pause", queue)?).await?;
         self.outbox.settle().await;
         Ok(Pauses { changed, pauses: self.context.ledger.holds().await?.pauses })
     }
@@ -56,7 +56,7 @@ impl Controls {
     /// Without a queue it ends every pause, and gives up a `leave` that has not finished.
     pub async fn resume(&self, caller: &Caller, PauseRequest { queue }: &PauseRequest) -> Result<Pauses> {
         let queue = queue.as_deref();
-        let act = caller.act("resume", self.paused_queues(caller, queue.unwrap_or(ALL))?);
+        let act = self.act(caller, "resume", queue.unwrap_or(ALL))?;
         let _turn = self.upkeep.turn.lock().await;
         let changed = self.context.ledger.resume(queue, act).await? > 0;
         if !self.context.settings.get().look_only {
@@ -73,7 +73,7 @@ impl Controls {
     }
 
     /// Checks the caller's right, and names the queues for the audit trail. A pause holds in every virtual host.
-    fn paused_queues(&self, caller: &Caller, queue: &str) -> Result<String> {
+    fn act(&self, caller: &Caller, action: &'static str, queue: &str) -> Result<Act> {
         if !(1..=255).contains(&queue.len()) || queue.contains('\0') {
             return Err(Error::invalid("queue", "write a name or a pattern of 1 to 255 bytes"));
         }
@@ -85,7 +85,8 @@ impl Controls {
             vhosts.first().ok_or_else(|| Error::NotFound(format!("there is no queue '{queue}'")))?;
             vhosts.iter().try_for_each(|vhost| caller.require_write_to_queue(vhost, queue))?;
         }
-        Ok(if queue == ALL { "all queues".into() } else { format!("queues '{queue}'") })
+        let act = caller.act(action, if queue == ALL { "all queues".into() } else { format!("queues '{queue}'") });
+        Ok(Act { places: [AuditPlace { vhost: None, queue: Some(queue.into()) }].into(), ..act })
     }
 
     pub async fn leave(&self, caller: &Caller, LeaveRequest { dry_run }: LeaveRequest) -> Result<Departure> {

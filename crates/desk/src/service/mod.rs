@@ -19,7 +19,7 @@ pub mod schedules;
 pub mod twins;
 
 pub use alerts::Alerts;
-pub use audit::Audit;
+pub use audit::{Audit, AuditFilter};
 pub use causes::{CauseDetail, CauseSummary, Causes, MergeRequest, MuteRequest, NoteRequest};
 pub use control::{Controls, LeaveRequest, PauseRequest, Pauses};
 pub use explain::{ExplainRequest, Explanation, Explanations, Since};

@@ -137,9 +137,9 @@ impl Publisher {
             Outcome::Returned => return Err(Error::Conflict(format!("{}, so nothing was sent", request.no_route()))),
             Outcome::Nacked => return Err(Error::Conflict("a queue refused the message; it may be full".into())),
         }
-        let subject =
-            format!("message {message_id} to exchange '{entrance}' with key '{routing_key}' in virtual host '{vhost}'");
-        self.audit.record_done(caller.act("send", subject), 1).await;
+        let subject = format!("a message to exchange '{entrance}' in virtual host '{vhost}'");
+        let queue = entrance.is_empty().then_some(routing_key.as_str());
+        self.audit.record_done(caller.act("send", subject).at(&vhost, queue), 1).await;
         let (routing_key, due) = (request.routing_key, wait.map(|wait| wait.due));
         Ok(SentMessage { vhost, exchange: entrance, routing_key, message_id, due })
     }

@@ -173,15 +173,16 @@ impl Replays {
             Control::Cancel => "cancel",
         };
         let replay = self.get(caller, id).await?;
+        let causes = self.ledger.causes_of_replay(replay_number(id)?).await?;
         if control == Control::Resume {
             self.mode.require_at_work("replay letters").await?;
-            for Cause { key, .. } in self.ledger.causes_of_replay(replay_number(id)?).await? {
+            for Cause { key, .. } in &causes {
                 caller.require(Right::Read, &key.vhost, "queue", key.guard())?;
                 let mut queues = replay.to.as_deref().into_iter().chain([key.guard()]);
                 queues.try_for_each(|queue| caller.require_write_to_queue(&key.vhost, queue))?;
             }
         }
-        let act = caller.act(action, format!("replay {}", replay.id));
+        let act = caller.act(action, format!("replay {}", replay.id)).at_sources(causes.iter().map(|it| &it.key));
         let replay = self.ledger.control_replay(replay_number(id)?, control, act).await?;
         self.wakeups.replays.notify_one();
         Ok(replay)

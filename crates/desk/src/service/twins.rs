@@ -103,7 +103,8 @@ impl Twins {
         // So that every desk knows at once that a cancel must wait for this twin's queue.
         self.schedules.context.ledger.note_caught_up(vhost, exchange, 0).await?;
         if existing.is_none() {
-            self.audit.record_done(caller.act("enable delays", format!("exchange '{exchange}' in '{vhost}'")), 1).await;
+            let act = caller.act("enable delays", format!("exchange '{exchange}' in '{vhost}'"));
+            self.audit.record_done(act.at(vhost, None), 1).await;
         }
         let counts_from_publish = self.schedules.context.check_stamps(vhost).await;
         Ok(Twin { changed: existing.is_none(), counts_from_publish, ..allowed })
@@ -117,7 +118,8 @@ impl Twins {
             return Err(Error::NotFound(format!("exchange '{exchange}' in '{vhost}' has no delaying twin")));
         }
         self.broker.api().delete(&["exchanges", vhost, twin]).await?;
-        self.audit.record_done(caller.act("disable delays", format!("exchange '{exchange}' in '{vhost}'")), 1).await;
+        let act = caller.act("disable delays", format!("exchange '{exchange}' in '{vhost}'"));
+        self.audit.record_done(act.at(vhost, None), 1).await;
         Ok(allowed)
     }
 

@@ -70,7 +70,7 @@ fn exchange_of(queue: &str) -> &'static str {
 }
 
 pub fn act(action: &'static str) -> Act {
-    Act { user: "ada".into(), action, subject: String::new() }
+    Act::new("ada".into(), action, String::new())
 }
 
 pub fn recurring(name: &str, cron: &str, skips_missed: bool) -> Recurring {

@@ -3,6 +3,7 @@
 //! A letter stays in its row, so a regrouping changes no count, chart or selection. A group's id is that of its first
 //! row, and every row's id leads to the group that the row is in now. A row is deleted only with its whole group.
 
+mod erase;
 mod placing;
 mod regroup;
 mod status;
@@ -14,6 +15,7 @@ use jiff::Timestamp;
 use restante_analysis::cause::grouping::MadeBy;
 use serde::{Deserialize, Serialize};
 
+pub use self::erase::erase_unused;
 pub use self::placing::Placing;
 use self::regroup::Source;
 pub use self::status::{CauseChange, CauseEvent, Marking, NOTE_CHARACTERS, follow_deaths};

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, btree_map};
 use restante_analysis::cause::grouping::{self, Template};
 
 use super::FORGOTTEN;
+use super::erase::digest_of;
 use super::regroup::{Source, regroup};
 use crate::database::{Transaction, values};
 use crate::error::Result;
@@ -38,6 +39,8 @@ struct Queue {
     rows: usize,
     groups: usize,
     templates: BTreeMap<String, Vec<Template>>,
+    /// By their digests.
+    erased: HashMap<String, CauseId>,
 }
 
 impl Placing {
@@ -71,13 +74,29 @@ impl Placing {
         let templates = queue.templates.get(key.reason.as_str());
         let general = templates.and_then(|templates| Template::generalise(templates, &key.signature));
         let has_room = queue.rows < ROWS_OF_A_QUEUE && queue.groups < GROUPS_OF_A_QUEUE;
-        let Some(signature) = general else { return has_room.then(|| self.add(transaction, key)).transpose() };
+        let Some(signature) = general else { return self.restore_or_add(transaction, key, has_room) };
         let has_room = queue.rows < ROWS_OF_A_QUEUE + GROUPS_OF_A_QUEUE;
         let general = CauseKey { text: text_of(&signature), signature, ..key.clone() };
         match self.find(transaction, &general)? {
-            None if has_room => self.add(transaction, &general).map(Some),
+            None => self.restore_or_add(transaction, &general, has_room),
             found => Ok(found),
         }
+    }
+
+    fn restore_or_add(
+        &mut self,
+        transaction: &dyn Transaction,
+        key: &CauseKey,
+        has_room: bool,
+    ) -> Result<Option<CauseId>> {
+        let erased = &mut self.queue(transaction, key)?.erased;
+        let Some(id) = (!erased.is_empty()).then(|| erased.remove(&digest_of(key))).flatten() else {
+            return has_room.then(|| self.add(transaction, key)).transpose();
+        };
+        let sql = "UPDATE causes SET text = ?2, signature = ?3 WHERE id = ?1 RETURNING seen";
+        let seen = transaction.number(sql, values![id, key.text, key.signature])?.unwrap_or_default();
+        self.touch(Source::of(key));
+        Ok(Some(self.remember(key, id, seen as u64)))
     }
 
     fn find(&mut self, transaction: &dyn Transaction, key: &CauseKey) -> Result<Option<CauseId>> {
@@ -124,10 +143,12 @@ impl Placing {
             btree_map::Entry::Vacant(place) => place,
         };
         let sql =
-            "SELECT text, coalesce(group_id, id) - id, reason, template FROM causes WHERE vhost = ?1 AND queue = ?2";
+            "SELECT text, coalesce(group_id, id) - id, reason, template,
+             CASE WHEN substr(signature, 1, 1) = '#' THEN signature END, id FROM causes WHERE vhost = ?1 AND queue = ?2";
         let (mut queue, (vhost, name)) = (Queue::default(), place.key());
         transaction.visit(sql, values![vhost, name], &mut |mut row| {
             let (text, is_first, reason, template) = (row.text(), row.number() == 0, row.text(), row.optional_text());
+            queue.erased.extend(row.optional_text().map(|digest| (digest.to_owned(), row.number())));
             queue.texts.insert(crc32fast::hash(text.as_bytes()));
             queue.rows += usize::from(text != FORGOTTEN);
             queue.groups += usize::from(is_first);

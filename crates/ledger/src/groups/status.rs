@@ -132,7 +132,8 @@ impl Ledger {
     pub(crate) async fn copy_statuses(&self, target: &Self) -> Result<()> {
         let marked = self.read(|transaction| {
             let sql = format!(
-                "SELECT joined_to, {COLUMNS} FROM causes WHERE text <> ?1
+                "SELECT coalesce(joined_to, CASE WHEN signature LIKE '#%' THEN group_id END), {COLUMNS}
+                 FROM causes WHERE text <> ?1
                  AND (status IS NOT NULL OR note IS NOT NULL OR joined_to IS NOT NULL) ORDER BY id"
             );
             let rows =
@@ -286,8 +287,8 @@ fn record(
     let sql = "DELETE FROM cause_events WHERE cause = ?1
                AND id <= (SELECT id FROM cause_events WHERE cause = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)";
     transaction.execute(sql, values![cause.group.id, HISTORY_EVENTS])?;
-    let subject = format!("cause {}, {}", cause.group.id, cause.label());
-    Act { user: event.user, action, subject }.record(transaction, 1).map(drop)
+    let subject = format!("cause {}, {}", cause.group.id, cause.key.label(""));
+    Act::new(event.user, action, subject).at_sources([&cause.key]).record(transaction, 1).map(drop)
 }
 
 fn add_event(transaction: &dyn Transaction, cause: CauseId, event: &CauseEvent) -> Result<()> {

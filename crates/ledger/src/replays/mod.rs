@@ -19,7 +19,7 @@ use crate::database::{Transaction, storable, time, values};
 use crate::error::{Error, Result};
 use crate::record::Record;
 use crate::sends::Send;
-use crate::{Act, Cause, Ledger, LetterId, Order, Selection, SendKind, State, Target};
+use crate::{Act, Cause, Ledger, LetterId, Order, ReplayState, Selection, SendKind, State, Target};
 
 const OPEN_REPLAYS: i64 = 100;
 
@@ -93,6 +93,28 @@ impl Ledger {
         let (chosen, mut causes) = (selection.await?.and_then(|it| it.causes), self.causes().await?);
         causes.retain(|cause| chosen.as_ref().is_none_or(|ids| ids.contains(&cause.id)));
         Ok(causes)
+    }
+
+    /// Erases the search texts and values of replays that have ended for good. With `looks`, also of those that have no
+    /// letter left to send. Returns whether there were any.
+    pub(crate) async fn erase_replay_filters(&self, looks: bool) -> Result<bool> {
+        let sql =
+            r#"SELECT job, selection FROM replays WHERE selection NOT LIKE '%"search":null,"headers":[],"fields":[]%'"#;
+        let read = |mut row: crate::database::Fields| {
+            Ok(serde_json::from_str::<Job>(row.text()).ok().zip(serde_json::from_str::<Selection>(row.text()).ok()))
+        };
+        let mut has_erased = false;
+        for (job, selection) in self.read(move |it| it.rows(sql, &[], read)).await?.into_iter().flatten() {
+            let is_over = matches!(job.replay.state, ReplayState::Done | ReplayState::Cancelled);
+            if is_over || (looks && self.ids(selection.clone(), Order::OldestFirst, job.place, 1).await?.is_empty()) {
+                let (Selection { causes, revision, .. }, id) = (selection, job.number);
+                let none = Selection { causes, revision, ids: Some(Vec::new()), ..Selection::default() };
+                let (sql, none) = ("UPDATE replays SET selection = ?2 WHERE id = ?1", serde_json::to_string(&none)?);
+                self.write_even_if_full(1, move |it, _| it.execute(sql, values![id, none])).await?;
+                has_erased = true;
+            }
+        }
+        Ok(has_erased)
     }
 
     /// Newest first, from the one that follows `after`, of one user or of all.

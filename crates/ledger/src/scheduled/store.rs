@@ -67,7 +67,7 @@ pub fn store_all(transaction: &dyn Transaction, all: &[Held], stored: &mut Store
             continue;
         }
         let receipt = Receipt { exchange, id: held.consumer, batches: held.batch };
-        stored.repeats += receipt.store(transaction, &held.messages, added.entry(exchange).or_default())?;
+        receipt.store(transaction, &held.messages, added.entry(exchange).or_default(), stored)?;
         let waiting = held.messages.iter().filter(|it| !matches!(it.key, Some(Keyed::Cancel(_))));
         let first = waiting.map(|it| it.time(transaction.now()) - transaction.now()).min();
         first.inspect(|&wait| stored.note_due(&held.vhost, Duration::from_millis(wait as u64)));
@@ -125,19 +125,26 @@ struct Receipt {
 }
 
 impl Receipt {
-    /// Returns how many are repeats of what other consumers stored, and adds to the exchange's `count`.
-    fn store(&self, transaction: &dyn Transaction, arrivals: &[Due], count: &mut i64) -> Result<u64> {
+    /// Adds to the exchange's `count`.
+    fn store(
+        &self,
+        transaction: &dyn Transaction,
+        arrivals: &[Due],
+        count: &mut i64,
+        stored: &mut Stored,
+    ) -> Result<()> {
         let sql = "INSERT INTO scheduled_receipts VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO NOTHING RETURNING batch";
         let now = transaction.now();
         if transaction.number(sql, values![self.exchange, self.id, self.batches, now, Bytes::new()])?.is_none() {
-            return Ok(0);
+            return Ok(());
         }
         let fingerprints: Vec<_> = arrivals.iter().map(|arrival| fingerprint(&arrival.message)).collect();
         let any_redelivered = arrivals.iter().any(|arrival| arrival.is_redelivered);
         let mut earlier = if any_redelivered { self.sure_sends(transaction)? } else { HashMap::new() };
-        let (mut receipts, mut repeats) = (Vec::new(), 0);
+        let mut receipts = Vec::new();
         let (deleted, last) = clear_keys(transaction, self.exchange, arrivals)?;
         *count -= deleted;
+        stored.has_deleted |= deleted > 0;
         for (place, (arrival, fingerprint)) in arrivals.iter().zip(&fingerprints).enumerate() {
             let (Due { message, is_redelivered, .. }, key) = (arrival, arrival.key());
             if key.is_some_and(|key| last.get(key) != Some(&place)) {
@@ -148,7 +155,7 @@ impl Receipt {
             let first =
                 fingerprint.filter(|_| *is_redelivered).and_then(|it| earlier.remove(&it)?).filter(|_| is_alone());
             let send = first.unwrap_or_else(SendId::random);
-            repeats += u64::from(first.is_some());
+            stored.repeats += u64::from(first.is_some());
             receipts.extend(fingerprint.iter().flat_map(|it| it.iter().copied().chain(send.0.to_be_bytes())));
 
             let due = arrival.time(now);
@@ -160,8 +167,7 @@ impl Receipt {
             transaction
                 .execute(sql, values![self.exchange, due, send, size, id, routing_key, properties, body, sum, key])?;
         }
-        self.keep_receipts(transaction, receipts.into())?;
-        Ok(repeats)
+        self.keep_receipts(transaction, receipts.into())
     }
 
     /// The send of each message that was stored lately, unless several were equal.

@@ -7,6 +7,7 @@ mod header;
 mod lock_file;
 mod reserve;
 pub mod salvage;
+mod unused_space;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -23,6 +24,7 @@ use self::checkpointer::Checkpointer;
 use self::commit_count::CommitCount;
 use self::reserve::Reserve;
 use crate::database::{Database, Dialect, Fields, Mode, Row, Transaction, Value, Work};
+use crate::erase::Erasing;
 use crate::error::{Error, Result};
 
 /// `RSTL`, by which a ledger is told from another program's database.
@@ -41,6 +43,7 @@ pub struct Sqlite {
     /// Never closed: that would release the locks of every connection that this process has to the file.
     file: &'static File,
     checkpointer: Checkpointer,
+    pub erasing: Erasing,
     /// A rewrite has failed for so many bytes.
     too_large_to_rewrite: AtomicU64,
     /// Closed before the writer, which can then checkpoint the log.
@@ -96,15 +99,17 @@ impl Sqlite {
         // The log starts anew only once the writer has checkpointed the last of it. It keeps its size, for
         // a sync costs more where the file must grow.
         let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -8192;
-                        PRAGMA wal_autocheckpoint = 6000; PRAGMA journal_size_limit = 134217728";
+                        PRAGMA wal_autocheckpoint = 6000; PRAGMA journal_size_limit = 134217728;
+                        PRAGMA secure_delete = ON";
         writer.execute_batch(settings).map_err(read_at)?;
-        let file = Box::leak(Box::new(File::options().write(true).open(path).map_err(|error| at(&error))?));
+        let file = Box::leak(Box::new(File::options().read(true).write(true).open(path).map_err(|error| at(&error))?));
         let checkpointer = Checkpointer::start(file, connect(path)?).map_err(|error| at(&error))?;
         commits.begin(&writer).map_err(|error| at(&error))?;
         let commits = _lock.is_some().then(|| Mutex::new(commits));
         let (path, readers, writer) = (path.into(), Mutex::default(), Mutex::new(writer));
         let too_large_to_rewrite = AtomicU64::new(u64::MAX);
-        Ok(Self { path, file, checkpointer, too_large_to_rewrite, readers, writer, commits, reserve, _lock })
+        let erasing = Erasing::default();
+        Ok(Self { path, file, checkpointer, erasing, too_large_to_rewrite, readers, writer, commits, reserve, _lock })
     }
 
     /// Once it is known to be a ledger of this format.

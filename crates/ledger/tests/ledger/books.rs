@@ -32,7 +32,8 @@ async fn the_audit_trail_is_newest_first_and_by_user(site: Site) {
         (Some("b\0b"), None, 9, vec![2]),
         (None, Some(3), 1, vec![2]),
     ] {
-        let trail = ledger.audit_trail(user, after, limit).await.unwrap();
+        let query = AuditQuery { user: user.map(String::from), ..AuditQuery::default() };
+        let trail = ledger.audit_trail(query, after, limit).await.unwrap();
         assert_eq!(trail.iter().map(|entry| entry.count).collect::<Vec<_>>(), expected);
     }
 }
@@ -69,6 +70,6 @@ async fn only_old_causes_with_no_letters_are_forgotten(site: Site) {
     ledger.store_one(death("x").because("emptied")).await;
 
     let causes = ledger.causes().await.unwrap();
-    assert_eq!(causes.iter().map(|cause| &cause.key.text).collect::<Vec<_>>(), ["kept", "recent", "emptied"]);
+    assert_eq!(causes.iter().map(|cause| &cause.key.text).collect::<Vec<_>>(), ["kept", "(erased)", "emptied"]);
     assert!(causes[2].id > emptied, "a replay may still name the old id");
 }

@@ -139,6 +139,7 @@ pub async fn go_back_to_format_2(site: &Site) {
         site.sql(&format!("ALTER TABLE scheduled DROP COLUMN {column}")).await;
     }
     site.sql("DROP TABLE cause_events").await;
+    site.sql("ALTER TABLE audit DROP COLUMN places").await;
     site.sql("ALTER TABLE activity DROP COLUMN letters").await;
     let groups = ["signature", "seen", "group_id", "group_about", "grouped_at", "joined_to", "template"];
     for column in groups.into_iter().chain(["status", "note", "new_letters"]) {
@@ -203,7 +204,8 @@ async fn an_earlier_format_gets_its_checksums_and_its_actors(site: Site) {
         (Actor::User("(retention)"), 0),
         (Actor::User("(user) owner"), 1),
     ] {
-        assert_eq!(ledger.audit_trail(Some(&actor.to_string()), None, 9).await.unwrap().len(), count, "{actor}");
+        let query = AuditQuery { user: Some(actor.to_string()), ..AuditQuery::default() };
+        assert_eq!(ledger.audit_trail(query, None, 9).await.unwrap().len(), count, "{actor}");
     }
     let actor = Actor::User("(x").to_string();
     assert_eq!(ledger.replays(Some(&actor), false, None, 9).await.unwrap()[0].user, actor);

@@ -80,7 +80,7 @@ async fn a_long_removal_is_one_entry_of_the_audit_trail(site: Site) {
     assert_eq!(removed.unwrap(), 1200);
     assert_eq!(ledger.found(all()).await, ids[1200..]);
     assert_eq!(ledger.remove_all(Removal::Delete, in_state(State::Sent)).await, 0);
-    let trail = ledger.audit_trail(None, None, 9).await.unwrap();
+    let trail = ledger.audit_trail(AuditQuery::default(), None, 9).await.unwrap();
     assert_eq!(trail.iter().map(|entry| (entry.action.as_str(), entry.count)).collect::<Vec<_>>(), [("prune", 1200)]);
 }
 
@@ -91,7 +91,7 @@ async fn what_expires_in_one_day_is_one_entry_of_the_audit_trail(site: Site) {
 
     assert_eq!([expire(1).await, expire(2).await, expire(9).await, expire(9).await], [1, 2, 3, 0]);
 
-    let trail = ledger.audit_trail(None, None, 9).await.unwrap();
+    let trail = ledger.audit_trail(AuditQuery::default(), None, 9).await.unwrap();
     assert_eq!(trail.iter().map(|entry| entry.count).collect::<Vec<_>>(), [6]);
 }
 

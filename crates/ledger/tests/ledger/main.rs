@@ -20,6 +20,7 @@ macro_rules! on_both {
 mod books;
 mod counts;
 mod damage;
+mod erasing;
 mod error_notes;
 mod groups;
 mod handling;

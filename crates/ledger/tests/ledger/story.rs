@@ -133,7 +133,7 @@ impl Death {
 }
 
 pub fn act(action: &'static str) -> Act {
-    Act { user: "ada".into(), action, subject: "some letters".into() }
+    Act::new("ada".into(), action, "some letters".into())
 }
 
 pub fn all() -> Selection {

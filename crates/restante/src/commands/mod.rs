@@ -121,7 +121,7 @@ enum Task {
     #[command(after_help = "Examples:\n  restante alerts\n  restante alerts test")]
     Alerts(alerts::Command),
     /// List who changed what, the newest first
-    #[command(after_help = "Example:\n  restante audit --limit 10")]
+    #[command(after_help = "Example:\n  restante audit --action export --since 7d")]
     Audit(audit::Command),
     /// Move topology, accounts, messages and letters from the built-in broker to RabbitMQ
     #[command(after_help = "Example:\n  restante migrate amqp://admin:password@mq1/ --dry-run")]

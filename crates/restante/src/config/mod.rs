@@ -137,6 +137,9 @@ pub fn ledger_location(places: &Places) -> Result<Option<restante_ledger::Locati
     let mut sources = Sources::open(places.config.clone())?;
     let location = ledger::read(&mut sources, &Flags::default())?;
     sources.check_syntax()?;
+    if location.is_none() && sources.origin("ledger.url_file").is_some() {
+        return Err(sources.refuse("ledger.url_file", "it cannot be used; `restante config check` says why"));
+    }
     Ok(location)
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use restante_desk::alerts::AlertSeverity;
 use restante_desk::alerts::notify::{Destination, Mailbox, Receiver};
-use restante_input::{address, text_file};
+use restante_input::address;
 use url::Url;
 
 use super::Sources;
@@ -43,12 +43,12 @@ fn read_receiver(table: &mut Sources, names: &HashSet<String>) -> Option<Receive
     let name = table.get("name", name);
     let min_severity = table.get("min_severity", severity);
     let queues = table.list("queues", values::glob).unwrap_or_default();
-    let url = secret(table, "url", |text| match kind {
+    let url = table.secret_or_file("url", |text| match kind {
         Some(("email", _)) => smtp_url(text),
         Some(_) => http_url(text),
         None => smtp_url(text).or_else(|_| http_url(text)),
     });
-    let (token, routing_key) = (secret(table, "token", token), secret(table, "routing_key", token));
+    let (token, routing_key) = (table.secret_or_file("token", token), table.secret_or_file("routing_key", token));
     let (chat_id, thread_id) =
         (table.get("chat_id", chat_id), table.get("thread_id", values::number_within(1..=u64::MAX)));
     let (from, to) = (table.get("from", mailbox), table.list("to", mailbox).filter(|to| !to.is_empty()));
@@ -90,21 +90,6 @@ fn needed<T>(table: &mut Sources, key: &str, value: Option<T>) -> Option<T> {
         table.object(key, &format!("also set `{key}`"));
     }
     value
-}
-
-/// `key`, or what is in the file that `key_file` names.
-fn secret<T>(table: &mut Sources, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
-    let file_key = format!("{key}_file");
-    let written = table.secret(key, &parse);
-    let Some(path) = table.path(&file_key) else { return written };
-    let value = match table.origin(key) {
-        Some(_) => Err(format!("set this or `{key}`, not both")),
-        None => {
-            let value = text_file::read(&path).map_err(|error| error.to_string()).and_then(|text| parse(text.trim()));
-            value.map_err(|why| format!("cannot use {}: {why}", path.display()))
-        }
-    };
-    value.map_err(|advice| table.object(&file_key, &advice)).ok()
 }
 
 /// Telegram's manual gives the token as a part of the address, so it may be written there.

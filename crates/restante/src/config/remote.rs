@@ -27,8 +27,8 @@ impl Keys {
         let amqp = Problems::in_flag("AMQP_URL", amqp.as_deref(), url)?;
         let management = Problems::in_flag("--management", flags.management.as_deref(), url)?;
         Ok(Self {
-            amqp: amqp.or(sources.secret(AMQP_URL, url)),
-            management: management.or(sources.secret(MANAGEMENT_URL, url)),
+            amqp: amqp.or(sources.secret_or_file(AMQP_URL, url)),
+            management: management.or(sources.secret_or_file(MANAGEMENT_URL, url)),
             tls: TlsFiles {
                 ca: flags.ca.clone().or(sources.path(CA)),
                 certificate: sources.path(CERTIFICATE),

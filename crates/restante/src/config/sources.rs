@@ -3,9 +3,12 @@
 //! Inside [`Sources::each`] and [`Sources::table`], keys are named from that table. Those in a list of tables have
 //! no variables.
 
+use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+
+use restante_input::text_file;
 
 use super::file::{ConfigFile, Entry, Value, name_of, table_of, without_indexes};
 use super::known::Known;
@@ -72,6 +75,24 @@ impl Sources {
     pub fn secret<T>(&mut self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
         self.mark_secret(key);
         self.get(key, parse)
+    }
+
+    /// Like [`Self::secret`], or what is in the file that `KEY_file` names.
+    pub fn secret_or_file<T>(&mut self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
+        let file_key = format!("{key}_file");
+        let written = self.secret(key, &parse);
+        let Some(path) = self.path(&file_key) else { return written };
+        let value = match self.origin(key).cmp(&self.origin(&file_key)) {
+            Ordering::Greater => return written,
+            Ordering::Equal => Err(format!("set this or `{key}`, not both")),
+            Ordering::Less => {
+                let value =
+                    text_file::read(&path).map_err(|error| error.to_string()).and_then(|text| parse(text.trim()));
+                value.map_err(|why| format!("cannot use {}: {why}", path.display()))
+            }
+        };
+        let report = if self.origin(&file_key) == Some(Origin::Variable) { Self::reject } else { Self::object };
+        value.map_err(|advice| report(self, &file_key, &advice)).ok()
     }
 
     /// Call it before the key is read.

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use restante_desk::{AuditEntry, Concern, Page, Paging, Status};
+use restante_desk::{AuditEntry, AuditFilter, Concern, Page, Paging, Status};
 use utoipa_axum::routes;
 
 use super::Routes;
@@ -47,8 +47,13 @@ async fn status(SignedIn { desk, caller }: SignedIn) -> Json<Status> {
     Json(desk.overview.status(&caller).await)
 }
 
-/// Changes, newest first: everyone's for an administrator, else the caller's own.
-#[utoipa::path(get, path = "/audit", tag = "status", params(Paging), responses((status = OK, description = "A page", body = Page<AuditEntry>)))]
-async fn audit_trail(SignedIn { desk, caller }: SignedIn, Query(paging): Query<Paging>) -> Reply<Page<AuditEntry>> {
-    Ok(Json(desk.audit.trail(&caller, &paging).await?))
+/// Changes, exports and reads, newest first: everyone's for an administrator, else the caller's own.
+#[utoipa::path(get, path = "/audit", tag = "status", params(AuditFilter, Paging), responses((status = OK, description = "A page", body = Page<AuditEntry>)))]
+async fn audit_trail(
+    SignedIn { desk, caller }: SignedIn,
+    Query(paging): Query<Paging>,
+    Query(pairs): Query<Vec<(String, String)>>,
+) -> Reply<Page<AuditEntry>> {
+    let filter = AuditFilter::from_pairs(pairs, |name| matches!(name, "after" | "limit"))?;
+    Ok(Json(desk.audit.trail(&caller, &filter, &paging).await?))
 }

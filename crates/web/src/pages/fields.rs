@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::{StatusCode, Uri};
-use restante_desk::{Error, Filter, Paging, Result};
+use restante_desk::{AuditFilter, Error, Filter, Paging, Result};
 
 use super::{Outcome, Screen};
 
@@ -55,6 +55,10 @@ impl Fields {
     pub fn filter(&self, others: &[&str]) -> Result<Filter> {
         // Chat and mail programs add the second kind to the links of alerts.
         Filter::from_pairs(self.0.clone(), |name, _| others.contains(&name) || name.starts_with("utm_"))
+    }
+
+    pub fn audit_filter(&self) -> Result<AuditFilter> {
+        AuditFilter::from_pairs(self.0.clone(), |name| name == "after" || name.starts_with("utm_"))
     }
 
     pub fn paging(&self) -> Paging {

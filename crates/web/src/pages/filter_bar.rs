@@ -88,7 +88,7 @@ impl Chips {
 impl Term {
     /// A time without a zone is shown as it was understood.
     pub fn of((name, value): (&str, String)) -> Self {
-        let is_time = ["since", "older_than", "due_from", "due_before"].contains(&name);
+        let is_time = ["since", "until", "older_than", "due_from", "due_before"].contains(&name);
         let value = is_time.then(|| spelling::time(&value).ok()?.echo()).flatten().unwrap_or(value);
         Self { name: if name == "vhost" { "virtual host".into() } else { name.replace('_', " ") }, value }
     }

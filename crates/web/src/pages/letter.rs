@@ -51,7 +51,8 @@ struct Step<'a> {
 }
 
 pub async fn show(Extension(visit): Extension<Visit>, Path(id): Path<String>) -> Outcome {
-    let entry = visit.desk.letters.get(&visit.caller, &id).await?;
+    let (letters, caller) = (&visit.desk.letters, &visit.caller);
+    let entry = if visit.is_refresh { letters.get_again(caller, &id).await } else { letters.get(caller, &id).await }?;
     let (letter, message) = (&entry.letter, &entry.message);
     let settings = visit.desk.settings();
     let document = visit.desk.letters.document(&entry, &settings.decoding);

@@ -92,7 +92,7 @@ impl Explanations {
         }
         drop(done);
         removal.await.ok();
-        let act = caller.act("sample", format!("live traffic of queue {queue} in {vhost}"));
+        let act = caller.act("sample", format!("live traffic of queue {queue} in {vhost}")).at(vhost, Some(queue));
         self.letters.ledger.audit(act, tally.size(Side::Baseline).into()).await?;
         Ok(tally)
     }

@@ -72,17 +72,22 @@ impl Files {
         limit: Option<u64>,
     ) -> Result<impl Stream<Item = Result<Bytes>> + Send + use<>> {
         let newest = self.ledger.ids(Selection::default(), Order::NewestFirst, None, 1).await?.pop();
-        let selection = self.letters.select(caller, filter, State::ALL).await?.selection;
-        let ledger = self.ledger.clone();
+        let selected = self.letters.select(caller, filter, State::ALL).await?;
+        let act = caller.act("export", format!("{}, as {}", filter.describe(&selected.causes), format.as_str()));
+        let (ledger, audit, selection) = (self.ledger.clone(), self.letters.audit(), selected.selection);
+        let audited = audit.record_part(None, act.clone(), 0).await;
         let start = (None::<LetterId>, limit.map_or(usize::MAX, |limit| limit.try_into().unwrap_or(usize::MAX)));
         let rows = stream::try_unfold(start, move |(after, left)| {
-            let (ledger, selection) = (ledger.clone(), selection.clone());
+            let (ledger, audit, selection, act) = (ledger.clone(), audit.clone(), selection.clone(), act.clone());
             async move {
                 let mut entries = if left == 0 { Vec::new() } else { ledger.scan(selection, after).await? };
                 entries.retain(|entry| Some(entry.letter.id) <= newest);
                 entries.truncate(left);
                 let Some(last) = entries.last() else { return Ok(None) };
                 let next = (Some(last.letter.id), left - entries.len());
+                // Before each part leaves, so that a download that breaks off is counted too.
+                let act = act.at_sources(entries.iter().map(|entry| &entry.cause));
+                audit.record_part(audited, act, entries.len() as u64).await;
                 let written = off_thread(move || format.write(entries)).await;
                 Ok(Some((written.map_err(|error| Error::Unavailable(format!("the export failed: {error}")))?, next)))
             }

@@ -124,13 +124,16 @@ impl Filter {
         *self == Self { revision: self.revision.clone(), ..Self::default() }
     }
 
-    /// For the audit trail, which keeps no value of a field.
+    /// For the audit trail, which keeps no search text, no value and no cause's text.
     pub(crate) fn describe(&self, causes: &[Cause]) -> String {
         const SHOWN_IDS: usize = 20;
-        let cause = self.cause.as_ref().map(|given| causes.first().map_or(given.clone(), |cause| cause.label()));
+        let named = |cause: &Cause| format!("{} ({})", cause.group.id, cause.key.label(""));
+        let cause = self.cause.as_ref().map(|_| causes.first().map_or("(none found)".into(), named));
+        let search = self.search.as_ref().map(|_| "(text not kept)".into());
+        let header = self.header.iter().map(|header| header.split('=').next().unwrap_or_default().into()).collect();
         let path = |field: &String| field.parse().map_or(String::new(), |it: Condition| it.path.without_values());
         let field = self.field.iter().map(path).collect();
-        let pairs = Self { id: Vec::new(), revision: None, cause, field, ..self.clone() }.pairs();
+        let pairs = Self { id: Vec::new(), revision: None, cause, search, header, field, ..self.clone() }.pairs();
         let mut parts: Vec<String> = self.id.iter().take(SHOWN_IDS).map(|id| format!("letter {id}")).collect();
         parts.extend((self.id.len() > SHOWN_IDS).then(|| format!("{} more", self.id.len() - SHOWN_IDS)));
         parts.extend(pairs.into_iter().map(|(name, value)| format!("{} {value}", name.replace('_', " "))));

@@ -260,8 +260,17 @@ impl Letters {
             items.push(LetterBody { id: seen.id, body_base64 });
             items.len() < PAGE_LETTERS && *bytes < PAGE_BYTES
         };
-        let selection = self.planned(caller, request).await?.selection;
+        let Selected { selection, causes } = self.planned(caller, request).await?;
         let (items, bytes) = self.ledger.fold(selection, Order::OldestFirst, after, Default::default(), each).await?;
+        if !items.is_empty() {
+            let sent = Selection { ids: Some(items.iter().map(|item| item.id).collect()), ..Selection::default() };
+            let counts = self.ledger.count(sent, None).await?;
+            let touched = causes.iter().filter(|cause| counts.contains_key(&cause.id)).map(|cause| &cause.key);
+            let subject = format!("{}: the bodies, for a mend", request.filter.describe(&causes));
+            let (audit, act) = (self.audit(), caller.act("read", subject).at_sources(touched));
+            let entry = if after.is_some() { audit.recent(&act).await } else { None };
+            audit.record_part(entry, act, items.len() as u64).await;
+        }
         let is_full = items.len() == PAGE_LETTERS || bytes >= PAGE_BYTES;
         Ok(Page { next: items.last().filter(|_| is_full).map(|last| last.id.to_string()), items })
     }
@@ -335,8 +344,9 @@ impl Letters {
         for cause in causes.iter().filter(|cause| counts.contains_key(&cause.id)) {
             caller.require_write_to_queue(&cause.key.vhost, cause.key.guard())?;
         }
+        let touched = causes.iter().filter(|cause| counts.contains_key(&cause.id)).map(|cause| &cause.key);
+        let act = caller.act(Verb::Mend.as_str(), request.filter.describe(&causes)).at_sources(touched);
         selection.causes = Some(counts.into_keys().collect());
-        let act = caller.act(Verb::Mend.as_str(), request.filter.describe(&causes));
         let revision = request.filter.revision.as_deref().unwrap_or_default();
         self.job(request, revision, selection, through.bodies.len() as u64, act).await
     }

@@ -11,7 +11,7 @@ mod values;
 
 use std::sync::Arc;
 
-use restante_ledger::{Activity, Cause, Counts, Entry, Ledger, Letter, LetterId, Order};
+use restante_ledger::{Act, Activity, Cause, Counts, Entry, Ledger, Letter, LetterId, Order};
 
 pub use self::detail::LetterDetail;
 pub use self::filter::Filter;
@@ -21,6 +21,7 @@ pub use self::plan::{Batch, Hindrance, Plan, Share, Verb};
 pub use self::removal::Removed;
 pub use self::values::ValueGroup;
 use crate::engine::{Tasks, Wakeups};
+use crate::service::Audit;
 use crate::{Caller, Current, Error, Page, Paging, Result, Settings, State};
 
 #[derive(Clone)]
@@ -46,8 +47,29 @@ impl Letters {
         Ok(total)
     }
 
-    /// One that the caller may not read does not exist.
+    /// The audit trail records the read.
     pub async fn get(&self, caller: &Caller, id: &str) -> Result<Entry> {
+        let entry = self.find(caller, id).await?;
+        self.audit().record_done(read_of(caller, &entry), 1).await;
+        Ok(entry)
+    }
+
+    /// For a page that refreshes itself, or takes several steps. A recent entry in the audit trail covers the read.
+    pub async fn get_again(&self, caller: &Caller, id: &str) -> Result<Entry> {
+        let entry = self.find(caller, id).await?;
+        let (audit, act) = (self.audit(), read_of(caller, &entry));
+        if audit.recent(&act).await.is_none() {
+            audit.record_done(act, 1).await;
+        }
+        Ok(entry)
+    }
+
+    pub(crate) fn audit(&self) -> Audit {
+        Audit { ledger: self.ledger.clone() }
+    }
+
+    /// One that the caller may not read does not exist.
+    async fn find(&self, caller: &Caller, id: &str) -> Result<Entry> {
         let entry = self.ledger.entry(parse_id(id)?).await?;
         entry.filter(|entry| caller.may_read_letters(&entry.cause)).ok_or_else(|| no_letter(id))
     }
@@ -77,6 +99,10 @@ impl Letters {
         causes.retain(|cause| caller.may_read_letters(&cause.key));
         Ok(causes)
     }
+}
+
+fn read_of(caller: &Caller, entry: &Entry) -> Act {
+    caller.act("read", format!("letter {}", entry.letter.id)).at_sources([&entry.cause])
 }
 
 fn parse_id(id: &str) -> Result<LetterId> {

@@ -111,12 +111,13 @@ impl Letters {
             states += count;
             *shares.entry((key.vhost.clone(), key.queue.clone())).or_default() += count.total();
         }
+        let touched = causes.iter().filter(|cause| counts.contains_key(&cause.id)).map(|cause| &cause.key);
+        let act = caller.act(verb.as_str(), filter.describe(&causes)).at_sources(touched);
         // The caller's rights were checked for these alone.
         selection.causes = Some(counts.into_keys().collect());
         let mut queues: Vec<_> =
             shares.into_iter().map(|((vhost, queue), count)| Share { vhost, queue, count }).collect();
         queues.sort_by_key(|share| std::cmp::Reverse(share.count));
-        let act = caller.act(verb.as_str(), filter.describe(&causes));
         let (count, refused, delayed) = (states.total(), Vec::new(), Vec::new());
         Ok((Plan { count, states, queues, revision, refused, delayed }, selection, act))
     }

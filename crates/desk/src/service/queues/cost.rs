@@ -63,7 +63,7 @@ impl Opened {
     /// Refuses a scan that has a cost, unless it is forced. A forced one goes into the audit trail before it begins,
     /// which also shows that the ledger can be written.
     pub(super) async fn permit_scan(&self, wanted: u32, is_forced: bool) -> Result<()> {
-        let Self { queues, caller, vhost, name, .. } = self;
+        let Self { queues, vhost, name, .. } = self;
         let left_alone = |why: &str| Error::Conflict(format!("queue '{name}' was left alone: {why}"));
         let costs = self.costs().join("; ");
         if costs.is_empty() {
@@ -82,6 +82,6 @@ impl Opened {
                 return Err(left_alone("the ledger is full, and could not keep a message that cannot be put back"));
             }
         }
-        Ok(queues.context.ledger.audit(caller.act("force look", self.subject()), wanted.into()).await?)
+        Ok(queues.context.ledger.audit(self.act("force look", self.subject()), wanted.into()).await?)
     }
 }

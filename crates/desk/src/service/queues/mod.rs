@@ -87,6 +87,10 @@ impl Opened {
         format!("queue '{}' in virtual host '{}'", self.name, self.vhost)
     }
 
+    fn act(&self, action: &'static str, subject: String) -> restante_ledger::Act {
+        self.caller.act(action, subject).at(&self.vhost, Some(&self.name))
+    }
+
     /// The built-in broker's look at the first messages, which changes nothing.
     async fn read_in_place(&self, limit: u16, cut: u32) -> Result<Vec<Peeked>, Error> {
         let Self { queues, caller, vhost, name, .. } = self;

@@ -136,6 +136,9 @@ impl Opened {
             let scanned = scanned.await?;
             (found, scanned)
         };
+        if !found.is_empty() {
+            self.queues.audit.record_done(self.act("peek", self.subject()), found.len() as u64).await;
+        }
         let mut room = PEEK_BYTES;
         let messages =
             (1..).zip(found).map(|(position, it)| self.describe(position, it, shown as usize, &mut room)).collect();

@@ -96,7 +96,7 @@ impl Opened {
         };
         if counts.old > 0 && !dry_run {
             let subject = format!("messages from before {before:.0} in {}", self.subject());
-            self.queues.audit.record_done(self.caller.act("prune queue", subject), counts.old).await;
+            self.queues.audit.record_done(self.act("prune queue", subject), counts.old).await;
         }
         let ready = self.counts.messages.into();
         Ok(PruneReport { vhost: self.vhost, queue: self.name, dry_run, before, ready, counts, warnings })

@@ -84,7 +84,7 @@ impl<'a> Rescue<'a> {
         if self.held.is_empty() {
             return (0, 0);
         }
-        let Opened { queues, caller, vhost, name, .. } = self.queue;
+        let Opened { queues, vhost, name, .. } = self.queue;
         let failure = match timeout(CONFIRM_TIME, self.copy()).await {
             Ok(outcome) => outcome.err().map(|error| error.to_string()),
             Err(_) => Some("the broker confirms nothing".into()),
@@ -99,7 +99,7 @@ impl<'a> Rescue<'a> {
         let ids: Vec<_> = copied.iter().filter_map(|held| held.letter).collect();
         if !ids.is_empty() {
             let letters = Selection { ids: Some(ids), states: vec![State::Review], ..Selection::default() };
-            let act = caller.act("put back", format!("messages of {}", self.queue.subject()));
+            let act = self.queue.act("put back", format!("messages of {}", self.queue.subject()));
             queues
                 .context
                 .health

@@ -61,7 +61,7 @@ impl Routes {
         if done > 0 {
             let part = if failure.is_some() { ", in part" } else { "" };
             let subject = format!("queues '{}' of virtual host '{}'{part}", plan.glob, plan.vhost);
-            let act = caller.act(if undo { "unprotect" } else { "protect" }, subject);
+            let act = caller.act(if undo { "unprotect" } else { "protect" }, subject).at(&plan.vhost, Some(&plan.glob));
             self.audit.record_done(act, plan.changed_queues()).await;
         }
         match failure {

@@ -177,9 +177,12 @@ impl Schedules {
         Ok(ScheduledDetail { scheduled, message: (&message).into(), decoded: DecodedView::of(&body, usize::MAX) })
     }
 
-    /// The same, with the message as bytes.
+    /// The same, with the message as bytes. The audit trail records the read.
     pub async fn content(&self, caller: &Caller, id: &str) -> Result<(ScheduledMessage, Message)> {
-        self.find(caller, &id.parse()?, true).await
+        let (scheduled, message) = self.find(caller, &id.parse()?, true).await?;
+        let act = caller.act("read", format!("scheduled message {} for {}", scheduled.id, scheduled.holder()));
+        self.audit.record_done(act.at(&scheduled.vhost, scheduled.queue.as_deref()), 1).await;
+        Ok((scheduled, message))
     }
 
     /// What the caller may not read is not there. Without `with_content`, the message is not to be relied on.

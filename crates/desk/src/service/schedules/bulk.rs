@@ -1,14 +1,15 @@
 //! Cancelling or moving all the scheduled messages that meet a filter, after a count.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::{StreamExt, stream};
+use restante_ledger::{Act, AuditPlace};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::browse::read_time;
 use super::view::{ID_PREFIX, Id};
-use super::{ScheduledChange, ScheduledFilter, Schedules};
+use super::{ScheduledChange, ScheduledFilter, ScheduledMessage, Schedules};
 use crate::{Caller, Error, Paging, Result};
 
 const MOST_MESSAGES: u64 = 2_000_000;
@@ -53,7 +54,7 @@ impl Schedules {
     pub async fn plan(&self, caller: &Caller, filter: &ScheduledFilter) -> Result<ScheduledPlan> {
         let (mut count, mut latest) = (0, Numbers::<u64>::new());
         self.catch_up(caller, filter).await?;
-        let note = |holder: &str, number: u64| {
+        let note = |holder: &str, number: u64, _: &ScheduledMessage| {
             let latest = latest.entry(holder.into()).or_default();
             (*latest, count) = (number.max(*latest), count + 1);
         };
@@ -76,9 +77,11 @@ impl Schedules {
         let latest = latest.ok_or_else(|| Error::Invalid("revision must be that of the plan".into()))?;
         // All are found first, for a message that has been moved would be found again.
         let mut found = Numbers::<Vec<u64>>::new();
-        let note = |holder: &str, number| {
+        let mut places = BTreeSet::new();
+        let note = |holder: &str, number, message: &ScheduledMessage| {
             if latest.get(holder).is_some_and(|&last| number <= last) {
                 found.entry(holder.into()).or_default().push(number);
+                places.insert(AuditPlace { vhost: Some(message.vhost.clone()), queue: message.queue.clone() });
             }
         };
         self.each_allowed(caller, filter, note).await?;
@@ -94,7 +97,8 @@ impl Schedules {
             };
             if done > 0 {
                 this.wakeups.reread.notify_one();
-                this.audit.record_done(act, done).await;
+                this.audit.record_done(Act { places, ..act }, done).await;
+                this.erase_after(change).await;
             }
             outcome.map(|()| ScheduledChanged { count, done, skipped: count - done })
         };
@@ -129,7 +133,7 @@ impl Schedules {
         &self,
         caller: &Caller,
         filter: &ScheduledFilter,
-        mut each: impl FnMut(&str, u64),
+        mut each: impl FnMut(&str, u64, &ScheduledMessage),
     ) -> Result<u64> {
         // A script's variable that is not set must not select everything.
         if let Some((name, _)) = filter.pairs().iter().find(|(_, value)| value.is_empty()) {
@@ -141,7 +145,7 @@ impl Schedules {
             for message in page.items {
                 match split(&message.id[ID_PREFIX.len()..]).filter(|_| message.may_change) {
                     Some((holder, number)) => {
-                        each(holder, number);
+                        each(holder, number, &message);
                         allowed += 1;
                     }
                     None => others += 1,
@@ -163,8 +167,11 @@ fn split(id: &str) -> Option<(&str, u64)> {
     Some((holder, number.parse().ok()?))
 }
 
-/// For the audit trail, which keeps no search text.
+/// For the audit trail, which keeps no search text and no value from a message.
 fn describe(filter: &ScheduledFilter) -> String {
-    let part = |(name, value)| if name == "search" { " with a search".into() } else { format!(" {name}='{value}'") };
+    let part = |(name, value)| match name {
+        "search" | "message_id" | "key" => format!(" with a {name}"),
+        _ => format!(" {name}='{value}'"),
+    };
     format!("scheduled messages{}", filter.pairs().into_iter().map(part).collect::<String>())
 }

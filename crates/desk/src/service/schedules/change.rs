@@ -54,7 +54,9 @@ impl Schedules {
     pub async fn change(&self, caller: &Caller, id: &str, change: ScheduledChange) -> Result<ScheduledMessage> {
         let (message, _) = self.find(caller, &id.parse()?, false).await?;
         check_right(caller, &message)?;
-        self.apply(caller, message, change).await
+        let changed = self.apply(caller, message, change).await?;
+        self.erase_after(change).await;
+        Ok(changed)
     }
 
     /// Returns those that it changed, which are at least one. Any that are sent meanwhile are left out.
@@ -99,7 +101,17 @@ impl Schedules {
                 Err(error) => return Err(error),
             }
         }
-        if changed.is_empty() { Err(miss) } else { Ok(changed) }
+        if changed.is_empty() {
+            return Err(miss);
+        }
+        self.erase_after(change).await;
+        Ok(changed)
+    }
+
+    pub(super) async fn erase_after(&self, change: ScheduledChange) {
+        if change == ScheduledChange::Cancel {
+            self.context.ledger.erase_if_quick().await;
+        }
     }
 
     async fn apply(
@@ -113,14 +125,13 @@ impl Schedules {
         let work = async move {
             let ScheduledMessage { id, vhost, due: was_due, .. } = &message;
             let due = this.carry_out(&id.parse()?, change).await?;
-            let name = message.message_id.as_ref().map(|name| format!(" (message_id '{name}')")).unwrap_or_default();
-            let what = format!("scheduled message {id}{name} for {} in '{vhost}', due {was_due}", message.holder());
+            let what = format!("scheduled message {id} for {} in '{vhost}', due {was_due}", message.holder());
             let act = match (change, due) {
                 (ScheduledChange::Move(_), Some(due)) => caller.act("move", format!("{what}, to {due}")),
                 (ScheduledChange::SendNow, _) => caller.act("send now", what),
                 _ => caller.act("cancel", what),
             };
-            this.audit.record_done(act, 1).await;
+            this.audit.record_done(act.at(vhost, message.queue.as_deref()), 1).await;
             message.due = due.unwrap_or(message.due);
             Ok(message)
         };
