@@ -2,30 +2,8 @@
 
 import pytest
 
+from people import role, stranger, with_letters
 from rig import KEEP, wait_until
-
-
-def role(can, users=(), groups=(), **where):
-    keys = {"can": can, "users": list(users), "groups": list(groups)} | where
-    return "[[role]]\n" + "".join(f"{key} = {value!r}\n" for key, value in keys.items())
-
-
-def stranger(desk, tags=""):
-    """An account with no permissions."""
-    account = desk.add_user(tags)
-    desk.management.call("DELETE", f"/permissions/{desk.quoted_vhost}/{account[0]}")
-    return account
-
-
-def with_letters(desk, roles):
-    """Starts the desk, and returns the ids of a letter from `pay.eu` and of one from `orders`."""
-    for queue in ("pay.eu", "orders"):
-        desk.declare_queue(queue, dead="dead")
-    desk.start(KEEP + roles)
-    for queue in ("pay.eu", "orders"):
-        desk.fail(queue, f"body of {queue}".encode())
-    ids = {letter["queue"]: letter["id"] for letter in desk.wait_for_letters(2, state="review")}
-    return ids["pay.eu"], ids["orders"]
 
 
 def refused(desk, account, *commands):
@@ -53,7 +31,7 @@ def test_a_viewer_reads_their_queues_and_changes_nothing(desk):
         ["pause", "--queue", "pay.eu"],
     )
     desk.run("queue", "peek", "pay.eu", account=viewer, status=1 if desk.rabbit else 0)
-    assert not desk.get("pay.eu").redelivered
+    assert not desk.get("pay.eu").method.redelivered
     assert desk.api_as(nobody).get("/letters").status_code == 403
     assert desk.api_as((viewer[0], "wrong")).get("/letters").status_code == 401
 

@@ -12,6 +12,7 @@ mod glob;
 pub mod json;
 mod letter;
 pub mod message;
+pub mod oidc;
 pub mod own;
 mod product;
 pub mod protect;

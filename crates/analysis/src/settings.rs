@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::body::Decoding;
 use crate::doctor::Silence;
 use crate::field::{Condition, LinkTemplate};
+use crate::oidc::Oidc;
 use crate::own::{DEAD_LETTERS, OWN_PREFIX, UNROUTED_QUEUE};
 use crate::recurring::Recurring;
 use crate::role::Role;
@@ -42,6 +43,7 @@ pub struct Settings {
     pub max_ledger_bytes: u64,
     pub scheduled: ScheduledSettings,
     pub roles: Vec<Role>,
+    pub oidc: Option<Oidc>,
     /// Where an upload waits. Without it, the system's temporary directory, which may be in memory or missing.
     pub scratch: Option<PathBuf>,
 }
@@ -66,6 +68,7 @@ impl Default for Settings {
             max_ledger_bytes: 10 << 30,
             scheduled: ScheduledSettings::default(),
             roles: Vec::new(),
+            oidc: None,
             scratch: None,
         }
     }

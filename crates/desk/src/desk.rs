@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use restante_ledger::Ledger;
 
-use crate::access::SignIn;
+use crate::access::{ReplayCheck, Sessions, SignIn, SingleSignOn, Tokens, Users};
 use crate::alerts::{AlertSettings, Monitor, Snapshot};
 use crate::engine::{Context, Engine};
 use crate::jobs::backup::Backups;
@@ -33,6 +33,9 @@ pub struct Desk {
     pub alerts: Alerts,
     pub backups: Backups,
     pub migrations: Migrations,
+    pub tokens: Tokens,
+    pub sessions: Sessions,
+    pub single_sign_on: SingleSignOn,
     sign_in: SignIn,
     context: Context,
     engine: Engine,
@@ -46,10 +49,17 @@ impl Desk {
         let settings = Current::from(settings);
         let for_searches = settings.clone();
         let ledger = ledger.with_decoding(move || for_searches.get().decoding.clone());
-        let (sign_in, engine) = (SignIn::new(broker.clone(), settings.clone()), Engine::new(broker, &ledger, settings));
+        let sign_in = SignIn::new(broker.clone(), settings.clone());
+        let users = Users::new(broker.clone(), sign_in.clone());
+        let sessions = Sessions::new(ledger.clone(), settings.clone(), sign_in.clone());
+        let tokens = Tokens { ledger: ledger.clone(), settings: settings.clone(), users };
+        let check = ReplayCheck::new(tokens.clone());
+        let ledger = ledger.with_replay_check(move |id, authority, to| check.clone().judge(id, authority, to));
+        let engine = Engine::new(broker, &ledger, settings);
         let Engine { context, inventory, intake, outbox, upkeep, leave, wakeups, .. } = &engine;
         let (monitor, tasks) = (Arc::new(Monitor::new(context, inventory, intake, outbox, alerts)), &context.tasks);
         tasks.run("sign-in", &sign_in, SignIn::keep_current);
+        tasks.run("sessions", &sessions, Sessions::keep_current);
         tasks.run_orderly("alerts", &monitor, Monitor::run);
         tasks.run("start", &(engine.clone(), monitor.clone()), |(engine, monitor)| async move {
             monitor.first_summary().await;
@@ -152,6 +162,9 @@ impl Desk {
             explanations,
             replays,
             schedules,
+            tokens,
+            sessions,
+            single_sign_on: SingleSignOn::new(settings.clone()),
             sign_in,
             context,
             engine,
@@ -222,6 +235,6 @@ impl Desk {
 
     /// Checks the password with the broker. Cached, so it is cheap enough for every request.
     pub async fn sign_in(&self, credentials: Credentials, from_loopback: bool) -> Result<Caller> {
-        Ok(self.sign_in.check(credentials, from_loopback).await?)
+        Ok(self.sign_in.check(credentials, from_loopback).await?.0)
     }
 }

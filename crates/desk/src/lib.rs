@@ -13,7 +13,7 @@ pub mod link;
 mod lock;
 pub mod service;
 
-pub use access::{Caller, Tag};
+pub use access::{Caller, CreatedToken, Flow, NewToken, Session, TOKEN_PREFIX, Tag, Token};
 pub use current::Current;
 pub use desk::Desk;
 pub use engine::{
@@ -22,6 +22,7 @@ pub use engine::{
 pub use error::{Error, Result};
 pub use restante_amqp::Message;
 pub use restante_analysis::message::Edit;
+pub use restante_analysis::role::Can;
 pub use restante_analysis::{Glob, Settings};
 pub use restante_ledger::{
     Activity, AuditEntry, CauseEvent, CauseStatus, Control, Counts, Entry, Event, Happening, Letter, LetterId, Order,

@@ -60,6 +60,7 @@ pub struct Ledger {
     /// If it is in a file.
     pub(crate) sqlite: Option<Arc<Sqlite>>,
     pub(crate) decoding: Arc<dyn Fn() -> Arc<Decoding> + Send + Sync>,
+    pub(crate) replay_check: Option<crate::replays::Check>,
     /// Only in a simulation.
     faults: Option<Arc<dyn Faults>>,
 }
@@ -127,6 +128,7 @@ impl Ledger {
             is_shared,
             sqlite: None,
             decoding: Arc::new(Arc::default),
+            replay_check: None,
             faults,
         }
     }

@@ -13,6 +13,7 @@ const SQLITE: &[&str] = &[
     include_str!("../sql/sqlite/0006_statuses.sql"),
     include_str!("../sql/sqlite/0007_keys.sql"),
     include_str!("../sql/sqlite/0008_audit.sql"),
+    include_str!("../sql/sqlite/0009_access.sql"),
 ];
 const POSTGRES: &[&str] = &[
     include_str!("../sql/postgres/0001_letters.sql"),
@@ -23,6 +24,7 @@ const POSTGRES: &[&str] = &[
     include_str!("../sql/postgres/0006_statuses.sql"),
     include_str!("../sql/postgres/0007_keys.sql"),
     include_str!("../sql/postgres/0008_audit.sql"),
+    include_str!("../sql/postgres/0009_access.sql"),
 ];
 const _: () = assert!(SQLITE.len() == POSTGRES.len(), "each step needs a file for both databases");
 

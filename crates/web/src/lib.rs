@@ -34,12 +34,11 @@ pub struct Options {
 struct Site {
     desk: Arc<Desk>,
     options: Arc<Options>,
-    sessions: Arc<pages::Sessions>,
 }
 
 /// Each request must carry its [`restante_input::visitor::Visitor`].
 pub fn router(desk: Arc<Desk>, options: Options) -> Router {
-    let site = Site { desk, options: Arc::new(options), sessions: Arc::default() };
+    let site = Site { desk, options: Arc::new(options) };
     Router::new()
         .nest(api::PREFIX, api::router())
         .route("/metrics", get(metrics::scrape))

@@ -34,7 +34,7 @@ def test_a_session_begins_with_the_right_password_and_ends_with_its_account(shop
     form = {"user": user, "password": password, "next": "//elsewhere.invalid/"}
     right = http.post("/sign-in", data=form, allow_redirects=False)
     assert right.headers["location"] == "/"
-    cookie = rf"restante-{shop.http_port}=[\w-]{{43}}; Path=/; HttpOnly; SameSite=Lax"
+    cookie = rf"restante-{shop.http_port}=[\w-]{{43}}\.[\w-]+; Path=/; HttpOnly; SameSite=Lax"
     assert re.fullmatch(cookie, right.headers["set-cookie"])
     overview = http.get("/")
     assert "default-src 'none'" in overview.headers["content-security-policy"]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use restante_amqp::client::{self, Connection};
 use restante_analysis::Settings;
 use restante_analysis::role::Scope;
-use restante_ledger::Act;
+use restante_ledger::{Act, Actor};
 
 use super::person::Person;
 use crate::link::{Api, Broker, Credentials};
@@ -23,6 +23,8 @@ pub struct Caller {
 }
 
 pub(super) struct UsedToken {
+    pub name: String,
+    pub hash: String,
     pub scope: Scope,
 }
 
@@ -37,13 +39,19 @@ impl Caller {
     }
 
     pub(super) fn new(person: Arc<Person>, settings: &Settings) -> Self {
-        let roles = settings.roles.iter().filter(|role| person.has(role)).map(|role| role.scope.clone()).collect();
+        let issuer = settings.oidc.as_ref().map(|oidc| oidc.issuer.as_str());
+        let roles =
+            settings.roles.iter().filter(|role| person.has(role, issuer)).map(|role| role.scope.clone()).collect();
         Self { person, credentials: None, roles, token: None }
     }
 
     /// Who it is in the audit trail, in replays and in histories. No other caller has the same.
     pub fn actor(&self) -> String {
-        self.person.actor().to_string()
+        let person = self.person.actor().to_string();
+        match &self.token {
+            Some(token) => Actor::Token { name: &token.name, maker: &person }.to_string(),
+            None => person,
+        }
     }
 
     pub(crate) fn act(&self, action: &'static str, subject: String) -> Act {
@@ -52,7 +60,7 @@ impl Caller {
 
     /// For people. A broker's user may have the owner's, so compare [`Self::actor`] instead.
     pub fn name(&self) -> &str {
-        self.person.name()
+        self.token.as_ref().map_or(self.person.name(), |token| &token.name)
     }
 
     /// Their own account if `is_enough`, so that the broker checks too. Whoever calls this has checked their right.

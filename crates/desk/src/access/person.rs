@@ -14,6 +14,19 @@ pub enum Person {
     /// Whoever holds the token in the data directory. They could as well read the desk's own password.
     Owner,
     User(User),
+    Member(Member),
+}
+
+/// Someone who has signed in at the OpenID Connect provider.
+#[derive(Serialize, Deserialize)]
+pub struct Member {
+    pub issuer: String,
+    pub subject: String,
+    /// For people.
+    pub name: String,
+    /// The names that a role's `users` can give.
+    pub known_as: Vec<String>,
+    pub groups: Vec<String>,
 }
 
 /// An account on the broker.
@@ -21,6 +34,8 @@ pub enum Person {
 pub struct User {
     pub name: String,
     pub tags: Vec<String>,
+    /// Whether the broker had them in its own list, as it has no user of LDAP or OAuth 2.
+    pub is_listed: bool,
     /// By virtual host.
     pub permissions: BTreeMap<String, Permission>,
 }
@@ -43,7 +58,7 @@ impl Person {
     pub fn name(&self) -> &str {
         match self {
             Self::Owner => "owner",
-            Self::User(User { name, .. }) => name,
+            Self::User(User { name, .. }) | Self::Member(Member { name, .. }) => name,
         }
     }
 
@@ -51,13 +66,29 @@ impl Person {
         match self {
             Self::Owner => Actor::Owner,
             Self::User(user) => Actor::User(&user.name),
+            Self::Member(Member { name, subject, .. }) => Actor::Member { name, subject },
         }
     }
 
-    pub fn has(&self, role: &Role) -> bool {
+    /// Whose sessions and tokens they are. It stays the same when a name at the provider changes.
+    pub fn holder(&self) -> String {
+        match self {
+            Self::Member(Member { issuer, subject, .. }) => format!("(oidc) {issuer} {subject:?}"),
+            _ => self.actor().to_string(),
+        }
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+
+    pub fn has(&self, role: &Role, issuer: Option<&str>) -> bool {
         let (names, groups) = match self {
-            Self::Owner => return false,
             Self::User(user) => (std::slice::from_ref(&user.name), &user.tags),
+            Self::Member(member) if issuer == Some(member.issuer.as_str()) => {
+                (member.known_as.as_slice(), &member.groups)
+            }
+            Self::Owner | Self::Member(_) => return false,
         };
         names.iter().any(|name| role.users.contains(name)) || groups.iter().any(|group| role.groups.contains(group))
     }
@@ -68,6 +99,11 @@ pub fn by_vhost(permissions: Vec<Permission>) -> BTreeMap<String, Permission> {
 }
 
 impl Pattern {
+    /// False for the usual ways to write that it allows nothing.
+    pub fn allows_any(&self) -> bool {
+        self.1.is_some() && self.0 != "^$"
+    }
+
     pub fn allows(&self, name: &str) -> bool {
         self.1.as_ref().is_some_and(|expression| expression.is_found_in(name))
     }

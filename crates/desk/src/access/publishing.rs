@@ -116,7 +116,7 @@ impl Caller {
         }
     }
 
-    /// For the queue `sample`, which is bound to `exchanges` as `queue` is.
+    /// For the queue `sample`, which is bound to `exchanges` as `queue` is. The caller may consume from `queue`.
     pub(crate) fn account_to_sample(
         &self,
         vhost: &str,
@@ -126,7 +126,6 @@ impl Caller {
         if self.has_role(|scope| scope.allows(Can::Operate, vhost, queue)) {
             return Ok(Acting(None));
         }
-        self.require(Right::Consume, vhost, "queue", queue)?;
         if self.credentials.is_none() {
             let needed = [Right::Configure, Right::Write, Right::Read].into_iter().map(|right| (right, sample));
             let mut needed = needed.chain(exchanges.iter().map(|&exchange| (Right::Read, exchange)));

@@ -2,13 +2,14 @@
 //!
 //! A person has their permissions and tags on the broker, and their roles. A token has those of its maker, within its scope.
 
+use restante_analysis::own::UNROUTED_QUEUE;
 use restante_analysis::role::{Can, Scope};
 use restante_analysis::{CauseKey, Settings};
 
 use super::Caller;
 use super::caller::Acting;
 use super::person::Person;
-use crate::{Error, Result};
+use crate::{Error, Glob, Result};
 
 /// The name under which permissions know the default exchange.
 const DEFAULT_EXCHANGE: &str = "amq.default";
@@ -69,7 +70,7 @@ impl Caller {
     /// False only if [`Self::is_viewer_of`] is false for every name.
     pub fn is_viewer_anywhere(&self) -> bool {
         let is_outdone = |viewing: &Scope| {
-            let is_covered = |queues: &crate::Glob| {
+            let is_covered = |queues: &Glob| {
                 self.roles.iter().any(|role| role.covers(Can::Operate, viewing.vhost.as_str(), queues.as_str()))
             };
             viewing.queues.iter().all(is_covered)
@@ -143,6 +144,60 @@ impl Caller {
     pub(super) fn has_rights(&self) -> bool {
         let has_permissions = matches!(&*self.person, Person::User(user) if !user.permissions.is_empty());
         has_permissions || self.has_tag_or_role("administrator", |_| true)
+    }
+
+    /// For someone from the provider, who has no permissions on the broker.
+    pub(super) fn require_rights(&self) -> Result<()> {
+        if self.has_rights() {
+            return Ok(());
+        }
+        Err(Error::Forbidden(format!("{} has no role here; ask whoever runs Restante for one", self.described())))
+    }
+
+    /// To make a token. `*` stands for whatever the caller has, and any other pattern must be within that.
+    pub(super) fn require_may_grant(&self, can: Can, vhosts: &Glob, queues: &str) -> Result<()> {
+        if self.token.is_some() {
+            return Err(Error::Forbidden("a token cannot make tokens; sign in as a person".into()));
+        }
+        let (any_vhost, any_queue) = (vhosts.as_str() == "*", queues == "*");
+        let by_role = self.has_role(|role| {
+            role.can >= can
+                && (any_vhost || role.vhost.matches(vhosts.as_str()))
+                && (any_queue || role.queues.iter().any(|own| own.matches(queues)))
+        });
+        let permissions = match &*self.person {
+            Person::User(user) => Some(user.permissions.values()),
+            _ => None,
+        };
+        let by_permission = permissions.into_iter().flatten().filter(|it| vhosts.matches(&it.vhost)).any(|it| {
+            let pattern = if can == Can::View { &it.read } else { &it.write };
+            if any_queue { pattern.allows_any() } else { pattern.allows(queues) }
+        });
+        if by_role || (can < Can::Admin && by_permission) || self.has_tag("administrator") {
+            return Ok(());
+        }
+        let user = self.described();
+        Err(Error::Forbidden(format!(
+            "{user} lacks the right to {can} queues '{queues}' in '{vhosts}', and so would the token"
+        )))
+    }
+
+    pub(super) fn may_manage_tokens_of(&self, holder: &str) -> bool {
+        self.is_administrator() || (self.token.is_none() && self.person.holder() == holder)
+    }
+
+    /// To send the letters of a queue back, or `to` another.
+    pub(crate) fn require_may_replay(&self, vhost: &str, queue: &str, to: Option<&str>) -> Result<()> {
+        self.require(Right::Read, vhost, "queue", queue)?;
+        to.into_iter().chain([queue]).try_for_each(|queue| self.require_write_to_queue(vhost, queue))?;
+        // These go back to their exchanges, and from there to any queue.
+        let fits = |scope: &Scope| scope.covers(Can::Operate, vhost, "*");
+        let reaches_all =
+            || self.has_role(fits) || (self.is_permitted(Right::Write, vhost, queue) && self.is_within(fits));
+        if queue == UNROUTED_QUEUE && to.is_none() && !reaches_all() {
+            return Err(self.lacks(Right::Write, vhost, "every queue, which an unrouted letter could reach,"));
+        }
+        Ok(())
     }
 
     /// For a right that has been checked.
@@ -262,11 +317,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::Glob;
 
     fn caller(tag: &str, [configure, write, read]: [&str; 3]) -> Caller {
         let shop = json!({ "vhost": "shop", "configure": configure, "write": write, "read": read });
-        let user = json!({ "name": "ann", "tags": [tag], "permissions": { "shop": shop } });
+        let user = json!({ "name": "ann", "tags": [tag], "is_listed": true, "permissions": { "shop": shop } });
         Caller::new(Arc::new(Person::User(serde_json::from_value(user).unwrap())), &Settings::default())
     }
 

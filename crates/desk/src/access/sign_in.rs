@@ -1,6 +1,6 @@
 //! Asking the broker about a name and a password. The desk keeps no users of its own.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,20 +9,20 @@ use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::Caller;
 use super::person::{Permission, Person, User, by_vhost};
-use crate::link::{ApiError, Broker, Credentials};
+use super::{Caller, secret};
+use crate::link::{Api, ApiError, Broker, Credentials};
 use crate::lock::Lock;
 use crate::{Current, Error, Settings};
 
 /// How long a user's permissions are cached, and so how long a revoked right may still be used.
-const FRESH: Duration = Duration::from_secs(2);
+pub(super) const FRESH: Duration = Duration::from_secs(2);
 /// While the broker is away, a sign-in lasts until it has not been used for this long.
 const IDLE: Duration = Duration::from_hours(12);
 /// How long the broker gets to answer about a caller who is known, and about one who is not.
-const PATIENCE: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(20)];
+pub(super) const PATIENCE: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(20)];
 /// How long a broker that has given no answer in that time is not asked again about the same caller.
-const REST: Duration = Duration::from_secs(10);
+pub(super) const REST: Duration = Duration::from_secs(10);
 /// Between two rounds of [`SignIn::keep_current`], and between two users in one.
 const ROUND_PAUSES: [Duration; 2] = [Duration::from_secs(15), Duration::from_secs(1)];
 const WRONG_PASSWORD_PAUSE: Duration = Duration::from_secs(1);
@@ -68,6 +68,7 @@ pub struct SignIn {
 struct Account {
     user: Arc<Person>,
     credentials: Arc<Credentials>,
+    stamp: Option<String>,
     /// Why the user has no permissions that the desk knows of, should they have no role either.
     why_none: String,
 }
@@ -85,10 +86,15 @@ impl SignIn {
     }
 
     /// Cheap enough for every request: the answer is cached for a moment, and for as long as the broker is away.
-    pub async fn check(&self, credentials: Credentials, from_loopback: bool) -> Result<Caller, SignInError> {
-        let Account { user, credentials, why_none } = self.account(credentials, from_loopback).await?;
+    /// With the caller comes a text that changes whenever their password is set, if the desk can see that.
+    pub async fn check(
+        &self,
+        credentials: Credentials,
+        from_loopback: bool,
+    ) -> Result<(Caller, Option<String>), SignInError> {
+        let Account { user, credentials, stamp, why_none } = self.account(credentials, from_loopback).await?;
         let caller = Caller { credentials: Some(credentials), ..Caller::new(user, &self.settings.get()) };
-        if caller.has_rights() { Ok(caller) } else { Err(SignInError::Refused(why_none)) }
+        if caller.has_rights() { Ok((caller, stamp)) } else { Err(SignInError::Refused(why_none)) }
     }
 
     async fn account(&self, credentials: Credentials, from_loopback: bool) -> Result<Account, SignInError> {
@@ -154,6 +160,17 @@ impl SignIn {
         }
     }
 
+    /// Makes the next check of this user ask the broker.
+    pub(super) fn ask_again(&self, name: &str) {
+        if let Some(known) = self.known.lock().get_mut(name) {
+            known.fresh_until = known.fresh_until.min(Instant::now());
+        }
+    }
+
+    pub(super) fn last_seen(&self, name: &str) -> Option<Arc<Person>> {
+        self.known.lock().get(name).map(|known| known.account.user.clone()).filter(|user| user.name() == name)
+    }
+
     fn recall(&self, Credentials { user, password }: &Credentials) -> Option<Known> {
         let known = self.known.lock().get(user).filter(|known| known.fresh_until.elapsed() < IDLE).cloned()?;
         bool::from(known.account.credentials.password.as_bytes().ct_eq(password.as_bytes())).then_some(known)
@@ -176,7 +193,7 @@ impl SignIn {
             return Err(SignInError::Wrong);
         }
         let own = self.broker.api_as(credentials);
-        let (name, mut tags, is_vouched_for) = match own.whoami().await {
+        let (name, tags, is_vouched_for) = match own.whoami().await {
             Ok(user) => (user.name, user.tags, true),
             // The user has no tag that counts here. A wrong password is answered differently, which is proof enough
             // for one that AMQP has accepted before.
@@ -187,33 +204,24 @@ impl SignIn {
         let is_administrator = tags.iter().any(|tag| tag == "administrator");
         let api = if is_administrator { own } else { self.broker.api() };
         let mut why_none = format!("the broker lists no permissions for user '{name}' in any virtual host");
-        let (path, permissions_path) = (["users", &name], ["users", &name, "permissions"]);
-        let permissions = match tokio::try_join!(api.user(&path), api.get::<Vec<Permission>>(&permissions_path, &[])) {
-            Ok((listed, permissions)) => {
-                // Without a management tag, the user could not ask for their others.
-                if tags.is_empty() {
-                    tags = listed.tags;
-                }
-                permissions
-            }
+        let (mut user, mut stamp) = (User { name, tags, is_listed: false, permissions: BTreeMap::new() }, None);
+        match listed(&api, &user.name).await {
+            // Without a management tag, the user could not ask for their others.
+            Ok(found) if user.tags.is_empty() => (user, stamp) = found,
+            Ok(found) => (user, stamp) = (User { tags: user.tags, ..found.0 }, found.1),
             // LDAP and OAuth 2 keep their users' permissions to themselves.
-            Err(ApiError::NotFound(_) | ApiError::Refused(_)) => Vec::new(),
+            Err(ApiError::NotFound(_) | ApiError::Refused(_)) => {}
             Err(ApiError::Forbidden(why) | ApiError::Unauthorized(why)) => {
                 let rule = "only administrators may sign in, because the desk's account cannot read permissions";
                 why_none = format!("{rule} ({why})");
-                Vec::new()
             }
             Err(ApiError::Unreachable(why)) => return Err(SignInError::Unavailable(why)),
-        };
-        if !is_vouched_for {
-            self.check_by_amqp(credentials, permissions.first().map(|permission| permission.vhost.as_str())).await?;
         }
-        let user = Arc::new(Person::User(User { name, tags, permissions: by_vhost(permissions) }));
-        Ok(Account {
-            user,
-            credentials: Arc::new(credentials.clone()),
-            why_none: why_none + ", and no role names them",
-        })
+        if !is_vouched_for {
+            self.check_by_amqp(credentials, user.permissions.keys().next().map(String::as_str)).await?;
+        }
+        let (user, credentials) = (Arc::new(Person::User(user)), Arc::new(credentials.clone()));
+        Ok(Account { user, credentials, stamp, why_none: why_none + ", and no role names them" })
     }
 
     /// `vhost` is one where the user is known to have permissions.
@@ -228,4 +236,13 @@ impl SignIn {
             Err(error) => Err(SignInError::Unavailable(error.to_string())),
         }
     }
+}
+
+/// A user as the broker lists them for an administrator. Their password's hash has a new salt each time that it is set,
+/// and the text that comes with the user is derived from that hash.
+pub(super) async fn listed(api: &Api, name: &str) -> Result<(User, Option<String>), ApiError> {
+    let (path, permissions_path) = (["users", name], ["users", name, "permissions"]);
+    let (user, permissions) = tokio::try_join!(api.user(&path), api.get::<Vec<Permission>>(&permissions_path, &[]))?;
+    let stamp = user.password_hash.map(|hash| secret::derive(&hash, "password"));
+    Ok((User { name: name.into(), tags: user.tags, is_listed: true, permissions: by_vhost(permissions) }, stamp))
 }

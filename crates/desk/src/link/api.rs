@@ -39,6 +39,7 @@ pub enum ApiError {
 pub(crate) struct User {
     pub name: String,
     pub tags: Vec<String>,
+    pub password_hash: Option<String>,
 }
 
 /// Acts as one user. A path is the segments after `/api`, not yet encoded.
@@ -81,6 +82,7 @@ impl Api {
         struct Reply {
             name: String,
             tags: Tags,
+            password_hash: Option<String>,
         }
         #[derive(Deserialize)]
         #[serde(untagged)]
@@ -89,12 +91,12 @@ impl Api {
             /// Before RabbitMQ 3.9.
             Joined(String),
         }
-        let Reply { name, tags } = self.get(path, &[]).await?;
+        let Reply { name, tags, password_hash } = self.get(path, &[]).await?;
         let tags = match tags {
             Tags::List(tags) => tags,
             Tags::Joined(tags) => tags.split(',').map(|tag| tag.trim().into()).collect(),
         };
-        Ok(User { name, tags })
+        Ok(User { name, tags, password_hash })
     }
 
     async fn request(

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use restante_input::spelling;
-use restante_ledger::{Cause, Control, Ledger, Replay, ReplayOrder, Target};
+use restante_ledger::{Cause, Control, Ledger, Replay, ReplayOrder, Selection, Target};
 use serde::{Deserialize, Serialize};
 
 use super::letters::{Batch, Hindrance, Plan, Verb};
-use crate::access::{Right, require_served};
+use crate::access::require_served;
 use crate::engine::{Hindered, Inventory, Wakeups, dry_run};
 use crate::link::Broker;
 use crate::service::{Letters, ModeCheck};
@@ -79,7 +79,15 @@ impl ReplayOptions {
                 let probe_every = self.when_healed.then(|| every.unwrap_or(PROBE_EVERY));
                 let (to, canary_wait) =
                     (self.to.clone(), wait.unwrap_or(every.unwrap_or(CANARY_WAIT).min(CANARY_WAIT)));
-                Ok(ReplayOrder { total: 0, to, rate: self.rate, canary: self.canary, canary_wait, probe_every })
+                Ok(ReplayOrder {
+                    total: 0,
+                    to,
+                    rate: self.rate,
+                    canary: self.canary,
+                    canary_wait,
+                    probe_every,
+                    authority: None,
+                })
             }
         }
     }
@@ -103,7 +111,7 @@ impl Replays {
         options.order()?;
         self.mode.require_at_work("replay letters").await?;
         let (mut plan, selection, _) = self.letters.prepare(caller, Verb::Replay, letters).await?;
-        self.check_destinations(caller, &plan, options).await?;
+        self.check_destinations(caller, &selection, options).await?;
         let (target, limit) =
             (options.to.clone().map_or(Target::Source, Target::Queue), if reads_letters { plan.count } else { 0 });
         let hindered = dry_run((&self.broker, &self.ledger, &self.settings.get()), selection, limit, target).await?;
@@ -127,19 +135,26 @@ impl Replays {
         let order = options.order()?;
         self.mode.require_at_work("replay letters").await?;
         let (plan, selection, mut act) = self.letters.prepare(caller, Verb::Replay, letters).await?;
-        self.check_destinations(caller, &plan, options).await?;
+        self.check_destinations(caller, &selection, options).await?;
         act.subject.extend(options.to.as_ref().map(|queue| format!(", to queue {queue}")));
-        let replay = self.ledger.start_replay(selection, ReplayOrder { total: plan.count, ..order }, act).await?;
+        let replay = self
+            .ledger
+            .start_replay(selection, ReplayOrder { total: plan.count, authority: caller.authority(), ..order }, act)
+            .await?;
         self.wakeups.replays.notify_one();
         Ok(replay)
     }
 
-    async fn check_destinations(&self, caller: &Caller, plan: &Plan, options: &ReplayOptions) -> Result<()> {
-        let vhosts: BTreeSet<&str> = plan.queues.iter().map(|share| share.vhost.as_str()).collect();
+    async fn check_destinations(&self, caller: &Caller, selection: &Selection, options: &ReplayOptions) -> Result<()> {
+        let (mut vhosts, chosen) = (BTreeSet::new(), BTreeSet::from_iter(selection.causes.iter().flatten()));
+        let causes = self.ledger.causes().await?;
+        for Cause { key, .. } in causes.iter().filter(|cause| chosen.contains(&cause.id)) {
+            caller.require_may_replay(&key.vhost, key.guard(), options.to.as_deref())?;
+            vhosts.insert(key.vhost.as_str());
+        }
         for vhost in vhosts {
             require_served(&self.settings.get(), vhost)?;
             let Some(queue) = &options.to else { continue };
-            caller.require_write_to_queue(vhost, queue)?;
             // A typing mistake would otherwise fail each letter in turn. If the broker is away, the job waits for it.
             let is_listed = self.inventory.queue_names(vhost).is_some_and(|names| names.contains(queue));
             if !is_listed
@@ -177,10 +192,9 @@ impl Replays {
         if control == Control::Resume {
             self.mode.require_at_work("replay letters").await?;
             for Cause { key, .. } in &causes {
-                caller.require(Right::Read, &key.vhost, "queue", key.guard())?;
-                let mut queues = replay.to.as_deref().into_iter().chain([key.guard()]);
-                queues.try_for_each(|queue| caller.require_write_to_queue(&key.vhost, queue))?;
+                caller.require_may_replay(&key.vhost, key.guard(), replay.to.as_deref())?;
             }
+            self.ledger.hand_over_replay(replay_number(id)?, caller.authority()).await?;
         }
         let act = caller.act(action, format!("replay {}", replay.id)).at_sources(causes.iter().map(|it| &it.key));
         let replay = self.ledger.control_replay(replay_number(id)?, control, act).await?;

@@ -30,6 +30,16 @@ pub enum Actor<'a> {
     Desk,
     /// An account on the broker, which may have any name.
     User(&'a str),
+    /// Someone from the OpenID Connect provider. Only the subject is unique.
+    Member {
+        name: &'a str,
+        subject: &'a str,
+    },
+    /// Its name has no parenthesis, and its maker is an actor.
+    Token {
+        name: &'a str,
+        maker: &'a str,
+    },
 }
 
 impl std::fmt::Display for Actor<'_> {
@@ -40,6 +50,11 @@ impl std::fmt::Display for Actor<'_> {
             Self::Desk => out.write_str("(desk)"),
             Self::User(name) if name == "owner" || name.starts_with('(') => write!(out, "(user) {name}"),
             Self::User(name) => out.write_str(name),
+            Self::Member { name, subject } if name == subject && !name.contains('(') => write!(out, "(oidc) {name}"),
+            Self::Member { name, subject } => {
+                write!(out, "(oidc) {} ({subject})", name.replace('(', "[").replace(')', "]"))
+            }
+            Self::Token { name, maker } => write!(out, "(token) {name} (by {maker})"),
         }
     }
 }

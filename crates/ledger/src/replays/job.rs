@@ -38,6 +38,8 @@ pub struct ReplayOrder {
     pub canary_wait: Duration,
     /// To wait for an outage to end.
     pub probe_every: Option<Duration>,
+    /// For the check of [`crate::Ledger::with_replay_check`]. Without it there is none.
+    pub authority: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -103,6 +105,9 @@ pub struct Job {
     /// When the latest probe was planned.
     #[serde(default)]
     probed_at: i64,
+    /// With whose rights it runs, in the form that the desk gave.
+    #[serde(default)]
+    pub authority: Option<String>,
 }
 
 impl Job {
@@ -141,6 +146,7 @@ impl Job {
             caught_up: Vec::new(),
             guard: Guard::default(),
             probed_at: now,
+            authority: order.authority,
         };
         job.begin_trial();
         job.advance(now);
@@ -430,7 +436,7 @@ impl Job {
         })
     }
 
-    fn stop(&mut self, why: String, now: i64) {
+    pub fn stop(&mut self, why: String, now: i64) {
         self.replay.problem = Some(why);
         self.end(ReplayState::Stopped, now);
     }

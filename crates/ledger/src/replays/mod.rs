@@ -7,6 +7,8 @@ mod guard;
 mod job;
 
 use std::collections::BTreeSet;
+use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -30,6 +32,21 @@ pub enum Control {
     Resume,
     Cancel,
 }
+
+/// Whether a replay's authority still has the right to it.
+pub enum Authorised {
+    Yes,
+    /// It cannot be found out just now, and the replay waits.
+    Unknown,
+    /// The replay stops, for this reason.
+    No(String),
+}
+
+pub(crate) type Check = Arc<
+    dyn Fn(i64, String, Option<String>) -> Pin<Box<dyn Future<Output = Authorised> + std::marker::Send>>
+        + std::marker::Send
+        + Sync,
+>;
 
 /// How far a desk's intake has come.
 #[derive(Clone, Copy, Debug)]
@@ -68,6 +85,48 @@ pub struct Fed {
 }
 
 impl Ledger {
+    /// The same ledger, which asks before each step of a replay, with its number, its authority and its `to`.
+    pub fn with_replay_check<F: Future<Output = Authorised> + std::marker::Send + 'static>(
+        mut self,
+        check: impl Fn(i64, String, Option<String>) -> F + std::marker::Send + Sync + 'static,
+    ) -> Self {
+        self.replay_check = Some(Arc::new(move |id, authority, to| Box::pin(check(id, authority, to))));
+        self
+    }
+
+    /// For whoever is about to resume a replay. One that is running keeps its own.
+    pub async fn hand_over_replay(&self, id: i64, authority: Option<String>) -> Result<()> {
+        self.change(move |changes| {
+            let is_held = |state| matches!(state, ReplayState::Paused | ReplayState::Stopped);
+            if let Some(job) = changes.job(Some(id))?.filter(|job| is_held(job.replay.state)) {
+                job.authority = authority;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Stops a replay whose authority has lost the right, and takes back its sends that have not begun.
+    async fn is_authorised(&self, job: &Job) -> Result<bool> {
+        let (id, asked) = (job.number, job.authority.clone().filter(|_| job.replay.state != ReplayState::Paused));
+        let (Some(check), Some(authority)) = (&self.replay_check, &asked) else { return Ok(true) };
+        let why = match check(id, authority.clone(), job.replay.to.clone()).await {
+            Authorised::Yes => return Ok(true),
+            Authorised::Unknown => return Ok(false),
+            Authorised::No(why) => why,
+        };
+        self.change(move |changes| {
+            let now = changes.now;
+            if let Some(job) = changes.job(Some(id))?.filter(|job| job.replay.state.is_open() && job.authority == asked)
+            {
+                job.stop(why, now);
+                withdraw_sends(changes, id)?;
+            }
+            Ok(false)
+        })
+        .await
+    }
+
     /// `selection` must have a revision.
     pub async fn start_replay(&self, selection: Selection, order: ReplayOrder, act: Act) -> Result<Replay> {
         self.write(move |transaction| {
@@ -185,6 +244,9 @@ impl Ledger {
                 );
                 continue;
             };
+            if !self.is_authorised(&job).await? {
+                continue;
+            }
 
             let (room, id) = (job.room(now), Some(job.number));
             waves.extend(job.untaken_wave());

@@ -89,6 +89,10 @@ fn copy_pages(from: &Connection, to: &Path) -> Result<File> {
     if Backup::new(from, &mut copy)?.step(-1)? != StepResult::Done {
         return Err(Error::Unavailable("another process holds a lock on it".into()));
     }
+    // Restoring the copy must not bring back a session that has ended since.
+    if copy.table_exists(None::<&str>, "sessions")? {
+        copy.execute_batch("PRAGMA secure_delete = ON; DELETE FROM sessions")?;
+    }
     if commit_count::stored(&copy).is_some() {
         copy.execute_batch("UPDATE counters SET commits = 0; PRAGMA wal_checkpoint(TRUNCATE)")?;
     }

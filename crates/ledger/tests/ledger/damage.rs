@@ -138,7 +138,9 @@ pub async fn go_back_to_format_2(site: &Site) {
     for column in ["key", "recurring", "occurrence"] {
         site.sql(&format!("ALTER TABLE scheduled DROP COLUMN {column}")).await;
     }
-    site.sql("DROP TABLE cause_events").await;
+    for table in ["cause_events", "sessions", "tokens"] {
+        site.sql(&format!("DROP TABLE {table}")).await;
+    }
     site.sql("ALTER TABLE audit DROP COLUMN places").await;
     site.sql("ALTER TABLE activity DROP COLUMN letters").await;
     let groups = ["signature", "seen", "group_id", "group_about", "grouped_at", "joined_to", "template"];

@@ -29,6 +29,7 @@ mod send;
 mod source;
 mod status;
 mod stopped;
+mod tokens;
 mod verify;
 mod vhost;
 
@@ -123,6 +124,9 @@ enum Task {
     /// List who changed what, the newest first
     #[command(after_help = "Example:\n  restante audit --action export --since 7d")]
     Audit(audit::Command),
+    /// Make, list and revoke tokens for scripts
+    #[command(subcommand, after_help = "Example:\n  restante tokens create nightly --can view")]
+    Tokens(tokens::Command),
     /// Move topology, accounts, messages and letters from the built-in broker to RabbitMQ
     #[command(after_help = "Example:\n  restante migrate amqp://admin:password@mq1/ --dry-run")]
     Migrate(migrate::Command),
@@ -163,6 +167,7 @@ impl Task {
             Self::Doctor(command) => command.run(global).await,
             Self::Alerts(command) => command.run(global).await,
             Self::Audit(command) => command.run(global).await,
+            Self::Tokens(command) => command.run(global).await,
             Self::Migrate(command) => command.run(global).await,
             Self::Backup(command) => command.run(global).await,
             Self::Verify(command) => command.run(global).await,

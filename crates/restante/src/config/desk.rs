@@ -49,6 +49,7 @@ pub fn read(
     }
     (desk.decoding, desk.links) = (decode::read(sources).into(), decode::links(sources));
     desk.roles = super::access::roles(sources);
+    desk.oidc = super::access::oidc(sources);
     desk.rules = rules::read(sources);
     desk.scheduled.recurring = super::recurring::read(sources, &desk);
     (desk, alerts)

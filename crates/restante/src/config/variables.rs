@@ -19,7 +19,7 @@ const SHORT_VARIABLES: [(&str, &str); 7] = [
     ("amqp.tls_listen", "RESTANTE_AMQPS"),
     ("http.tls_listen", "RESTANTE_HTTPS"),
 ];
-const OTHER_VARIABLES: [&str; 3] = [FILE_VARIABLE, "RESTANTE_URL", "RESTANTE_BIN"];
+const OTHER_VARIABLES: [&str; 4] = [FILE_VARIABLE, "RESTANTE_URL", "RESTANTE_TOKEN", "RESTANTE_BIN"];
 /// Kubernetes sets these for a service named `restante`.
 const FOREIGN_PREFIXES: [&str; 2] = ["RESTANTE_PORT_", "RESTANTE_SERVICE_"];
 

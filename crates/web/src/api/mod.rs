@@ -15,6 +15,7 @@ mod replays;
 mod scheduled;
 mod signed_in;
 mod status;
+mod tokens;
 
 use std::sync::OnceLock;
 
@@ -53,6 +54,7 @@ fn routes() -> Routes {
         replays::routes(),
         alerts::routes(),
         scheduled::routes(),
+        tokens::routes(),
     ];
     parts.into_iter().fold(OpenApiRouter::with_openapi(Description::openapi()), Routes::merge)
 }
@@ -80,7 +82,7 @@ async fn never_rendered_or_stored(mut response: Response) -> Response {
 
 #[derive(OpenApi)]
 #[openapi(
-    info(title = "Restante", description = "Dead letters and scheduled messages. Each call acts with its caller's rights on the broker."),
+    info(title = "Restante", description = "Dead letters and scheduled messages. Each call acts with its caller's rights."),
     security(("account" = []), ("token" = [])),
     components(schemas(FailureBody))
 )]

@@ -1,4 +1,4 @@
-//! Who calls: a broker's user by password, or the owner by token.
+//! Who calls: a broker's user by password, or by a bearer token the owner, a script or someone from the provider.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use axum::http::{StatusCode, header};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use restante_desk::link::Credentials;
-use restante_desk::{Caller, Desk};
+use restante_desk::{Caller, Desk, TOKEN_PREFIX};
 use restante_input::visitor::{self, Visitor};
 use subtle::ConstantTimeEq;
 
@@ -32,14 +32,18 @@ impl FromRequestParts<Site> for SignedIn {
         let caller = match given.map(|(scheme, secret)| (scheme.to_ascii_lowercase(), secret.trim())) {
             Some((scheme, token)) if scheme == "bearer" => {
                 let is_right = !token.is_empty() && bool::from(token.as_bytes().ct_eq(site.options.token.as_bytes()));
-                is_right.then(Caller::owner).ok_or_else(|| refuse("the token is not this process's"))?
+                match token {
+                    _ if is_right => Caller::owner(),
+                    _ if token.starts_with(TOKEN_PREFIX) => site.desk.tokens.check(token).await?,
+                    _ => site.desk.single_sign_on.check(token).await?,
+                }
             }
             Some((scheme, encoded)) if scheme == "basic" => {
                 let credentials = basic(encoded)
                     .ok_or_else(|| refuse("the Authorization header must have user:password in UTF-8, as base64"))?;
                 site.desk.sign_in(credentials, Visitor::of(request).is_local()).await?
             }
-            _ => return Err(refuse("sign in with your account on the broker")),
+            _ => return Err(refuse("sign in with your account on the broker, or with a token")),
         };
         Ok(Self { desk: site.desk.clone(), caller })
     }

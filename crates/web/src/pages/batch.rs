@@ -65,11 +65,18 @@ impl Chosen {
     ) -> Result<T> {
         let unplanned = || Error::Invalid("this form holds no plan; load its page again".into());
         let (revision, session) = (self.filter.revision.clone().ok_or_else(unplanned)?, visit.session.clone());
-        if !session.claim_plan(&revision) {
-            return Err(Error::Conflict("you have confirmed this already, and it is not done twice".into()));
-        }
+        let sessions = visit.desk.sessions.clone();
         // A second click makes the browser hang up on the first.
-        let work = tokio::spawn(async move { work.await.inspect_err(|_| session.release_plan(&revision)) });
+        let work = tokio::spawn(async move {
+            if !sessions.claim_plan(&session, &revision).await? {
+                return Err(Error::Conflict("you have confirmed this already, and it is not done twice".into()));
+            }
+            let outcome = work.await;
+            if outcome.is_err() {
+                sessions.release_plan(&session, &revision).await;
+            }
+            outcome
+        });
         work.await.map_err(|_| Error::Unavailable("the desk is stopping".into()))?
     }
 }

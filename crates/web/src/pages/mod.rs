@@ -21,6 +21,7 @@ mod letters;
 mod link;
 mod mend;
 mod message;
+mod oidc;
 mod overview;
 mod pause;
 mod queues;
@@ -31,9 +32,9 @@ mod route_map;
 mod routes;
 mod scheduled;
 mod screen;
-mod sessions;
 mod sign_in;
 mod text;
+mod tokens;
 mod values;
 mod vhosts;
 mod visit;
@@ -45,7 +46,6 @@ use axum::response::Response;
 use axum::routing::{get, post};
 
 use self::screen::{Outcome, Screen, Section};
-pub use self::sessions::Sessions;
 use self::visit::Visit;
 use crate::Site;
 
@@ -78,11 +78,14 @@ pub fn router(site: &Site) -> Router<Site> {
         .route("/queue", get(queues::show).post(queues::show))
         .route("/routes", get(routes::show))
         .route("/audit", get(audit::list))
+        .route("/tokens", get(tokens::list).post(tokens::change))
         .route(screen::FRAME_PATH, get(async || Screen::empty()))
-        .route("/sign-out", post(sign_in::sign_out))
         .route_layer(from_fn_with_state(site.clone(), visit::admit));
     signed_in
         .route(sign_in::PATH, get(sign_in::ask).post(sign_in::check))
+        .route("/sign-out", post(sign_in::sign_out))
+        .route(oidc::START_PATH, get(oidc::start))
+        .route(oidc::CALLBACK_PATH, get(oidc::finish))
         .route("/assets/{name}", get(assets::serve))
         .fallback(async || Screen::failure(StatusCode::NOT_FOUND, "there is no page at this address").alone())
         .layer(map_response(shield))

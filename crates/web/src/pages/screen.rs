@@ -28,6 +28,7 @@ pub enum Section {
     Queues,
     Routes,
     Audit,
+    Tokens,
 }
 
 #[derive(Clone)]
@@ -127,6 +128,7 @@ impl Screen {
             item(Section::Queues, "Queues", "/queues"),
             item(Section::Routes, "Routes", "/routes"),
             item(Section::Audit, "Audit", "/audit"),
+            item(Section::Tokens, "Tokens", "/tokens"),
         ];
         let mut problems = status.problems;
         let more_problems = problems.len().saturating_sub(SHOWN_PROBLEMS) as u64;

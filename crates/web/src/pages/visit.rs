@@ -9,11 +9,10 @@ use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::Response;
 use futures_util::StreamExt;
-use restante_desk::{Caller, Desk, Error};
+use restante_desk::{Caller, Desk, Session};
 use restante_input::visitor::{self, Visitor};
 
 use super::fields::{FORM_TIME, Fields};
-use super::sessions::Session;
 use super::{Screen, sign_in};
 use crate::Site;
 
@@ -62,23 +61,24 @@ pub async fn admit(State(site): State<Site>, request: Request, next: Next) -> Re
     let is_refresh = visit.is_refresh;
     request.extensions.insert(visit.clone());
     let mut response = next.run(Request::from_parts(request, Default::default())).await;
-    let Some(screen) = response.extensions_mut().remove::<Screen>() else { return response };
-    let notice = if is_refresh { None } else { visit.session.take_notice() };
+    let Some(screen) = response.extensions_mut().remove::<Screen>() else {
+        visit.desk.sessions.keep_notice(&visit.session).await;
+        return response;
+    };
+    let notice = if is_refresh { None } else { visit.desk.sessions.take_notice(&visit.session).await };
     screen.framed(&visit, notice).await
 }
 
 async fn identify(site: &Site, request: &Parts) -> Result<(Arc<Session>, Caller), Refusal> {
-    let detour = || Refusal::from(sign_in::detour(request.method.is_safe().then_some(&request.uri)));
     Refusal::if_forged(request)?;
-    let session = sign_in::session_of(site, &request.headers).ok_or_else(detour)?;
-    match site.desk.sign_in(session.credentials.clone(), Visitor::of(request).is_local()).await {
-        Ok(caller) => Ok((session, caller)),
-        Err(error @ Error::Unavailable(_)) => Err(Screen::from(error).alone().into()),
-        Err(_) => {
-            site.sessions.end(&session.id);
-            Err(detour())
+    for cookie in sign_in::session_cookies(&request.headers) {
+        match site.desk.sessions.resume(&cookie, Visitor::of(request).is_local()).await {
+            Ok(Some((session, caller))) => return Ok((Arc::new(session), caller)),
+            Ok(None) => {}
+            Err(error) => return Err(Screen::from(error).alone().into()),
         }
     }
+    Err(sign_in::detour(request.method.is_safe().then_some(&request.uri)).into())
 }
 
 impl From<Response> for Refusal {

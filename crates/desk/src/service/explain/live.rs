@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{Explanations, SAMPLE};
-use crate::access::require_served;
+use crate::access::{Right, require_served};
 use crate::link::{declare, off_thread};
 use crate::{Caller, Error, Result};
 
@@ -45,6 +45,7 @@ impl Explanations {
             return Err(Error::Invalid(advice.into()));
         };
         require_served(&self.letters.settings.get(), vhost)?;
+        caller.require(Right::Consume, vhost, "queue", queue)?;
         let topology = self.broker.topology(vhost, Duration::ZERO).await?;
         let bindings = bindings_of(&topology, queue)?;
 

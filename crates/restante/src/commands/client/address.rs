@@ -26,13 +26,33 @@ pub struct Address {
 
 #[derive(Debug, PartialEq)]
 pub enum Credentials {
-    Password { user: String, password: String },
+    Password {
+        user: String,
+        password: String,
+    },
+    /// From the data directory.
+    Owner(String),
+    /// From `RESTANTE_TOKEN`.
     Token(String),
     None,
 }
 
 impl Address {
+    /// An account in the URL comes before `RESTANTE_TOKEN`, and that before the owner's token.
     pub fn find(url: Option<String>, places: &Places) -> anyhow::Result<Self> {
+        let address = Self::locate(url, places)?;
+        let token = std::env::var_os("RESTANTE_TOKEN").filter(|token| !token.is_empty());
+        let Some(token) = token.filter(|_| !matches!(address.credentials, Credentials::Password { .. })) else {
+            return Ok(address);
+        };
+        let token = token.to_string_lossy().trim().to_owned();
+        if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            bail!(Usage("invalid value in RESTANTE_TOKEN: write only the token that `tokens create` printed".into()))
+        }
+        Ok(Self { credentials: Credentials::Token(token), ..address })
+    }
+
+    fn locate(url: Option<String>, places: &Places) -> anyhow::Result<Self> {
         let variable = || std::env::var("RESTANTE_URL").ok().filter(|url| !url.is_empty());
         let Some((source, url)) = url.map(|url| ("--url", url)).or_else(|| Some(("RESTANTE_URL", variable()?))) else {
             return Self::in_data_directory(places);
@@ -54,7 +74,7 @@ impl Address {
                 data.display()
             )
         };
-        Ok(Self { url: url.parse()?, credentials: Credentials::Token(token), certificate })
+        Ok(Self { url: url.parse()?, credentials: Credentials::Owner(token), certificate })
     }
 
     /// The advice shows nothing of the text.
@@ -76,7 +96,8 @@ impl Address {
 
     pub fn is_this_machine(&self) -> bool {
         let host = self.url.host_str().unwrap_or_default();
-        matches!(self.credentials, Credentials::Token(_))
+        self.certificate.is_some()
+            || matches!(self.credentials, Credentials::Owner(_))
             || address::is_loopback(host)
             || matches!(host, "0.0.0.0" | "[::]")
             || host.ends_with(".localhost")
@@ -86,10 +107,13 @@ impl Address {
     pub fn explain_refusal(&self, message: &str) -> String {
         match &self.credentials {
             Credentials::Password { user, .. } => format!("{self} did not let {user} sign in: {message}"),
-            Credentials::Token(_) => {
+            Credentials::Token(_) => format!("{self} did not accept RESTANTE_TOKEN: {message}"),
+            Credentials::Owner(_) => {
                 format!("the process that used this data directory has ended, and another has {self}; {START_ADVICE}")
             }
-            Credentials::None => format!("{self} needs an account on the broker; write http://user:password@host:port"),
+            Credentials::None => format!(
+                "{self} needs an account on the broker; write http://user:password@host:port, or set RESTANTE_TOKEN"
+            ),
         }
     }
 }

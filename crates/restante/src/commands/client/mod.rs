@@ -74,7 +74,7 @@ impl Client {
         let request = self.http.request(method, format!("{}/api/v1/{path}", self.address));
         match &self.address.credentials {
             Credentials::Password { user, password } => request.basic_auth(user, Some(password)),
-            Credentials::Token(token) => request.bearer_auth(token),
+            Credentials::Owner(token) | Credentials::Token(token) => request.bearer_auth(token),
             Credentials::None => request,
         }
     }
