@@ -11,6 +11,7 @@ pub mod field;
 mod glob;
 pub mod json;
 mod letter;
+pub mod masks;
 pub mod message;
 pub mod oidc;
 pub mod own;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::body::Decoding;
 use crate::doctor::Silence;
 use crate::field::{Condition, LinkTemplate};
+use crate::masks::Masks;
 use crate::oidc::Oidc;
 use crate::own::{DEAD_LETTERS, OWN_PREFIX, UNROUTED_QUEUE};
 use crate::recurring::Recurring;
@@ -32,6 +33,7 @@ pub struct Settings {
     pub source_headers: Vec<String>,
     pub decoding: Arc<Decoding>,
     pub links: Vec<LinkTemplate>,
+    pub masks: Arc<Masks>,
     /// Whether Celery's failure events are read as error notes.
     pub celery_events: bool,
     /// Whether the log line of a death shows the start of the body.
@@ -61,6 +63,7 @@ impl Default for Settings {
             source_headers: Vec::new(),
             decoding: Arc::default(),
             links: Vec::new(),
+            masks: Arc::default(),
             celery_events: false,
             log_preview: false,
             keep_closed: Some(Duration::from_hours(24)),

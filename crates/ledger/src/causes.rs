@@ -128,8 +128,8 @@ impl Keys {
         Ok(self.get(record))
     }
 
-    pub fn queue(&self, id: CauseId) -> Option<&str> {
-        self.0.get(&id)?.key.queue.as_deref()
+    pub fn key(&self, id: CauseId) -> Option<&CauseKey> {
+        Some(&self.0.get(&id)?.key)
     }
 
     pub fn all(&self) -> impl Iterator<Item = &CauseKey> {

@@ -5,9 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use restante_analysis::cause::note::{self, ErrorNote};
+use restante_analysis::masks::Masks;
 use restante_analysis::own::LETTER_HEADER;
 
 use crate::changes::Changes;
@@ -31,6 +33,7 @@ pub struct Noting {
     pub by_task_id: bool,
     /// The least wait before the retry of a letter whose note may still come.
     pub least_wait: Duration,
+    pub masks: Arc<Masks>,
     /// The rules, for a letter that has got its error from a note.
     #[expect(clippy::type_complexity, reason = "it is named here alone")]
     pub decide: Box<dyn Fn(&Arrival, Facts) -> Fate + Send + Sync>,
@@ -146,7 +149,8 @@ impl<'a> Join<'a> {
         for name in &names {
             if let Some(Waiting::Note(text)) = self.waiting.get(name) {
                 let mut noted = noted();
-                noted.error = note::apply(text, &arrival.message, &mut noted.cause);
+                noted.error =
+                    note::apply(text, &arrival.message, &arrival.origin, &mut noted.cause, &self.noting.masks);
                 self.remove(name.clone());
                 return Ok((Some(noted), false));
             }
@@ -284,7 +288,8 @@ impl<'a> Join<'a> {
         if record.damage.is_some() || (record.error.is_some() && !record.is_noted) {
             return Ok(());
         }
-        (record.error, record.is_noted) = (note::apply(&note.text, &message, &mut cause), true);
+        (record.error, record.is_noted) =
+            (note::apply(&note.text, &message, &record.origin, &mut cause, &self.noting.masks), true);
         if !record.implies_death {
             let sql = r#"UPDATE events SET event = ?2 WHERE letter = ?1 AND number =
                          (SELECT max(number) FROM events WHERE letter = ?1 AND event LIKE '%"event":"died"%')"#;

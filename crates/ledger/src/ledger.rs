@@ -1,7 +1,7 @@
 //! Opening a ledger, and taking turns at it.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -16,6 +16,7 @@ use crate::postgres::Postgres;
 use crate::simulated::Faults;
 use crate::sqlite::Sqlite;
 use crate::sqlite::file::Image;
+use crate::viewer::Traces;
 use crate::{Checked, damage, schema};
 
 const QUICK_READERS: usize = 8;
@@ -61,6 +62,7 @@ pub struct Ledger {
     pub(crate) sqlite: Option<Arc<Sqlite>>,
     pub(crate) decoding: Arc<dyn Fn() -> Arc<Decoding> + Send + Sync>,
     pub(crate) replay_check: Option<crate::replays::Check>,
+    pub(crate) traces: Arc<Mutex<Traces>>,
     /// Only in a simulation.
     faults: Option<Arc<dyn Faults>>,
 }
@@ -129,6 +131,7 @@ impl Ledger {
             sqlite: None,
             decoding: Arc::new(Arc::default),
             replay_check: None,
+            traces: Arc::default(),
             faults,
         }
     }

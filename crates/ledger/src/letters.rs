@@ -12,7 +12,7 @@ use crate::database::{Transaction, list, time, values};
 use crate::error::Result;
 use crate::ledger::Length;
 use crate::record::{self, LOAD_BYTES, Record, VISIBLE};
-use crate::{CauseKey, Event, Ledger, LetterId, Order, Origin, Reason, Selection, State, checksum, damage};
+use crate::{CauseKey, Event, Ledger, LetterId, Order, Origin, Reason, Selection, State, Viewer, checksum, damage};
 
 const SCAN_LETTERS: u64 = 500;
 
@@ -64,6 +64,9 @@ pub struct Letter {
     pub damaged: bool,
     /// Another letter that may be the same message, taken twice because of a crash.
     pub repeat_of: Option<LetterId>,
+    /// There only for a viewer, who gets the letter with its masks applied.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub masked: bool,
 }
 
 impl Letter {
@@ -97,6 +100,10 @@ impl Ledger {
         after: Option<LetterId>,
         limit: u64,
     ) -> Result<Vec<Letter>> {
+        if let Some(viewer) = selection.viewer.clone() {
+            let ids = self.ids(selection, order, after, limit).await?;
+            return self.list_masked(ids, order, viewer).await;
+        }
         let mut walk = self.walk(selection, order, after, limit)?;
         self.read_in_steps(Length::long_if(walk.is_long()), move |transaction, letters: &mut Vec<_>| {
             let mut records = Record::load_all(transaction, walk.step(transaction)?.iter().map(|found| found.id))?;
@@ -110,17 +117,39 @@ impl Ledger {
         .await
     }
 
+    /// What a list shows may quote the message, so each letter is read whole.
+    async fn list_masked(&self, mut ids: Vec<LetterId>, order: Order, viewer: Viewer) -> Result<Vec<Letter>> {
+        ids.sort_unstable();
+        let step = move |transaction: &dyn Transaction, letters: &mut Vec<Letter>| {
+            let mut records = Record::load_all(transaction, ids.iter().copied())?;
+            record::keep_first(&mut records, LOAD_BYTES);
+            ids.retain(|&id| records.last().is_some_and(|last| id > last.id));
+            for mut entry in entries(transaction, &mut records)? {
+                viewer.mask(&mut entry);
+                letters.push(entry.letter);
+            }
+            Ok(!ids.is_empty())
+        };
+        let mut letters = self.read_in_steps(Length::Quick, step).await?;
+        if order == Order::NewestFirst {
+            letters.reverse();
+        }
+        Ok(letters)
+    }
+
     pub async fn entry(&self, id: LetterId) -> Result<Option<Entry>> {
         self.read(move |transaction| Ok(entries(transaction, &mut Record::load_all(transaction, [id])?)?.pop())).await
     }
 
     /// The next few whole letters, oldest first, as many as fit in a few megabytes. None means the end.
     pub async fn scan(&self, selection: Selection, after: Option<LetterId>) -> Result<Vec<Entry>> {
+        let viewer = selection.viewer.clone();
         let mut walk = self.walk(selection, Order::OldestFirst, after, SCAN_LETTERS)?;
         self.read_in_steps(Length::Long, move |transaction, found| {
             let mut records = Record::load_all(transaction, walk.step(transaction)?.iter().map(|found| found.id))?;
             record::keep_first(&mut records, LOAD_BYTES);
             *found = entries(transaction, &mut records)?;
+            viewer.iter().for_each(|viewer| found.iter_mut().for_each(|entry| viewer.mask(entry)));
             Ok(records.is_empty() && walk.goes_on())
         })
         .await
@@ -233,5 +262,6 @@ fn letter(record: &Record, causes: &Keys) -> Letter {
         edited: record.is_edited,
         damaged: record.damage.is_some(),
         repeat_of: record.repeat_of,
+        masked: false,
     }
 }

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::ledger::Length;
 use crate::record::{self, Record};
 use crate::walk::Found;
-use crate::{CauseId, Counts, Ledger, LetterId, State, causes};
+use crate::{CauseId, Counts, Ledger, LetterId, State, Viewer, causes};
 
 /// A letter must meet every part.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,6 +40,9 @@ pub struct Selection {
     pub not_mended_by: Option<String>,
     /// From 0 to 1: keeps about this share, evenly spread.
     pub share: Option<f64>,
+    /// Whose masks the letters are searched and read through. A replay is no viewer's, and does not store it.
+    #[serde(skip)]
+    pub viewer: Option<Viewer>,
 }
 
 impl Default for Selection {
@@ -59,6 +62,7 @@ impl Default for Selection {
             mended_by: None,
             not_mended_by: None,
             share: None,
+            viewer: None,
         }
     }
 }

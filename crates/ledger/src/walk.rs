@@ -2,20 +2,23 @@
 //!
 //! It goes in steps, each a short transaction. So searches can take turns, and none keeps SQLite's log from being reused.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use jiff::Timestamp;
-use restante_amqp::Properties;
 use restante_amqp::search::{Matcher, header_text};
+use restante_amqp::{Message, Properties};
 use restante_analysis::body::Decoding;
 use restante_analysis::field::{Document, Source};
+use restante_analysis::masks::Masked;
 
 use crate::causes::Keys;
 use crate::database::{Fields, Transaction};
 use crate::error::Result;
 use crate::ledger::Length;
-use crate::{CauseId, Counts, Ledger, LetterId, Order, Selection, State, record};
+use crate::{CauseId, CauseKey, Counts, Ledger, LetterId, Order, Origin, Selection, State, Viewer, record};
 
 /// A step ends at whichever comes first.
 pub const STEP_ROWS: u64 = 16_384;
@@ -90,6 +93,20 @@ impl Ledger {
     }
 }
 
+/// The rest of the row is the letter's original, whose values an error may still quote.
+fn mask(viewer: &Viewer, cause: &CauseKey, stored: &Document, error: &str, row: &mut Fields) -> Option<Masked> {
+    let copy = Bytes::copy_from_slice;
+    let message = |properties, body| Message {
+        exchange: Bytes::new(),
+        routing_key: Bytes::new(),
+        properties: copy(properties),
+        body: copy(body),
+    };
+    let original = row.optional_bytes().map(|properties| message(properties, row.bytes()));
+    let origin = Origin { exchange: stored.source.exchange.map(copy), routing_key: copy(stored.source.routing_key) };
+    viewer.apply(cause, &origin, (&message(stored.properties, stored.stored_body), original.as_ref()), error)
+}
+
 impl Walk {
     pub fn goes_on(&self) -> bool {
         self.left > 0
@@ -122,8 +139,8 @@ impl Walk {
         let rows = if self.is_search() { STEP_ROWS } else { self.left.min(STEP_ROWS) };
         let (is_search, (tallies, all_letters)) = (self.is_search(), self.selection.tallies(transaction)?);
         let (sql, mut seen, mut bytes) = (self.statement(transaction, &tallies, all_letters, rows), 0, 0);
-        // Only a schema that is set for a queue needs its name.
-        let needs_queues = is_search && !self.decoding.types.is_empty();
+        // Only masks, and a schema that is set for a queue, need its name.
+        let needs_queues = is_search && (!self.decoding.types.is_empty() || self.selection.viewer.is_some());
         let keys = if needs_queues { Keys::load(transaction, tallies.into_keys())? } else { Keys::default() };
         let each = &mut |mut row: Fields| {
             let (id, cause, state) = (LetterId(row.number()), row.number(), record::state(row.number()));
@@ -132,10 +149,23 @@ impl Walk {
                     return Some(take(Found { id, cause, state }, None));
                 }
                 let (died_at, edit_revision, error, problem) = (row.time(), row.number(), row.text(), row.text());
-                let source =
-                    Source { queue: keys.queue(cause), exchange: row.optional_bytes(), routing_key: row.bytes() };
-                let document = &Document::new(row.bytes(), row.bytes(), source, &self.decoding);
-                let is_selected = self.matches(&[error.as_bytes(), problem.as_bytes(), source.routing_key], document);
+                let queue = keys.key(cause).and_then(|key| key.queue.as_deref());
+                let source = Source { queue, exchange: row.optional_bytes(), routing_key: row.bytes() };
+                let stored = Document::new(row.bytes(), row.bytes(), source, &self.decoding);
+                let masked = match &self.selection.viewer {
+                    Some(viewer) => mask(viewer, keys.key(cause)?, &stored, error, &mut row),
+                    None => None,
+                };
+                let (document, texts) = match &masked {
+                    Some(Masked { origin, message, values, .. }) => {
+                        bytes += stored.cost();
+                        let document = Document::of(message, Source::of(queue, origin), &self.decoding);
+                        (document, [error, problem].map(|text| Cow::Owned(values.hide(text))))
+                    }
+                    None => (stored, [error, problem].map(Cow::Borrowed)),
+                };
+                let (document, [error, problem]) = (&document, texts.each_ref().map(|text| text.as_bytes()));
+                let is_selected = self.matches(&[error, problem, document.source.routing_key], document);
                 let letter = Seen { id, cause, state, died_at, edit_revision, document };
                 let goes_on = is_selected.then(|| take(Found { id, cause, state }, Some(&letter)));
                 bytes += document.cost();
@@ -186,10 +216,13 @@ impl Walk {
             let table = selection.table(transaction, true);
             chosen = format!("id IN (SELECT id FROM {table} WHERE {chosen}) {} {order}", from("id"));
         }
+        let original = |column| format!(", (SELECT {column} FROM originals WHERE originals.letter = letters.id)");
+        let original =
+            selection.viewer.as_ref().map(|_| original("properties") + &original("body")).unwrap_or_default();
         // PostgreSQL does not infer the bound on `letter`, and would read the messages from the first.
         Some(format!(
             "SELECT id, cause, state, died_at, edit_revision, error, problem, letters.exchange, letters.routing_key,
-             properties, body
+             properties, body {original}
              FROM {} LEFT JOIN messages ON letter = id {} WHERE {chosen}",
             selection.table(transaction, false),
             from("letter")

@@ -211,6 +211,11 @@ impl Body<'_> {
         matches!(self.converted, Some(Ok(_)))
     }
 
+    /// Whether its fields have their names. Those of an unknown Protobuf type have only numbers.
+    pub fn has_names(&self) -> bool {
+        !matches!(self.format, Format::Numbered)
+    }
+
     /// How it is stored, such as `gzip, Protobuf shop.Order`. `None` if that is as people read it.
     pub fn encoding(&self) -> Option<String> {
         let format = match &self.format {

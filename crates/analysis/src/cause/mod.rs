@@ -28,8 +28,12 @@ pub use self::frameworks::{
 pub(crate) use self::frameworks::{error_queue_suffixes, is_shared_error_queue};
 pub use self::mask::mask;
 pub use self::text::is_unprintable;
+use crate::masks::{Masks, Subject};
 use crate::own::{DEAD_LETTERS, QUEUE_HEADER, UNROUTED_QUEUE};
-use crate::{Reason, Settings};
+use crate::{Origin, Reason, Settings};
+
+/// No error quotes more of a body.
+const QUOTED_BYTES: usize = 8 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnosis {
@@ -111,7 +115,11 @@ pub fn diagnose(message: &Message, taken_from: &str, settings: &Settings) -> Dia
     } else {
         source(message, taken_from, &deaths, &report)
     };
-    let sign = |error| grouping::signature(error, report.trace.as_deref(), &message.body);
+    let origin = &Origin { exchange: source.exchange.clone(), routing_key: source.routing_key.clone() };
+    let sign = |error| {
+        let subject = Subject { queue: source.queue.as_deref(), taken_from, origin, message, original: None, error };
+        masked_signature(&settings.masks, subject, report.trace.as_deref())
+    };
     let signature = report.error.as_deref().map(sign).unwrap_or_default();
     let cause = (report.error.is_some().then(|| grouping::text_of(&signature)))
         .or(report.subject)
@@ -133,6 +141,19 @@ pub fn diagnose(message: &Message, taken_from: &str, settings: &Settings) -> Dia
         signature,
         unrouted,
     }
+}
+
+/// It has `*` for each masked value, so that no cause tells letters apart by one.
+fn masked_signature(masks: &Masks, subject: Subject, trace: Option<&[u8]>) -> String {
+    let (values, Subject { error, message, .. }) = (masks.values_in_passing(subject), subject);
+    if values.is_empty() {
+        return grouping::signature(error, trace, &message.body);
+    }
+    let hide = |text: &str| values.hide_in_cause(text).unwrap_or_else(|| text.into());
+    let trace = trace.map(|trace| hide(&text::readable_trace(trace)));
+    // A quote of the body is known by its start, which must be masked alike.
+    let body = hide(&String::from_utf8_lossy(text::head(&message.body, QUOTED_BYTES)));
+    grouping::signature(&hide(error), trace.as_deref().map(str::as_bytes), body.as_bytes())
 }
 
 /// The signature of a letter that is stored with this error.

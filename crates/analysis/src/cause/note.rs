@@ -3,9 +3,10 @@
 use restante_amqp::Message;
 use serde::Deserialize;
 
-use super::{bytes_of, grouping, text};
-use crate::CauseKey;
+use super::{bytes_of, grouping, masked_signature, text};
+use crate::masks::{Masks, Subject};
 use crate::own::{CELERY_EVENTS, ERROR_NOTES};
+use crate::{CauseKey, Origin};
 
 /// A longer note keeps both ends.
 const NOTE_BYTES: usize = 16 << 10;
@@ -65,9 +66,11 @@ pub fn task_id(message: &Message) -> Option<&str> {
 }
 
 /// Gives the cause of a letter the text and the signature of a note, and returns the letter's error.
-pub fn apply(note: &str, message: &Message, cause: &mut CauseKey) -> Option<String> {
+pub fn apply(note: &str, message: &Message, origin: &Origin, cause: &mut CauseKey, masks: &Masks) -> Option<String> {
     let error = text::summary(note.as_bytes())?;
-    cause.signature = grouping::signature(&error, note.contains('\n').then_some(note.as_bytes()), &message.body);
+    let (queue, taken_from) = (cause.queue.as_deref(), &cause.taken_from);
+    let subject = Subject { queue, taken_from, origin, message, original: None, error: &error };
+    cause.signature = masked_signature(masks, subject, note.contains('\n').then_some(note.as_bytes()));
     cause.text = grouping::text_of(&cause.signature);
     Some(error)
 }

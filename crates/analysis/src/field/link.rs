@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::document::Document;
 use super::path::{Path, split_after_path};
+use crate::masks::HIDDEN;
 
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 const VALUE_BYTES: usize = 1000;
@@ -58,7 +59,7 @@ impl LinkTemplate {
             Piece::Field(path) => {
                 let value = path.find(document).first().filter(|value| value.raw() != "null")?.text();
                 // A browser takes `..` for a step up, however it is encoded.
-                let is_usable = !["", ".", ".."].contains(&&*value) && value.len() <= VALUE_BYTES;
+                let is_usable = !["", ".", "..", HIDDEN].contains(&&*value) && value.len() <= VALUE_BYTES;
                 is_usable.then(|| utf8_percent_encode(&value, ENCODED).to_string())
             }
         };

@@ -32,8 +32,8 @@ pub enum Step<'a> {
 pub struct Path {
     text: String,
     /// `None` if a filter refers to the whole document, for which `rest` is then all of the path.
-    pub(super) part: Option<Part>,
-    steps: Vec<Step<'static>>,
+    pub(crate) part: Option<Part>,
+    pub(crate) steps: Vec<Step<'static>>,
     rest: Option<JsonPath>,
 }
 
@@ -223,7 +223,7 @@ impl Path {
     }
 
     /// Whether it has more than names, indexes and wildcards.
-    pub(super) fn has_query(&self) -> bool {
+    pub(crate) fn has_query(&self) -> bool {
         self.rest.is_some()
     }
 
@@ -243,7 +243,7 @@ impl Path {
         joined.into_iter().chain(self.steps[count..].iter().cloned()).collect()
     }
 
-    pub(super) fn follow<'a>(&self, json: Json<'a>, steps: &[Step], test: &mut dyn FnMut(Json<'a>) -> bool) -> bool {
+    pub(crate) fn follow<'a>(&self, json: Json<'a>, steps: &[Step], test: &mut dyn FnMut(Json<'a>) -> bool) -> bool {
         match (steps.split_first(), &self.rest) {
             (Some((step, steps)), _) => step.select(json).any(|inner| self.follow(inner, steps, test)),
             (None, None) => test(json),

@@ -6,6 +6,7 @@ mod fields;
 mod grouping;
 mod making;
 mod masking;
+mod masks;
 mod reruns;
 mod samples;
 mod views;

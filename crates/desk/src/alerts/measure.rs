@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use restante_analysis::masks::Masks;
 use tokio::time::{Instant, timeout};
 
 use super::Monitor;
@@ -27,6 +28,8 @@ pub struct Measurer<'a> {
     first: Option<Arc<LedgerSummary>>,
     summary: Option<Arc<LedgerSummary>>,
     revision: Option<i64>,
+    /// Those that the summary's causes went through.
+    masks: Arc<Masks>,
     new_letters: NewLetters,
     vhosts: BTreeMap<String, Vhost>,
     is_listed: bool,
@@ -52,6 +55,7 @@ impl<'a> Measurer<'a> {
             summary: first.clone(),
             first,
             revision: None,
+            masks: Arc::default(),
             new_letters: NewLetters::default(),
             vhosts: BTreeMap::new(),
             is_listed: false,
@@ -129,11 +133,15 @@ impl<'a> Measurer<'a> {
     async fn read_if_changed(&mut self) -> Result<Arc<LedgerSummary>, String> {
         let ledger = &self.monitor.context.ledger;
         let revision = in_time(ledger.revision()).await?;
-        if let Some(summary) = self.summary.as_ref().filter(|_| self.revision == Some(revision)) {
+        let masks = self.monitor.context.settings.get().masks.clone();
+        let is_current = self.revision == Some(revision) && Arc::ptr_eq(&self.masks, &masks);
+        if let Some(summary) = self.summary.as_ref().filter(|_| is_current) {
             return Ok(summary.clone());
         }
-        let (causes, oldest) = (in_time(ledger.causes()).await?, in_time(ledger.oldest(State::Review)).await?);
-        self.revision = Some(revision);
+        let (mut causes, oldest) = (in_time(ledger.causes()).await?, in_time(ledger.oldest(State::Review)).await?);
+        // No receiver is an operator.
+        in_time(ledger.mask_causes(&mut causes, &masks, |_| true)).await?;
+        (self.revision, self.masks) = (Some(revision), masks);
         Ok(self.summary.insert(Arc::new(LedgerSummary::new(self.summary.as_deref(), causes, oldest))).clone())
     }
 

@@ -169,12 +169,13 @@ impl Committer {
         let settings = self.context.settings.get();
         let by_error = settings.rules.iter().any(|rule| !rule.matches.error.is_empty());
         let (by_task_id, least_wait) = (settings.celery_events, if by_error { NOTE_TIME } else { Duration::ZERO });
+        let masks = settings.masks.clone();
         let decide = move |arrival: &Arrival, facts| {
             let retried_already = diagnose(&arrival.message, &arrival.cause.taken_from, &settings).retried_already;
             let action = retry_rules::action(&settings, arrival.for_rules(), retried_already);
             retry_rules::fate(&action, arrival.for_rules(), facts, fastrand::f64())
         };
-        Noting { notes, by_task_id, least_wait, decide: Box::new(decide) }
+        Noting { notes, by_task_id, least_wait, masks, decide: Box::new(decide) }
     }
 
     async fn commit(&self, group: Vec<Request>) -> Option<Committed> {

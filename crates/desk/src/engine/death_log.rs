@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use restante_analysis::masks::Subject;
 use restante_analysis::message::escaped;
 use restante_ledger::{Arrival, Reason, Taken};
 use tokio::sync::Notify;
@@ -57,6 +58,12 @@ impl DeathLog {
 
     /// Text fields are quoted and escaped in either format of the log.
     fn line(&self, Arrival { cause, origin, message, .. }: &Arrival, taken: Taken) {
+        let (settings, queue, taken_from) = (self.settings.get(), cause.queue.as_deref(), &cause.taken_from);
+        let subject = Subject { queue, taken_from, origin, message, original: None, error: "" };
+        let has_secrets = || settings.log_preview && !settings.masks.values(subject).is_empty();
+        let needs_masks = settings.masks.cover(queue, taken_from) || has_secrets();
+        let masked = needs_masks.then(|| settings.masks.apply(subject));
+        let (origin, message) = masked.as_ref().map_or((origin, message), |it| (&it.origin, &it.message));
         tracing::warn!(
             letter = %taken.id,
             reason = %cause.reason,
@@ -69,7 +76,7 @@ impl DeathLog {
             state = %taken.state,
             unrouted = cause.unrouted,
             repeat_of = taken.repeat_of.map(tracing::field::display),
-            body = self.settings.get().log_preview.then(|| escaped(&message.body[..message.body.len().min(PREVIEW_BYTES)])),
+            body = settings.log_preview.then(|| escaped(&message.body[..message.body.len().min(PREVIEW_BYTES)])),
             "dead letter"
         );
     }

@@ -102,6 +102,11 @@ impl Holders {
         self.in_ledger.retain(|delaying| keep(&delaying.vhost, Place::Twin(&delaying.exchange)));
     }
 
+    pub fn any(&self, test: impl Fn(&str, Place) -> bool) -> bool {
+        self.in_broker.iter().any(|holder| test(&holder.name.vhost, (&holder.name).into()))
+            || self.in_ledger.iter().any(|delaying| test(&delaying.vhost, Place::Twin(&delaying.exchange)))
+    }
+
     pub fn ledger_ids(&self) -> Vec<i64> {
         self.in_ledger.iter().map(|delaying| delaying.id).collect()
     }

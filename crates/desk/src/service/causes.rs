@@ -9,7 +9,7 @@ use restante_ledger::{Cause, CauseChange, CauseEvent, CauseStatus, Ledger, NOTE_
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Letters, ModeCheck, shared_now};
+use super::{Letters, ModeCheck, masking, shared_now};
 use crate::{Caller, Error, Filter, Group, Letter, Order, Page, Paging, Result, State};
 
 const MOST_MERGED: usize = 1000;
@@ -107,7 +107,13 @@ impl Causes {
             (Filter { cause: Some(summary.id.clone()), ..Filter::default() }, Paging { after: None, limit: Some(1) });
         let end = async |order| self.letters.list(caller, &filter, order, &one).await.map(|mut page| page.items.pop());
         let (first_letter, last_letter) = (end(Order::OldestFirst).await?, end(Order::NewestFirst).await?);
-        let history = self.ledger.cause_history(rows.iter().map(|row| row.id).collect()).await?;
+        let mut history = self.ledger.cause_history(rows.iter().map(|row| row.id).collect()).await?;
+        if masking::is_masked(caller, &rows[0].key) {
+            // Each line is `cause ID: TEXT`, with the text as it was stored.
+            for CauseEvent { detail, .. } in history.iter_mut().filter(|event| event.action == "merge") {
+                *detail = Vec::from_iter(detail.lines().filter_map(|line| Some(line.split_once(':')?.0))).join("\n");
+            }
+        }
         Ok(CauseDetail { summary, first_letter, last_letter, history })
     }
 

@@ -8,6 +8,7 @@ mod control;
 mod explain;
 pub mod files;
 mod letters;
+mod masking;
 mod mode;
 mod overview;
 mod paging;

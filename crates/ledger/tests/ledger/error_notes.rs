@@ -15,8 +15,13 @@ async fn store(ledger: &Ledger, notes: &[&str], letters: &[&str]) -> Vec<Option<
     let note =
         |id: &&str| ErrorNote { vhost: "/".into(), queue: Some("orders".into()), id: (*id).into(), text: "no".into() };
     let decide = Box::new(|_: &Arrival, _| Fate::Review(None));
-    let noting =
-        Noting { notes: notes.iter().map(note).collect(), by_task_id: false, least_wait: Duration::ZERO, decide };
+    let noting = Noting {
+        notes: notes.iter().map(note).collect(),
+        by_task_id: false,
+        least_wait: Duration::ZERO,
+        masks: Default::default(),
+        decide,
+    };
     let letter =
         |id: &&str| death("x").properties(Properties { message_id: Some(id.as_bytes()), ..Properties::default() });
     let batch = Arrivals::with_notes(letters.iter().map(letter), Vec::new(), Some(noting));

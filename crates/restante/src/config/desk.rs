@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use restante_analysis::masks::Masks;
 use restante_analysis::settings::{Thresholds, Watch};
 use restante_desk::alerts::AlertSettings;
 use restante_desk::{Glob, Settings};
@@ -48,6 +49,7 @@ pub fn read(
         desk.watches.insert(0, watch.unwrap_or_else(|| Watch::taking(queue.clone())));
     }
     (desk.decoding, desk.links) = (decode::read(sources).into(), decode::links(sources));
+    desk.masks = Masks::new(super::masks::read(sources), desk.decoding.clone()).into();
     desk.roles = super::access::roles(sources);
     desk.oidc = super::access::oidc(sources);
     desk.rules = rules::read(sources);

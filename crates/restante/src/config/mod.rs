@@ -12,6 +12,7 @@ mod flags;
 mod known;
 mod ledger;
 mod listeners;
+mod masks;
 mod notify;
 mod problems;
 mod recurring;

@@ -174,7 +174,7 @@ impl Explanations {
         let mut others = ids(Selection::default(), causes().collect()).await?;
         let selected = ids(selection.clone(), causes().filter(|id| counts.contains_key(id)).collect()).await?;
         others.retain(|id| selected.binary_search(id).is_err());
-        Ok((Selection { ids: Some(others), ..Selection::default() }, total))
+        Ok((Selection { ids: Some(others), viewer: selection.viewer.clone(), ..Selection::default() }, total))
     }
 }
 

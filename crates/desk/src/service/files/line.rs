@@ -75,6 +75,8 @@ struct Line {
     died_at: Timestamp,
     #[serde(default)]
     damaged: bool,
+    #[serde(default)]
+    masked: bool,
     repeat_of: Option<LetterId>,
     message: MessageView,
     original: Option<MessageView>,
@@ -86,6 +88,9 @@ struct Line {
 pub fn read(json: &str, vhost: Option<&str>) -> Result<Entry, String> {
     let mut line: Line = serde_json::from_str(json).map_err(|error| explain(json, &error))?;
     check_version(line.format_version.into())?;
+    if line.masked {
+        return Err("it was exported by a viewer, so it is masked and not whole; have an operator export it".into());
+    }
     if let Some(vhost) = vhost.filter(|vhost| *vhost != line.vhost) {
         (line.vhost, line.source_verified) = (vhost.into(), false);
     }
@@ -231,6 +236,7 @@ impl Line {
             edited: original.is_some(),
             damaged: self.damaged,
             repeat_of: self.repeat_of,
+            masked: false,
         };
         Ok(Entry { letter, cause, origin, message, original, history: self.history, version: 0 })
     }

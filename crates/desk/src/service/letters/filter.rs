@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{Letters, parse_id};
-use crate::service::shared_now;
+use crate::service::{masking, shared_now};
 use crate::{Caller, Error, Glob, Reason, Result, State};
 
 const IDS: usize = 10_000;
@@ -240,6 +240,7 @@ impl Letters {
             mended_by: filter.mend.as_ref().map(|id| id.to_ascii_lowercase()),
             not_mended_by: None,
             share: None,
+            viewer: masking::viewer(caller, &self.settings.get(), &causes),
         };
         Ok(Selected { selection, causes })
     }

@@ -21,7 +21,8 @@ pub use self::plan::{Batch, Hindrance, Plan, Share, Verb};
 pub use self::removal::Removed;
 pub use self::values::ValueGroup;
 use crate::engine::{Tasks, Wakeups};
-use crate::service::Audit;
+use crate::link::off_thread;
+use crate::service::{Audit, masking};
 use crate::{Caller, Current, Error, Page, Paging, Result, Settings, State};
 
 #[derive(Clone)]
@@ -71,7 +72,16 @@ impl Letters {
     /// One that the caller may not read does not exist.
     async fn find(&self, caller: &Caller, id: &str) -> Result<Entry> {
         let entry = self.ledger.entry(parse_id(id)?).await?;
-        entry.filter(|entry| caller.may_read_letters(&entry.cause)).ok_or_else(|| no_letter(id))
+        let mut entry = entry.filter(|entry| caller.may_read_letters(&entry.cause)).ok_or_else(|| no_letter(id))?;
+        if masking::is_masked(caller, &entry.cause) {
+            let viewer = masking::viewer(caller, &self.settings.get(), &self.visible_causes(caller, None).await?);
+            entry = off_thread(move || {
+                viewer.inspect(|viewer| viewer.mask(&mut entry));
+                entry
+            })
+            .await;
+        }
+        Ok(entry)
     }
 
     /// Deaths, retries and replays of the filter's causes, over the last `steps` of `step_minutes` each.
@@ -97,6 +107,11 @@ impl Letters {
             None => self.ledger.causes().await?,
         };
         causes.retain(|cause| caller.may_read_letters(&cause.key));
+        if caller.is_viewer_anywhere() {
+            self.ledger
+                .mask_causes(&mut causes, &self.settings.get().masks, |it| masking::is_masked(caller, it))
+                .await?;
+        }
         Ok(causes)
     }
 }

@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use restante_amqp::Message;
 use restante_amqp::client::Delivery;
 use restante_analysis::age;
+use restante_analysis::body::MAX_BYTES;
 use restante_analysis::cause::diagnose;
 use restante_analysis::message::{DecodedView, MessageView};
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,8 @@ use utoipa::ToSchema;
 use super::scan::{Scanned, Verdict};
 use super::{Opened, Queues};
 use crate::access::Right;
-use crate::link::Peeked;
+use crate::link::{Peeked, off_thread};
+use crate::service::masking::mask_message;
 use crate::{Caller, Error};
 
 const DEFAULT_MESSAGES: u16 = 10;
@@ -114,7 +116,9 @@ impl Queues {
 
 impl Opened {
     async fn peek(self, limit: u16, shown: u32, is_forced: bool) -> Result<Peek, Error> {
-        let cut = shown.max(UNCUT_BYTES / u32::from(limit));
+        // Only a whole body can be masked. One that is cut even so is too large to decode, and is withheld.
+        let is_masked = self.caller.is_viewer_of(&self.vhost, &self.name);
+        let cut = if is_masked { MAX_BYTES as u32 + 1 } else { shown.max(UNCUT_BYTES / u32::from(limit)) };
         let (found, Scanned { copied, kept_in_ledger, warnings, .. }) = if self.connection().is_built_in() {
             (self.read_in_place(limit, cut).await?, Scanned::default())
         } else {
@@ -139,11 +143,27 @@ impl Opened {
         if !found.is_empty() {
             self.queues.audit.record_done(self.act("peek", self.subject()), found.len() as u64).await;
         }
+        let found = if is_masked { self.mask(found).await } else { found };
         let mut room = PEEK_BYTES;
         let messages =
             (1..).zip(found).map(|(position, it)| self.describe(position, it, shown as usize, &mut room)).collect();
         let ready = self.counts.messages.into();
         Ok(Peek { vhost: self.vhost, queue: self.name, ready, messages, copied, kept_in_ledger, warnings })
+    }
+
+    async fn mask(&self, mut found: Vec<Peeked>) -> Vec<Peeked> {
+        let (settings, name, is_own) = (self.queues.context.settings.get(), self.name.clone(), self.is_own);
+        off_thread(move || {
+            for peeked in &mut found {
+                let source = diagnose(&peeked.message, &name, &settings).queue;
+                // The desk's own queues hold messages on their way to any other.
+                let queue = source.as_deref().or((!is_own).then_some(name.as_str()));
+                peeked.message = mask_message(&settings, &peeked.message, queue, &name).message;
+                peeked.body_bytes = peeked.message.body.len() as u64;
+            }
+            found
+        })
+        .await
     }
 
     /// `room` is how many bytes may still be decoded.

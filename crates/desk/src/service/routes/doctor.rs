@@ -11,6 +11,7 @@ use restante_ledger::{Order, Selection};
 
 use super::Routes;
 use crate::link::{Peeked, off_thread, product_of};
+use crate::service::masking;
 use crate::{Caller, Error, Result, State};
 
 /// For a drawing.
@@ -99,7 +100,8 @@ impl Routes {
         }
 
         let (mut evidence, mut after, mut bytes, now) = (Evidence::default(), None, 0, ZonedDateTime::now());
-        let selection = Selection { ids: Some(ids.iter().copied().collect()), ..Selection::default() };
+        let viewer = masking::viewer(caller, &self.context.settings.get(), &[]);
+        let selection = Selection { ids: Some(ids.iter().copied().collect()), viewer, ..Selection::default() };
         while after < ids.last().copied() && bytes < BODY_BYTES {
             let entries = self.context.ledger.scan(selection.clone(), after).await?;
             let Some(last) = entries.last() else { break };

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 
 use super::Schedules;
+use super::masked::is_masked;
 use super::position::Position;
 use super::view::{self, Id, ScheduledBucket, ScheduledDetail, ScheduledHistogram, ScheduledMessage};
 use crate::engine::{Holders, Place, ScheduledHolder};
@@ -89,14 +90,32 @@ impl Schedules {
         filter: &ScheduledFilter,
         paging: &Paging,
     ) -> Result<Page<ScheduledMessage>> {
-        let (rows, mut position) = (paging.rows()?, paging.after::<Position>()?.unwrap_or_default());
-        let (due_from, due_before) =
-            (read_time("due_from", &filter.due_from)?, read_time("due_before", &filter.due_before)?);
+        let (rows, position) = (paging.rows()?, paging.after::<Position>()?.unwrap_or_default());
         let (message_id, search) = (given(&filter.message_id), given(&filter.search));
         if message_id.into_iter().chain(search).chain(given(&filter.key)).any(|text| text.len() > SEARCH_BYTES) {
             return Err(Error::Invalid(format!("search, key and message_id may have at most {SEARCH_BYTES} bytes")));
         }
-        let mut holders = self.visible_holders(caller, filter).await?;
+        let holders = self.visible_holders(caller, filter).await?;
+        if holders.any(|vhost, place| is_masked(caller, vhost, place)) {
+            return self.list_masked(caller, filter, position, rows).await;
+        }
+        let (found, has_more) = self.list_stored(caller, filter, holders, position, rows).await?;
+        let next = found.last().filter(|_| has_more).map(|(_, position)| position.to_string());
+        Ok(Page { items: found.into_iter().map(|(message, _)| message).collect(), next })
+    }
+
+    /// Each message as it is stored, with the position after it, and whether there are more.
+    pub(super) async fn list_stored(
+        &self,
+        caller: &Caller,
+        filter: &ScheduledFilter,
+        mut holders: Holders,
+        mut position: Position,
+        rows: u64,
+    ) -> Result<(Vec<(ScheduledMessage, Position)>, bool)> {
+        let (message_id, search) = (given(&filter.message_id), given(&filter.search));
+        let (due_from, due_before) =
+            (read_time("due_from", &filter.due_from)?, read_time("due_before", &filter.due_before)?);
         holders.in_broker.retain(|_| given(&filter.key).is_none());
         let query = [
             ("limit", Some(rows.to_string())),
@@ -122,17 +141,17 @@ impl Schedules {
         while (items.len() as u64) < rows {
             let before = in_ledger.peek().map(|row| view::time(row.due));
             if let Some(held) = in_broker.next_if(|held| before.is_none_or(|time| held.due <= time)) {
-                items.push(ScheduledMessage::of_held(&held, caller));
-                position.broker = Some(held.cursor);
+                position.broker = Some(held.cursor.clone());
+                items.push((ScheduledMessage::of_held(&held, caller), position.clone()));
             } else if let Some(row) = in_ledger.next() {
                 position.ledger = Some((row.due, row.id));
-                items.push(ScheduledMessage::of_row(row, caller));
+                items.push((ScheduledMessage::of_row(row, caller), position.clone()));
             } else {
                 break;
             }
         }
         let has_more = listed.next.is_some() || in_broker.peek().is_some() || in_ledger.peek().is_some();
-        Ok(Page { items, next: has_more.then(|| position.to_string()) })
+        Ok((items, has_more))
     }
 
     /// The exchanges and queues that hold any, and that the caller may read.
@@ -179,10 +198,15 @@ impl Schedules {
 
     /// The same, with the message as bytes. The audit trail records the read.
     pub async fn content(&self, caller: &Caller, id: &str) -> Result<(ScheduledMessage, Message)> {
-        let (scheduled, message) = self.find(caller, &id.parse()?, true).await?;
+        let (scheduled, message) = self.read(caller, id).await?;
         let act = caller.act("read", format!("scheduled message {} for {}", scheduled.id, scheduled.holder()));
         self.audit.record_done(act.at(&scheduled.vhost, scheduled.queue.as_deref()), 1).await;
         Ok((scheduled, message))
+    }
+
+    pub(super) async fn read(&self, caller: &Caller, id: &str) -> Result<(ScheduledMessage, Message)> {
+        let (row, message) = self.find(caller, &id.parse()?, true).await?;
+        Ok(if row.is_masked { self.mask(row, message).await } else { (row, message) })
     }
 
     /// What the caller may not read is not there. Without `with_content`, the message is not to be relied on.
@@ -218,7 +242,7 @@ impl Schedules {
         self.context.settings.get().serves(vhost) && place.allows(|name| caller.may_read(vhost, name))
     }
 
-    async fn visible_holders(&self, caller: &Caller, filter: &ScheduledFilter) -> Result<Holders> {
+    pub(super) async fn visible_holders(&self, caller: &Caller, filter: &ScheduledFilter) -> Result<Holders> {
         let mut holders = Holders::read(&self.context).await?;
         holders.retain(|vhost, place| filter.covers(vhost, place) && self.sees(caller, vhost, place));
         Ok(holders)
@@ -252,7 +276,7 @@ impl Schedules {
     }
 }
 
-fn given(value: &Option<String>) -> Option<&str> {
+pub(super) fn given(value: &Option<String>) -> Option<&str> {
     value.as_deref().filter(|value| !value.is_empty())
 }
 

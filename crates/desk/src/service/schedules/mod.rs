@@ -6,6 +6,7 @@
 mod browse;
 mod bulk;
 mod change;
+mod masked;
 mod position;
 mod view;
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 /// How far a list has come in each of the two places.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Position {
     pub broker: Option<String>,
     pub ledger: Option<(i64, i64)>,

@@ -8,6 +8,7 @@ use restante_analysis::message::{DecodedView, MessageView};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::masked::is_masked;
 use crate::engine::Place;
 use crate::link::ApiError;
 use crate::link::held::Held;
@@ -39,6 +40,9 @@ pub struct ScheduledMessage {
     pub retry: bool,
     /// Whether the caller may cancel or move it.
     pub may_change: bool,
+    /// There only for a viewer, who gets the message with its masks applied.
+    #[serde(rename = "masked", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_masked: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -77,6 +81,7 @@ impl ScheduledMessage {
             key: row.key,
             recurring: row.recurring,
             may_change: Place::Twin(&row.exchange).allows(|name| caller.may_write(&row.vhost, name)),
+            is_masked: is_masked(caller, &row.vhost, Place::Twin(&row.exchange)),
             vhost: row.vhost,
             exchange: Some(row.exchange),
             queue: None,
@@ -102,6 +107,7 @@ impl ScheduledMessage {
             size: held.body_bytes,
             retry: held.retry,
             may_change: place.allows(|name| caller.may_write(vhost, name)),
+            is_masked: is_masked(caller, vhost, place),
         }
     }
 
