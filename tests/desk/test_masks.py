@@ -156,6 +156,8 @@ def test_a_new_mask_covers_the_causes_that_are_there_already(desk, receiver):
         )
     lost, barred, unknown = desk.wait_for_letters(3)
     desk.run("causes", "merge", unknown["cause_id"], barred["cause_id"])
+    # A cause with a note outlasts its letters.
+    desk.run("causes", "note", lost["cause_id"], "known")
     desk.run("letters", "prune", lost["id"], "--yes")
     api = desk.api_as(viewer)
     assert leaks(api.get("/causes").text) == {NAME, VALUES["former name"]}
