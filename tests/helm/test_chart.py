@@ -28,9 +28,16 @@ token_file = "/run/restante/receivers/token"
 [[role]]
 groups = ["payments"]
 can = "operate"
+
+[[mask]]
+fields = ["body.customer.email"]
+
+[oidc]
+issuer = "http://127.0.0.1:1"
+client_id = "restante"
 """
 EVERYTHING = {
-    "secrets": {name: {"name": "desk"} for name in ["amqpUrl", "managementUrl", "ledgerUrl"]},
+    "secrets": {name: {"name": "desk"} for name in ["amqpUrl", "managementUrl", "ledgerUrl", "oidcClientSecret"]},
     "extraSecrets": ["receivers"],
     "config": CONFIG,
     "publicUrl": "https://ops.example/restante/",

@@ -3,8 +3,10 @@
 //! Of the desks on one ledger, the one that holds a lease decides and sends. The others show what it stored.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use restante_analysis::masks::Masks;
 use restante_ledger::{CauseId, Ledger};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -98,12 +100,12 @@ impl<'a> AlertStore<'a> {
     }
 
     /// Takes or renews the lease. While the ledger is away the leader goes on, so that somebody says so.
-    pub async fn renew(&mut self) {
+    pub async fn renew(&mut self, masks: &Arc<Masks>) {
         let Ok(Ok(leads)) = timeout(LEDGER_TIMEOUT, self.ledger.lease(NAME, &self.holder, LEASE)).await else { return };
         // After a long silence another may have led meanwhile, and what it stored is the truth.
         let was_silent = self.ledger.is_shared() && self.confirmed.elapsed() >= LEASE;
         if !(leads && self.is_leader && !was_silent) {
-            let Ok(Ok(note)) = timeout(LEDGER_TIMEOUT, self.load()).await else { return };
+            let Ok(Ok(note)) = timeout(LEDGER_TIMEOUT, self.load(masks)).await else { return };
             self.adopt(note.as_deref(), leads);
         }
         self.confirmed = Instant::now();
@@ -165,11 +167,12 @@ impl<'a> AlertStore<'a> {
     }
 
     /// The note is stored without the texts of causes, so that pruning letters erases those everywhere.
-    async fn load(&self) -> Result<Option<String>, restante_ledger::Error> {
+    async fn load(&self, masks: &Arc<Masks>) -> Result<Option<String>, restante_ledger::Error> {
         let note = self.ledger.note(NAME).await?;
         let lacks_texts = note.as_ref().filter(|note| note.contains(r#""cause":"""#));
         let Some(Ok(mut stored)) = lacks_texts.map(|note| serde_json::from_str::<Value>(note)) else { return Ok(note) };
-        let causes = self.ledger.causes().await?;
+        let mut causes = self.ledger.causes().await?;
+        self.ledger.mask_causes(&mut causes, masks, |_| true).await?;
         set_cause_texts(&mut stored, &causes.iter().map(|it| (it.id.to_string(), cause_text(it))).collect());
         Ok(Some(stored.to_string()))
     }
@@ -234,7 +237,7 @@ mod tests {
         for (note, version) in [(r#"{"version":3,"firing":"otherwise"}"#, r#""version":3"#), ("{", r#""version":2"#)] {
             ledger.set_note(NAME, Some(note.into())).await.unwrap();
             let mut store = AlertStore::new(&ledger, &notifier, None);
-            store.renew().await;
+            store.renew(&Arc::default()).await;
             store.store().await;
             assert!(store.is_leader() && ledger.note(NAME).await.unwrap().unwrap().contains(version), "{note}");
         }

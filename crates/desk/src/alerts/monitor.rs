@@ -169,7 +169,7 @@ impl Monitor {
                 biased;
                 () = self.settings.replaced(&alerts) => alerts = self.follow_settings(store).await,
                 () = sleep_until(renew_at), if self.context.ledger.is_shared() || !store.is_leader() => {
-                    store.renew().await;
+                    store.renew(&self.context.settings.get().masks).await;
                     renew_at = Instant::now() + RENEW_EVERY;
                 }
                 () = sleep_until(store_at).then(|()| self.notifier.progress.notified()) => {

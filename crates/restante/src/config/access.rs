@@ -4,7 +4,7 @@ use restante_analysis::oidc::Oidc;
 use restante_analysis::role::{Role, Scope};
 use restante_desk::Glob;
 use restante_desk::link::TlsFiles;
-use restante_input::{address, text_file};
+use restante_input::address;
 use url::Url;
 
 use super::Sources;
@@ -13,21 +13,11 @@ use crate::values;
 const ISSUER: &str = "oidc.issuer";
 const CLIENT_ID: &str = "oidc.client_id";
 const SECRET: &str = "oidc.client_secret";
-const SECRET_FILE: &str = "oidc.client_secret_file";
 const CA: &str = "oidc.ca";
 
 pub fn oidc(sources: &mut Sources) -> Option<Oidc> {
     let (issuer, client_id) = (sources.get(ISSUER, issuer), sources.get(CLIENT_ID, values::name));
-    let mut client_secret = sources.secret(SECRET, secret);
-    if let Some(path) = sources.path(SECRET_FILE).filter(|_| sources.origin(SECRET_FILE) >= sources.origin(SECRET)) {
-        match text_file::read(&path).map_err(|error| error.to_string()).and_then(|text| secret(text.trim())) {
-            _ if sources.origin(SECRET_FILE) == sources.origin(SECRET) => {
-                sources.reject(SECRET_FILE, &format!("set this or {SECRET}, not both"));
-            }
-            Ok(secret) => client_secret = Some(secret),
-            Err(why) => sources.reject(SECRET_FILE, &format!("cannot use {}: {why}", path.display())),
-        }
-    }
+    let client_secret = sources.secret_or_file(SECRET, secret);
     let groups_claim = sources.get("oidc.groups_claim", values::name).unwrap_or_else(|| "groups".into());
     let (user_claim, scopes) =
         (sources.get("oidc.user_claim", values::name), sources.list("oidc.scopes", values::name));
