@@ -1,8 +1,10 @@
 """What people type means the same wherever they give it, and what they are shown cannot act on their terminal."""
 
+import http.client
 import json
 import re
 import subprocess
+from time import sleep
 
 import pytest
 import requests
@@ -164,3 +166,14 @@ def test_the_broker_outlives_the_reader_of_its_log(desk):
             assert process.wait(PATIENCE) == 0
         finally:
             process.kill()
+
+
+def test_a_refusal_keeps_the_connection_or_says_that_it_closes_it(shop):
+    connection = http.client.HTTPConnection("127.0.0.1", shop.http_port, timeout=PATIENCE)
+    for length, body, says in ((2, b"{}", None), (2, b"{}", None), (1 << 20, b"", "close")):
+        connection.request("POST", "/api/v1/replays", headers={"Content-Length": str(length)})
+        sleep(0.1)  # So that the body arrives after the refusal is decided.
+        connection.send(body)
+        answer = connection.getresponse()
+        answer.read()
+        assert (answer.status, answer.getheader("Connection")) == (401, says)

@@ -207,3 +207,55 @@ def test_a_body_in_any_format_is_masked(desk):
 def test_a_wrong_mask_is_refused(desk, keys, advice):
     desk.file.write_text(f"[[mask]]\n{keys}\n")
     assert advice in desk.run("config", "check", desk.file, status=2).stderr
+
+
+@pytest.mark.only("built_in")
+def test_a_secret_in_text_is_masked_however_it_is_assigned(desk):
+    viewer = stranger(desk)
+    desk.declare_queue("orders", dead="dead")
+    desk.start(KEEP + role("view", users=[viewer[0]]))
+    texts = {
+        "<password><![CDATA[{}]]></password>": "sword<fish",
+        '<wsse:Password Type="text">{}</wsse:Password>': "swordfish",
+        '<field name="password" value="{}"/>': "swordfish",
+        "user[password]={}&a=1": "swordfish",
+        "user%5Bpassword%5D={}&a=1": "swordfish",
+        "user: ada\ndb_password: {}\nsku: teapot": "correct horse battery",
+        "password={}&a=1": "!!!@@@###",
+    }
+    errors = ["401 for Authorization: Bearer openSesame", "Authorization: Basic authentication failed"]
+    bodies = [text.format(value).encode() for text, value in texts.items()]
+    desk.fail_all("orders", bodies + [(b"{}", {"x-error": error}) for error in errors])
+    letters = desk.wait_for_letters(len(texts) + len(errors))[::-1]
+    shown = [desk.api_as(viewer).call("GET", f"/letters/{it['id']}") for it in letters]
+    assert [it["message"]["body"] for it in shown[:-2]] == [text.format("***") for text in texts]
+    assert [it["error"] for it in shown[-2:]] == ["401 for Authorization: Bearer ***", errors[1]]
+
+
+@pytest.mark.only("built_in")
+def test_a_text_of_many_secret_names_does_not_hold_up_intake(desk):
+    desk.declare_queue("orders", dead="dead")
+    desk.start(KEEP)
+    desk.fail("orders", b"token> token=a " * 20_000, headers={"x-error": "refused"})
+    wait_until(desk.letters, "the letter", timeout=10)
+
+
+@pytest.mark.only("built_in")
+def test_an_error_from_between_two_edits_is_withheld(desk):
+    viewer = stranger(desk)
+    desk.declare_queue("orders", dead="dead")
+    desk.start(KEEP + MASK + role("view", users=[viewer[0]]))
+    desk.fail("orders", b'{"customer": "Ada"}', message_id="twice")
+    (letter,) = desk.wait_for_letters(1)
+    desk.run("letters", "mend", letter["id"], "--set", f"body.customer={NAME}", "--yes")
+    desk.run("letters", "replay", letter["id"], "--yes")
+    desk.reject("orders")
+    desk.wait_for_letters(1, deaths=2)
+    note(desk, "twice", f"no account for {NAME}")
+    desk.wait_for_letters(1, "--search", "no account")
+    api = desk.api_as(viewer)
+    assert api.call("GET", f"/letters/{letter['id']}")["error"] == "no account for ***"
+
+    desk.run("letters", "mend", letter["id"], "--set", "body.customer=Nobody", "--yes")
+    assert leaks(api.get(f"/letters/{letter['id']}").text + api.get("/letters").text) == set()
+    assert api.call("GET", "/letters", search=NAME)["items"] == []

@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from issuer import Issuer
 from people import role, signed_in, with_token
-from rig import SECRET, wait_until
+from rig import KEEP, SECRET, wait_until
 
 pytestmark = pytest.mark.only("built_in")
 PAYMENTS = role("operate", groups=["payments"])
@@ -89,3 +89,25 @@ def test_a_name_that_people_choose_gives_no_role_and_nobody_elses_place(desk, is
     assert with_token(desk, made["token"]).status_code == 200
     issuer.sign_in(desk.http, groups=[])
     assert with_token(desk, made["token"]).status_code == 403
+
+
+def test_a_session_that_lost_its_last_role_does_not_come_back_with_it(desk, issuer):
+    desk.start(issuer.settings + PAYMENTS)
+    earlier = desk.http
+    assert issuer.sign_in(earlier).status_code == 303
+    assert issuer.sign_in(desk.http, groups=[]).status_code == 403
+    assert issuer.sign_in(desk.http).status_code == 303
+    assert earlier.get("/audit", allow_redirects=False).status_code == 303
+
+
+def test_a_replay_stops_when_a_sign_in_shows_that_the_group_is_gone(shop, issuer):
+    shop.start(KEEP + issuer.settings + PAYMENTS)
+    shop.fail_all("orders", [b"order"] * 100)
+    shop.wait_for_letters(100, state="review")
+    slowly = {"letters": {"filter": {"queue": "orders"}}, "options": {"rate": 1}}
+    replay = shop.http.post("/api/v1/replays", json=slowly, headers={"Authorization": f"Bearer {issuer.token()}"})
+    path = f"/replays/{replay.json()['id']}"
+    shop.get("orders")
+
+    assert issuer.sign_in(shop.http, groups=[]).status_code == 403
+    wait_until(lambda: shop.api.call("GET", path)["state"] == "stopped", "the replay to stop", timeout=10)

@@ -96,3 +96,18 @@ def test_with_roles_a_desk_that_is_no_administrator_serves_everyone(desk):
     desk.run("letters", "discard", payment, "--yes", account=tagged)
     desk.management.call("PUT", f"/users/{untagged[0]}", {"password": "another", "tags": ""})
     wait_until(lambda: desk.api_as(untagged).get("/letters").status_code == 401, "the password to end")
+
+
+def test_a_scheduled_message_that_had_no_route_is_replayed_only_by_a_role_for_all_queues(desk):
+    narrow, whole = stranger(desk), stranger(desk)
+    desk.declare_queue("orders")
+    desk.amqp.exchange_declare("events", "topic", durable=True)
+    desk.start(KEEP + role("operate", [narrow[0]], queues=["*dead*"]) + role("operate", [whole[0]]))
+    desk.run("delay", "enable", "events")
+    desk.publish("paid", b"late", exchange="events.delayed", headers={"x-delay": 1})
+    (letter,) = desk.wait_for_letters(1, state="review")
+    desk.amqp.queue_bind("orders", "events", "#")
+
+    refused(desk, narrow, ["letters", "replay", letter["id"], "--yes"])
+    desk.run("letters", "replay", letter["id"], "--yes", account=whole)
+    assert desk.get("orders").body == b"late"

@@ -27,8 +27,8 @@ pub struct StoredSession {
 }
 
 impl Ledger {
-    /// Its `person` replaces that of the holder's other sessions and tokens. It works on a full disk, where people must
-    /// sign in to make room.
+    /// Its `person` replaces that of the holder's other sessions and tokens, and if it has no time left, those sessions
+    /// end too. It works on a full disk, where people must sign in to make room.
     pub async fn begin_session(&self, id: &str, holder: &str, session: StoredSession) -> Result<()> {
         let (id, holder, StoredSession { person, key, left, .. }) = (id.to_owned(), storable(holder), session);
         self.write_even_if_full(1, move |transaction, _| {
@@ -38,6 +38,9 @@ impl Ledger {
                 let sql = "DELETE FROM sessions WHERE holder = coalesce(?1, holder) AND id NOT IN
                            (SELECT id FROM sessions WHERE holder = coalesce(?1, holder) ORDER BY used DESC LIMIT ?2)";
                 transaction.execute(sql, values![holder, most - 1])?;
+            }
+            if person.is_some() && left.is_zero() {
+                transaction.execute("DELETE FROM sessions WHERE holder = ?1", values![holder])?;
             }
             for table in ["sessions", "tokens"].into_iter().filter(|_| person.is_some()) {
                 transaction

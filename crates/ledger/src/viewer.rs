@@ -18,6 +18,7 @@ use crate::{Cause, CauseId, CauseKey, Entry, Happening, Ledger, LetterId, Origin
 const STEP_CAUSES: usize = 200;
 /// Beyond this many, [`Traces`] starts afresh, and so loses the causes that have been forgotten.
 const KNOWN_CAUSES: usize = 1_000_000;
+const WITHHELD: &str = "(withheld: it may quote a masked value that an edit has replaced)";
 
 #[derive(Clone)]
 pub struct Viewer {
@@ -70,6 +71,15 @@ impl Viewer {
         (letter.size, letter.masked) = (message.body.len() as u64, true);
         cause.text = self.texts.get(&letter.cause_id).map_or(HIDDEN, String::as_str).into();
         (letter.cause, cause.signature) = (cause.label(&cause.text), String::new());
+        // What a letter held between two edits is not kept, so it cannot be looked for in an error of that time.
+        let edits = history.iter().filter(|event| matches!(event.what, Happening::Edited { .. })).count();
+        if edits > 1 && letter.deaths > 1 {
+            let errors = history.iter_mut().filter_map(|event| match &mut event.what {
+                Happening::Died { error, .. } => error.as_mut(),
+                _ => None,
+            });
+            errors.chain(&mut letter.error).for_each(|error| *error = WITHHELD.into());
+        }
         let of_history = history.iter_mut().filter_map(|event| match &mut event.what {
             Happening::Died { error, .. } => error.as_mut(),
             Happening::Sent { to, .. } => Some(to),

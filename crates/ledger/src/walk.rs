@@ -20,6 +20,10 @@ use crate::error::Result;
 use crate::ledger::Length;
 use crate::{CauseId, CauseKey, Counts, Ledger, LetterId, Order, Origin, Selection, State, Viewer, record};
 
+/// Above 1 for a letter whose errors [`Viewer::mask`] withholds.
+const EDITS: &str = r#", (SELECT count(*) FROM events
+    WHERE letters.deaths > 1 AND events.letter = letters.id AND event LIKE '%"event":"edited"%')"#;
+
 /// A step ends at whichever comes first.
 pub const STEP_ROWS: u64 = 16_384;
 pub const STEP_BYTES: usize = 16 << 20;
@@ -152,6 +156,7 @@ impl Walk {
                 let queue = keys.key(cause).and_then(|key| key.queue.as_deref());
                 let source = Source { queue, exchange: row.optional_bytes(), routing_key: row.bytes() };
                 let stored = Document::new(row.bytes(), row.bytes(), source, &self.decoding);
+                let is_withheld = self.selection.viewer.is_some() && row.number() > 1;
                 let masked = match &self.selection.viewer {
                     Some(viewer) => mask(viewer, keys.key(cause)?, &stored, error, &mut row),
                     None => None,
@@ -160,6 +165,7 @@ impl Walk {
                     Some(Masked { origin, message, values, .. }) => {
                         bytes += stored.cost();
                         let document = Document::of(message, Source::of(queue, origin), &self.decoding);
+                        let error = if is_withheld { "" } else { error };
                         (document, [error, problem].map(|text| Cow::Owned(values.hide(text))))
                     }
                     None => (stored, [error, problem].map(Cow::Borrowed)),
@@ -217,12 +223,12 @@ impl Walk {
             chosen = format!("id IN (SELECT id FROM {table} WHERE {chosen}) {} {order}", from("id"));
         }
         let original = |column| format!(", (SELECT {column} FROM originals WHERE originals.letter = letters.id)");
-        let original =
-            selection.viewer.as_ref().map(|_| original("properties") + &original("body")).unwrap_or_default();
+        let for_masks = |_| format!("{EDITS}{}{}", original("properties"), original("body"));
+        let for_masks = selection.viewer.as_ref().map(for_masks).unwrap_or_default();
         // PostgreSQL does not infer the bound on `letter`, and would read the messages from the first.
         Some(format!(
             "SELECT id, cause, state, died_at, edit_revision, error, problem, letters.exchange, letters.routing_key,
-             properties, body {original}
+             properties, body {for_masks}
              FROM {} LEFT JOIN messages ON letter = id {} WHERE {chosen}",
             selection.table(transaction, false),
             from("letter")

@@ -2,11 +2,16 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::to_bytes;
 use axum::extract::ConnectInfo;
+use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -26,6 +31,13 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// It also ends a connection that is idle between requests.
 const HEADER_TIME: Duration = Duration::from_secs(20);
 const HEADER_BYTES: usize = 64 << 10;
+/// How much of a body that its handler left unread is skipped to keep the connection, and how long that may take.
+const SKIPPED_BYTES: usize = 64 << 10;
+const SKIP_TIME: Duration = Duration::from_secs(1);
+
+/// A request's body, which its connection gets back from the handler.
+#[derive(Clone)]
+struct SharedBody(Arc<Mutex<Incoming>>);
 
 /// Serves `router` on the current runtime until that ends. Each request carries a `ConnectInfo<SocketAddr>` and a
 /// [`Visitor`].
@@ -79,14 +91,59 @@ async fn answer(
     router: Router,
 ) -> io::Result<()> {
     let router = TowerToHyperService::new(router);
-    let service = service_fn(move |request: hyper::Request<hyper::body::Incoming>| {
+    let service = service_fn(move |request: hyper::Request<Incoming>| {
         let (mut head, body) = request.into_parts();
         let visitor = Visitor::classify(&head, remote.ip(), port);
         head.extensions.insert(visitor);
         head.extensions.insert(ConnectInfo(remote));
-        router.call(hyper::Request::from_parts(head, body))
+        let body = SharedBody(Arc::new(Mutex::new(body)));
+        let answer = router.call(hyper::Request::from_parts(head, body.clone()));
+        async move {
+            let mut answer = answer.await;
+            // hyper closes a connection with an unread body and does not say so, which fails the client's next request.
+            if !body.skip_rest().await
+                && let Ok(response) = answer.as_mut()
+            {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            answer
+        }
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIME).max_buf_size(HEADER_BYTES);
     builder.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
+}
+
+impl SharedBody {
+    /// Returns whether the body has been read to its end.
+    async fn skip_rest(self) -> bool {
+        let (has_ended, least) = (self.is_end_stream(), self.size_hint().lower());
+        let is_still_in_use = Arc::strong_count(&self.0) > 1;
+        if has_ended || is_still_in_use || least > SKIPPED_BYTES as u64 {
+            return has_ended;
+        }
+        let rest = to_bytes(axum::body::Body::new(self), SKIPPED_BYTES);
+        matches!(tokio::time::timeout(SKIP_TIME, rest).await, Ok(Ok(_)))
+    }
+
+    fn lock(&self) -> std::sync::MutexGuard<'_, Incoming> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Body for SharedBody {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        Pin::new(&mut *self.lock()).poll_frame(context)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.lock().is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.lock().size_hint()
+    }
 }

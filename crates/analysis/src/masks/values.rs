@@ -39,7 +39,8 @@ impl Values {
         found.sort_unstable();
         found.dedup();
         let (mut spellings, mut bytes) = (Vec::new(), 0);
-        for value in found.iter().map(|value| value.trim()).filter(|value| value.contains(char::is_alphanumeric)) {
+        let is_telling = |value: &&str| value.len() >= LONG_BYTES || value.contains(char::is_alphanumeric);
+        for value in found.iter().map(|value| value.trim()).filter(is_telling) {
             bytes += value.len();
             is_too_much |= bytes > ALL_BYTES;
             if is_too_much {

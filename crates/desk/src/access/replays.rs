@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use restante_ledger::{Authorised, Cause};
+use restante_ledger::{Authorised, Cause, Ledger};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -41,6 +41,17 @@ impl Caller {
             (None, person) => Authority::Person(person),
         };
         serde_json::to_string(&authority).ok()
+    }
+
+    /// Makes this person's replays go on with what the provider has just said about them.
+    pub(super) async fn renew_replays(&self, ledger: &Ledger) -> Result<()> {
+        let Some(authority) = self.authority() else { return Ok(()) };
+        let holder = self.person.holder();
+        let is_theirs = move |stored: &str| match serde_json::from_str::<Authority<Person>>(stored) {
+            Ok(Authority::Person(person)) => person.holder() == holder,
+            _ => false,
+        };
+        Ok(ledger.renew_authority(authority, is_theirs).await?)
     }
 }
 

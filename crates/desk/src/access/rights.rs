@@ -2,7 +2,7 @@
 //!
 //! A person has their permissions and tags on the broker, and their roles. A token has those of its maker, within its scope.
 
-use restante_analysis::own::UNROUTED_QUEUE;
+use restante_analysis::own::{DEAD_LETTERS, UNROUTED_QUEUE};
 use restante_analysis::role::{Can, Scope};
 use restante_analysis::{CauseKey, Settings};
 
@@ -194,7 +194,7 @@ impl Caller {
         let fits = |scope: &Scope| scope.covers(Can::Operate, vhost, "*");
         let reaches_all =
             || self.has_role(fits) || (self.is_permitted(Right::Write, vhost, queue) && self.is_within(fits));
-        if queue == UNROUTED_QUEUE && to.is_none() && !reaches_all() {
+        if [UNROUTED_QUEUE, DEAD_LETTERS].contains(&queue) && to.is_none() && !reaches_all() {
             return Err(self.lacks(Right::Write, vhost, "every queue, which an unrouted letter could reach,"));
         }
         Ok(())

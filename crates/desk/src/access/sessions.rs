@@ -89,6 +89,10 @@ impl Sessions {
         let left = if caller.has_rights() { LONGEST_BY_PROVIDER } else { Duration::ZERO };
         let stored = StoredSession { person, left, ..StoredSession::default() };
         self.ledger.begin_session(&id_of(&cookie), &caller.person.holder(), stored.clone()).await?;
+        // It fails on a full disk, where people must sign in to make room.
+        if let Err(error) = caller.renew_replays(&self.ledger).await {
+            tracing::warn!("the replays of {:?} keep their earlier groups: {error}", caller.actor());
+        }
         caller.require_rights()?;
         self.remember(id_of(&cookie), stored);
         Ok(cookie)

@@ -106,6 +106,26 @@ impl Ledger {
         .await
     }
 
+    /// Gives `authority` to each open replay whose own `is_outdated`.
+    pub async fn renew_authority(&self, authority: String, is_outdated: impl Fn(&str) -> bool) -> Result<()> {
+        let sql = "SELECT job FROM replays WHERE is_open = 1";
+        let jobs = self.read(move |it| it.rows(sql, &[], |mut row| Ok(serde_json::from_str::<Job>(row.text()).ok())));
+        let mut jobs = Vec::from_iter(jobs.await?.into_iter().flatten());
+        jobs.retain(|job| job.authority.as_deref().is_some_and(|own| own != authority && is_outdated(own)));
+        if jobs.is_empty() {
+            return Ok(());
+        }
+        self.change(move |changes| {
+            for read in &jobs {
+                if let Some(job) = changes.job(Some(read.number))?.filter(|job| job.authority == read.authority) {
+                    job.authority = Some(authority.clone());
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
     /// Stops a replay whose authority has lost the right, and takes back its sends that have not begun.
     async fn is_authorised(&self, job: &Job) -> Result<bool> {
         let (id, asked) = (job.number, job.authority.clone().filter(|_| job.replay.state != ReplayState::Paused));
