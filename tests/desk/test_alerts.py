@@ -188,7 +188,9 @@ def test_teams_that_share_a_dead_letter_queue_each_get_their_own_figure(desk, re
     assert orders.wait_for("size", "resolved")["value"] == 0
     everyone.wait_for("size", severity="warning", value=4)
     assert story(orders) == [("firing", "critical"), ("resolved", "critical")]
-    assert (story(mails), bills.taken) == ([("firing", "info"), ("firing", "warning")], [])
+    # The kill may have come before the desk recorded its last delivery, which it then repeats under the same id.
+    told_once = {it["id"]: (it["status"], it["severity"]) for it in mails.notices("size")}
+    assert (list(told_once.values()), bills.taken) == ([("firing", "info"), ("firing", "warning")], [])
 
 
 def test_a_queue_that_is_only_measured_names_the_queues_that_feed_it(desk, receiver):

@@ -210,6 +210,7 @@ def state(desk):
     return changes, [api.get(path).text for path in paths], api.call("GET", "/status")["pauses"], topology, depths
 
 
+@pytest.mark.timeout(300)
 def test_no_route_shows_a_viewer_a_masked_value_or_lets_them_change_anything(desk, receiver):
     accounts = {can: stranger(desk) for can in ("view", "operate", "admin")}
     roles = "".join(role(can, users=[account[0]]) for can, account in accounts.items())

@@ -31,9 +31,14 @@ pub struct Erasing {
     pub rested_at: Mutex<Instant>,
 }
 
-impl Default for Erasing {
-    fn default() -> Self {
-        Self { is_wanted: Notify::new(), rested_at: Mutex::new(Instant::now()) }
+impl Erasing {
+    /// In a file that `was_used`, a crash may have left something.
+    pub fn new(was_used: bool) -> Self {
+        let is_wanted = Notify::new();
+        if was_used {
+            is_wanted.notify_one();
+        }
+        Self { is_wanted, rested_at: Mutex::new(Instant::now()) }
     }
 }
 
@@ -50,14 +55,14 @@ impl Ledger {
         Ok(erase.await? || had_filters || has_deleted)
     }
 
-    /// Makes the passes that are asked for, and one for what a crash may have left. On PostgreSQL it returns at once.
+    /// Makes the passes that are asked for. On PostgreSQL it returns at once.
     pub async fn keep_erasing(&self) {
         let Some(sqlite) = &self.sqlite else { return };
         loop {
+            sqlite.erasing.is_wanted.notified().await;
             self.erase_now().await;
             let rested_at = *sqlite.erasing.rested_at.lock().await;
             tokio::time::sleep_until(rested_at.max(Instant::now() + SHORTEST_REST)).await;
-            sqlite.erasing.is_wanted.notified().await;
         }
     }
 

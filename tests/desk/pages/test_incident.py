@@ -222,5 +222,7 @@ def test_counts_are_live_and_a_lost_connection_is_shown(shop, visit):
     shop.kill()
     expect(page.get_by_text("The connection to Restante is lost")).to_be_visible()
     shop.start()
-    expect(page.get_by_text("You are signed out")).to_be_visible()
     expect(page.get_by_text("The connection to Restante is lost")).to_be_hidden()
+    expect(page.get_by_text("You are signed out")).to_be_hidden()
+    page.context.clear_cookies()
+    expect(page.get_by_text("You are signed out")).to_be_visible()

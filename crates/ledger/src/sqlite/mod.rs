@@ -86,7 +86,8 @@ impl Sqlite {
         refuse(commits.find_lost(&writer))?;
         writer.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         let number = |sql| writer.query_row(sql, [], |row| row.get::<_, i64>(0)).map_err(read_at);
-        if number("PRAGMA application_id")? != APPLICATION_ID {
+        let is_new = number("PRAGMA application_id")? != APPLICATION_ID;
+        if is_new {
             if number("SELECT count(*) FROM sqlite_schema")? > 0 {
                 return Err(at(&"it is another program's database"));
             }
@@ -108,7 +109,7 @@ impl Sqlite {
         let commits = _lock.is_some().then(|| Mutex::new(commits));
         let (path, readers, writer) = (path.into(), Mutex::default(), Mutex::new(writer));
         let too_large_to_rewrite = AtomicU64::new(u64::MAX);
-        let erasing = Erasing::default();
+        let erasing = Erasing::new(!is_new);
         Ok(Self { path, file, checkpointer, erasing, too_large_to_rewrite, readers, writer, commits, reserve, _lock })
     }
 
