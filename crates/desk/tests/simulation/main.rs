@@ -15,7 +15,7 @@ mod workload;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-const SEEDS: u64 = 300;
+const SEEDS: u64 = 250;
 
 fn variable(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().expect(name))

@@ -47,6 +47,11 @@ pub fn run(seed: u64) -> Vec<Arrival> {
             tokio::spawn(keep_running(rig, desk, life));
         }
         tokio::spawn(applications(rig.clone(), story.clone()));
+        // The old letters are taken in the first moments, which the usual chances seldom hit.
+        if fastrand::u8(..4) == 0 {
+            *rig.world.chances.lock().unwrap() = Chances { lost_connection: 0.3, crash: 0.1, ..chances };
+            sleep(up_to(500)).await;
+        }
         *rig.world.chances.lock().unwrap() = chances;
         for _ in 0..fastrand::u8(10..40) {
             step(&rig, &story, desks).await;
