@@ -63,6 +63,7 @@ def test_a_token_never_has_more_than_its_maker_has_now(desk):
     wait_until(lambda: with_token(desk, token).json()["items"] == [], "the permission to end")
     desk.management.call("DELETE", f"/users/{user[0]}")
     wait_until(lambda: with_token(desk, token).status_code == 401, "the user to end")
+    assert "by permission" not in [row["name"] for row in desk.rows("tokens", "list")]
 
 
 @pytest.mark.only("rabbitmq")

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use restante_analysis::role::{Can, Scope};
 use restante_input::spelling;
-use restante_ledger::{Ledger, StoredToken};
+use restante_ledger::{Act, Actor, Ledger, StoredToken};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -118,7 +118,13 @@ impl Tokens {
         let unknown = || Error::Unauthorized("the token is unknown, has expired or was revoked".into());
         let (Token { name, can, vhost, queue, .. }, maker) = decode(&stored.ok_or_else(unknown)?)?;
         let scope = Scope { can, vhost: Glob::new(vhost), queues: vec![Glob::new(queue)] };
-        let maker = Caller::new(self.users.as_of_now(Arc::new(maker)).await?, &self.settings.get());
+        let maker = self.users.as_of_now(Arc::new(maker)).await;
+        if let Err(Error::Unauthorized(_)) = maker {
+            // Or it would work again for the next user of that name.
+            let act = Act::new(Actor::Desk.to_string(), "revoke token", format!("token '{name}'"));
+            self.ledger.revoke_token(hash.clone(), act).await.ok();
+        }
+        let maker = Caller::new(maker?, &self.settings.get());
         if !maker.has_rights() {
             return Err(Error::Forbidden(format!("the maker of token '{name}' no longer has a role or a permission")));
         }
